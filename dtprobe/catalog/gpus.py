@@ -1,0 +1,124 @@
+"""What each GPU architecture does with each format. A new GPU is one row."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from dtprobe import formats
+from dtprobe.devices import Level, Support
+
+_GUIDE = "CUDA Programming Guide, compute capabilities"
+_PTXAS = "instructions that ptxas accepts"
+_LLVM = "instructions that LLVM's AMDGPU assembler accepts"
+_LLVM_HIP = f"{_LLVM}; fp8 flavour from HIP's amd_hip_fp8.h"
+
+
+class Row(NamedTuple):
+    archs: str
+    family: str
+    # One letter for each of COLUMNS: Matrix, Dot, Vector, Convert, - for none, ? for unknown.
+    cells: str
+    source: str
+    notes: tuple[tuple[str, str], ...] = ()
+
+
+COLUMNS = (
+    ("f64",),
+    ("f32",),
+    ("tf32",),
+    ("f16",),
+    ("bf16",),
+    ("e4m3fn", "e5m2"),
+    ("e4m3fnuz", "e5m2fnuz"),
+    ("e2m3", "e3m2", "e2m1"),
+    ("int8",),
+)
+
+_F64_32 = ("f64", "1/32 of the f32 rate")
+_F64_64 = ("f64", "1/64 of the f32 rate")
+_FLUSHES = "matrix and dot instructions flush subnormals (PyTorch's numerical accuracy notes)"
+
+# fmt: off
+ROWS = (
+    #                                     f64 f32 tf32 f16 bf16 OCP FNUZ MX int8
+    Row("sm_50 sm_52", "Maxwell",           "V V - C - - - - -", _PTXAS),
+    Row("sm_53", "Maxwell (Tegra)",         "V V - V - - - - -", _PTXAS),
+    Row("sm_60", "Pascal",                  "V V - V - - - - -", _PTXAS),
+    Row("sm_61", "Pascal",                  "V V - C - - - - D", f"{_PTXAS}; {_GUIDE}",
+        (("f16", "arithmetic exists, but at 1/64 of the f32 rate"),)),
+    Row("sm_62", "Pascal (Tegra)",          "V V - V - - - - D", _PTXAS),
+    Row("sm_70", "Volta",                   "V V - M - - - - D", _PTXAS),
+    Row("sm_72", "Volta (Xavier)",          "V V - M - - - - M", _PTXAS),
+    Row("sm_75", "Turing",                  "V V - M - - - - M", _GUIDE, (_F64_32,)),
+    Row("sm_80", "Ampere",                  "M V M M M - - - M", _GUIDE),
+    Row("sm_86 sm_87", "Ampere",            "V V M M M - - - M", _GUIDE, (_F64_64,)),
+    Row("sm_88", "Ampere",                  "V V M M M - - - M", _PTXAS),
+    Row("sm_89", "Ada",                     "V V M M M M - - M", _GUIDE, (_F64_64,)),
+    Row("sm_90", "Hopper",                  "M V M M M M - - M", _GUIDE),
+    Row("sm_100", "Blackwell",              "M V M M M M - M M", _GUIDE),
+    Row("sm_103", "Blackwell Ultra",        "V V M M M M - M M", _GUIDE, (_F64_64,)),
+    Row("sm_107", "Rubin",                  "M V M M M M - M ?", _GUIDE,
+        (("int8", "NVIDIA lists no int8 tensor cores, yet the instructions assemble"),)),
+    # CUDA 12 calls this chip sm_101.
+    Row("sm_101 sm_110", "Blackwell (Thor)", "V V M M M M - M M", _GUIDE, (_F64_64,)),
+    Row("sm_120 sm_121", "Blackwell",       "V V M M M M - M M", _GUIDE, (_F64_64,)),
+
+    Row("gfx803", "GCN 3 and 4",            "V V - V - - - - -", _LLVM,
+        (("f16", "not packed, so no faster than f32"),)),
+    Row("gfx900 gfx902 gfx904 gfx909 gfx90c", "Vega", "V V - V - - - - -", _LLVM),
+    Row("gfx906", "Vega 20",                "V V - D - - - - D", _LLVM),
+    Row("gfx908", "CDNA 1",                 "V M - M M - - - M", _LLVM),
+    Row("gfx90a", "CDNA 2",                 "M M - M M - - - M", _LLVM,
+        (("f16", _FLUSHES), ("bf16", _FLUSHES))),
+    # gfx940 and gfx941 are early steppings of gfx942.
+    Row("gfx940 gfx941 gfx942", "CDNA 3",   "M M M M M - M - M", _LLVM_HIP,
+        (("tf32", "AMD calls it xf32"),)),
+    Row("gfx950", "CDNA 4",                 "M M - M M M - M M", _LLVM_HIP),
+    Row("gfx1010 gfx1013", "RDNA 1",        "V V - V - - - - -", _LLVM),
+    Row("gfx1011 gfx1012", "RDNA 1",        "V V - D - - - - D", _LLVM),
+    Row("gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036", "RDNA 2",
+                                            "V V - D - - - - D", _LLVM),
+    Row("gfx1100 gfx1101 gfx1102 gfx1103", "RDNA 3",   "V V - M M - - - M", _LLVM),
+    Row("gfx1150 gfx1151 gfx1152 gfx1153", "RDNA 3.5", "V V - M M - - - M", _LLVM),
+    Row("gfx1200 gfx1201", "RDNA 4",        "V V - M M M - - M", _LLVM_HIP),
+    Row("gfx1250 gfx1251", "GFX12.5",       "V M - M M M - M M", _LLVM),
+)
+# fmt: on
+
+BY_ARCH = {arch: row for row in ROWS for arch in row.archs.split()}
+
+# TU116 and TU117 are sm_75 with f16 units in place of tensor cores. The names are those that
+# ggml (ggml-cuda.cu) and ComfyUI (model_management.py) single out, and the rest of that line.
+_NO_TENSOR_CORES = r"\b(GTX ?16\d\d|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP 30HX)\b"
+_TU11X = Row("sm_75", "Turing without tensor cores", "V V - V - - - - D", "ggml", (_F64_32,))
+
+_CELLS = {
+    "M": (Level.MATRIX, "matrix unit"),
+    "D": (Level.DOT, "dot-product instruction"),
+    "V": (Level.VECTOR, "ordinary arithmetic"),
+    "C": (Level.CONVERT, "conversion instruction only"),
+    "-": (Level.NONE, "no instruction"),
+    "?": (Level.UNKNOWN, "not documented"),
+}
+
+
+def row(arch: str | None, name: str | None = None) -> Row | None:
+    if arch == "sm_75" and name and re.search(_NO_TENSOR_CORES, name, re.IGNORECASE):
+        return _TU11X
+    return BY_ARCH.get(arch or "")
+
+
+def levels(arch: str | None, name: str | None, features: tuple[str, ...]) -> dict[str, Support]:
+    found = row(arch, name)
+    if found is None:
+        unknown = Support(Level.UNKNOWN, f"{arch or 'this GPU'} is not in the catalog")
+        return dict.fromkeys(formats.NAMES, unknown)
+    notes = dict(found.notes)
+    supports = {}
+    for names, cell in zip(COLUMNS, found.cells.split(), strict=True):
+        level, meaning = _CELLS[cell]
+        for format_name in names:
+            extra = f": {notes[format_name]}" if format_name in notes else ""
+            supports[format_name] = Support(level, f"{meaning} on {found.family}{extra}")
+    return supports

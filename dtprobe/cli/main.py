@@ -1,0 +1,83 @@
+"""The entry point: finds the command, and turns every ending into an exit code."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from dtprobe import __version__, debug
+from dtprobe.cli.options import debug_option, examples
+from dtprobe.cli.output import complain
+from dtprobe.errors import Exit, InputError
+
+COMMANDS = ("list", "show", "policy", "verify", "matmul", "blaslt", "completion")
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"dtprobe.cli.{cmd_name}").command
+        return command
+
+
+@click.group(
+    "dtprobe",
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=examples("list", "policy --json", "verify --junit report.xml"),
+)
+@click.version_option(__version__, "--version", message="dtprobe %(version)s")
+@debug_option
+@click.pass_context
+def dtprobe(context: click.Context) -> None:
+    """Find every GPU and CPU, choose a precision, and prove conversions bit for bit."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    debug.enabled = False
+    try:
+        return int(dtprobe.main(arguments, "dtprobe", standalone_mode=False) or Exit.OK)
+    except InputError as cause:
+        complain("error", str(cause), cause.hint)
+        return Exit.USAGE
+    except click.ClickException as cause:
+        context = getattr(cause, "ctx", None)
+        hint = f"See `{context.command_path} -h`." if context else None
+        complain("error", " ".join(cause.format_message().split()), hint)
+        return Exit.USAGE
+    except (click.Abort, KeyboardInterrupt):
+        return Exit.INTERRUPTED
+    except Exception as cause:
+        if debug.enabled:
+            import traceback
+
+            traceback.print_exc()
+        complain("error", f"{type(cause).__name__}: {cause}", "--debug shows where it happened.")
+        return Exit.UNKNOWN
+
+
+def run() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = main()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    # An orderly exit would wait for a child that is stuck in a driver and cannot be killed.
+    os._exit(code)

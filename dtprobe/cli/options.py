@@ -1,0 +1,60 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from dtprobe import debug
+from dtprobe.errors import InputError
+
+
+def examples(*lines: str) -> str:
+    """The epilog of a command's help."""
+    return "\b\nExamples:\n" + "\n".join(f"  dtprobe {line}" for line in lines)
+
+
+def completing(words: Callable[[], Iterable[str]]) -> Callable[[Any, Any, str], list[str]]:
+    """Complete from a fixed list; completion must never touch a driver."""
+    return lambda _context, _option, start: [w for w in words() if w.startswith(start.lower())]
+
+
+def architecture_names() -> Iterable[str]:
+    from dtprobe.catalog.gpus import BY_ARCH
+
+    return BY_ARCH
+
+
+def comma_separated(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    words = [word.strip() for value in given for word in value.split(",") if word.strip()]
+    if given and not words:
+        # Most likely an unset shell variable; the default would answer another question.
+        raise InputError(f"{option.opts[-1]} was given an empty value")
+    return words
+
+
+def _set_debug(_context: click.Context, _option: click.Parameter, on: bool) -> None:
+    debug.enabled |= on
+
+
+debug_option = click.option(
+    "--debug",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_set_debug,
+    help="Show tracebacks and what each probe did.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+device_option = click.option(
+    "-d",
+    "--device",
+    "wanted",
+    multiple=True,
+    metavar="DEVICE",
+    callback=comma_separated,
+    shell_complete=completing(lambda: ("cpu", "gpu", "all")),
+    help="An id, a UUID, a PCI address, 'gpu' or 'all'. Repeatable.",
+)

@@ -1,0 +1,55 @@
+"""Exit codes, the error for bad input, and the problems that documents carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    UNKNOWN = 3
+    INTERRUPTED = 130
+
+
+class InputError(Exception):
+    """Bad usage or bad input (exit 2). The message names the cause, the hint the fix."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something the user should know. An error means that the answer is incomplete."""
+
+    severity: Literal["warning", "error"]
+    code: str
+    message: str
+    hint: str | None = None
+    # A device id, an id prefix ("cuda") for all of one vendor, or None for the whole answer.
+    device: str | None = None
+
+
+def warning(code: str, message: str, hint: str | None = None, device: str | None = None) -> Problem:
+    return Problem("warning", code, message, hint, device)
+
+
+def error(code: str, message: str, hint: str | None = None, device: str | None = None) -> Problem:
+    return Problem("error", code, message, hint, device)
+
+
+def incomplete(problems: Iterable[Problem]) -> bool:
+    return any(problem.severity == "error" for problem in problems)
+
+
+def exit_code(problems: Iterable[Problem], *, failed: bool = False, unknown: bool = False) -> Exit:
+    """A failure is certain, so it wins over whatever could not be found out."""
+    if failed:
+        return Exit.FAILED
+    return Exit.UNKNOWN if unknown or incomplete(problems) else Exit.OK

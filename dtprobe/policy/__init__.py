@@ -1,0 +1,1 @@
+"""Deciding: devices and a request in, a policy out. Nothing here probes."""

@@ -1,0 +1,112 @@
+"""Which type one device gets for each role, and why."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dtprobe.catalog import architectures, cpus, gpus, levels
+from dtprobe.devices import Device, Level
+
+DTYPES = ("f32", "f16", "bf16")
+# oneDAL uses AMX only when every dimension of the product is at least this.
+AMX_MIN_DIMENSION = 64
+
+
+class Request(NamedTuple):
+    dtype: str | None = None
+    # Where the dtype came from, for the reasons: "--dtype" or "DTPROBE_DTYPE".
+    dtype_origin: str = "--dtype"
+    force_f32: bool = False
+    needs_range: bool = False
+    f32_matmul: str = "strict"
+
+
+class Choice(NamedTuple):
+    weights: str
+    compute: str
+    activations: str
+    reason: str
+    # What an f32 matrix product is computed in.
+    f32_matmul: str
+
+
+def choose(device: Device, request: Request) -> Choice:
+    activations = table_type(device)
+    native_bf16 = is_native(device, "bf16")
+    weights = "bf16" if native_bf16 and device.kind == "gpu" else activations
+    reason = _table_reason(device, activations)
+    if request.needs_range:
+        weights = activations = "bf16" if native_bf16 else "f32"
+        reason = f"f16's range is too small, and {_has(device, 'bf16')}"
+    if request.force_f32:
+        reason = f"--force-f32 sets the activations; for the weights, {reason}"
+        activations = "f32"
+    elif request.dtype:
+        reason = f"{request.dtype_origin} sets the activations; for the weights, {reason}"
+        activations = request.dtype
+    amx = request.f32_matmul == "allow_bf16" and cpus.has_amx_bf16(device.arch, device.features)
+    return Choice(weights, weights, activations, reason, "bf16" if amx else "f32")
+
+
+def table_type(device: Device) -> str:
+    """The activation type of an architecture when nothing else is asked for."""
+    if device.kind == "cpu":
+        return "f32"
+    if sm := architectures.sm_number(device.arch):
+        return "bf16" if sm >= 80 else "f16" if sm >= 70 or sm == 60 else "f32"
+    major, minor, step = architectures.gfx_version(device.arch) or (0, 0, 0)
+    if major in (11, 12) or (major == 9 and (minor in (4, 5) or (minor, step) == (0, 10))):
+        return "bf16"
+    return "f16" if major in (9, 10) else "f32"
+
+
+def is_native(device: Device, name: str) -> bool:
+    level = levels(device)[name].level
+    if level is Level.UNKNOWN:
+        # A GPU newer than the catalog still has what its generation's rule gives it.
+        return name in ("f32", table_type(device))
+    return level.native
+
+
+def is_known(device: Device) -> bool:
+    return device.kind == "cpu" or gpus.row(device.arch) is not None
+
+
+def _has(device: Device, name: str) -> str:
+    subject = "this CPU" if device.kind == "cpu" else device.arch or "this GPU"
+    level = levels(device)[name].level
+    if level is Level.MATRIX:
+        unit = "tensor cores" if architectures.sm_number(device.arch) else "matrix units"
+        return f"{subject} has {name} {unit}"
+    if level is Level.DOT:
+        return f"{subject} has {name} dot-product instructions"
+    if level is Level.VECTOR:
+        if device.arch == "sm_75" and name == "f16":
+            return "this sm_75 card has f16 arithmetic (but no tensor cores)"
+        return f"{subject} has {name} arithmetic"
+    if level is Level.UNKNOWN:
+        if is_native(device, name):
+            return f"{subject} is not in the catalog, but its generation has {name}"
+        return f"{subject} is not known to have {name}"
+    return f"{subject} has no {'fast ' if level is Level.CONVERT else ''}{name} arithmetic"
+
+
+def _table_reason(device: Device, activations: str) -> str:
+    native = [name for name in ("bf16", "f16") if is_native(device, name)]
+    if device.kind == "cpu":
+        if native:
+            return f"CPUs default to f32, though {_has(device, native[0])}"
+        if levels(device)["bf16"].level is Level.UNKNOWN:
+            return "CPUs default to f32"
+        return "this CPU has no f16 or bf16 arithmetic"
+    if activations == "bf16":
+        return _has(device, "bf16")
+    if activations == "f16":
+        if "bf16" in native:
+            return f"{_has(device, 'bf16')}, but activations stay f16 on this generation"
+        return f"{_has(device, 'f16')} and no native bf16"
+    if native:
+        return f"{_has(device, native[0])}, but the rule for it is the safe f32"
+    if not is_known(device):
+        return f"{device.arch or 'this GPU'} is not in the catalog, and f32 is safe everywhere"
+    return f"{_has(device, 'f16')} and no bf16"

@@ -1,0 +1,67 @@
+"""Where `proc/`, `sys/` and `dev/` are: the live machine's, or under DTPROBE_SYSROOT."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NamedTuple
+
+from dtprobe.errors import InputError
+
+# /proc/cpuinfo of 8,192 processors fits.
+MAX_FILE_CHARACTERS = 32 << 20
+
+
+class System(NamedTuple):
+    root: str = "/"
+    # False under DTPROBE_SYSROOT, where neither the CPU nor a vendor library may be asked.
+    live: bool = True
+
+    @classmethod
+    def current(cls) -> System:
+        root = os.environ.get("DTPROBE_SYSROOT")
+        if not root:
+            return cls()
+        if not os.path.isdir(root):
+            raise InputError(
+                f"DTPROBE_SYSROOT is {root!r}, which is not a folder",
+                "Unset it, or name a folder that holds proc/ and sys/.",
+            )
+        return cls(root, live=False)
+
+    def path(self, relative: str) -> str:
+        return os.path.join(self.root, relative)
+
+    def text(self, relative: str) -> str:
+        """A file's text; raises OSError."""
+        with open(self.path(relative), encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
+        if len(text) > MAX_FILE_CHARACTERS:
+            raise InputError(f"{self.path(relative)} is larger than the limit of 32 MiB")
+        return text
+
+    def read(self, relative: str) -> str | None:
+        """A file's text without the space around it, or None if it cannot be read."""
+        try:
+            return self.text(relative).strip()
+        except OSError:
+            return None
+
+    def entries(self, relative: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self.path(relative)))
+        except OSError:
+            return []
+
+    def host(self) -> str | None:
+        if not self.live:
+            return self.read("proc/sys/kernel/hostname")
+        if sys.platform == "win32":
+            return os.environ.get("COMPUTERNAME")
+        return os.uname().nodename
+
+
+def number(text: str | None) -> int | None:
+    """A decimal count from a system file, or None for anything else."""
+    digits = (text or "").strip()
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None

@@ -1,0 +1,1 @@
+"""Output for people and for CI systems. Rendering decides nothing."""
