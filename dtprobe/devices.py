@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
-from dtprobe.errors import Problem
+from dtprobe.errors import Problem, RunError
 
 
 class Level(str, Enum):
@@ -49,6 +50,22 @@ class Device:
     # JSON values that describe the device and decide no level: cores, caches, driver.
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    def why_unusable(self) -> str:
+        if self.hidden_by:
+            return f"{self.id} is hidden by {self.hidden_by}"
+        return f"the index of {self.id} is unknown, so it cannot be opened"
+
+    def confirm(self, *, uuid: str | None = None, pci_address: str | None = None) -> None:
+        """Refuse to work on another device than this one, whatever index it was opened by."""
+        ours, theirs = bare_uuid(self.uuid), bare_uuid(uuid)
+        # Some drivers name a MIG slice by its parent.
+        if ours and theirs and theirs not in (ours, bare_uuid(self.details.get("parent_uuid"))):
+            raise RunError(f"{self.id} should be {self.uuid}, but the device opened is {uuid}")
+        # Partitions of one card differ in the function, which runtimes leave out.
+        here, there = normal_pci(self.pci_address), normal_pci(pci_address)
+        if here and there and here[:-1] != there[:-1]:
+            raise RunError(f"{self.id} should be at {here}, but the device opened is at {there}")
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -57,3 +74,14 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     # The variables set on that host that change precision or visibility.
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def normal_pci(address: str | None) -> str | None:
+    """An address as sysfs writes it. NVML has 8 digits of domain, and lspci none."""
+    pattern = r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
+    match = re.fullmatch(pattern, address.lower()) if address else None
+    return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
+
+
+def bare_uuid(uuid: str | None) -> str | None:
+    return uuid and uuid.lower().removeprefix("gpu-").removeprefix("mig-")

@@ -48,8 +48,12 @@ def incomplete(problems: Iterable[Problem]) -> bool:
     return any(problem.severity == "error" for problem in problems)
 
 
-def exit_code(problems: Iterable[Problem], *, failed: bool = False, unknown: bool = False) -> Exit:
+def exit_code(problems: Iterable[Problem], *, failed: bool = False) -> Exit:
     """A failure is certain, so it wins over whatever could not be found out."""
     if failed:
         return Exit.FAILED
-    return Exit.UNKNOWN if unknown or incomplete(problems) else Exit.OK
+    return Exit.UNKNOWN if incomplete(problems) else Exit.OK
+
+
+class RunError(Exception):
+    """A device, driver or library could not do the work (exit 3)."""

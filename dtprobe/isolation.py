@@ -16,6 +16,7 @@ from multiprocessing.connection import wait
 from typing import Any, Literal, TypeVar
 
 from dtprobe import debug
+from dtprobe.errors import RunError
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -30,9 +31,12 @@ _LONGEST_WAIT = 3600.0
 class Failure:
     """Why a job ended early. What it yielded before has been delivered."""
 
-    cause: Literal["raised", "crashed", "timed-out"]
-    # A clause to follow a subject: "crashed with SIGSEGV".
+    cause: Literal["refused", "raised", "crashed", "timed-out"]
+    # A RunError's own words if refused; else a clause such as "crashed with SIGSEGV".
     message: str
+
+    def describe(self, subject: str) -> str:
+        return self.message if self.cause == "refused" else f"{subject} {self.message}"
 
 
 def run(
@@ -159,4 +163,6 @@ def _serve(job: Callable[[], Iterable[Any]], results: Any, noise: Any, debugging
     except Exception as exception:
         debug.trace(traceback.format_exc())
         failure = Failure("raised", f"raised {type(exception).__name__}: {exception}")
+        if isinstance(exception, RunError):
+            failure = Failure("refused", str(exception))
     results.send(("end", failure))

@@ -33,7 +33,8 @@ def text(content: Cell, style: str = "") -> Text:
     """Text that is shown as it is: no markup, no control characters. None is '-'."""
     if isinstance(content, Text):
         return content
-    return Text("-" if content is None else printable(content), style)
+    # As a span, so that the style does not spread to text that is added on.
+    return Text.assemble(("-" if content is None else printable(content), style))
 
 
 def word(content: str) -> Text:
@@ -54,9 +55,9 @@ class Screen:
             row.rstrip()
             self.console.print(Text(" " * indent if row else "") + row, soft_wrap=True)
 
-    def command(self, content: str, indent: int = 0) -> None:
-        """A line to copy, which must not be broken."""
-        self.console.print(" " * indent + printable(content), soft_wrap=True)
+    def command(self, content: str, style: str = "", indent: int = 0) -> None:
+        """A line to copy or to search for, which must not be broken."""
+        self.console.print(text(" " * indent + content, style), soft_wrap=True)
 
     def table(
         self,

@@ -1,0 +1,27 @@
+"""Environment variables that change precision, or which devices a process sees."""
+
+PRECISION = {
+    "NVIDIA_TF32_OVERRIDE": "0 turns TF32 off in every NVIDIA library",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 lets PyTorch compute f32 products in TF32",
+    "HIPBLASLT_ALLOW_TF32": "1 lets PyTorch on ROCm compute f32 products in TF32",
+    "JAX_DEFAULT_MATMUL_PRECISION": "the precision of JAX's f32 products",
+    "JAX_ENABLE_X64": "without it, JAX turns f64 into f32",
+    "VLLM_FLOAT32_MATMUL_PRECISION": "the precision of vLLM's f32 products",
+    "ONEDNN_DEFAULT_FPMATH_MODE": "lets oneDNN compute f32 in a narrower format",
+    "DNNL_DEFAULT_FPMATH_MODE": "lets oneDNN compute f32 in a narrower format",
+    "ONEDNN_MAX_CPU_ISA": "keeps oneDNN from newer instructions",
+    "MKL_BLAS_COMPUTE_MODE": "lets oneMKL compute f32 products in a narrower format",
+    "ONEDAL_FLOAT32_MATMUL_PRECISION": "ALLOW_BF16 lets oneDAL use AMX-BF16 for f32 products",
+    "GGML_CUDA_CUBLAS_COMPUTE_TYPE": "the type of llama.cpp's cuBLAS products",
+    "ACCELERATE_MIXED_PRECISION": "the default of accelerate's mixed precision",
+    "DTPROBE_DTYPE": "the activation type that `dtprobe policy` gives",
+}
+
+VISIBILITY = {
+    "CUDA_VISIBLE_DEVICES": "chooses and orders NVIDIA GPUs, and AMD's if HIP's is unset",
+    "CUDA_DEVICE_ORDER": "how CUDA numbers GPUs",
+    "ROCR_VISIBLE_DEVICES": "chooses and orders AMD GPUs, before HIP does",
+    "HIP_VISIBLE_DEVICES": "chooses and orders AMD GPUs",
+    "GPU_DEVICE_ORDINAL": "chooses AMD GPUs for OpenCL",
+    "HSA_OVERRIDE_GFX_VERSION": "makes ROCm take AMD GPUs for another architecture",
+}

@@ -1,0 +1,1 @@
+"""Proving conversions: plan the checks, run them in isolation, compare, diagnose."""

@@ -1,0 +1,1 @@
+"""The kernels, as LLVM IR: one loop shell, one portable routine, and instruction tables."""

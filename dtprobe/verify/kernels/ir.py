@@ -1,0 +1,146 @@
+"""A small writer of LLVM IR text, alike for scalars and vectors. llvmlite.ir has no bfloat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
+
+
+def type_of(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+class Value(NamedTuple):
+    ref: str
+    element: str
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return type_of(self.element, self.lanes)
+
+    @property
+    def bits(self) -> int:
+        """The width of one lane."""
+        return _BITS.get(self.element) or int(self.element[1:])
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+
+def constant(number: int | float, element: str, lanes: int = 1) -> Value:
+    return Value(str(number) if lanes == 1 else f"splat ({element} {number})", element, lanes)
+
+
+class Builder:
+    """Collects the lines of one function. An int operand means that number in every lane."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        # Stack slots, which belong in the entry block.
+        self.slots: list[str] = []
+        self.declarations: set[str] = set()
+
+    def emit(self, instruction: str, element: str, lanes: int = 1) -> Value:
+        value = Value(f"%v{len(self.lines)}", element, lanes)
+        self.lines.append(f"{value.ref} = {instruction}")
+        return value
+
+    def op(self, name: str, left: Value | int, right: Value | int) -> Value:
+        a, b = _alike(left, right)
+        if name in ("umin", "umax", "smin", "smax"):
+            return self.call(f"llvm.{name}.{_suffix(a)}", a.element, a.lanes, a, b)
+        return self.emit(f"{name} {a}, {b.ref}", a.element, a.lanes)
+
+    def compare(self, predicate: str, left: Value, right: Value | int) -> Value:
+        a, b = _alike(left, right)
+        return self.emit(f"icmp {predicate} {a}, {b.ref}", "i1", a.lanes)
+
+    def select(self, condition: Value, then: Value | int, otherwise: Value | int) -> Value:
+        a, b = _alike(then, otherwise)
+        return self.emit(f"select {condition}, {a}, {b}", a.element, a.lanes)
+
+    def leading_zeros(self, value: Value) -> Value:
+        defined_at_zero = constant(0, "i1")
+        name = f"llvm.ctlz.{_suffix(value)}"
+        return self.call(name, value.element, value.lanes, value, defined_at_zero)
+
+    def cast(self, name: str, value: Value, element: str) -> Value:
+        return self.emit(f"{name} {value} to {type_of(element, value.lanes)}", element, value.lanes)
+
+    def resize(self, value: Value, bits: int) -> Value:
+        """Zero-extend or truncate integer lanes."""
+        if value.bits == bits:
+            return value
+        return self.cast("zext" if bits > value.bits else "trunc", value, f"i{bits}")
+
+    def view(self, value: Value, element: str) -> Value:
+        """The same bits as lanes of another type."""
+        if value.element == element:
+            return value
+        lanes = value.bits * value.lanes // Value("", element).bits
+        return self.emit(f"bitcast {value} to {type_of(element, lanes)}", element, lanes)
+
+    def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:
+        result = type_of(element, lanes)
+        self.declarations.add(f"declare {result} @{name}({', '.join(a.type for a in arguments)})")
+        return self.emit(f"call {result} @{name}({', '.join(map(str, arguments))})", element, lanes)
+
+    def pick(self, value: Value, indices: Sequence[int], other: Value | None = None) -> Value:
+        """Choose lanes by index. Those past the end come from `other`, or are zero."""
+        count = len(indices)
+        if list(indices) == list(range(value.lanes)):
+            return value
+        if value.lanes == 1:
+            pair = self.emit(f"insertelement <2 x {value.element}> zeroinitializer, {value}, i32 0",
+                             value.element, 2)  # fmt: skip
+            if other:
+                pair = self.emit(f"insertelement {pair}, {other}, i32 1", value.element, 2)
+            return self.pick(pair, [min(index, 1) for index in indices])
+        if count == 1:
+            return self.emit(f"extractelement {value}, i32 {indices[0]}", value.element)
+        second = other or Value("zeroinitializer", value.element, value.lanes)
+        mask = ", ".join(f"i32 {min(index, 2 * value.lanes - 1)}" for index in indices)
+        shuffle = f"shufflevector {value}, {second}, <{count} x i32> <{mask}>"
+        return self.emit(shuffle, value.element, count)
+
+    def each_lane(self, value: Value) -> list[Value]:
+        return [self.pick(value, [lane]) for lane in range(value.lanes)]
+
+    def join(self, parts: Sequence[Value]) -> Value:
+        """Concatenate a power of two of like values."""
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
+        return self.pick(low, range(2 * low.lanes), high)
+
+    def fold(self, name: str, value: Value, lanes: int = 1) -> Value:
+        """Combine the lanes until this many are left."""
+        while value.lanes > lanes:
+            half = value.lanes // 2
+            low, high = self.pick(value, range(half)), self.pick(value, range(half, 2 * half))
+            value = self.op(name, low, high)
+        return value
+
+    def spill(self, value: Value) -> Value:
+        """A pointer to a copy, for instructions that read only memory."""
+        slot = Value(f"%slot{len(self.slots)}", "ptr")
+        self.slots.append(f"{slot.ref} = alloca {value.type}")
+        self.lines.append(f"store {value}, {slot}")
+        return slot
+
+
+def _alike(left: Value | int, right: Value | int) -> tuple[Value, Value]:
+    model = left if isinstance(left, Value) else right
+    assert isinstance(model, Value)
+    a, b = (
+        each if isinstance(each, Value) else constant(each, model.element, model.lanes)
+        for each in (left, right)
+    )
+    return a, b
+
+
+def _suffix(value: Value) -> str:
+    return value.element if value.lanes == 1 else f"v{value.lanes}{value.element}"
