@@ -50,6 +50,12 @@ class Device:
     # JSON values that describe the device and decide no level: cores, caches, driver.
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    def completed_by(self, other: Device) -> Device:
+        """This device, with what another source knows of it where this one does not."""
+        facts = {k: getattr(other, k) if v is None else v for k, v in vars(self).items()}
+        known = {key: value for key, value in self.details.items() if value is not None}
+        return Device(**{**facts, "details": {**self.details, **other.details, **known}})
+
     def why_unusable(self) -> str:
         if self.hidden_by:
             return f"{self.id} is hidden by {self.hidden_by}"
@@ -74,6 +80,10 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     # The variables set on that host that change precision or visibility.
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def pci_address(domain: int, bus: int, device: int, function: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function}"
 
 
 def normal_pci(address: str | None) -> str | None:

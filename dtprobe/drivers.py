@@ -50,7 +50,7 @@ CALLS: dict[str, tuple[str, str, tuple[Any, ...]]] = {
 }
 
 # CUresult values; hipError_t uses the same numbers.
-STUB_LIBRARY, NO_DEVICE = 34, 100
+STUB_LIBRARY, NO_DEVICE, INVALID_DEVICE = 34, 100, 101
 _MEANINGS = {
     2: "the device is out of memory",
     STUB_LIBRARY: "this is the toolkit's stub library, not a driver",
@@ -93,6 +93,28 @@ def library_names(api: Api) -> list[str]:
     if api == "hip":
         return rocm_library("amdhip64", (7, 6, 5))
     return ["nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"]
+
+
+def installed(names: list[str]) -> bool:
+    """Whether the loader finds one of these, without running any of its code."""
+    for name in names:
+        if os.path.isabs(name):
+            if os.path.exists(name):
+                return True
+        elif sys.platform == "win32":
+            import shutil
+
+            if shutil.which(name, os.F_OK):
+                return True
+        elif sys.platform == "linux":
+            try:
+                # glibc looks for the file, and fails without a message if it is there.
+                ctypes.CDLL(name, os.RTLD_NOLOAD)
+            except OSError as cause:
+                if str(cause).startswith(f"{name}: cannot open"):
+                    continue
+            return True
+    return False
 
 
 def load(names: list[str]) -> ctypes.CDLL:

@@ -14,6 +14,7 @@ class Exit(IntEnum):
     USAGE = 2
     UNKNOWN = 3
     INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 class InputError(Exception):
@@ -22,6 +23,10 @@ class InputError(Exception):
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
+
+
+# The one problem that is a warning in a list, and an error where an answer depends on it.
+ORDER_UNKNOWN = "order-unknown"
 
 
 @dataclass(frozen=True)

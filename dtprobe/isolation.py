@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -40,20 +41,21 @@ class Failure:
 
 
 def run(
-    jobs: Mapping[Key, Callable[[], Iterable[Item]]], timeout: float
+    jobs: Mapping[Key, Callable[[], Iterable[Item]]], timeout: float, *, renew: bool = False
 ) -> Generator[tuple[Key, Item | Failure], None, None]:
     """Yield each job's items as they arrive, then a Failure if it did not finish.
 
     Jobs and items must pickle. Nothing a job prints reaches this process's stdout or stderr,
-    and no child outlives the generator.
+    and no child outlives the generator. With `renew`, each item starts its job's time anew.
     """
-    deadline = time.monotonic() + timeout
+    deadlines = dict.fromkeys(jobs, time.monotonic() + timeout)
     running: dict[Key, _Child] = {}
     try:
         for key, job in jobs.items():
             running[key] = _Child(job)
         while running:
-            left = deadline - time.monotonic()
+            now = time.monotonic()
+            left = min(deadlines[key] for key in running) - now
             pipes = [pipe for child in running.values() for pipe in child.pipes]
             ready = wait(pipes, min(max(left, 0), _LONGEST_WAIT))
             for key, child in list(running.items()):
@@ -63,12 +65,14 @@ def run(
                 if child.results in ready:
                     tag, payload = child.receive()
                     if tag == "item":
+                        if renew:
+                            deadlines[key] = time.monotonic() + timeout
                         yield key, payload
                         continue
                     failure = payload
                 elif child.process.sentinel in ready:
                     failure = child.crash()
-                elif left <= 0:
+                elif deadlines[key] <= now:
                     failure = Failure("timed-out", f"did not finish within {timeout:g} s")
                 else:
                     continue
@@ -145,6 +149,7 @@ class _Child:
 
 def _serve(job: Callable[[], Iterable[Any]], results: Any, noise: Any, debugging: bool) -> None:
     debug.enabled = debugging
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "win32":
         sink = os.open(os.devnull, os.O_WRONLY)

@@ -2,61 +2,106 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from dtprobe.devices import Device, Snapshot
-from dtprobe.errors import InputError, Problem, error, incomplete
+from dtprobe.devices import Device, Snapshot, bare_uuid, normal_pci
+from dtprobe.errors import ORDER_UNKNOWN, InputError, Problem, error, incomplete
 from dtprobe.text import listing
 
 # What a command takes without `-d`: all that is listed; the visible GPUs, or else the CPU;
 # or the CPU and the visible GPUs.
 Default = Literal["listed", "shards", "usable"]
 
+# A GPU whose index is not known, or that is hidden, is named after its vendor.
+_RUNTIME_OF = {"nvidia": "cuda", "amd": "hip"}
+
+
+class UnknownDeviceError(InputError):
+    pass
+
 
 class Selection(NamedTuple):
+    # Those whose `visible` is None may or may not be meant.
     devices: tuple[Device, ...]
     # An error among these means that a device which might belong here could not be read.
     problems: tuple[Problem, ...]
 
 
 def select(snapshot: Snapshot, wanted: Sequence[str], default: Default) -> Selection:
-    cpus = [d for d in snapshot.devices if d.id == "cpu"]
-    gpus = [d for d in snapshot.devices if d.kind == "gpu" and d.visible]
+    if not wanted and default == "listed":
+        return Selection(snapshot.devices, snapshot.problems)
+    gpus = [d for d in snapshot.devices if d.kind == "gpu" and d.visible is not False]
+    # What is wrong with a hidden GPU cannot matter to a program that will never see it.
+    hidden = {d.id for d in snapshot.devices if d.visible is False} if snapshot.problems else ()
+    general = tuple(problem for problem in snapshot.problems if problem.device not in hidden)
     if not wanted:
-        chosen = {"listed": list(snapshot.devices), "shards": gpus or cpus, "usable": cpus + gpus}
-        return Selection(tuple(chosen[default]), snapshot.problems)
+        with_cpu = default == "usable" or not gpus
+        cpus = [d for d in snapshot.devices if d.id == "cpu"] if with_cpu else []
+        return Selection((*cpus, *gpus), general)
 
     devices: dict[str, Device] = {}
     problems: list[Problem] = []
     for word in wanted:
         if word.lower() == "all":
-            found = [d for d in snapshot.devices if d.visible or default == "listed"]
-            problems += snapshot.problems
+            found = [d for d in snapshot.devices if d.visible is not False or default == "listed"]
+            problems += snapshot.problems if default == "listed" else general
         elif word.lower() == "gpu":
             found = gpus
-            problems += snapshot.problems
-            if not gpus and not incomplete(snapshot.problems):
-                problems.append(error("no-gpu", "no GPU is visible", "See `dtprobe list`."))
+            problems += general
+            if not gpus and not incomplete(general):
+                problems.append(_no_gpu(snapshot))
         else:
-            found = [d for d in snapshot.devices if _matches(d, word.lower())]
-            if not found:
-                known = listing([d.id for d in snapshot.devices], limit=64)
-                raise InputError(f"unknown device {word!r}", f"Known devices: {known}.")
-            names = {None, *(d.id for d in found), *(d.id.partition(":")[0] for d in found)}
-            problems += [p for p in snapshot.problems if p.device in names]
+            found = _matching(snapshot.devices, word)
+            problems += concerning(snapshot, found) if found else _why_absent(snapshot, word)
         devices.update((d.id, d) for d in found)
     return Selection(tuple(devices.values()), tuple(dict.fromkeys(problems)))
 
 
-def _matches(device: Device, word: str) -> bool:
-    if word in (device.id.lower(), (device.uuid or "").lower()):
-        return True
-    address = _pci(word)
-    return address is not None and address == _pci(device.pci_address or "")
+def concerning(snapshot: Snapshot, devices: Sequence[Device]) -> list[Problem]:
+    """The problems of these devices, of their driver, and of the machine as a whole."""
+    prefixes = {device.id.partition(":")[0] for device in devices}
+    names = {None, *(device.id for device in devices), *(_RUNTIME_OF.get(p, p) for p in prefixes)}
+    return [problem for problem in snapshot.problems if problem.device in names]
 
 
-def _pci(text: str) -> tuple[int, ...] | None:
-    match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])", text)
-    return tuple(int(part or "0", 16) for part in match.groups()) if match else None
+def _matching(devices: Sequence[Device], word: str) -> list[Device]:
+    """Partitions share a UUID and MIG slices an address; either stands for the visible ones."""
+    name, address = word.lower(), normal_pci(word)
+    found = [
+        device
+        for device in devices
+        if name == device.id.lower()
+        or (device.uuid and bare_uuid(name) == bare_uuid(device.uuid))
+        or (address and address == device.pci_address)
+    ]
+    return [device for device in found if device.visible] or found
+
+
+def _why_absent(snapshot: Snapshot, word: str) -> list[Problem]:
+    """A device that a broken driver may be keeping from us is not a typing error."""
+    prefix, _, index = word.lower().partition(":")
+    by_id = index.isdigit()
+    if by_id or normal_pci(word) or word.lower().startswith(("gpu-", "mig-")):
+        unread = {d.id for d in snapshot.devices if d.arch is None and d.kind == "gpu"}
+        causes = [
+            replace(problem, severity="error")
+            for problem in snapshot.problems
+            if (problem.severity == "error" or (by_id and problem.code == ORDER_UNKNOWN))
+            and (problem.device == prefix if by_id else problem.device in {"cuda", "hip", *unread})
+        ]
+        if causes:
+            return causes
+    known = listing([device.id for device in snapshot.devices], limit=64)
+    hints = [p.hint for p in snapshot.problems if p.device == prefix and p.hint]
+    hint = " ".join([f"Known devices: {known}.", *hints])
+    raise UnknownDeviceError(f"unknown device {word!r}", hint)
+
+
+def _no_gpu(snapshot: Snapshot) -> Problem:
+    masks = sorted({device.hidden_by for device in snapshot.devices if device.hidden_by})
+    hint = (
+        f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
+    )
+    return error("no-gpu", "no GPU is visible", hint)

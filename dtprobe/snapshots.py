@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
 from dtprobe import __version__
 from dtprobe.catalog import levels
-from dtprobe.devices import Device, Snapshot
+from dtprobe.devices import Snapshot, Support
 from dtprobe.documents import Document, document
+from dtprobe.errors import Problem
 
 
 def to_document(snapshot: Snapshot) -> Document:
+    devices = [{**vars(d), "formats": _formats(tuple(levels(d).items()))} for d in snapshot.devices]
     return document(
         "snapshot",
         snapshot.problems,
         dtprobe=__version__,
         host=snapshot.host,
-        devices=[device_record(device) for device in snapshot.devices],
-        environment=dict(snapshot.environment),
+        devices=devices,
+        environment=snapshot.environment,
     )
 
 
-def device_record(device: Device) -> Document:
-    formats = {name: {"level": s.level.value, "note": s.note} for name, s in levels(device).items()}
-    return {**vars(device), "formats": formats}
+def fleet_document(snapshots: Sequence[Snapshot], problems: Iterable[Problem]) -> Document:
+    return document("fleet", problems, snapshots=[to_document(each) for each in snapshots])
+
+
+@lru_cache(maxsize=256)
+def _formats(supports: tuple[tuple[str, Support], ...]) -> Document:
+    return {name: {"level": each.level.value, "note": each.note} for name, each in supports}

@@ -24,7 +24,7 @@ def dtprobe(*arguments, env=None, stdin=None, prelude=None, timeout=300):
     """Run dtprobe in a new process. `prelude` is Python that runs there first, to plant a fault."""
     start = ["-m", "dtprobe"]
     if prelude:
-        start = ["-c", f"{prelude}\nfrom dtprobe.cli.main import run\nrun()"]
+        start = ["-c", f"{prelude}\nfrom dtprobe.__main__ import run\nrun()"]
     done = subprocess.run(
         [sys.executable, *start, *map(str, arguments)],
         env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},

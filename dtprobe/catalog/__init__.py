@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import lru_cache
 
-from dtprobe.catalog import cpus, gpus
+from dtprobe.catalog import cpus, gpus, reported
 from dtprobe.devices import Device, Support
 
 
@@ -18,4 +18,12 @@ def levels(device: Device) -> Mapping[str, Support]:
 def _levels(
     kind: str, arch: str | None, name: str | None, features: tuple[str, ...]
 ) -> Mapping[str, Support]:
-    return cpus.levels(arch, features) if kind == "cpu" else gpus.levels(arch, name, features)
+    if reported.OPENCL_SINGLE in features and arch not in gpus.BY_ARCH:
+        return reported.opencl_levels(features)
+    if kind == "cpu":
+        return cpus.levels(arch, features)
+    return (
+        reported.apple_levels(arch)
+        if arch and arch.startswith("apple")
+        else gpus.levels(arch, name)
+    )

@@ -86,12 +86,33 @@ ROWS = (
 )
 # fmt: on
 
+# Threads in the work-groups that dtprobe launches. Every GPU in the table allows this many.
+WORK_GROUP = 128
+
 BY_ARCH = {arch: row for row in ROWS for arch in row.archs.split()}
 
 # TU116 and TU117 are sm_75 with f16 units in place of tensor cores. The names are those that
 # ggml (ggml-cuda.cu) and ComfyUI (model_management.py) single out, and the rest of that line.
 _NO_TENSOR_CORES = r"\b(GTX ?16\d\d|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP 30HX)\b"
 _TU11X = Row("sm_75", "Turing without tensor cores", "V V - V - - - - D", "ggml", (_F64_32,))
+
+# PCI device ids of AMD's accelerators (libdrm's amdgpu.ids; libhsakmt's topology.c), for when
+# amdsmi is not there to name them, and for kernels too old to give the architecture.
+AMD_MODELS = {
+    0x6860: ("Radeon Instinct MI25", "gfx900"),
+    0x66A1: ("Radeon Instinct MI50/MI60", "gfx906"),
+    0x66AF: ("AMD Radeon VII", "gfx906"),
+    0x738C: ("AMD Instinct MI100", "gfx908"),
+    0x7408: ("AMD Instinct MI250X", "gfx90a"),
+    0x740C: ("AMD Instinct MI250X/MI250", "gfx90a"),
+    0x740F: ("AMD Instinct MI210", "gfx90a"),
+    0x74A0: ("AMD Instinct MI300A", "gfx942"),
+    0x74A1: ("AMD Instinct MI300X", "gfx942"),
+    0x74A2: ("AMD Instinct MI308X", "gfx942"),
+    0x74A5: ("AMD Instinct MI325X", "gfx942"),
+    0x75A0: ("AMD Instinct MI350X", "gfx950"),
+    0x75A3: ("AMD Instinct MI355X", "gfx950"),
+}
 
 _CELLS = {
     "M": (Level.MATRIX, "matrix unit"),
@@ -109,7 +130,7 @@ def row(arch: str | None, name: str | None = None) -> Row | None:
     return BY_ARCH.get(arch or "")
 
 
-def levels(arch: str | None, name: str | None, features: tuple[str, ...]) -> dict[str, Support]:
+def levels(arch: str | None, name: str | None) -> dict[str, Support]:
     found = row(arch, name)
     if found is None:
         unknown = Support(Level.UNKNOWN, f"{arch or 'this GPU'} is not in the catalog")

@@ -25,3 +25,10 @@ VISIBILITY = {
     "GPU_DEVICE_ORDINAL": "chooses AMD GPUs for OpenCL",
     "HSA_OVERRIDE_GFX_VERSION": "makes ROCm take AMD GPUs for another architecture",
 }
+
+
+def effect(name: str) -> str | None:
+    """What a variable does, or None if it is not one of these."""
+    if name.startswith("HSA_OVERRIDE_GFX_VERSION_"):
+        return "makes ROCm take one AMD GPU for another architecture"
+    return PRECISION.get(name) or VISIBILITY.get(name)

@@ -1,29 +1,28 @@
 from __future__ import annotations
 
-from dataclasses import replace
-
 import click
 
 from dtprobe.cli import options, output, sources
 from dtprobe.errors import Exit, exit_code
 
 
-@click.command("list", epilog=options.examples("list", "list -d gpu --json"))
+@click.command("list", epilog=options.examples("list", "list --json", "list --from snapshots/"))
 @options.device_option
+@sources.from_option
 @options.json_option
 @options.debug_option
-def command(wanted: list[str], as_json: bool) -> Exit:
+def command(wanted: list[str], paths: tuple[str, ...], as_json: bool) -> Exit:
     """List the devices, and what each does with each format."""
-    from dtprobe import selection, snapshots
+    from dtprobe import snapshots
 
-    (whole,) = sources.load((), wanted)
-    devices, problems = selection.select(whole, wanted, "listed")
-    snapshot = replace(whole, devices=devices, problems=problems)
-    if as_json:
-        output.print_json(snapshots.to_document(snapshot))
-    else:
+    hosts, problems = sources.choose(paths, wanted, "listed")
+    if not as_json:
         from dtprobe.render.devices import show_list
 
-        show_list(snapshot)
+        show_list(hosts, saved=bool(paths))
+    elif len(hosts) == 1:
+        output.print_json(snapshots.to_document(hosts[0]))
+    else:
+        output.print_json(snapshots.fleet_document(hosts, problems))
     output.print_problems(problems)
     return exit_code(problems)

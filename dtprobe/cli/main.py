@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import io
-import os
-import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 import click
 
@@ -63,6 +58,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return Exit.USAGE
     except (click.Abort, KeyboardInterrupt):
         return Exit.INTERRUPTED
+    except SystemExit as ending:
+        # click and rich exit with 1 on a closed pipe, which here would mean a failed check.
+        closed = isinstance(ending.__context__, BrokenPipeError)
+        return Exit.PIPE_CLOSED if closed else int(ending.code or 0)
     except Exception as cause:
         if debug.enabled:
             import traceback
@@ -70,14 +69,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         complain("error", f"{type(cause).__name__}: {cause}", "--debug shows where it happened.")
         return Exit.UNKNOWN
-
-
-def run() -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    code = main()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, AttributeError):
-            stream.flush()
-    # An orderly exit would wait for a child that is stuck in a driver and cannot be killed.
-    os._exit(code)

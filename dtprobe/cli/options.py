@@ -47,6 +47,7 @@ debug_option = click.option(
     callback=_set_debug,
     help="Show tracebacks and what each probe did.",
 )
+complete_device = completing(lambda: ("cpu", "gpu", "all"))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 device_option = click.option(
     "-d",
@@ -55,6 +56,6 @@ device_option = click.option(
     multiple=True,
     metavar="DEVICE",
     callback=comma_separated,
-    shell_complete=completing(lambda: ("cpu", "gpu", "all")),
+    shell_complete=complete_device,
     help="An id, a UUID, a PCI address, 'gpu' or 'all'. Repeatable.",
 )

@@ -12,6 +12,8 @@ from dtprobe.documents import Document
 from dtprobe.errors import Problem
 from dtprobe.text import printable
 
+_SHOWN_OF_A_KIND = 10
+
 
 def print_json(document: Document) -> None:
     # Indenting is several times slower, so only people get it.
@@ -19,8 +21,17 @@ def print_json(document: Document) -> None:
 
 
 def print_problems(problems: Iterable[Problem]) -> None:
+    """A fleet can have one problem ten thousand times; the JSON document has them all."""
+    by_code: dict[tuple[str, str], list[Problem]] = {}
     for problem in problems:
-        complain(problem.severity, f"{problem.message} [{problem.code}]", problem.hint)
+        by_code.setdefault((problem.severity, problem.code), []).append(problem)
+    for (severity, code), alike in by_code.items():
+        shown = alike[:_SHOWN_OF_A_KIND]
+        for problem, following in zip(shown, [*shown[1:], None], strict=True):
+            repeated = following and following.hint == problem.hint
+            complain(severity, f"{problem.message} [{code}]", None if repeated else problem.hint)
+        if more := len(alike) - len(shown):
+            complain(severity, f"and {more:,} more like it, all in --json [{code}]")
 
 
 def complain(severity: str, message: str, hint: str | None = None) -> None:

@@ -1,35 +1,30 @@
 from __future__ import annotations
 
-import os
-from collections import Counter
-
 import click
 
-from dtprobe import formats, selection
-from dtprobe.catalog import architectures
-from dtprobe.cli import options, output, sources
-from dtprobe.devices import Device
-from dtprobe.errors import Exit, InputError, Problem, exit_code, warning
-from dtprobe.policy.decide import Shard, decide, to_document
-from dtprobe.policy.rules import DTYPES, Request
+from dtprobe import formats
+from dtprobe.cli import options, output, requests, sources
+from dtprobe.errors import Exit, InputError, Problem
+from dtprobe.policy import engines
+from dtprobe.policy.decide import decide, to_document
+from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Model, Request
 
-_ONEDAL = "ONEDAL_FLOAT32_MATMUL_PRECISION"
+_REQUIRABLE = (*formats.NAMES, "fp8")
 
 
 @click.command(
     "policy",
-    epilog=options.examples("policy", "policy --value", "policy --arch sm_75 --arch gfx90a"),
+    epilog=options.examples(
+        "policy",
+        "policy --arch sm_75 --arch gfx90a",
+        "policy --model ./gemma-3-4b --for vllm",
+        "policy --from snapshots/ --require bf16",
+    ),
 )
 @options.device_option
-@click.option(
-    "--arch",
-    "archs",
-    multiple=True,
-    metavar="ARCH",
-    callback=options.comma_separated,
-    shell_complete=options.completing(options.architecture_names),
-    help="Ask about a GPU that is not here: sm_75, 7.5, gfx90a. Repeatable.",
-)
+@sources.arch_option
+@sources.from_option
+@click.option("--model", type=click.Path(readable=False), help="A config.json, or its folder.")
 @click.option(
     "--dtype",
     metavar="FORMAT",
@@ -41,7 +36,23 @@ _ONEDAL = "ONEDAL_FLOAT32_MATMUL_PRECISION"
 @click.option(
     "--f32-matmul",
     type=click.Choice(["strict", "allow_bf16"], case_sensitive=False),
-    help=f"Whether f32 products may use AMX-BF16. Default: ${_ONEDAL}, or strict.",
+    help=f"Whether f32 products may use AMX-BF16. Default: ${ONEDAL_VARIABLE}, or strict.",
+)
+@click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="FORMAT",
+    callback=options.comma_separated,
+    shell_complete=options.completing(lambda: _REQUIRABLE),
+    help="Exit 1 unless every shard has this natively. Repeatable.",
+)
+@click.option(
+    "--for",
+    "engine",
+    type=click.Choice(list(engines.SPELLINGS), case_sensitive=False),
+    metavar="ENGINE",
+    help=f"Print only what to paste into one of: {', '.join(engines.SPELLINGS)}.",
 )
 @click.option("--value", is_flag=True, help="Print only the common activation type.")
 @options.json_option
@@ -49,68 +60,55 @@ _ONEDAL = "ONEDAL_FLOAT32_MATMUL_PRECISION"
 def command(
     wanted: list[str],
     archs: list[str],
+    paths: tuple[str, ...],
+    model: str | None,
     dtype: str | None,
     force_f32: bool,
     needs_range: bool,
     f32_matmul: str | None,
+    required: list[str],
+    engine: str | None,
     value: bool,
     as_json: bool,
 ) -> Exit:
     """Say which dtype to use on each device, and on all together."""
-    if value and as_json:
-        raise InputError("--value and --json both set the output", "Use one of them.")
+    if value and (as_json or engine):
+        other = "--json" if as_json else "--for"
+        raise InputError(f"--value and {other} both choose the output", "Use one of them.")
     problems: list[Problem] = []
     request = Request(
-        *_dtype(dtype, problems), force_f32, needs_range, f32_matmul or _onedal_default(problems)
+        *requests.dtype(dtype, problems),
+        force_f32,
+        needs_range,
+        requests.f32_matmul(f32_matmul, problems),
+        _model(model),
+        tuple(dict.fromkeys(map(_requirable, required))),
     )
-    shards = _absent_shards(archs)
-    if wanted or not archs:
-        for snapshot in sources.load((), wanted):
-            chosen = selection.select(snapshot, wanted, "shards")
-            shards += [Shard(snapshot.host, device) for device in chosen.devices]
-            problems += chosen.problems
-    policy = decide(shards, request, problems)
+    policy = decide(sources.shards(paths, wanted, archs, problems), request, problems)
+    line = policy.common.activations if policy.common else None
+    if engine and policy.common:
+        line = engines.SPELLINGS[engine](policy.common, request)
+        policy.problems.extend(engines.cautions(engine, policy))
     if as_json:
-        output.print_json(to_document(policy))
-    elif value:
-        if policy.common:
-            click.echo(policy.common.activations)
-    else:
+        spelled = {"name": engine, "text": line} if engine else None
+        output.print_json(to_document(policy, engine=spelled))
+    elif not (value or engine):
         from dtprobe.render.policy import show_policy
 
         show_policy(policy)
+    elif line:
+        click.echo(line)
     output.print_problems(policy.problems)
-    return exit_code(policy.problems)
+    return policy.exit
 
 
-def _absent_shards(spellings: list[str]) -> list[Shard]:
-    seen: Counter[str] = Counter()
-    shards = []
-    for arch in map(architectures.parse, spellings):
-        seen[arch] += 1
-        name = arch if seen[arch] == 1 else f"{arch}#{seen[arch]}"
-        shards.append(Shard(None, Device(name, "gpu", architectures.vendor(arch), arch=arch)))
-    return shards
+def _model(path: str | None) -> Model | None:
+    if path is None:
+        return None
+    from dtprobe import checkpoints
+
+    return checkpoints.read(path)
 
 
-def _dtype(flag: str | None, problems: list[Problem]) -> tuple[str | None, str]:
-    if flag is not None:
-        return formats.parse(flag, DTYPES).name, "--dtype"
-    if setting := os.environ.get("DTPROBE_DTYPE"):
-        try:
-            return formats.parse(setting, DTYPES).name, "DTPROBE_DTYPE"
-        except InputError as cause:
-            message = f"DTPROBE_DTYPE is ignored: {cause}"
-            problems.append(warning("bad-variable", message, cause.hint))
-    return None, "--dtype"
-
-
-def _onedal_default(problems: list[Problem]) -> str:
-    """oneDAL compares the two spellings exactly, and takes anything else as strict."""
-    setting = os.environ.get(_ONEDAL)
-    if setting in ("ALLOW_BF16", "allow_bf16"):
-        return "allow_bf16"
-    if setting and setting not in ("STRICT", "strict"):
-        message = f"{_ONEDAL}={setting!r} counts as strict"
-        problems.append(warning("bad-variable", message, "Set it to ALLOW_BF16 or STRICT."))
-    return "strict"
+def _requirable(spelling: str) -> str:
+    return "fp8" if spelling.lower() == "fp8" else formats.parse(spelling, _REQUIRABLE).name

@@ -28,7 +28,14 @@ TYPES = {
     "i32": "int32", "u32": "uint32", "i64": "int64", "u64": "uint64",
 }  # fmt: skip
 # How the libraries word "there is no such kernel for this type".
-_UNSUPPORTED = ("not implemented", "unimplemented", "not support", "unsupported", "only supported")
+_UNSUPPORTED: tuple[str, ...] = (
+    "not implemented",
+    "unimplemented",
+    "not support",
+    "unsupported",
+    "only supported",
+)
+_UNSUPPORTED += ("invalid xla primitivetype", "unknown numpy dtype")
 
 np: Any = None
 

@@ -13,7 +13,7 @@ from dtprobe.errors import RunError
 from dtprobe.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, Float
 from dtprobe.frameworks import CPU_ONLY
 from dtprobe.matmul.results import Measurements, Result, conclude
-from dtprobe.policy.rules import is_native
+from dtprobe.policy.rules import fp8_flavour
 from dtprobe.selection import Selection
 
 
@@ -27,7 +27,7 @@ def run(
     measurements = Measurements([], [], list(chosen.problems))
     # One at a time, since devices share the host's cores and would spoil each other's timing.
     for device in chosen.devices:
-        fp8 = E4M3FNUZ if is_native(device, E4M3FNUZ.name) else E4M3FN
+        fp8 = E4M3FNUZ if fp8_flavour([device]) == E4M3FNUZ.name else E4M3FN
         formats = (F32,) if via in CPU_ONLY else (F32, F16, BF16, fp8)
         results: list[Result] = []
         job = {device.id: partial(_on_device, device, via, python, formats)}

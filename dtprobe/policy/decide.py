@@ -1,29 +1,23 @@
-"""The policy for a set of shards: each one's types, and those they can all share."""
+"""The policy for a set of shards: each one's types, and those that they can all share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dtprobe.devices import Device
 from dtprobe.documents import Document, document
-from dtprobe.errors import Problem, incomplete, warning
+from dtprobe.errors import ORDER_UNKNOWN, Exit, Problem, error, exit_code, incomplete
+from dtprobe.policy import cautions
 from dtprobe.policy.rules import (
     AMX_MIN_DIMENSION,
+    DOUBLED,
     DTYPES,
-    Choice,
     Request,
-    choose,
-    is_known,
+    fp8_flavour,
     is_native,
 )
+from dtprobe.policy.shards import Group, Shard, group, labels
 from dtprobe.text import listing
-
-
-class Shard(NamedTuple):
-    # None for an architecture that was asked about and is on no host.
-    host: str | None
-    device: Device
 
 
 class Common(NamedTuple):
@@ -36,86 +30,161 @@ class Common(NamedTuple):
     reason: str
 
 
+class Gain(NamedTuple):
+    """What the other hosts would get without those that limit the policy."""
+
+    hosts: list[str]
+    activations: str
+    weights: str
+    fp8: str | None
+    shards_left: int
+
+
+class Requirement(NamedTuple):
+    format: str
+    # None when the shards that were read have it, and others could not be read.
+    met: bool | None
+    lacking: list[str]
+
+
 class Policy(NamedTuple):
     request: Request
-    choices: list[tuple[Shard, Choice]]
+    groups: list[Group]
     # None when a device that might be a shard could not be read.
     common: Common | None
+    gain: Gain | None
+    requirements: list[Requirement]
     problems: list[Problem]
+
+    @property
+    def exit(self) -> Exit:
+        return exit_code(self.problems, failed=any(each.lacking for each in self.requirements))
 
 
 def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem] = ()) -> Policy:
-    choices = [(shard, choose(shard.device, request)) for shard in shards]
-    common = _common(choices, request) if choices and not incomplete(problems) else None
-    return Policy(request, choices, common, [*problems, *_warnings(shards, request)])
+    groups = group(shards, request)
+    problems = [*problems, *_undecidable(groups, request)]
+    if not groups and not incomplete(problems):
+        problems.append(error("no-shards", "there is no device to decide for"))
+    complete = not incomplete(problems)
+    common = _common(groups) if complete else None
+    gain = _gain(shards, groups, common, request) if common and common.mixed else None
+    requirements = [_requirement(name, groups, complete) for name in request.required]
+    problems += cautions.about(groups, request, common and common.activations)
+    problems += [
+        error("requirement-not-met", f"{each.format} is not native on {listing(each.lacking, 64)}")
+        for each in requirements
+        if each.lacking
+    ]
+    return Policy(request, groups, common, gain, requirements, problems)
 
 
-def _common(choices: Sequence[tuple[Shard, Choice]], request: Request) -> Common:
-    def lowest(role: str) -> str:
-        return min((getattr(choice, role) for _, choice in choices), key=DTYPES.index)
-
-    activations = lowest("activations")
-    wanted = {choice.activations for _, choice in choices}
-    mixed = len(wanted) > 1
-    limited_by = sorted(s.device.id for s, c in choices if mixed and c.activations == activations)
+def _common(groups: Sequence[Group]) -> Common:
+    choices = [each.choice for each in groups]
+    weights = min((choice.weights for choice in choices), key=DTYPES.index)
+    compute = min((choice.compute for choice in choices), key=DTYPES.index)
+    wanted = {choice.activations for choice in choices}
+    activations, mixed = min(wanted, key=DTYPES.index), len(wanted) > 1
+    limiting = [each for each in groups if mixed and each.choice.activations == activations]
+    limited_by = labels(limiting)
+    reasons = sorted({choice.reason for choice in choices})
     if mixed:
-        reason = f"the shards differ, and {activations} is the choice for {listing(limited_by)}"
-    elif len(choices) == 1:
-        reason = choices[0][1].reason
+        reason = f"the shards differ, and {activations} is the choice for {listing(limited_by, 4)}"
     else:
-        reason = f"every shard gets {activations}"
+        reason = reasons[0] if len(reasons) == 1 else f"every shard gets {activations}"
     if activations == "f16" and "bf16" in wanted:
-        reason += "; f16 loses bf16's range (it ends at 65504), so pass --needs-range if the model"
+        reason += "; f16 loses bf16's range and ends at 65504, so pass --needs-range if the model"
         reason += " overflows"
-    flavours = (
-        name
-        for name in ("e4m3fn", "e4m3fnuz")
-        if all(is_native(shard.device, name) for shard, _ in choices)
-    )
-    fp8 = next(flavours, None)
-    return Common(lowest("weights"), lowest("compute"), activations, fp8, mixed, limited_by, reason)
+    if DOUBLED not in reason and any(DOUBLED in each for each in reasons):
+        reason += f"; {DOUBLED}"
+    fp8 = fp8_flavour(each.device for each in groups)
+    return Common(weights, compute, activations, fp8, mixed, limited_by, reason)
 
 
-def _warnings(shards: Sequence[Shard], request: Request) -> list[Problem]:
-    devices = [shard.device for shard in shards]
-    problems = []
-    if unknown := sorted({d.arch or d.name or d.id for d in devices if not is_known(d)}):
-        message = f"not in the catalog: {listing(unknown)}"
-        hint = "The choice is the general rule's; `dtprobe matmul` measures the device."
-        problems.append(warning("unknown-architecture", message, hint))
-    dtype = None if request.force_f32 else request.dtype
-    if dtype and (lacking := [d.id for d in devices if not is_native(d, dtype)]):
-        message = f"{dtype} is not native on {listing(lacking)}"
-        hint = f"Expect emulation or a refusal; drop {request.dtype_origin} to get a native type."
-        problems.append(warning("dtype-not-native", message, hint))
-    if dtype == "f16" and request.needs_range:
-        message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
-        problems.append(warning("range-lost", message, "Expect infinities and NaNs."))
-    if len(archs := sorted({d.arch for d in devices if d.kind == "gpu" and d.arch})) > 1:
-        message = f"the shards have different architectures: {listing(archs)}"
-        hint = "A kernel built for one may not run on another, whatever the dtype."
-        problems.append(warning("mixed-architectures", message, hint))
-    return problems
+def _gain(
+    shards: Sequence[Shard], groups: Sequence[Group], common: Common, request: Request
+) -> Gain | None:
+    limiting = {
+        shard.place: shard.host
+        for each in groups
+        if each.choice.activations == common.activations
+        for shard in each.shards
+    }
+    others = [shard for shard in shards if shard.place not in limiting]
+    if not others:
+        return None
+    better = _common(group(others, request))
+    hosts = sorted(host or "unnamed host" for host in limiting.values())
+    return Gain(hosts, better.activations, better.weights, better.fp8, len(others))
 
 
-def to_document(policy: Policy) -> Document:
-    devices = [
-        {
-            "id": shard.device.id,
-            "host": shard.host,
-            "name": shard.device.name,
-            "arch": shard.device.arch,
-            "weights": choice.weights,
-            "compute": choice.compute,
-            "activations": choice.activations,
-            "reason": choice.reason,
+def _requirement(name: str, groups: Sequence[Group], complete: bool) -> Requirement:
+    if not complete:
+        # A CPU may only be standing in for GPUs that could not be read.
+        groups = [g for g in groups if g.device.kind == "gpu" and g.device.visible is not None]
+    flavour = name
+    if name == "fp8":
+        found = [fp8_flavour([each.device]) for each in groups]
+        flavour = "e4m3fnuz" if "e4m3fn" not in found and "e4m3fnuz" in found else "e4m3fn"
+    lacking = labels(each for each in groups if not is_native(each.device, flavour))
+    return Requirement(name, False if lacking else True if complete else None, lacking)
+
+
+def _undecidable(groups: Sequence[Group], request: Request) -> list[Problem]:
+    """Not knowing which GPUs a mask leaves matters only if they would give different answers."""
+    answers: dict[tuple[int, str | None], set[object]] = {}
+    for each in groups:
+        native = tuple(is_native(each.device, name) for name in request.required if name != "fp8")
+        answer = (each.choice.weights, each.choice.activations, fp8_flavour([each.device]), native)
+        for shard in each.shards:
+            if shard.device.visible is None:
+                answers.setdefault((shard.place, shard.host), set()).add(answer)
+    return [
+        error(ORDER_UNKNOWN, f"the answer depends on which GPUs of {host} are visible")
+        for (_, host), found in answers.items()
+        if len(found) > 1
+    ]
+
+
+def fp8_use(policy: Policy) -> tuple[bool, str] | None:
+    """For an fp8 checkpoint: whether every shard can multiply its flavour, and the sentence."""
+    flavour = policy.request.model and policy.request.model.fp8
+    if not flavour or not policy.common:
+        return None
+    lacking = [each for each in policy.groups if not is_native(each.device, flavour)]
+    if not lacking:
+        return True, f"every shard can multiply the checkpoint's {flavour}"
+    text = f"{listing(labels(lacking), 4)} can only store the checkpoint's {flavour}"
+    if other := fp8_flavour(each.device for each in lacking):
+        return False, f"{text}; the weights must be converted to {other} to be multiplied as fp8"
+    return False, f"{text}, and must widen it to {policy.common.compute} to multiply"
+
+
+def to_document(policy: Policy, **more: object) -> Document:
+    rows = []
+    for each in policy.groups:
+        choice, amx = each.choice, each.choice.f32_matmul == "bf16"
+        shared = {
+            "name": each.device.name,
+            "arch": each.device.arch,
+            **choice._asdict(),
             "f32_matmul": {
                 "requested": policy.request.f32_matmul,
                 "effective": choice.f32_matmul,
-                "min_dimension": AMX_MIN_DIMENSION if choice.f32_matmul == "bf16" else None,
+                "min_dimension": AMX_MIN_DIMENSION if amx else None,
             },
         }
-        for shard, choice in policy.choices
-    ]
-    common = policy.common and policy.common._asdict()
-    return document("policy", policy.problems, devices=devices, common=common)
+        rows += [(s.position, {"id": s.device.id, "host": s.host, **shared}) for s in each.shards]
+    rows.sort(key=lambda row: row[0])
+    model, use = policy.request.model, fp8_use(policy)
+    return document(
+        "policy",
+        policy.problems,
+        devices=[record for _, record in rows],
+        common=policy.common and policy.common._asdict(),
+        without_limiting_hosts=policy.gain and policy.gain._asdict(),
+        requirements=[each._asdict() for each in policy.requirements],
+        model=model
+        and {**model._asdict(), "fp8_multiply": use and use[0], "fp8_reason": use and use[1]},
+        **more,
+    )

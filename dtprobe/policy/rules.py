@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from dtprobe.catalog import architectures, cpus, gpus, levels
@@ -10,6 +11,17 @@ from dtprobe.devices import Device, Level
 DTYPES = ("f32", "f16", "bf16")
 # oneDAL uses AMX only when every dimension of the product is at least this.
 AMX_MIN_DIMENSION = 64
+ONEDAL_VARIABLE = "ONEDAL_FLOAT32_MATMUL_PRECISION"
+DOUBLED = "f32 doubles the memory that 16-bit weights take"
+
+
+class Model(NamedTuple):
+    type: str | None = None
+    dtype: str | None = None
+    # The flavour of its weights, if they are fp8.
+    fp8: str | None = None
+    # Who says that it overflows f16, if anyone does.
+    overflows_f16: str | None = None
 
 
 class Request(NamedTuple):
@@ -19,6 +31,13 @@ class Request(NamedTuple):
     force_f32: bool = False
     needs_range: bool = False
     f32_matmul: str = "strict"
+    model: Model | None = None
+    # Formats that every shard must have natively; "fp8" is either e4m3.
+    required: tuple[str, ...] = ()
+
+    @property
+    def range_matters(self) -> bool:
+        return self.needs_range or bool(self.model and self.model.overflows_f16)
 
 
 class Choice(NamedTuple):
@@ -30,14 +49,21 @@ class Choice(NamedTuple):
     f32_matmul: str
 
 
-def choose(device: Device, request: Request) -> Choice:
+def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choice:
+    """`keep_f16`: the checkpoint is f16, and so can every shard be."""
     activations = table_type(device)
     native_bf16 = is_native(device, "bf16")
     weights = "bf16" if native_bf16 and device.kind == "gpu" else activations
     reason = _table_reason(device, activations)
-    if request.needs_range:
+    if request.range_matters:
         weights = activations = "bf16" if native_bf16 else "f32"
-        reason = f"f16's range is too small, and {_has(device, 'bf16')}"
+        known = request.model and request.model.overflows_f16 and request.model.type
+        reason = f"{known or 'the model'} overflows f16, and {_has(device, 'bf16')}"
+        if not native_bf16:
+            reason += f"; {DOUBLED}"
+    elif keep_f16:
+        weights = activations = "f16"
+        reason = f"the checkpoint is f16, and {_has(device, 'f16')}"
     if request.force_f32:
         reason = f"--force-f32 sets the activations; for the weights, {reason}"
         activations = "f32"
@@ -64,8 +90,16 @@ def is_native(device: Device, name: str) -> bool:
     level = levels(device)[name].level
     if level is Level.UNKNOWN:
         # A GPU newer than the catalog still has what its generation's rule gives it.
-        return name in ("f32", table_type(device))
+        return DTYPES.index(table_type(device)) >= DTYPES.index(name) if name in DTYPES else False
     return level.native
+
+
+def fp8_flavour(devices: Iterable[Device]) -> str | None:
+    """The e4m3 that all of these multiply. OCP's and FNUZ are different formats."""
+    flavours = ["e4m3fn", "e4m3fnuz"]
+    for device in devices:
+        flavours = [name for name in flavours if is_native(device, name)]
+    return flavours[0] if flavours else None
 
 
 def is_known(device: Device) -> bool:

@@ -3,14 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dtprobe.devices import Snapshot
-from dtprobe.probe import cpu
+from dtprobe.devices import Device, Snapshot
+from dtprobe.probe import cpu, environment, gpus
 from dtprobe.probe.system import System
 
+# CUDA and HIP both document that allocations are aligned to at least this.
+_RUNTIMES = {"nvml": "CUDA", "cuda": "CUDA", "amdsmi": "ROCm", "kfd": "ROCm", "hip": "ROCm"}
+_RUNTIME_ALIGNMENT = 256
 
-def snapshot(wanted: Sequence[str] = ()) -> Snapshot:
-    """Probe this machine. `wanted` is what `-d` said, so that needless probes can be skipped."""
+
+def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Snapshot:
+    """Probe this machine.
+
+    `wanted` is what `-d` said, so that no library is asked about devices that nobody wants.
+    `detailed` adds the facts that are slow to get, and that only `show` prints.
+    """
     system = System.current()
-    device, problems = cpu.probe(system)
-    return Snapshot(system.host(), (device,), tuple(problems))
+    host, problems = cpu.probe(system)
+    devices = [host, *cpu.apple_gpu(host)]
+    if {word.lower() for word in wanted} != {"cpu"}:
+        found, more = gpus.probe(system, wanted, detailed=detailed)
+        devices += found
+        problems += more
+    devices = [_with_limits(device, host) for device in devices]
+    if detailed:
+        devices = _with_mpi(devices, system)
+    problems += environment.problems()
+    return Snapshot(system.host(), tuple(devices), tuple(problems), environment.settings())
+
+
+def _with_limits(device: Device, host: Device) -> Device:
+    details = dict(device.details)
+    if platform := _RUNTIMES.get(details["backend"]):
+        details |= {"platform": platform, "base_alignment_bytes": _RUNTIME_ALIGNMENT}
+    # Only OpenCL and Metal set a limit below the memory itself.
+    own = details.get(
+        "max_allocation_bytes", device.memory_bytes if platform or device is host else None
+    )
+    details["max_allocation_bytes"] = environment.max_allocation() or own
+    details["max_host_allocation_bytes"] = environment.max_allocation() or host.memory_bytes
+    return replace(device, details=details)
+
+
+def _with_mpi(devices: list[Device], system: System) -> list[Device]:
+    vendors = {device.vendor for device in devices if device.kind == "gpu"}
+    if not vendors or not (system.live or environment.mpi_override() is not None):
+        return devices
+    from dtprobe.probe import mpi
+
+    aware = mpi.awareness(vendors)
+    return [
+        replace(d, details={**d.details, "mpi_direct": aware.vendors.get(d.vendor),
+                            "mpi_evidence": aware.evidence})
+        if d.kind == "gpu" else d
+        for d in devices
+    ]  # fmt: skip

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 from dtprobe import debug
@@ -13,6 +14,9 @@ from dtprobe.probe import cpuinfo
 from dtprobe.probe.cpuinfo import Cpu
 from dtprobe.probe.system import System, number
 
+_PLATFORMS = {"linux": "Linux", "win32": "Windows"}
+# The widest vector, in bytes, which is what aligned loads ask for.
+_VECTORS = (("avx512f", 64), ("avx", 32), ("sse2", 16), ("asimd", 16), ("altivec", 16))
 _SYSFS = "sys/devices/system/cpu"
 
 
@@ -32,13 +36,18 @@ def probe(system: System) -> tuple[Device, list[Problem]]:
         problems.append(warning("cpu-unknown", "the CPU could not be identified", None, "cpu"))
     if cpu.cores is None:
         cpu = _with_topology(cpu, system)
+    memory = cpu.memory_bytes or _memory(system)
     details = {
+        "backend": "host",
+        "platform": "macOS" if cpu.macos else _PLATFORMS.get(sys.platform) if system.live else None,
         "sockets": cpu.sockets,
         "cores": cpu.cores,
         "threads": cpu.threads,
         "clock_mhz": cpu.clock_mhz,
         "cache_bytes": cpu.cache_bytes,
         "cache_line_bytes": cpu.cache_line_bytes,
+        "compute_units": cpu.threads,
+        "base_alignment_bytes": next((size for f, size in _VECTORS if f in features), None),
     }
     device = Device(
         "cpu",
@@ -46,11 +55,25 @@ def probe(system: System) -> tuple[Device, list[Problem]]:
         cpu.vendor,
         cpu.name,
         cpu.arch,
-        memory_bytes=cpu.memory_bytes or _memory(system),
+        memory_bytes=memory,
         features=features,
         details=details,
     )
     return device, problems
+
+
+def apple_gpu(cpu: Device) -> list[Device]:
+    """Apple silicon's GPU, which has other formats than its CPU and shares the memory."""
+    if cpu.vendor != "Apple" or cpu.details["platform"] != "macOS":
+        return []
+    chip = re.search(r"\bM[0-9]+\b", cpu.name or "")
+    name, arch = (f"{cpu.name} GPU", f"apple-{chip[0].lower()}") if chip else ("Apple GPU", "apple")
+    details = {"backend": "metal", "platform": "Metal"}
+    return [
+        Device(
+            "metal:0", "gpu", "Apple", name, arch, memory_bytes=cpu.memory_bytes, details=details
+        )
+    ]
 
 
 def _read(system: System) -> Cpu:

@@ -23,6 +23,7 @@ class Cpu(NamedTuple):
     clock_mhz: int | None = None
     cache_bytes: int | None = None
     cache_line_bytes: int | None = None
+    macos: bool = False
 
 
 X86_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD", "HygonGenuine": "Hygon"}
@@ -187,4 +188,5 @@ def _macos(fields: Fields) -> Cpu:
         clock_mhz=hertz and hertz // 1_000_000,
         cache_bytes=count("hw.l3cachesize", "hw.perflevel0.l2cachesize", "hw.l2cachesize"),
         cache_line_bytes=count("hw.cachelinesize"),
+        macos=True,
     )

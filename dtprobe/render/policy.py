@@ -1,41 +1,74 @@
-"""`dtprobe policy` as text: the answer, then why."""
+"""`dtprobe policy` as text: the answer, then why, then what could change it."""
 
 from __future__ import annotations
 
-from dtprobe.policy.decide import Policy, Shard
-from dtprobe.policy.rules import AMX_MIN_DIMENSION, Choice
+from dtprobe.policy.decide import Policy, fp8_use
+from dtprobe.policy.rules import AMX_MIN_DIMENSION
+from dtprobe.policy.shards import Group, labels
 from dtprobe.render.terminal import Screen
-from dtprobe.text import listing
+from dtprobe.text import listing, plural
 
 
 def show_policy(policy: Policy) -> None:
-    screen, common = Screen(), policy.common
+    screen, common, groups = Screen(), policy.common, policy.groups
     if common is None:
         screen.line("No common policy: a device that might be a shard could not be read.", "bold")
     else:
         screen.line(f"Use {common.activations}", "bold")
         screen.line(f"Why: {common.reason}.")
-    groups: dict[tuple[str | None, Choice], list[Shard]] = {}
-    for shard, choice in policy.choices:
-        groups.setdefault((shard.device.arch, choice), []).append(shard)
     if not groups:
         return
-    named = [(listing([s.device.id for s in shards]), *key) for key, shards in groups.items()]
-    rows = [(name, arch, c.weights, c.compute, c.activations) for name, arch, c in named]
+    fleet = len({shard.place for each in groups for shard in each.shards}) > 1
+    rows = [
+        (_members(each, fleet), _model(each), each.choice.weights, each.choice.compute,
+         each.choice.activations)
+        for each in groups
+    ]  # fmt: skip
     if common and len(groups) > 1:
         rows.append(("together", "", common.weights, common.compute, common.activations))
     screen.line()
-    screen.table(("Shards", "Arch", "Weights", "Compute", "Activations"), rows)
+    screen.table(("Shards", "Device", "Weights", "Compute", "Activations"), rows)
     screen.line()
-    for name, _, choice in named:
-        if common is None or choice.reason != common.reason:
-            screen.line(f"{name}: {choice.reason}.")
-        if choice.f32_matmul == "bf16":
-            screen.line(
-                f"{name}: f32 matmul may use AMX-BF16 when all dimensions are at least "
-                f"{AMX_MIN_DIMENSION}."
-            )
-        elif policy.request.f32_matmul != "strict":
-            screen.line(f"{name}: f32 matmul stays f32, as allow_bf16 needs AMX-BF16.")
-    if common:
-        screen.line(f"fp8: {common.fp8 or 'no flavour is native on every shard'}.")
+    for reason in dict.fromkeys(each.choice.reason for each in groups):
+        if common is None or reason not in common.reason:
+            screen.line(f"- {reason}.", hang=2)
+    for note in _notes(policy):
+        screen.line(f"- {note}.", hang=2)
+
+
+def _model(group: Group) -> str | None:
+    name, arch = group.device.name, group.device.arch
+    return f"{name} ({arch})" if name and arch else name or arch
+
+
+def _members(group: Group, fleet: bool) -> str:
+    if not fleet or len(group.shards) == 1:
+        return listing(labels([group]), 3 if len(group.shards) > 4 else 4)
+    hosts = {shard.place: shard.host for shard in group.shards}
+    where = plural(len(hosts), "host") if len(hosts) > 1 else group.shards[0].host
+    return f"{len(group.shards):,} on {where}" if where else listing(labels([group]), 3)
+
+
+def _notes(policy: Policy) -> list[str]:
+    notes, common, gain = [], policy.common, policy.gain
+    if common and gain:
+        extra = f" and {gain.fp8}" if gain.fp8 and not common.fp8 else ""
+        notes.append(
+            f"Without {listing(gain.hosts)}, the other {plural(gain.shards_left, 'shard')} "
+            f"could use {gain.activations}{extra}"
+        )
+    if use := fp8_use(policy):
+        notes.append(f"fp8: {use[1]}")
+    elif common:
+        notes.append(f"fp8: {common.fp8 or 'no flavour'} is native on every shard")
+    if policy.request.f32_matmul != "strict":
+        amx = labels(each for each in policy.groups if each.choice.f32_matmul == "bf16")
+        notes.append(
+            f"f32 matmul: bf16 on {listing(amx, 4)}, where every dimension is at least "
+            f"{AMX_MIN_DIMENSION}"
+            if amx
+            else "f32 matmul: stays f32, since allow_bf16 needs a CPU with AMX-BF16"
+        )
+    if met := [each.format for each in policy.requirements if each.met]:
+        notes.append(f"As required, every shard has {listing(met)}")
+    return notes

@@ -25,28 +25,41 @@ def show_report(report: Report) -> None:
             )
             screen.line(passed, indent=2)
         elif rows:
-            routes = "Route" if any(row[-1] for row in rows) else ""
             cells = ((check, word(status), *rest) for check, status, *rest in rows)
-            screen.table(("Check", "Status", "Inputs", routes), cells, right=("Inputs",), indent=2)
+            screen.table(("Check", "Status", "Inputs", "Route"), cells, right=("Inputs",), indent=2)
         _show_findings(screen, report, results)
         screen.line()
     screen.command(wording.summary(report), style="bold" if report.exit is Exit.OK else "bold red")
 
 
 def _show_findings(screen: Screen, report: Report, results: list[Result]) -> None:
-    groups: dict[tuple[Status, str], list[Result]] = {}
+    groups: dict[object, list[Result]] = {}
     for result in results:
         if result.status is not Status.PASS:
-            # Checks that could not run mostly share one reason.
-            key = result.check if result.differences else wording.finding(result)
-            groups.setdefault((result.status, key), []).append(result)
-    for (status, _), group in groups.items():
+            # Each failure stands alone. The rest mostly share a reason, which is said once.
+            key = result.check if report.fails(result) else (result.status, result.reason)
+            groups.setdefault(key, []).append(result)
+    for group in groups.values():
         result, names = group[0], listing([each.check for each in group], limit=32)
         if len(group) < len(results) or result.differences:
             screen.line()
-        screen.line(word(status.value) + text(f": {names}"), indent=2)
-        screen.line(f"{wording.finding(result)}.", indent=4)
-        if examples := wording.examples(result)[: None if report.fails(result) else 1]:
-            screen.table(wording.EXAMPLE_HEADERS, examples, indent=4)
         if report.fails(result):
+            screen.line(word(result.status.value) + text(f": {names}"), indent=2)
+            screen.line(f"{wording.finding(result)}.", indent=4)
+            for *values, form in wording.examples(result)[:2]:
+                values[-1] += f", by {form}"
+                rows = zip(("input", "expected", "actual"), values, strict=True)
+                screen.table(("", ""), rows, indent=6)
             screen.command(f"Repeat: {wording.repeat(report, result)}", indent=4)
+        elif result.status is Status.DEVIATES:
+            screen.line(word("deviates") + text(f": {result.behaviour}"), indent=2)
+            screen.line(f"{result.reason}.", indent=4)
+            screen.table(("", "", ""), map(_deviation, group), indent=4)
+        else:
+            screen.line(word(result.status.value) + text(f": {names}"), indent=2)
+            screen.line(f"{result.reason}.", indent=4)
+
+
+def _deviation(result: Result) -> tuple[str, str, str]:
+    given, expected, actual = (value.split()[0] for value in wording.examples(result)[0][:3])
+    return result.check, f"{result.differences:,} differ", f"{given} gives {actual}, not {expected}"

@@ -48,12 +48,13 @@ class Screen:
     def __init__(self) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False)
 
-    def line(self, content: Cell = "", style: str = "", indent: int = 0) -> None:
-        """A paragraph."""
-        wrapped = text(content, style).wrap(self.console, max(self.console.width - indent, 8))
-        for row in wrapped:
+    def line(self, content: Cell = "", style: str = "", indent: int = 0, hang: int = 0) -> None:
+        """A paragraph, whose later lines may hang further in."""
+        width = max(self.console.width - indent - hang, 8)
+        for index, row in enumerate(text(content, style).wrap(self.console, width)):
             row.rstrip()
-            self.console.print(Text(" " * indent if row else "") + row, soft_wrap=True)
+            margin = " " * (indent + (hang if index else 0)) if row else ""
+            self.console.print(Text(margin) + row, soft_wrap=True)
 
     def command(self, content: str, style: str = "", indent: int = 0) -> None:
         """A line to copy or to search for, which must not be broken."""

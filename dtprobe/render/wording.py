@@ -49,6 +49,8 @@ def route(result: Result) -> str:
     """With the rule, where it is not the usual one."""
     how = result.instruction or {"software": "portable routine"}.get(result.route or "", "")
     narrows = not CHECKS[result.check].few_inputs
+    if result.route == "library":
+        how = "cast"
     rules = [
         "ties away" if result.rounding == "nearest-away" else "",
         "saturating" if narrows and result.overflow == "saturate" else "",
@@ -65,7 +67,7 @@ def finding(result: Result) -> str:
     verb = "differs" if result.differences == 1 else "differ"
     text = f"{result.behaviour or 'no known pattern'}: {count} of {result.inputs:,} inputs {verb}"
     if result.status is Status.DEVIATES:
-        return f"{text}. Known: {result.reason}"
+        return f"{text}; this is known ({result.reason})"
     return f"{text}; {result.reason}" if result.reason else text
 
 

@@ -6,12 +6,12 @@ import time
 
 import numpy as np
 
-from dtprobe.verify.diagnosis import Runs
-from dtprobe.verify.evidence import Evidence
 from dtprobe.reference import cases
 from dtprobe.reference.cases import Cases
 from dtprobe.reference.intervals import Intervals
 from dtprobe.reference.rounding import Codes, Mask
+from dtprobe.verify.diagnosis import Runs
+from dtprobe.verify.evidence import Evidence
 from dtprobe.verify.results import Request, Result
 from dtprobe.verify.subjects import Subject
 from dtprobe.verify.sweep import Sweep

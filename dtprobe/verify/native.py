@@ -9,14 +9,15 @@ from functools import partial
 import numpy as np
 
 from dtprobe.catalog import behaviours
+from dtprobe.catalog.gpus import WORK_GROUP
 from dtprobe.conversions import Conversion
 from dtprobe.devices import Device
 from dtprobe.errors import RunError
+from dtprobe.reference.rounding import Codes
 from dtprobe.text import plural
 from dtprobe.verify.kernels import program, shell
 from dtprobe.verify.kernels.program import Form
-from dtprobe.verify.kernels.targets import GROUP, Target
-from dtprobe.reference.rounding import Codes
+from dtprobe.verify.kernels.targets import Target
 from dtprobe.verify.runtimes import Runtime
 from dtprobe.verify.subjects import Subject, Swept
 
@@ -119,18 +120,18 @@ def open_device(device: Device, buffer_bytes: int) -> Native:
         from dtprobe.verify.kernels.spirv import TARGET
         from dtprobe.verify.runtimes.opencl import OpenCl
 
-        target, runtime = TARGET, OpenCl(handle(device), GROUP, buffer_bytes)
+        target, runtime = TARGET, OpenCl(handle(device), WORK_GROUP, buffer_bytes)
     elif kind in ("cuda", "hip"):
         from dtprobe.verify.kernels import amd, nvidia
         from dtprobe.verify.runtimes.gpu import Gpu
 
         if kind == "cuda":
             target = nvidia.target(device.arch)
-            runtime = gpu = Gpu("cuda", int(number), GROUP, buffer_bytes)
+            runtime = gpu = Gpu("cuda", int(number), WORK_GROUP, buffer_bytes)
             device.confirm(uuid=gpu.driver.cuda_uuid(gpu.device))
         else:
             target = amd.target(device.arch, device.details.get("overridden_arch"))
-            runtime = gpu = Gpu("hip", int(number), GROUP, buffer_bytes)
+            runtime = gpu = Gpu("hip", int(number), WORK_GROUP, buffer_bytes)
             device.confirm(pci_address=gpu.driver.text("pci", gpu.device))
     else:
         raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")

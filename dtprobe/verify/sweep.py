@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from dtprobe.errors import RunError
-from dtprobe.verify.diagnosis import Runs
-from dtprobe.verify.evidence import Evidence
 from dtprobe.reference import rounding
 from dtprobe.reference.intervals import Intervals, intervals, split
 from dtprobe.reference.rounding import Mask
+from dtprobe.verify.diagnosis import Runs
+from dtprobe.verify.evidence import Evidence
 from dtprobe.verify.subjects import Subject
 
 # Long enough to leave bf16's intervals whole, short enough to share out evenly.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from dtprobe.catalog import gpus
+from dtprobe.catalog.gpus import BY_ARCH, WORK_GROUP
 from dtprobe.conversions import Conversion
 from dtprobe.errors import RunError
 from dtprobe.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32
 from dtprobe.verify.kernels.ir import Builder, Value, constant
-from dtprobe.verify.kernels.targets import GROUP, Gpu, Instruction, Target, by_llvm
+from dtprobe.verify.kernels.targets import Gpu, Instruction, Target, by_llvm
 
 # In the catalog, but dropped from LLVM.
 _RETIRED = ("gfx940", "gfx941")
@@ -28,7 +28,7 @@ _UNIT_SCALES = constant(0x7F7F7F7F, "i32")
 def target(arch: str | None, loaded_as: str | None = None) -> Target:
     """`loaded_as` is the architecture that HSA_OVERRIDE_GFX_VERSION makes the runtime ask for."""
     processor = loaded_as or arch
-    if arch is None or processor not in gpus.BY_ARCH or processor in _RETIRED:
+    if arch is None or processor not in BY_ARCH or processor in _RETIRED:
         raise RunError(
             f"this LLVM cannot compile for {processor or 'an unknown architecture'}, and AMD code "
             "runs only on the architecture it was compiled for"
@@ -42,13 +42,15 @@ def target(arch: str | None, loaded_as: str | None = None) -> Target:
             each for each in _instructions(processor) if (each.name, each.conversion) in physical
         ),
         gpu=Gpu("amdgpu_kernel", _thread_index, "agent", _CODE_OBJECT),
-        attributes=" ".join([f'"amdgpu-flat-work-group-size"="{GROUP},{GROUP}"', *attributes]),
+        attributes=" ".join(
+            [f'"amdgpu-flat-work-group-size"="{WORK_GROUP},{WORK_GROUP}"', *attributes]
+        ),
     )
 
 
 def _thread_index(b: Builder) -> Value:
     group, item = (b.call(f"llvm.amdgcn.{r}.id.x", "i32", 1) for r in ("workgroup", "workitem"))
-    return b.op("add", b.op("mul", group, GROUP), item)
+    return b.op("add", b.op("mul", group, WORK_GROUP), item)
 
 
 def _instructions(arch: str) -> Iterator[Instruction]:

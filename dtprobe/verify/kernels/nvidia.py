@@ -6,13 +6,29 @@ from collections.abc import Iterator
 from functools import partial
 
 from dtprobe.catalog.architectures import sm_number
+from dtprobe.catalog.gpus import WORK_GROUP
 from dtprobe.conversions import Conversion, Rounding
 from dtprobe.errors import RunError
 from dtprobe.formats import (
-    BF16, E2M1, E2M3, E3M2, E4M3FN, E5M2, F16, F32, F64, I32, I64, TF32, U32, U64, Float, Format,
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3FN,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    TF32,
+    U32,
+    U64,
+    Float,
+    Format,
 )  # fmt: skip
 from dtprobe.verify.kernels.ir import Builder, Value
-from dtprobe.verify.kernels.targets import GROUP, Gpu, Instruction, Target, by_llvm
+from dtprobe.verify.kernels.targets import Gpu, Instruction, Target, by_llvm
 
 # What LLVM 22 can name. PTX for one of these runs on every later GPU.
 _PLAIN = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)
@@ -37,7 +53,7 @@ def target(arch: str | None) -> Target:
 
 def _thread_index(b: Builder) -> Value:
     block, thread = (b.call(f"llvm.nvvm.read.ptx.sreg.{r}.x", "i32", 1) for r in ("ctaid", "tid"))
-    return b.op("add", b.op("mul", block, GROUP), thread)
+    return b.op("add", b.op("mul", block, WORK_GROUP), thread)
 
 
 def _family(sm: int) -> str | None:

@@ -58,10 +58,6 @@ class Target(NamedTuple):
         return [each for each in self.instructions if each.conversion.name == check.name]
 
 
-# Threads in a GPU work-group. Every GPU and every OpenCL GPU driver allows this many.
-GROUP = 128
-
-
 def by_llvm(b: Builder, inputs: Value, source: str, target: str) -> Value:
     """An `fptrunc` or `fpext`, for targets where LLVM selects one known instruction for it."""
     value = b.view(b.resize(inputs, Value("", source).bits), source)

@@ -1,0 +1,138 @@
+"""Which BLASLt data type, compute type and epilogue express an operation on a device."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from dtprobe import formats
+from dtprobe.catalog import architectures, levels
+from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, Library
+from dtprobe.devices import Device, Level
+from dtprobe.errors import InputError
+from dtprobe.policy.rules import fp8_flavour, is_native
+
+ACTIVATIONS = ("none", "relu", "gelu-tanh", "swish")
+# The plain epilogue and the one with a bias.
+_EPILOGUES = {
+    "none": ("DEFAULT", "BIAS"),
+    "relu": ("RELU", "RELU_BIAS"),
+    "gelu-tanh": ("GELU", "GELU_BIAS"),
+    "swish": ("SWISH_EXT", "SWISH_BIAS_EXT"),
+    "clamp": ("CLAMP_EXT", "CLAMP_BIAS_EXT"),
+}
+_OTHER_FLAVOUR = {"e4m3fn": "e4m3fnuz", "e5m2": "e5m2fnuz"}
+_OTHER_FLAVOUR |= {fnuz: ocp for ocp, fnuz in _OTHER_FLAVOUR.items()}
+
+
+class Operation(NamedTuple):
+    activation: str = "none"
+    bias: bool = False
+    lower_clip: float | None = None
+    upper_clip: float | None = None
+    slope: float | None = None
+    beta: float | None = None
+
+
+class Names(NamedTuple):
+    library: str
+    dtype: str
+    # For fp8, whether it is OCP's and not FNUZ.
+    ocp: bool | None
+    data_type: str
+    data_type_value: int
+    compute_type: str
+    compute_type_value: int
+    epilogue: str
+    epilogue_value: int
+    # The bounds of a clamp; otherwise empty.
+    arguments: tuple[float, ...]
+
+
+def express(device: Device, dtype: str, operation: Operation) -> Names:
+    library = _library(device)
+    name = _data_type(device, library, dtype)
+    kind, arguments = _activation(operation)
+    epilogue = _EPILOGUES[kind][operation.bias]
+    if epilogue not in library.epilogues:
+        raise InputError(f"{library.name} has no {kind} epilogue", "Apply it after the product.")
+    suffix, value = DATA_TYPES[name]
+    compute = "32I" if name in ("int8", "i32") else "32F"
+    return Names(
+        library.name,
+        name,
+        not name.endswith("fnuz") if name in _OTHER_FLAVOUR else None,
+        library.data_prefix + suffix,
+        value,
+        library.compute_prefix + compute,
+        library.compute_types[compute],
+        library.epilogue_prefix + epilogue,
+        library.epilogues[epilogue],
+        arguments,
+    )
+
+
+def _library(device: Device) -> Library:
+    if architectures.sm_number(device.arch):
+        return CUBLASLT
+    if not architectures.gfx_version(device.arch):
+        raise InputError(
+            f"{device.id} is neither an NVIDIA nor an AMD GPU, so it has no BLASLt",
+            "Choose a GPU with -d, or ask about one with --arch gfx942.",
+        )
+    if not str(device.arch).startswith(HIPBLASLT_ARCHS):
+        raise InputError(f"hipBLASLt has no kernels for {device.arch}", "Use rocBLAS there.")
+    return HIPBLASLT
+
+
+def _data_type(device: Device, library: Library, spelling: str) -> str:
+    if spelling.strip().lower() in ("fp8", "float8"):
+        if flavour := fp8_flavour([device]):
+            return flavour
+        raise InputError(f"{device.arch} has no native fp8")
+    name = formats.parse(spelling, tuple(formats.BY_NAME)).name
+    if name not in DATA_TYPES:
+        raise InputError(
+            f"{name} is not a {library.name} type that dtprobe maps",
+            f"Use fp8, or one of: {', '.join(DATA_TYPES)}.",
+        )
+    # i32 is what int8 products are summed in.
+    needed = "int8" if name == "i32" else name
+    if is_native(device, needed):
+        return name
+    hint = None
+    if (other := _OTHER_FLAVOUR.get(name)) and is_native(device, other):
+        flavour = "FNUZ" if other.endswith("fnuz") else "OCP"
+        hint = f"Its fp8 is {flavour}, a different encoding: use --dtype {other}, or --dtype fp8."
+    unknown = levels(device)[needed].level is Level.UNKNOWN
+    raise InputError(
+        f"{device.arch} {'is not known to have' if unknown else 'has no'} native {name}", hint
+    )
+
+
+def _activation(operation: Operation) -> tuple[str, tuple[float, ...]]:
+    kind = operation.activation.lower().replace("_", "-").replace("silu", "swish")
+    lower, upper = operation.lower_clip, operation.upper_clip
+    if kind not in ACTIVATIONS:
+        hint = f"Use one of: {', '.join(ACTIVATIONS)}."
+        if kind.startswith("gelu"):
+            hint = "The GELU epilogue is the tanh approximation: say gelu-tanh if that will do."
+        raise InputError(f"no epilogue computes the activation {operation.activation!r}", hint)
+    if operation.slope is not None:
+        raise InputError("--slope asks for a leaky ReLU, which no epilogue computes")
+    if operation.beta not in (None, 1):
+        raise InputError(f"--beta is {operation.beta:g}, but the swish epilogue has a beta of 1")
+    if lower is None and upper is None:
+        return kind, ()
+    if kind != "relu":
+        raise InputError("--lower-clip and --upper-clip apply only to --activation relu")
+    if upper is None and lower == 0:
+        return kind, ()
+    if lower is None or upper is None:
+        raise InputError(
+            "no epilogue clips on one side only, except ReLU's lower clip of 0",
+            "Give both --lower-clip and --upper-clip.",
+        )
+    if not (math.isfinite(lower) and math.isfinite(upper) and lower <= upper):
+        raise InputError(f"the clips {lower:g} and {upper:g} must be finite and in rising order")
+    return "clamp", (lower, upper)

@@ -1,0 +1,36 @@
+"""The warnings that go with a policy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from dtprobe.errors import Problem, warning
+from dtprobe.policy.rules import Request, is_known, is_native
+from dtprobe.policy.shards import Group, labels
+from dtprobe.text import listing
+
+
+def about(groups: Sequence[Group], request: Request, activations: str | None) -> Iterator[Problem]:
+    devices = [each.device for each in groups]
+    if unknown := sorted({d.arch or d.name or d.id for d in devices if not is_known(d)}):
+        hint = "The choice is the general rule's. `dtprobe matmul --via torch` can measure it."
+        yield warning("unknown-architecture", f"not in the catalog: {listing(unknown)}", hint)
+    dtype = None if request.force_f32 else request.dtype
+    if dtype and (lacking := labels(g for g in groups if not is_native(g.device, dtype))):
+        hint = f"Expect emulation or a refusal. Without {request.dtype_origin} the type is native."
+        yield warning("dtype-not-native", f"{dtype} is not native on {listing(lacking)}", hint)
+    if activations == "f16" and request.range_matters:
+        message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
+        yield warning("range-lost", message, "Expect infinities and NaNs.")
+    elif activations == "f16" and request.model and request.model.dtype == "bf16":
+        message = "the checkpoint is bf16, and f16 has less range"
+        yield warning("range-lost", message, "If the output is NaN or empty, pass --needs-range.")
+    if len(archs := sorted({d.arch for d in devices if d.kind == "gpu" and d.arch})) > 1:
+        message = f"the shards have different architectures: {listing(archs)}"
+        hint = "A kernel built for one may not run on another, whatever the dtype."
+        yield warning("mixed-architectures", message, hint)
+    if hidden := [s for g in groups for s in g.shards if s.device.visible is False]:
+        message = (
+            f"hidden, and counted only because -d names it: {listing([s.label for s in hidden])}"
+        )
+        yield warning("device-hidden", message)

@@ -1,0 +1,72 @@
+"""The shards of a policy, in groups of like devices, so that each is decided once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dtprobe.devices import Device, Snapshot
+from dtprobe.errors import Problem, warning
+from dtprobe.policy.rules import Choice, Request, choose, is_native
+from dtprobe.text import listing
+
+
+class Shard(NamedTuple):
+    # Its own place among the shards, and its host's among the hosts, of which two may have
+    # one name.
+    position: int
+    place: int
+    # None for an architecture that was asked about and is on no host.
+    host: str | None
+    device: Device
+    # The id, with the host in front where there are several.
+    label: str
+
+
+class Group(NamedTuple):
+    # One device, which stands for them all.
+    device: Device
+    choice: Choice
+    shards: list[Shard]
+
+
+def collect(hosts: Sequence[Snapshot], *, by_default: bool) -> tuple[list[Shard], list[Problem]]:
+    """`by_default`: nobody asked for the CPUs, which stand in only where there is no GPU at all."""
+    shards: list[Shard] = []
+    for place, host in enumerate(hosts):
+        prefix = f"{host.host}/" if host.host and len(hosts) > 1 else ""
+        unread = {problem.device for problem in host.problems if problem.severity == "error"}
+        shards += [
+            Shard(position, place, host.host, device, prefix + device.id)
+            for position, device in enumerate(
+                host.devices, shards[-1].position + 1 if shards else 0
+            )
+            if device.arch or device.id not in unread
+        ]
+    gpus = [shard for shard in shards if shard.device.kind == "gpu"]
+    if not (by_default and 0 < len(gpus) < len(shards)):
+        return shards, []
+    idle = [shard.host or "unnamed host" for shard in shards if shard.device.kind != "gpu"]
+    message = f"left out, as they have no visible GPU: {listing(idle)}"
+    return gpus, [warning("hosts-without-gpu", message, "`-d all` makes CPUs shards too.")]
+
+
+def group(shards: Sequence[Shard], request: Request) -> list[Group]:
+    alike: dict[object, list[Shard]] = {}
+    for shard in shards:
+        device = shard.device
+        alike.setdefault((device.kind, device.arch, device.name, device.features), []).append(shard)
+    devices = [members[0].device for members in alike.values()]
+    is_f16 = request.model is not None and request.model.dtype == "f16"
+    keep_f16 = is_f16 and all(is_native(device, "f16") for device in devices)
+    return [
+        Group(device, choose(device, request, keep_f16=keep_f16), members)
+        for device, members in zip(devices, alike.values(), strict=True)
+    ]
+
+
+def labels(groups: Iterable[Group]) -> list[str]:
+    """In an order that does not depend on the shards', and that puts cuda:2 before cuda:10."""
+    found = [shard for each in groups for shard in each.shards]
+    found.sort(key=lambda shard: (shard.host or "", len(shard.label), shard.label))
+    return [shard.label for shard in found]

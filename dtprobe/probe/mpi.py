@@ -1,0 +1,63 @@
+"""Whether the installed MPI can use a GPU's memory directly."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from dtprobe import debug
+from dtprobe.probe import environment
+
+
+class Awareness(NamedTuple):
+    # By vendor; one that is left out is unknown.
+    vendors: dict[str | None, bool]
+    evidence: str
+
+
+def awareness(vendors: set[str | None]) -> Awareness:
+    if (forced := environment.mpi_override()) is not None:
+        return Awareness(dict.fromkeys(vendors, forced), f"set by {environment.MPI_OVERRIDE}")
+    if info := _output("ompi_info", "--parsable", "--all"):
+        cuda = re.search(r"built_with_cuda_support:value:true|mca:accelerator:cuda:", info)
+        rocm = re.search(r"built_with_rocm_support:value:true|mca:accelerator:rocm:", info)
+        found: dict[str | None, bool] = {"NVIDIA": bool(cuda), "AMD": bool(rocm)}
+        # Before version 5, Open MPI leaves ROCm to UCX, and does not know.
+        if not rocm and re.search(r"ompi:version:full:[1-4]\.", info):
+            ucx = _output("ucx_info", "-v") if "mca:pml:ucx:" in info else "no UCX"
+            found["AMD"] = bool(ucx and re.search(r"--with-rocm(?!=no)", ucx))
+            if not ucx:
+                del found["AMD"]
+        return Awareness(found, "from Open MPI's ompi_info")
+    if info := _output("mpichversion"):
+        options = {"NVIDIA": "cuda", "AMD": "hip", "Intel": "ze"}
+        found = {}
+        for vendor, option in options.items():
+            # MPICH also finds a GPU runtime by itself, so silence settles nothing.
+            if match := re.search(rf"--with(out)?-{option}(=no)?(?![\w-])", info):
+                found[vendor] = not any(match.groups())
+        if "MPICH_GPU_SUPPORT_ENABLED" in os.environ:  # Cray's
+            found = dict.fromkeys(vendors, os.environ["MPICH_GPU_SUPPORT_ENABLED"] == "1")
+        return Awareness(found, "from MPICH's mpichversion")
+    return Awareness({}, "no MPI was found")
+
+
+def _output(program: str, *arguments: str) -> str | None:
+    if not (path := shutil.which(program)):
+        return None
+    debug.trace(f"mpi: running {path}")
+    try:
+        done = subprocess.run(
+            [path, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=environment.patience(),
+        )
+    except (OSError, subprocess.TimeoutExpired) as cause:
+        debug.trace(f"mpi: {cause}")
+        return None
+    return done.stdout if done.returncode == 0 else None

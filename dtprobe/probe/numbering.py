@@ -1,0 +1,55 @@
+"""Give devices the ids that a program would see, and carry those into their problems."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dtprobe.devices import Device
+from dtprobe.errors import Problem, error, warning
+from dtprobe.text import listing
+
+
+def number(
+    devices: Sequence[Device],
+    order: Sequence[int],
+    prefix: str,
+    hidden_by: Callable[[int], str],
+) -> dict[str, Device]:
+    """By provisional id: the visible devices in their order, then the hidden, who keep that id."""
+    found = {
+        devices[at].id: replace(devices[at], id=f"{prefix}:{index}")
+        for index, at in enumerate(order)
+    }
+    for at, device in enumerate(devices):
+        if device.id not in found:
+            found[device.id] = replace(
+                device, visible=False, hidden_by=device.hidden_by or hidden_by(at)
+            )
+    return found
+
+
+def finish(
+    devices: dict[str, Device], problems: Sequence[Problem]
+) -> tuple[list[Device], list[Problem]]:
+    """Problems about one device get its final id, also in front of the message."""
+    # The architecture is the one field that a device cannot do without.
+    explained = {problem.device for problem in problems if problem.severity == "error"}
+    lacking = [
+        error("arch-unknown", "its architecture could not be read", "Update the driver.", name)
+        for name, device in devices.items()
+        if device.arch is None and name not in explained
+    ]
+    final = []
+    for problem in (*problems, *lacking):
+        if device := devices.get(problem.device or ""):
+            problem = replace(problem, message=f"{device.id}: {problem.message}", device=device.id)
+        final.append(problem)
+    return list(devices.values()), final
+
+
+def unread_fields(device: str, unread: dict[str, str]) -> list[Problem]:
+    if not unread:
+        return []
+    fields = listing([f"{field} ({cause})" for field, cause in unread.items()])
+    return [warning("field-unavailable", f"could not read its {fields}", None, device)]

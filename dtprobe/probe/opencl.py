@@ -1,0 +1,115 @@
+"""Devices as OpenCL has them, numbered across platforms. Runs in a child process."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import pyopencl as cl
+
+from dtprobe.catalog import reported
+from dtprobe.catalog.architectures import gfx_version, sm_name
+from dtprobe.devices import Device, pci_address
+from dtprobe.errors import Problem, RunError, error
+from dtprobe.probe.asking import Optional
+from dtprobe.probe.pci import VENDORS
+
+# CL_DEVICE_NOT_FOUND, and the loader's CL_PLATFORM_NOT_FOUND_KHR.
+_NOTHING_THERE = (-1, -1001)
+_CONFIG_BITS = ("denorm", "inf_nan", "round_to_nearest", "round_to_zero", "round_to_inf", "fma")
+_CONFIGS = {
+    "half": reported.OPENCL_HALF,
+    "single": reported.OPENCL_SINGLE,
+    "double": reported.OPENCL_DOUBLE,
+}
+
+
+def _listed(function: Any, problems: list[Problem]) -> list[Any]:
+    try:
+        return list(function())
+    except cl.Error as cause:
+        if cause.code not in _NOTHING_THERE:
+            hint = "Check the OpenCL drivers with `clinfo`."
+            problems.append(error("driver-error", f"OpenCL: {cause}", hint, "opencl"))
+        return []
+
+
+def _handles(problems: list[Problem]) -> list[Any]:
+    platforms = _listed(cl.get_platforms, problems)
+    return [device for each in platforms for device in _listed(each.get_devices, problems)]
+
+
+def read() -> Iterator[Device | Problem]:
+    problems: list[Problem] = []
+    handles = _handles(problems)
+    for index, each in enumerate(handles):
+        alike = [h for h in handles[:index] if (h.vendor_id, h.type) == (each.vendor_id, each.type)]
+        yield _device(each, index, len(alike))
+    yield from problems
+
+
+def handle(device: Device) -> Any:
+    """The pyopencl device behind an id."""
+    index, handles = int(device.id.partition(":")[2]), _handles([])
+    found = _device(handles[index], index, 0) if index < len(handles) else None
+    if found is None or found.name != device.name:
+        raise RunError(f"{device.id} is no longer {device.name}")
+    device.confirm(uuid=found.uuid, pci_address=found.pci_address)
+    return handles[index]
+
+
+def _device(its: Any, index: int, vendor_index: int) -> Device:
+    fields = Optional(cl.Error, AttributeError, UnicodeError)
+
+    def get(name: str) -> Any:
+        return fields.read(None, getattr, its, name)
+
+    extensions = set((get("extensions") or "").split())
+    configs = {kind: get(f"{kind}_fp_config") or 0 for kind in _CONFIGS}
+    features = {feature for kind, feature in _CONFIGS.items() if configs[kind]}
+    name = (get("name") or "").strip() or None
+    gfx = (name or "").partition(":")[0]
+    arch = gfx if gfx_version(gfx) else None
+    if "cl_nv_device_attribute_query" in extensions:
+        arch = sm_name(its.compute_capability_major_nv, its.compute_capability_minor_nv)
+    raw_uuid = get("uuid_khr") if "cl_khr_device_uuid" in extensions else None
+    return Device(
+        f"opencl:{index}",
+        "cpu" if its.type & cl.device_type.CPU else "gpu",
+        VENDORS.get(get("vendor_id")) or (get("vendor") or "").strip() or None,
+        name,
+        arch,
+        str(uuid.UUID(bytes=bytes(raw_uuid))) if raw_uuid else None,
+        fields.read(None, _address, its, extensions),
+        get("global_mem_size"),
+        features=tuple(sorted(features | extensions & reported.OPENCL_MATRIX.keys())),
+        details={
+            "backend": "opencl",
+            "platform": fields.read(None, getattr, its.platform, "name"),
+            "driver_version": get("driver_version"),
+            "vendor_index": vendor_index,
+            "compute_units": get("max_compute_units"),
+            "clock_mhz": get("max_clock_frequency") or None,
+            "local_memory_bytes": get("local_mem_size"),
+            "cache_bytes": get("global_mem_cache_size") or None,
+            "cache_line_bytes": get("global_mem_cacheline_size") or None,
+            "max_allocation_bytes": get("max_mem_alloc_size"),
+            # OpenCL gives it in bits.
+            "base_alignment_bytes": (get("mem_base_addr_align") or 0) // 8 or None,
+            "sub_group_sizes": get("sub_group_sizes_intel") or None,
+            "max_work_group_size": get("max_work_group_size"),
+            "ecc": bool(get("error_correction_support")),
+            **{
+                f"{kind}_config": [n for bit, n in enumerate(_CONFIG_BITS) if config >> bit & 1]
+                for kind, config in configs.items()
+            },
+        },
+    )
+
+
+def _address(its: Any, extensions: set[str]) -> str | None:
+    if "cl_khr_pci_bus_info" in extensions:
+        info = its.pci_bus_info_khr
+        return pci_address(info.pci_domain, info.pci_bus, info.pci_device, info.pci_function)
+    return None

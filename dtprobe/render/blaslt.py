@@ -1,0 +1,22 @@
+"""`dtprobe blaslt` as text."""
+
+from __future__ import annotations
+
+from dtprobe.policy.blaslt import Names
+from dtprobe.render.terminal import Screen
+from dtprobe.text import listing
+
+_FLAVOURS = {True: " (OCP fp8)", False: " (FNUZ fp8, not OCP)", None: ""}
+
+
+def show_names(names: Names, archs: list[str]) -> None:
+    screen = Screen()
+    screen.line(f"{names.library} on {listing(archs)}, {names.dtype}{_FLAVOURS[names.ocp]}", "bold")
+    rows = [
+        ("Data type", names.data_type, str(names.data_type_value)),
+        ("Compute type", names.compute_type, str(names.compute_type_value)),
+        ("Epilogue", names.epilogue, str(names.epilogue_value)),
+    ]
+    if names.arguments:
+        rows.append(("Arguments", ", ".join(map(str, names.arguments)), ""))
+    screen.table(("", "", ""), rows, indent=2)

@@ -1,0 +1,205 @@
+"""Snapshots that `dtprobe list --json` saved, from files, folders or standard input."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dtprobe import jsonfiles
+from dtprobe.devices import Device, Snapshot
+from dtprobe.documents import SCHEMA_VERSION
+from dtprobe.errors import InputError, Problem, warning
+from dtprobe.jsonfiles import NULL, ContentError, Spec, check
+from dtprobe.text import listing
+
+MAX_BYTES = 384 << 20
+_SAVE = "Save one with `dtprobe list --json`."
+
+_TEXT, _COUNT, _FLAG = (str, NULL), (int, NULL), (bool, NULL)
+_ENVELOPE: Spec = {"kind": (str,), "schema_version": (int,), "problems": (list,)}
+_FLEET: Spec = {**_ENVELOPE, "snapshots": (list,)}
+_SNAPSHOT: Spec = {**_ENVELOPE, "host": _TEXT, "devices": (list,), "environment": (dict,)}
+_PROBLEM: Spec = {
+    "severity": (str,),
+    "code": (str,),
+    "message": (str,),
+    "hint": _TEXT,
+    "device": _TEXT,
+}
+_FORMAT: Spec = {"level": (str,), "note": _TEXT}
+_DEVICE: Spec = {
+    "id": (str,),
+    "kind": (str,),
+    **dict.fromkeys(("vendor", "name", "arch", "uuid", "pci_address", "hidden_by"), _TEXT),
+    "memory_bytes": _COUNT,
+    "visible": _FLAG,
+    "features": (list,),
+    "details": (dict,),
+    "formats": (dict,),
+}
+_COUNTS = """sockets cores threads compute_units clock_mhz local_memory_bytes cache_bytes
+    cache_line_bytes max_allocation_bytes max_host_allocation_bytes base_alignment_bytes
+    max_work_group_size kfd_node runtime_node gpu_instance compute_instance vendor_index"""
+_TEXTS = """backend platform driver_version cuda_version hip_version parent_uuid overridden_arch
+    mpi_evidence"""
+_DETAILS: Spec = {
+    **dict.fromkeys(_COUNTS.split(), _COUNT),
+    **dict.fromkeys(_TEXTS.split(), _TEXT),
+    **dict.fromkeys(("ecc", "mpi_direct"), _FLAG),
+    **dict.fromkeys(
+        ("sub_group_sizes", "half_config", "single_config", "double_config"), (list, NULL)
+    ),
+}
+
+
+def read(paths: Sequence[str], problems: list[Problem]) -> Iterator[Snapshot]:
+    """Files in a folder that are passed over are reported in `problems`."""
+    reader = _Reader()
+    for path in paths:
+        for file in _files(path, problems):
+            try:
+                yield from reader.file(file)
+            except ContentError as cause:
+                raise cause.in_file(file) from None
+
+
+def _files(path: str, problems: list[Problem]) -> list[str]:
+    if path == "-" or not os.path.isdir(path):
+        return [path]
+    try:
+        names = sorted(os.listdir(path))
+    except OSError as cause:
+        raise InputError(f"{path}: {cause.strerror}") from None
+    chosen = [name for name in names if name.lower().endswith(".json") and name[0] != "."]
+    if not chosen:
+        raise InputError(f"{path}: the folder holds no .json file", _SAVE)
+    if others := sorted(set(names).difference(chosen)):
+        message = f"{path}: only visible .json files are read, not {listing(others)}"
+        problems.append(warning("files-skipped", message, "Name a file with --from to read it."))
+    return [os.path.join(path, name) for name in chosen]
+
+
+class _Reader:
+    """A fleet repeats itself, so a part equal to one just checked is shared, and not checked."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[str, object], Any] = {}
+
+    def file(self, path: str) -> Iterator[Snapshot]:
+        count = 0
+        for value in jsonfiles.values(jsonfiles.read_text(path, MAX_BYTES), open_arrays=True):
+            try:
+                for record in _unwrapped(value):
+                    snapshot = self._snapshot(record)
+                    count += 1
+                    yield snapshot
+            except ContentError as cause:
+                place = f"snapshot {count + 1}: " if count else ""
+                raise ContentError(f"{place}{cause}", cause.hint) from None
+        if not count:
+            raise ContentError("it holds no snapshot", _SAVE)
+
+    def _snapshot(self, record: Any) -> Snapshot:
+        _check_kind(record, "snapshot")
+        check(record, _SNAPSHOT, "", ("devices", "problems"))
+        devices = [self._device(d, f"devices[{i}]") for i, d in enumerate(record["devices"])]
+        if len({device.id for device in devices}) < len(devices):
+            raise ContentError("two of its devices have the same id")
+        problems = [_problem(p, f"problems[{i}]") for i, p in enumerate(record["problems"])]
+        environment = record.get("environment", {})
+        check(environment, dict.fromkeys(environment, (str,)), "environment")
+        return Snapshot(record.get("host"), tuple(devices), tuple(problems), environment)
+
+    def _device(self, record: Any, where: str) -> Device:
+        get = check(record, _DEVICE, where, ("id", "kind")).get
+        if (kind := record["kind"]) not in ("cpu", "gpu"):
+            raise ContentError(f"{where}.kind should be 'cpu' or 'gpu', not {kind!r}")
+        _check_count(get("memory_bytes"), where, "memory_bytes")
+        shared = []
+        for key, check_part in _PARTS:
+            last = self._last.get((key, kind))
+            if (part := get(key)) != last:
+                if part is not None:
+                    check_part(part, f"{where}.{key}")
+                self._last[key, kind] = last = part
+            shared.append(last)
+        features, details, _ = shared
+        return Device(
+            record["id"],
+            kind,
+            get("vendor"),
+            get("name"),
+            get("arch"),
+            get("uuid"),
+            get("pci_address"),
+            get("memory_bytes"),
+            get("visible", True),
+            get("hidden_by"),
+            tuple(features or ()),
+            details or {},
+        )
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """`list --from` writes several snapshots as one document of the kind `fleet`."""
+    if type(value) is not dict or value.get("kind") != "fleet":
+        return [value]
+    _check_kind(value, "fleet")
+    snapshots: list[Any] = check(value, _FLEET, "", ("snapshots",))["snapshots"]
+    return snapshots
+
+
+def _check_kind(record: Any, kind: str) -> None:
+    found = record.get("kind") if type(record) is dict else None
+    if found != kind:
+        jsonfiles.check_depth(record)
+        what = f"a document of the kind {found!r}, " if isinstance(found, str) else ""
+        raise ContentError(f"it is {what}not a dtprobe {kind}", _SAVE)
+    version = record.get("schema_version")
+    if type(version) is not int or version < 1:
+        raise ContentError("schema_version should be a whole number from 1 up")
+    if version > SCHEMA_VERSION:
+        message = f"its schema_version {version} is newer than this dtprobe's {SCHEMA_VERSION}"
+        raise ContentError(message, "Update dtprobe.")
+
+
+def _problem(record: Any, where: str) -> Problem:
+    check(record, _PROBLEM, where, ("severity", "code", "message"))
+    if record["severity"] not in ("warning", "error"):
+        raise ContentError(f"{where}.severity should be 'warning' or 'error'")
+    return Problem(*(record.get(key) for key in _PROBLEM))  # type: ignore[arg-type]
+
+
+def _check_count(value: Any, where: str, key: str) -> None:
+    if type(value) is int and not 0 <= value < 2**64:
+        raise ContentError(f"{where}.{key} is out of range")
+
+
+def _check_features(features: list[Any], where: str) -> None:
+    if not all(type(feature) is str for feature in features):
+        raise ContentError(f"{where} should hold only strings")
+
+
+def _check_details(details: dict[str, Any], where: str) -> None:
+    jsonfiles.check_depth(details, 3)
+    for key, value in check(details, _DETAILS, where).items():
+        _check_count(value, where, key)
+    try:
+        json.dumps(details, allow_nan=False)
+    except ValueError:
+        raise ContentError(f"{where} holds a number that is not finite") from None
+
+
+def _check_formats(formats: dict[str, Any], where: str) -> None:
+    """The levels are derived again, but a file that is wrong here is not to be trusted."""
+    for name, support in formats.items():
+        check(support, _FORMAT, f"{where}.{name}")
+
+
+_PARTS: tuple[tuple[str, Any], ...] = (
+    ("features", _check_features),
+    ("details", _check_details),
+    ("formats", _check_formats),
+)
