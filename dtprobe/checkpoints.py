@@ -82,7 +82,7 @@ def _dtype(config: dict[str, Any], where: str) -> str | None:
     found = formats.find(name)
     if found is None and name != "uint8":
         raise ContentError(f"{where}{key} is {name!r}, which is not a number format")
-    return found and found.name
+    return found.name if found else None
 
 
 def _flavour(name: str | None) -> str | None:

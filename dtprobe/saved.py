@@ -169,7 +169,7 @@ def _problem(record: Any, where: str) -> Problem:
     check(record, _PROBLEM, where, ("severity", "code", "message"))
     if record["severity"] not in ("warning", "error"):
         raise ContentError(f"{where}.severity should be 'warning' or 'error'")
-    return Problem(*(record.get(key) for key in _PROBLEM))  # type: ignore[arg-type]
+    return Problem(*(record.get(key) for key in _PROBLEM))
 
 
 def _check_count(value: Any, where: str, key: str) -> None:

@@ -46,7 +46,7 @@ from dtprobe.text import listing
 def command(
     wanted: list[str], archs: list[str], dtype: str | None, as_json: bool, **operation: Any
 ) -> Exit:
-    """Name the hipBLASLt or cuBLASLt types and epilogue of an operation."""
+    """Name the hipBLASLt or cuBLASLt types and epilogue to use."""
     problems: list[Problem] = []
     request = Request(*requests.dtype(None, problems)) if dtype is None else Request()
     policy = decide(sources.shards((), wanted, archs, problems), request, problems)

@@ -81,5 +81,5 @@ def _confirm(device: Device, identity: dict[str, Any]) -> None:
     # AMD's libraries do not agree on names; the others' are the driver's own.
     unproven = not (uuid and device.uuid) and not (address and device.pci_address)
     comparable = unproven and name and device.name and device.vendor != "AMD"
-    if comparable and name not in str(device.name) and str(device.name) not in str(name):
+    if comparable and str(name) not in str(device.name) and str(device.name) not in str(name):
         raise RunError(f"{device.id} should be {device.name}, but the device opened is {name}")

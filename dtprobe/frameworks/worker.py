@@ -28,14 +28,10 @@ TYPES = {
     "i32": "int32", "u32": "uint32", "i64": "int64", "u64": "uint64",
 }  # fmt: skip
 # How the libraries word "there is no such kernel for this type".
-_UNSUPPORTED: tuple[str, ...] = (
-    "not implemented",
-    "unimplemented",
-    "not support",
-    "unsupported",
-    "only supported",
-)
-_UNSUPPORTED += ("invalid xla primitivetype", "unknown numpy dtype")
+_UNSUPPORTED = (
+    "not implemented", "unimplemented", "not support", "unsupported", "only supported",
+    "invalid xla primitivetype", "unknown numpy dtype",
+)  # fmt: skip
 
 np: Any = None
 
@@ -99,7 +95,7 @@ class Torch(Numpy):
     def __init__(self, module: Any, kind: str, index: int) -> None:
         super().__init__(module, kind, index)
         name = {"hip": "cuda", "opencl": "xpu", "metal": "mps"}.get(kind, kind)
-        self.backend = getattr(module, name, None)
+        self.backend: Any = getattr(module, name, None)
         built_for = "hip" if module.version.hip else "cuda" if module.version.cuda else "cpu"
         if kind != "cpu":
             right_build = name != "cuda" or kind == built_for

@@ -41,7 +41,9 @@ SPELLINGS: dict[str, Callable[[Common, Request], str]] = {
     "sglang": lambda common, _: f"--dtype {_LONG[common.activations]}",
     "accelerate": lambda common, _: f"--mixed_precision {_MIXED[common.activations]}",
     # common/arg.cpp: the key and value caches are the only activations with a setting.
-    "llama.cpp": lambda common, _: f"--cache-type-k {common.activations} --cache-type-v {common.activations}",
+    "llama.cpp": lambda common, _: (
+        f"--cache-type-k {common.activations} --cache-type-v {common.activations}"
+    ),
     "deepspeed": _deepspeed,
     "torch": lambda common, _: f"torch.{_LONG[common.activations]}",
     "env": _env,

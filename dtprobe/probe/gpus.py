@@ -74,9 +74,7 @@ def probe(
 
 def _read(module: str, *arguments: str) -> Iterable[Device | Problem | str]:
     """Import a vendor's binding only in the child, where it can do no harm."""
-    items: Iterable[Device | Problem | str]
-    items = importlib.import_module(f"dtprobe.probe.{module}").read(*arguments)
-    return items
+    yield from importlib.import_module(f"dtprobe.probe.{module}").read(*arguments)
 
 
 def _may_have_opencl_gpus() -> bool:

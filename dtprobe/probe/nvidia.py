@@ -74,7 +74,8 @@ def _names(gpu: Device) -> list[str]:
 def _joined(
     gpus: list[Device], seen: list[Device], mask: str | None, problems: list[Problem]
 ) -> tuple[dict[str, Device], list[Problem]]:
-    gpus, order = list(gpus), []
+    gpus = list(gpus)
+    order: list[int] = []
     for theirs in seen:
         at = _find(theirs, gpus, order, mask)
         if at is None:

@@ -38,7 +38,7 @@ def junit(report: Report) -> str:
         seconds = sum(float(case.get("time", 0)) for case in group.iter("testcase"))
         group.set("time", f"{seconds:.3f}")
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
 def _test_case(suite: Element, report: Report, result: Result) -> None:

@@ -120,4 +120,4 @@ def _notes(device: Device) -> str:
         device.hidden_by and f"hidden by {device.hidden_by}",
         device.visible is None and "may be hidden",
     ]
-    return ", ".join(filter(None, notes))
+    return ", ".join(str(note) for note in notes if note)

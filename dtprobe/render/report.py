@@ -25,7 +25,7 @@ def show_report(report: Report) -> None:
             )
             screen.line(passed, indent=2)
         elif rows:
-            cells = ((check, word(status), *rest) for check, status, *rest in rows)
+            cells = ((check, word(status), count, route) for check, status, count, route in rows)
             screen.table(("Check", "Status", "Inputs", "Route"), cells, right=("Inputs",), indent=2)
         _show_findings(screen, report, results)
         screen.line()

@@ -73,7 +73,8 @@ class Evidence:
             reason = "the documented behaviour shows on some inputs and not on others"
             return Verdict(Status.FAIL, "+".join(cited), self._examples(), reason)
         named = diagnosis.explain(self._conversion, wrong, list(diagnosis.VARIANTS))
-        return Verdict(Status.FAIL, named and "+".join(named), self._examples(unknown_first=True))
+        behaviour = "+".join(named) if named else None
+        return Verdict(Status.FAIL, behaviour, self._examples(unknown_first=True))
 
     def _examples(self, *, unknown_first: bool = False) -> tuple[Example, ...]:
         """A few distinct inputs, the known-answer vectors first, as they are easy to read."""

@@ -22,7 +22,7 @@ class Library:
         self._via, self._buffer_bytes = request.via, request.buffer_bytes
         reaches = request.via not in CPU_ONLY or device.id == "cpu"
         self._session = Session(request.via, request.python, device) if reaches else None
-        self.versions = {request.via: self._session and self._session.version}
+        self.versions = {request.via: self._session.version if self._session else None}
         self._lacks = cache(self._try)
 
     def _try(self, check: Conversion) -> str | None:

@@ -34,7 +34,7 @@ class Subject(NamedTuple):
 
 
 class Backend(Protocol):
-    versions: Mapping[str, str | None]
+    versions: dict[str, str | None]
 
     def has(self, check: Conversion) -> bool:
         """Whether there is an instruction or a cast for it."""

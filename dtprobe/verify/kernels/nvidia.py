@@ -68,7 +68,8 @@ def _instructions(sm: int) -> Iterator[Instruction]:
     yield _single("cvt", Conversion(F16, F32))
     if sm >= 80:
         yield _single("cvt.rn", Conversion(F32, BF16))
-        yield _single("cvt", Conversion(BF16, F32), "+ptx71")
+        # LLVM takes a target's lowest PTX version, and refuses to be given a lower one.
+        yield _single("cvt", Conversion(BF16, F32), "+ptx71" if sm < 86 else "")
         yield _pair("cvt.rn", Conversion(F32, BF16))
         yield _pair("cvt.rn", Conversion(F32, F16))
     if sm >= 90:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from dtprobe import isolation
 from dtprobe.conversions import Conversion
 from dtprobe.errors import RunError
 from dtprobe.verify.kernels import cpu, portable, shell
 from dtprobe.verify.kernels.ir import Builder, Value
-from dtprobe.verify.kernels.targets import Emit, Instruction, Target
+from dtprobe.verify.kernels.targets import Emit, Target
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 SWEEP = "sweep"
@@ -46,22 +48,27 @@ def host_target() -> Target:
 
 
 def build(target: Target, check: Conversion, *, sweep: bool) -> Program:
-    main, *packed = target.instructions_for(check) or [None]
+    packed = target.instructions_for(check)
+    main = packed.pop(0) if packed else None
     conversion = main.conversion if main else check
-    emit: Emit = main.apply if main else partial(_portable, conversion)
-    forms = [(Form("scalar", 1), emit), (Form("vector", 4), emit)]
+    convert: Emit = main.apply if main else partial(_portable, conversion)
+    forms = [(Form("scalar", 1), convert), (Form("vector", 4), convert)]
     # On a CPU the sweep covers the wider forms, and no instruction packs unlike operands.
     if main and target.gpu and main.widths[0] > 1:
         packed.insert(0, main)
-    for index, each in enumerate(filter(None, packed)):
+    for index, each in enumerate(packed):
         forms.append((Form(f"packed{index}", max(each.widths[0], 4), each.name), each.apply))
     bits = max(check.source.bits, 32)
     functions = [shell.map_kernel(target, f.kernel, how, bits, f.lanes) for f, how in forms]
     if sweep:
         # The portable routine needs several registers for each one of inputs.
         lanes = max(target.lanes, main.widths[0]) if main else max(target.lanes // 2, 4)
-        functions.append(shell.sweep_kernel(target, SWEEP, emit, lanes))
-    code = _compile(target, main, shell.module(target, functions), [f.packed for f, _ in forms])
+        functions.append(shell.sweep_kernel(target, SWEEP, convert, lanes))
+    if main:
+        features = ",".join(filter(None, [target.features, main.features]))
+        target = target._replace(processor=main.processor or target.processor, features=features)
+    named = [each.name for each in target.instructions_for(check)]
+    code = _compile(target, shell.module(target, functions), named)
     return Program(conversion, main and main.name, tuple(form for form, _ in forms), code)
 
 
@@ -69,30 +76,38 @@ def _portable(conversion: Conversion, b: Builder, inputs: Value) -> Value:
     return portable.convert(b, conversion, inputs)
 
 
-def _compile(target: Target, main: Instruction | None, ir: str, packed: list[str | None]) -> bytes:
-    features = ",".join(filter(None, [target.features, main and main.features]))
-    processor = (main and main.processor) or target.processor
-    machine = target_machine(target.triple, processor, features, on_host=target.gpu is None)
-
-    def parsed() -> Any:
-        module = llvm.parse_assembly(ir)
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        return module
-
+def _compile(target: Target, ir: str, instructions: list[str]) -> bytes:
+    if target.triple.startswith("spirv"):
+        return _in_a_new_process(target, ir)
     is_ptx = target.triple.startswith("nvptx")
-    assembly: str = machine.emit_assembly(parsed()) if main or is_ptx else ""
+    assembly = emit(target, ir, text=True) if instructions or is_ptx else b""
     # LLVM may lower a conversion to anything, so `hardware` is claimed only on this evidence.
-    for name in filter(None, [main and main.name, *packed]):
-        if not re.search(rf"(?<![\w.]){re.escape(name)}", assembly):
-            raise RunError(f"LLVM {LLVM_VERSION} did not use {name} for {processor}")
-    return assembly.encode() if is_ptx else bytes(machine.emit_object(parsed()))
+    for name in instructions:
+        if not re.search(rf"(?<![\w.]){re.escape(name)}", assembly.decode()):
+            raise RunError(f"LLVM {LLVM_VERSION} did not use {name} for {target.processor}")
+    return assembly if is_ptx else emit(target, ir)
 
 
-@cache
-def target_machine(triple: str, processor: str, features: str, *, on_host: bool) -> Any:
+def emit(target: Target, ir: str, *, text: bool = False) -> bytes:
+    """An object file, or its assembly."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        processor, features, codemodel="small", reloc="pic", jit=on_host
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        target.processor, target.features, codemodel="small", reloc="pic", jit=target.gpu is None
     )
+    module = llvm.parse_assembly(ir)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    return bytes(machine.emit_assembly(module).encode() if text else machine.emit_object(module))
+
+
+def _in_a_new_process(target: Target, ir: str) -> bytes:
+    """LLVM 22's SPIR-V back end keeps tables from one module to the next, and so corrupts it."""
+    [(_, code)] = isolation.run({"LLVM": partial(_emitting, target, ir)}, math.inf)
+    if isinstance(code, isolation.Failure):
+        raise RunError(code.describe("LLVM"))
+    return code
+
+
+def _emitting(target: Target, ir: str) -> list[bytes]:
+    return [emit(target, ir)]

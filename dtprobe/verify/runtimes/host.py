@@ -23,7 +23,7 @@ def usable_cores() -> int:
 
 
 class Host:
-    version = None
+    version: str | None = None
 
     def __init__(self) -> None:
         self._threads = usable_cores()

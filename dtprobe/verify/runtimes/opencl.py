@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from dtprobe import debug
 from dtprobe.errors import RunError
 
 
@@ -19,7 +20,9 @@ def _checked() -> Iterator[None]:
     try:
         yield
     except cl.Error as cause:
-        raise RunError(" ".join(str(cause).split())[:400]) from None
+        debug.trace(str(cause))
+        # pyopencl repeats its first clause, and then adds the build log.
+        raise RunError(str(cause).splitlines()[0].partition(" - ")[0]) from None
 
 
 class OpenCl:
