@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from dtprobe import formats, jsonfiles
 from dtprobe.catalog.models import OVERFLOW_F16
@@ -12,6 +12,8 @@ from dtprobe.jsonfiles import NULL, ContentError, Spec, check
 from dtprobe.policy.rules import Model
 
 MAX_BYTES = 16 << 20
+
+Found = TypeVar("Found")
 
 # Where multimodal models keep their language model.
 _NESTED = ("text_config", "llm_config", "language_config", "thinker_config")
@@ -31,12 +33,21 @@ _SCHEME: Spec = {
 
 def read(path: str) -> Model:
     file = os.path.join(path, "config.json") if os.path.isdir(path) else path
+    model = _read(file, _model)
+    # ModelOpt, up to 0.29, keeps the scheme only in a file of its own.
+    sibling = os.path.join(os.path.dirname(file), "hf_quant_config.json")
+    if model.fp8 is None and file != "-" and os.path.exists(sibling):
+        return model._replace(fp8=_read(sibling, _modelopt_fp8))
+    return model
+
+
+def _read(file: str, interpret: Callable[[Any], Found]) -> Found:
     try:
         configs = list(jsonfiles.values(jsonfiles.read_text(file, MAX_BYTES)))
         if len(configs) > 1:
             raise ContentError("it holds more than one JSON value")
         jsonfiles.check_depth(configs[0])
-        return _model(configs[0])
+        return interpret(configs[0])
     except ContentError as cause:
         cause.hint = "--model takes a model's config.json, or the local folder that holds it."
         raise cause.in_file(file) from None
@@ -56,10 +67,10 @@ def _model(config: Any) -> Model:
         if its.get(key)
     )
     return Model(
-        overflowing or next(iter(types), None),
+        next(iter(types), None),
         dtype,
         next(filter(None, [*flavours, _flavour(dtype)]), None),
-        OVERFLOW_F16.get(overflowing or ""),
+        overflowing and f"{overflowing}: {OVERFLOW_F16[overflowing]}",
     )
 
 
@@ -88,6 +99,11 @@ def _dtype(config: dict[str, Any], where: str) -> str | None:
 def _flavour(name: str | None) -> str | None:
     found = formats.find(name or "")
     return found.name if isinstance(found, formats.Float) and found.bits == 8 else None
+
+
+def _modelopt_fp8(config: Any) -> str | None:
+    scheme = check(config, {"quantization": (dict,)}, "").get("quantization", {})
+    return _fp8(check(scheme, _SCHEME, "quantization"), "quantization")
 
 
 def _fp8(scheme: dict[str, Any], where: str) -> str | None:

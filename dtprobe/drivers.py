@@ -55,10 +55,14 @@ _MEANINGS = {
     2: "the device is out of memory",
     STUB_LIBRARY: "this is the toolkit's stub library, not a driver",
     35: "the driver is too old",
+    36: "the driver is too old",
     46: "the device is busy, or in exclusive mode",
     209: "the driver cannot run code for this architecture",
+    221: "the driver's PTX compiler, libnvidia-ptxjitcompiler, is missing",
     222: "the driver is too old for this PTX version; update it",
+    223: "PTX compilation is turned off; unset CUDA_DISABLE_PTX_JIT",
     702: "the display watchdog stopped the kernel",
+    802: "the system is not ready; with NVSwitch, start nvidia-fabricmanager",
     803: "the kernel module and the driver library differ in version; reboot or reload it",
     804: "the container's cuda-compat library does not support this GPU; remove it",
 }
@@ -76,7 +80,7 @@ def cuda_version(number: int) -> str:
 
 def rocm_roots() -> list[str]:
     """Where ROCm may be: by its variables, installed by pip, or in its usual place."""
-    named = [os.environ.get(name) for name in ("ROCM_HOME", "ROCM_PATH")]
+    named = [os.environ.get(name) for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")]
     by_pip = [os.path.join(p, "_rocm_sdk_core") for p in sys.path if p.endswith("-packages")]
     return [root for root in (*named, *by_pip, "/opt/rocm") if root and os.path.isdir(root)]
 
@@ -84,7 +88,12 @@ def rocm_roots() -> list[str]:
 def rocm_library(stem: str, versions: Iterable[int]) -> list[str]:
     """Names to try. Without ROCm's development packages only the versioned one exists."""
     if sys.platform == "win32":
-        return [*(f"{stem}_{version}.dll" for version in versions), f"{stem}.dll"]
+        import glob
+
+        # The SDK puts its release in the name: amd_comgr0604.dll.
+        folders = (glob.escape(os.path.join(root, "bin")) for root in rocm_roots())
+        shipped = [path for each in folders for path in glob.glob(f"{each}/{stem}*.dll")]
+        return [*shipped, *(f"{stem}_{version}.dll" for version in versions), f"{stem}.dll"]
     names = [f"lib{stem}.so", *(f"lib{stem}.so.{version}" for version in versions)]
     return [*(os.path.join(root, "lib", name) for root in rocm_roots() for name in names), *names]
 

@@ -33,7 +33,7 @@ KNOWN = (
         "ptxas expands it to an add and a mask (nvdisasm), which drops a NaN's low payload",
     ),
     Known("torch", _WIDE, "rounds-twice", "PyTorch builds BFloat16 from float (c10 BFloat16.h)"),
-    Known("torch", "f32-to-e4m3fn", "saturates", "pytorch/pytorch#178817, from PyTorch 2.12"),
+    Known("torch", "f32-to-e4m3fn", "saturates", "pytorch/pytorch#178817, from PyTorch 2.13"),
     Known("jax", _WIDE, "rounds-twice", "XLA converts to bf16 through f32; measured on jax 0.10.2"),
     Known(
         "jax",

@@ -81,8 +81,11 @@ ROWS = (
                                             "V V - D - - - - D", _LLVM),
     Row("gfx1100 gfx1101 gfx1102 gfx1103", "RDNA 3",   "V V - M M - - - M", _LLVM),
     Row("gfx1150 gfx1151 gfx1152 gfx1153", "RDNA 3.5", "V V - M M - - - M", _LLVM),
+    Row("gfx1170", "RDNA 4m",               "V V - M M ? - - M", "llvm/llvm-project#180731"),
     Row("gfx1200 gfx1201", "RDNA 4",        "V V - M M M - - M", _LLVM_HIP),
-    Row("gfx1250 gfx1251", "GFX12.5",       "V M - M M M - M M", _LLVM),
+    Row("gfx1250", "GFX12.5",               "V M - M M M - M M", _LLVM),
+    Row("gfx1251", "GFX12.5",               "M M - M M M - M M",
+        f"{_LLVM}; f64 from llvm/llvm-project#203141"),
 )
 # fmt: on
 
@@ -110,8 +113,15 @@ AMD_MODELS = {
     0x74A1: ("AMD Instinct MI300X", "gfx942"),
     0x74A2: ("AMD Instinct MI308X", "gfx942"),
     0x74A5: ("AMD Instinct MI325X", "gfx942"),
+    0x74A8: ("AMD Instinct MI308X HF", "gfx942"),
+    0x74A9: ("AMD Instinct MI300X HF", "gfx942"),
+    0x74B5: ("AMD Instinct MI300X VF", "gfx942"),
+    0x74B6: ("AMD Instinct MI308X", "gfx942"),
+    0x74BD: ("AMD Instinct MI300X HF", "gfx942"),
     0x75A0: ("AMD Instinct MI350X", "gfx950"),
     0x75A3: ("AMD Instinct MI355X", "gfx950"),
+    0x75B0: ("AMD Instinct MI350X VF", "gfx950"),
+    0x75B3: ("AMD Instinct MI355X VF", "gfx950"),
 }
 
 _CELLS = {

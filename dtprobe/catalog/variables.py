@@ -3,7 +3,7 @@
 PRECISION = {
     "NVIDIA_TF32_OVERRIDE": "0 turns TF32 off in every NVIDIA library",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 lets PyTorch compute f32 products in TF32",
-    "HIPBLASLT_ALLOW_TF32": "1 lets PyTorch on ROCm compute f32 products in TF32",
+    "HIPBLASLT_ALLOW_TF32": "1 lets older PyTorch on ROCm compute f32 products in TF32",
     "JAX_DEFAULT_MATMUL_PRECISION": "the precision of JAX's f32 products",
     "JAX_ENABLE_X64": "without it, JAX turns f64 into f32",
     "VLLM_FLOAT32_MATMUL_PRECISION": "the precision of vLLM's f32 products",

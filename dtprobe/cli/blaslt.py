@@ -8,7 +8,7 @@ from dtprobe.catalog.blaslt import DATA_TYPES
 from dtprobe.cli import options, output, requests, sources
 from dtprobe.documents import document
 from dtprobe.errors import Exit, InputError, Problem
-from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, express
+from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, cautions, express
 from dtprobe.policy.decide import decide
 from dtprobe.policy.rules import Request
 from dtprobe.text import listing
@@ -58,6 +58,7 @@ def command(
         if others:
             differing = listing([f"{device.id} ({device.arch})" for device in devices])
             raise InputError(f"the names differ between {differing}", "Choose one of them.")
+        policy.problems.extend(cautions(names))
     found = sorted({device.arch for device in devices if device.arch})
     if as_json:
         fields = names._asdict() if names else dict.fromkeys(Names._fields)

@@ -30,6 +30,7 @@ TYPES = {
 # How the libraries word "there is no such kernel for this type".
 _UNSUPPORTED = (
     "not implemented", "unimplemented", "not support", "unsupported", "only supported",
+    "n't support", "not have support", "not_supported", "undefined type",
     "invalid xla primitivetype", "unknown numpy dtype",
 )  # fmt: skip
 

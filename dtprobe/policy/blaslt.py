@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dtprobe import formats
 from dtprobe.catalog import architectures, levels
 from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, Library
 from dtprobe.devices import Device, Level
-from dtprobe.errors import InputError
+from dtprobe.errors import InputError, Problem, warning
 from dtprobe.policy.rules import fp8_flavour, is_native
 
 ACTIVATIONS = ("none", "relu", "gelu-tanh", "swish")
@@ -70,6 +71,18 @@ def express(device: Device, dtype: str, operation: Operation) -> Names:
         library.epilogues[epilogue],
         arguments,
     )
+
+
+def cautions(names: Names) -> Iterator[Problem]:
+    """From the tables of supported types in cublasLtMatmul's documentation."""
+    if names.library != CUBLASLT.name:
+        return
+    if names.dtype in ("int8", "i32") and not names.epilogue.endswith("DEFAULT"):
+        yield warning(
+            "blaslt-limit", "cuBLASLt has no epilogue for an int8 product with i32 output"
+        )
+    if names.dtype == "e5m2":
+        yield warning("blaslt-limit", "cuBLASLt needs the other operand of e5m2 to be e4m3fn")
 
 
 def _library(device: Device) -> Library:

@@ -6,9 +6,10 @@ import json
 from collections.abc import Callable, Iterator
 
 from dtprobe.catalog.architectures import sm_number
+from dtprobe.catalog.models import VLLM_REFUSES_F16
 from dtprobe.errors import Problem, warning
 from dtprobe.policy.decide import Common, Policy
-from dtprobe.policy.rules import ONEDAL_VARIABLE, Request
+from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Request
 from dtprobe.policy.shards import labels
 from dtprobe.text import listing
 
@@ -51,10 +52,10 @@ SPELLINGS: dict[str, Callable[[Common, Request], str]] = {
 
 # engine, activation types, NVIDIA architectures, what it does there.
 _OVERRIDES = (
-    ("vllm", ("bf16",), range(80), "vLLM refuses bfloat16 below sm_80"),
-    ("vllm", ("f16",), range(60), "vLLM has no float16 below sm_60"),
+    ("vllm", ("bf16",), range(75, 80), "vLLM refuses bfloat16 below sm_80"),
+    ("vllm", DTYPES, range(75), "current vLLM needs sm_75 or later"),
     ("sglang", ("bf16", "f32"), range(75, 80), "SGLang switches to float16 below sm_80"),
-    ("sglang", ("bf16", "f16", "f32"), range(75), "SGLang refuses to run below sm_75"),
+    ("sglang", DTYPES, range(75), "SGLang refuses to run below sm_75"),
     ("deepspeed", ("f16",), range(60, 70), "DeepSpeed needs DS_ALLOW_DEPRECATED_FP16=1 for f16"),
     ("deepspeed", ("f16",), range(60), "DeepSpeed refuses f16 below sm_60"),
 )
@@ -69,7 +70,7 @@ def cautions(engine: str, policy: Policy) -> Iterator[Problem]:
         if name == engine and dtype in dtypes and affected:
             risk = "This model overflows in float16." if policy.request.range_matters else None
             yield warning("engine-overrides", f"{behaviour}: {listing(labels(affected), 4)}", risk)
-    if engine == "vllm" and dtype == "f16" and model and model.overflows_f16:
+    if engine == "vllm" and dtype == "f16" and model and model.type in VLLM_REFUSES_F16:
         yield warning("engine-overrides", f"vLLM refuses float16 for {model.type}")
     if engine == "llama.cpp":
         message = "llama.cpp takes the weights' type from the GGUF file; these set only the cache"

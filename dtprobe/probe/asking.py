@@ -68,7 +68,7 @@ class Optional:
             raise
         except self._tolerated as cause:
             said = "not text" if isinstance(cause, UnicodeError) else " ".join(str(cause).split())
-            debug.trace(f"{field or getattr(function, '__name__', 'a field')}: {said}")
+            debug.trace(f"could not read {field or 'an optional field'}: {said}")
             if field:
                 self.unread[field] = said
             return None

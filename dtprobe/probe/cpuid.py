@@ -84,6 +84,8 @@ def combine(flags: set[str], cpuid: Callable[[int, int], Registers], xcr0: int) 
     last_leaf = cpuid(0, 0)[_EAX]
     leaves = {place[:2] for place in _BITS.values() if place[0] <= last_leaf}
     answers = {leaf: cpuid(*leaf) for leaf in leaves}
+    if (7, 0) in answers and answers[7, 0][_EAX] < 1:
+        answers[7, 1] = (0, 0, 0, 0)  # some CPUs give other data for a subleaf that they lack
     present = {
         feature
         for feature, (leaf, subleaf, register, bit, state) in _BITS.items()

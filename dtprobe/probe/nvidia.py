@@ -60,7 +60,10 @@ def _order(gpus: list[Device], mask: str | None, mig: bool) -> list[int] | None:
     # Fastest-first is an unpublished heuristic, which leaves like GPUs in bus order.
     models = {(gpu.name, gpu.arch, gpu.memory_bytes) for gpu in gpus if gpu.arch or gpu.name}
     by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(models) <= 1
-    return order if (by_bus and not mig) or (len(gpus) <= 1) else None
+    if mig:
+        # An index may count the GPUs in MIG mode, which are not among these.
+        return order if len(gpus) <= 1 and mask is None else None
+    return order if by_bus else None
 
 
 def _names(gpu: Device) -> list[str]:

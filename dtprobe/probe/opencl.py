@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import struct
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +24,12 @@ _CONFIGS = {
     "half": reported.OPENCL_HALF,
     "single": reported.OPENCL_SINGLE,
     "double": reported.OPENCL_DOUBLE,
+}
+# The queries of cl_ext.h that pyopencl does not offer, by the extension that brings each.
+_QUERIES = {
+    "cl_khr_device_uuid": 0x106A,
+    "cl_khr_pci_bus_info": 0x410F,
+    "cl_intel_required_subgroup_size": 0x4108,
 }
 
 
@@ -44,6 +52,9 @@ def read() -> Iterator[Device | Problem]:
     problems: list[Problem] = []
     handles = _handles(problems)
     for index, each in enumerate(handles):
+        # oneAPI installs an FPGA emulator, which is neither, and must not become a shard.
+        if not each.type & (cl.device_type.CPU | cl.device_type.GPU):
+            continue
         alike = [h for h in handles[:index] if (h.vendor_id, h.type) == (each.vendor_id, each.type)]
         yield _device(each, index, len(alike))
     yield from problems
@@ -65,6 +76,11 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     def get(name: str) -> Any:
         return fields.read(None, getattr, its, name)
 
+    def extended(extension: str) -> bytes:
+        if extension not in extensions:
+            return b""
+        return fields.read(None, _raw_info, its, _QUERIES[extension]) or b""
+
     extensions = set((get("extensions") or "").split())
     configs = {kind: get(f"{kind}_fp_config") or 0 for kind in _CONFIGS}
     features = {feature for kind, feature in _CONFIGS.items() if configs[kind]}
@@ -73,15 +89,15 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     arch = gfx if gfx_version(gfx) else None
     if "cl_nv_device_attribute_query" in extensions:
         arch = sm_name(its.compute_capability_major_nv, its.compute_capability_minor_nv)
-    raw_uuid = get("uuid_khr") if "cl_khr_device_uuid" in extensions else None
+    raw_uuid, place, sizes = map(extended, _QUERIES)
     return Device(
         f"opencl:{index}",
         "cpu" if its.type & cl.device_type.CPU else "gpu",
         VENDORS.get(get("vendor_id")) or (get("vendor") or "").strip() or None,
         name,
         arch,
-        str(uuid.UUID(bytes=bytes(raw_uuid))) if raw_uuid else None,
-        fields.read(None, _address, its, extensions),
+        str(uuid.UUID(bytes=raw_uuid)) if len(raw_uuid) == 16 and any(raw_uuid) else None,
+        pci_address(*struct.unpack("4I", place)) if len(place) == 16 else None,
         get("global_mem_size"),
         features=tuple(sorted(features | extensions & reported.OPENCL_MATRIX.keys())),
         details={
@@ -97,7 +113,7 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
             "max_allocation_bytes": get("max_mem_alloc_size"),
             # OpenCL gives it in bits.
             "base_alignment_bytes": (get("mem_base_addr_align") or 0) // 8 or None,
-            "sub_group_sizes": get("sub_group_sizes_intel") or None,
+            "sub_group_sizes": memoryview(sizes).cast("N").tolist() or None,
             "max_work_group_size": get("max_work_group_size"),
             "ecc": bool(get("error_correction_support")),
             **{
@@ -108,8 +124,10 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     )
 
 
-def _address(its: Any, extensions: set[str]) -> str | None:
-    if "cl_khr_pci_bus_info" in extensions:
-        info = its.pci_bus_info_khr
-        return pci_address(info.pci_domain, info.pci_bus, info.pci_device, info.pci_function)
-    return None
+def _raw_info(its: Any, query: int) -> bytes:
+    """Through pyopencl's own module, which is linked to the loader that owns the handle."""
+    answer, size = ctypes.create_string_buffer(256), ctypes.c_size_t()
+    status = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo(
+        ctypes.c_void_p(its.int_ptr), query, ctypes.c_size_t(256), answer, ctypes.byref(size)
+    )
+    return b"" if status else answer.raw[: size.value]

@@ -92,7 +92,7 @@ def _hip(device: Device, driver: Driver, handle: int, fields: Optional) -> Devic
     # The struct's layout changes between releases, but it starts with a name of 256 bytes, and
     # gcnArchName is the only text after that.
     properties = fields.read(None, driver.raw, "properties", _HIP_PROPERTIES_BYTES, handle) or b""
-    arch = re.search(rb"gfx[0-9]{1,3}[0-9a-f](?=[:\0])", properties[256:])
+    arch = re.search(rb"gfx[0-9]{1,3}[0-9a-f](?=[-:\0])", properties[256:])
     # hipUUID holds ROCr's 16 hex digits, as text.
     digits = re.fullmatch(
         rb"[0-9a-f]{16}", fields.read(None, driver.raw, "uuid", 16, handle) or b""

@@ -114,7 +114,7 @@ def open_device(device: Device, buffer_bytes: int) -> Native:
     if kind == "cpu":
         from dtprobe.verify.runtimes.host import Host
 
-        target, runtime = program.host_target(), Host()
+        target, runtime = program.host_target(device.features), Host()
     elif kind == "opencl":
         from dtprobe.probe.opencl import handle
         from dtprobe.verify.kernels.spirv import TARGET

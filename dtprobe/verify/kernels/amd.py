@@ -12,8 +12,8 @@ from dtprobe.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2
 from dtprobe.verify.kernels.ir import Builder, Value, constant
 from dtprobe.verify.kernels.targets import Gpu, Instruction, Target, by_llvm
 
-# In the catalog, but dropped from LLVM.
-_RETIRED = ("gfx940", "gfx941")
+# In the catalog, but dropped from LLVM 22 or newer than it.
+NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
 # Version 5 loads from ROCm 5.3 on; LLVM's default, 6, needs ROCm 6.3.
 _CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
 # Without these the kernel would ask the runtime for queues and buffers that it never uses.
@@ -28,7 +28,7 @@ _UNIT_SCALES = constant(0x7F7F7F7F, "i32")
 def target(arch: str | None, loaded_as: str | None = None) -> Target:
     """`loaded_as` is the architecture that HSA_OVERRIDE_GFX_VERSION makes the runtime ask for."""
     processor = loaded_as or arch
-    if arch is None or processor not in BY_ARCH or processor in _RETIRED:
+    if arch is None or processor not in BY_ARCH or processor in NOT_IN_LLVM:
         raise RunError(
             f"this LLVM cannot compile for {processor or 'an unknown architecture'}, and AMD code "
             "runs only on the architecture it was compiled for"
@@ -112,6 +112,7 @@ def _narrow_block(b: Builder, inputs: Value, name: str, slot: int, operands: int
     floats = b.view(inputs, "float")
     parts = [b.pick(floats, range(start, inputs.lanes, operands)) for start in range(operands)]
     words = b.call(f"llvm.amdgcn.cvt.{name}", "i32", inputs.lanes * slot // 32, *parts, _UNIT_SCALE)
+    _keep_apart(b, words, *parts)
     return _unpack(b, words, slot, inputs.lanes)
 
 
@@ -135,4 +136,21 @@ def _widen(b: Builder, inputs: Value, name: str, slot: int, rest: tuple[Value, .
             words[word + 1] = b.op("lshr", code, 32 - shift)
     padding = [_ZERO] * (2 ** (len(words) - 1).bit_length() - len(words))
     packed = b.pick(b.join(words + padding), range(len(words)))
-    return b.view(b.call(f"llvm.amdgcn.cvt.{name}", "float", inputs.lanes, packed, *rest), "i32")
+    operands = [packed]
+    if rest[0] == _UNIT_SCALES:
+        # In a vector register: a constant scale may be read as a float (llvm-project#158117).
+        operands.append(b.emit(f'call i32 asm "", "=v,0"({_UNIT_SCALES})', "i32"))
+        rest = (operands[1], *rest[1:])
+    floats = b.call(f"llvm.amdgcn.cvt.{name}", "float", inputs.lanes, packed, *rest)
+    if inputs.lanes > 2:
+        _keep_apart(b, floats, *operands)
+    return b.view(floats, "i32")
+
+
+def _keep_apart(b: Builder, *values: Value) -> None:
+    """Hold these in registers at once, so that a result does not overlap its operands.
+
+    That is undefined for the block conversions, and LLVM 22 allows it (llvm-project#188809).
+    """
+    constraints, operands = ",".join("v" * len(values)), ", ".join(map(str, values))
+    b.lines.append(f'call void asm sideeffect "", "{constraints}"({operands})')

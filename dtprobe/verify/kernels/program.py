@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -38,12 +39,15 @@ class Program(NamedTuple):
     code: bytes
 
 
-def host_target() -> Target:
-    # LLVM reads CPUID or the auxiliary vector, which stay right under an emulator.
+def host_target(probed: Collection[str] = ()) -> Target:
+    # On x86 LLVM reads CPUID, which stays right under an emulator.
     try:
         features = dict(llvm.get_host_cpu_features())
     except RuntimeError:  # on systems where LLVM cannot tell
         features = {}
+    # On Arm it never reports this one (TargetParser/Host.cpp), so the probe's word counts.
+    if "bf16" in probed:
+        features["bf16"] = True
     return cpu.target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
