@@ -110,7 +110,10 @@ def _fp8(scheme: dict[str, Any], where: str) -> str | None:
     """Each tool that makes fp8 checkpoints has its own way to say so. Plain "fp8" is OCP e4m3."""
     names = " ".join(scheme.get(key) or "" for key in ("quant_method", "quant_algo")).lower()
     if "fp8" in names:  # transformers, FBGEMM, ModelOpt
-        return _flavour(scheme.get("fmt")) or formats.E4M3FN.name
+        spelling = scheme.get("fmt") or formats.E4M3FN.name
+        if flavour := _flavour(spelling):
+            return flavour
+        raise ContentError(f"{where}.fmt is {spelling!r}, which is not an fp8 format")
     for name, group in (scheme.get("config_groups") or {}).items():  # compressed-tensors
         if not isinstance(group, dict):
             if name.upper().startswith("FP8"):  # a preset's name, with a list of layers

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,10 @@ from dtprobe.text import size
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+_NO_MEMORY = "it does not fit in the memory that this process may use"
+# What is left after an error in a file that was cut off: at most the start of one token.
+# No two repeats here can match the same space, which would take quadratic time.
+_STUMP = r'\s*(?:"[^"\n]*(?:\n\s*)?|[-+.\w]{1,8}\s*)?'
 # Joining files with `cat` leaves their byte order marks in the middle.
 _SPACE = re.compile("[ \t\r\n\ufeff]*")
 _TYPE_NAMES = {
@@ -21,7 +24,7 @@ _TYPE_NAMES = {
     list: "an array",
     str: "a string",
     int: "a whole number",
-    float: "a number",
+    float: "a floating-point number",
     bool: "true or false",
     type(None): "null",
 }
@@ -39,22 +42,30 @@ class ContentError(Exception):
         self.hint = hint
 
     def in_file(self, name: str) -> InputError:
-        return InputError(f"{'standard input' if name == '-' else name}: {self}", self.hint)
+        cause = str(self)
+        if len(cause) > 400:  # it quotes a key or a value, which can be any length
+            cause = f"{cause[:200]}...{cause[-200:]}"
+        return InputError(f"{'standard input' if name == '-' else name}: {cause}", self.hint)
 
 
 def read_text(path: str, limit: int) -> str:
     """`-` is standard input. UTF-8, -16 and -32 are told apart as the json module does it."""
     too_large = ContentError(f"it is larger than the limit of {size(limit)}")
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             if os.fstat(file.fileno()).st_size > limit:
                 raise too_large
-            data = file.read(limit + 1)
+            # One read would reserve the whole limit, however small the file.
+            data = bytearray()
+            while len(data) <= limit and (chunk := file.read1(1 << 20)):
+                data += chunk
         if len(data) > limit:
             raise too_large
         return data.decode(json.detect_encoding(data))
     except OSError as cause:
         raise ContentError(cause.strerror or str(cause)) from None
+    except MemoryError:
+        raise ContentError(_NO_MEMORY) from None
     except UnicodeDecodeError as cause:
         message = f"it is not {cause.encoding.upper()} text ({cause.reason} at byte {cause.start})"
         raise ContentError(message) from None
@@ -85,12 +96,14 @@ def values(text: str, *, open_arrays: bool = False) -> Iterator[Any]:
             at = _skip(text, at)
     except RecursionError:
         raise ContentError(_TOO_DEEP) from None
+    except MemoryError:
+        raise ContentError(_NO_MEMORY) from None
     except json.JSONDecodeError as cause:
         place = f"line {cause.lineno}, column {cause.colno}"
-        # What is left after the error is at most the start of one token.
-        if re.compile(r'\s*(?:"[^"\n]*|[-+.\w]{0,8})\s*').fullmatch(text, cause.pos) and cause.pos:
+        if re.compile(_STUMP).fullmatch(text, cause.pos) and cause.pos:
             raise ContentError(f"it is cut off at {place}") from None
-        raise ContentError(f"it is not JSON: {cause.msg.lower()} at {place}") from None
+        fault = cause.msg.lower().removesuffix(" at")
+        raise ContentError(f"it is not JSON: {fault} at {place}") from None
     except ValueError:
         raise ContentError("it holds a number with thousands of digits") from None
 
@@ -104,10 +117,13 @@ def check(record: Any, spec: Spec, where: str, required: tuple[str, ...] = ()) -
     """An object whose known keys hold the right types. Other keys are only measured for depth."""
     if type(record) is not dict:
         raise ContentError(f"{where or 'it'} should be an object, not {_TYPE_NAMES[type(record)]}")
+    depth = 0
     for key, value in record.items():
         types = spec.get(key)
         if types is None:
-            check_depth(value, where.count(".") + where.count("[") + bool(where) + 1)
+            if type(value) in (dict, list):
+                depth = depth or where.count(".") + where.count("[") + bool(where) + 1
+                check_depth(value, depth)
         elif type(value) not in types:
             wanted = " or ".join(_TYPE_NAMES[each] for each in types)
             name = f"{where}.{key}" if where else key

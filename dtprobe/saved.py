@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,9 +13,11 @@ from dtprobe.devices import Device, Snapshot
 from dtprobe.documents import SCHEMA_VERSION
 from dtprobe.errors import InputError, Problem, warning
 from dtprobe.jsonfiles import NULL, ContentError, Spec, check
-from dtprobe.text import listing
+from dtprobe.text import listing, size
 
 MAX_BYTES = 384 << 20
+# What a snapshot says once, and the output repeats for each device or problem.
+MAX_REPEATED_CHARACTERS = 32 << 20
 _SAVE = "Save one with `dtprobe list --json`."
 
 _TEXT, _COUNT, _FLAG = (str, NULL), (int, NULL), (bool, NULL)
@@ -41,16 +44,16 @@ _DEVICE: Spec = {
 }
 _COUNTS = """sockets cores threads compute_units clock_mhz local_memory_bytes cache_bytes
     cache_line_bytes max_allocation_bytes max_host_allocation_bytes base_alignment_bytes
-    max_work_group_size kfd_node runtime_node gpu_instance compute_instance vendor_index"""
+    max_work_group_size default_work_group_size kfd_node runtime_node gpu_instance
+    compute_instance vendor_index"""
 _TEXTS = """backend platform driver_version cuda_version hip_version parent_uuid overridden_arch
     mpi_evidence"""
+_CONFIGS = ("half_config", "single_config", "double_config")
 _DETAILS: Spec = {
     **dict.fromkeys(_COUNTS.split(), _COUNT),
     **dict.fromkeys(_TEXTS.split(), _TEXT),
     **dict.fromkeys(("ecc", "mpi_direct"), _FLAG),
-    **dict.fromkeys(
-        ("sub_group_sizes", "half_config", "single_config", "double_config"), (list, NULL)
-    ),
+    **dict.fromkeys(("sub_group_sizes", *_CONFIGS), (list, NULL)),
 }
 
 
@@ -110,6 +113,8 @@ class _Reader:
         problems = [_problem(p, f"problems[{i}]") for i, p in enumerate(record["problems"])]
         environment = record.get("environment", {})
         check(environment, dict.fromkeys(environment, (str,)), "environment")
+        if len(devices) + len(problems) > 64:
+            _check_repeats(record.get("host") or "", len(devices), problems, environment)
         return Snapshot(record.get("host"), tuple(devices), tuple(problems), environment)
 
     def _device(self, record: Any, where: str) -> Device:
@@ -159,7 +164,8 @@ def _check_kind(record: Any, kind: str) -> None:
         raise ContentError(f"it is {what}not a dtprobe {kind}", _SAVE)
     version = record.get("schema_version")
     if type(version) is not int or version < 1:
-        raise ContentError("schema_version should be a whole number from 1 up")
+        given = f", not {reprlib.repr(version)}" if version is not None else ""
+        raise ContentError(f"schema_version should be a whole number from 1 up{given}")
     if version > SCHEMA_VERSION:
         message = f"its schema_version {version} is newer than this dtprobe's {SCHEMA_VERSION}"
         raise ContentError(message, "Update dtprobe.")
@@ -172,20 +178,37 @@ def _problem(record: Any, where: str) -> Problem:
     return Problem(*(record.get(key) for key in _PROBLEM))
 
 
+def _check_repeats(
+    host: str, devices: int, problems: list[Problem], environment: dict[str, str]
+) -> None:
+    each = len(repr(problems)) + len(repr(environment))
+    if (devices + len(problems)) * len(host) + devices * each > MAX_REPEATED_CHARACTERS:
+        raise ContentError(
+            f"its host name, problems and environment, repeated for each of {devices:,} devices, "
+            f"are larger than the limit of {size(MAX_REPEATED_CHARACTERS)}"
+        )
+
+
 def _check_count(value: Any, where: str, key: str) -> None:
     if type(value) is int and not 0 <= value < 2**64:
         raise ContentError(f"{where}.{key} is out of range")
 
 
-def _check_features(features: list[Any], where: str) -> None:
-    if not all(type(feature) is str for feature in features):
+def _check_strings(items: list[Any], where: str) -> None:
+    if not all(type(item) is str for item in items):
         raise ContentError(f"{where} should hold only strings")
 
 
 def _check_details(details: dict[str, Any], where: str) -> None:
     jsonfiles.check_depth(details, 3)
     for key, value in check(details, _DETAILS, where).items():
-        _check_count(value, where, key)
+        if type(value) is int:
+            _check_count(value, where, key)
+        elif value and key in _CONFIGS:
+            _check_strings(value, f"{where}.{key}")
+    for count in details.get("sub_group_sizes") or ():
+        if type(count) is not int or not 0 <= count < 2**64:
+            raise ContentError(f"{where}.sub_group_sizes should hold only whole numbers from 0 up")
     try:
         json.dumps(details, allow_nan=False)
     except ValueError:
@@ -199,7 +222,7 @@ def _check_formats(formats: dict[str, Any], where: str) -> None:
 
 
 _PARTS: tuple[tuple[str, Any], ...] = (
-    ("features", _check_features),
+    ("features", _check_strings),
     ("details", _check_details),
     ("formats", _check_formats),
 )

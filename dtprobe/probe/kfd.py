@@ -12,6 +12,7 @@ from dtprobe.devices import Device, pci_address
 from dtprobe.errors import Problem, error, warning
 from dtprobe.probe.asking import NOT_INSTALLED, Answer
 from dtprobe.probe.system import System, number
+from dtprobe.text import listing
 
 # The first is a link to the second, which a copy of sys/ may lack.
 _TOPOLOGIES = ("sys/class/kfd/kfd/topology/nodes", "sys/devices/virtual/kfd/kfd/topology/nodes")
@@ -26,22 +27,28 @@ def read(system: System, *, detailed: bool) -> Answer:
     answer = Answer([], [])
     # A copy of sys/ alone says nothing about device files.
     has_files = system.live or os.path.isdir(system.path("dev/dri"))
-    nodes = sorted(n for n in map(number, system.entries(topology)) if n is not None)
+    nodes = sorted({n for n in map(number, system.entries(topology)) if n is not None})
+    hint = "See `dmesg`." if system.live else "Copy the file again."
     counted = 0
     for node in nodes:
         folder = f"{topology}/{node}"
+        file, fault = f"{folder}/properties", "it has no simd_count"
         try:
-            facts = _pairs(system.text(f"{folder}/properties"))
+            facts, garbled = _parse(system.text(file))
         except PermissionError:
             debug.trace(f"kfd: node {node} belongs to another container or job")
             continue
         except OSError as cause:
-            facts = {}
-            debug.trace(f"kfd: {cause}")
+            facts, garbled, fault = {}, [], cause.strerror or str(cause)
         if "simd_count" not in facts:
             message = f"KFD node {node} could not be read, and may be a GPU"
-            answer.problems.append(error("driver-error", message, "See `dmesg`.", "hip"))
+            message += f" ({system.path(file)}: {fault})"
+            answer.problems.append(error("driver-error", message, hint, "hip"))
         elif facts["simd_count"]:
+            if garbled:
+                message = f"{system.path(file)}: ignored, as not a name and a number: "
+                message += f"line{'s' * (len(garbled) > 1)} {listing(garbled)}"
+                answer.problems.append(warning("bad-property", message, hint, "hip"))
             device = _gpu(system, folder, facts, f"amd:{len(answer.devices)}", detailed)
             details = {**device.details, "kfd_node": node, "runtime_node": counted}
             hidden_by = _barred(system, facts, device.id, answer.problems) if has_files else None
@@ -55,10 +62,15 @@ def read(system: System, *, detailed: bool) -> Answer:
     return answer
 
 
-def _pairs(text: str | None) -> dict[str, int]:
-    rows = (line.split() for line in (text or "").splitlines())
-    pairs = ((row[0], number(row[1])) for row in rows if len(row) == 2)
-    return {key: value for key, value in pairs if value is not None}
+def _parse(text: str | None) -> tuple[dict[str, int], list[str]]:
+    """A properties file's values, and the numbers of the lines that hold none."""
+    facts, garbled = {}, []
+    for at, row in enumerate(map(str.split, (text or "").splitlines()), 1):
+        if len(row) == 2 and (value := number(row[1])) is not None:
+            facts[row[0]] = value
+        elif row:
+            garbled.append(str(at))
+    return facts, garbled
 
 
 def _barred(
@@ -87,7 +99,7 @@ def _gpu(system: System, folder: str, facts: dict[str, int], name: str, detailed
 
     def parts(kind: str) -> list[dict[str, int]]:
         entries = system.entries(f"{folder}/{kind}")
-        return [_pairs(system.read(f"{folder}/{kind}/{entry}/properties")) for entry in entries]
+        return [_parse(system.read(f"{folder}/{kind}/{entry}/properties"))[0] for entry in entries]
 
     video = (
         b.get("size_in_bytes", 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from dtprobe.errors import InputError
 
 # /proc/cpuinfo of 8,192 processors fits.
-MAX_FILE_CHARACTERS = 32 << 20
+MAX_FILE_BYTES = 32 << 20
 
 
 class System(NamedTuple):
@@ -33,12 +34,12 @@ class System(NamedTuple):
         return os.path.join(self.root, relative)
 
     def text(self, relative: str) -> str:
-        """A file's text; raises OSError."""
-        with open(self.path(relative), encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_FILE_CHARACTERS + 1)
-        if len(text) > MAX_FILE_CHARACTERS:
+        """A file's text; raises OSError. A copy that went through PowerShell is UTF-16."""
+        with open(self.path(relative), "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{self.path(relative)} is larger than the limit of 32 MiB")
-        return text
+        return data.decode(json.detect_encoding(data), "replace")
 
     def read(self, relative: str) -> str | None:
         """A file's text without the space around it, or None if it cannot be read."""
@@ -62,6 +63,7 @@ class System(NamedTuple):
 
 
 def number(text: str | None) -> int | None:
-    """A decimal count from a system file, or None for anything else."""
+    """A decimal 64-bit count from a system file, or None for anything else."""
     digits = (text or "").strip()
-    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 20 else None
+    fits = digits.isascii() and digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64
+    return int(digits) if fits else None
