@@ -1,23 +1,29 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from dtprobe.catalog.variables import effect
+from tests.stubs import Stubs
+from tests.support import package, tool
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_STEERING = (
-    "DTPROBE_DTYPE DTPROBE_SYSROOT DTPROBE_MAX_ALLOC_SIZE ONEDAL_FLOAT32_MATMUL_PRECISION "
-    "FORCE_COLOR NO_COLOR"
-)
-
 
 @pytest.fixture(autouse=True)
-def _plain_environment(monkeypatch):
-    for name in _STEERING.split():
-        monkeypatch.delenv(name, raising=False)
+def _plain_environment(monkeypatch, request):
+    """Tests on a real GPU keep the variables that say which GPUs are theirs."""
+    keep = request.node.get_closest_marker("gpu")
+    for name in list(os.environ):
+        ours = name.startswith("DTPROBE_") and not name.startswith("DTPROBE_TEST_")
+        if ours or name in ("FORCE_COLOR", "NO_COLOR") or (effect(name) and not keep):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "80")
+    # So that `dtprobe` in a shell is the one under test.
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
 @pytest.fixture
@@ -26,4 +32,18 @@ def test_data():
     folder = os.environ.get("DTPROBE_TEST_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("DTPROBE_TEST_DATA does not name the folder of real dumps")
-    return Path(folder)
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def stubs(tmp_path, tmp_path_factory):
+    return Stubs(tmp_path, built=tmp_path_factory.getbasetemp() / "stubs")
+
+
+@pytest.fixture
+def pocl(monkeypatch, tmp_path_factory):
+    """An OpenCL device on the CPU, as `opencl:0`."""
+    package("pyopencl")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tool("conda/etc/OpenCL/vendors")))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "pocl"))
+    monkeypatch.setenv("POCL_DEVICES", "cpu")

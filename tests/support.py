@@ -2,11 +2,37 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
+
+ROOT = Path(__file__).parent.parent
+TOOLS = Path(os.environ.get("DTPROBE_TEST_TOOLS", ROOT / ".tools"))
+SCHEMA = ROOT / "dtprobe/schemas/documents.schema.json"
+
+
+@cache
+def validator():
+    """The shipped schema, tightened so that a key which it does not describe is an error."""
+
+    def close(node):
+        if isinstance(node, dict) and ("allOf" in node or "required" in node):
+            node.setdefault("unevaluatedProperties", False)
+        for child in node.values() if isinstance(node, dict) else ():
+            close(child)
+
+    schema = json.loads(SCHEMA.read_text())
+    for name, definition in schema["$defs"].items():
+        if name != "device":  # a part, which others extend
+            close(definition)
+    return Draft202012Validator(schema)
 
 
 @dataclass
@@ -15,24 +41,62 @@ class Run:
     out: str
     err: str
 
-    @property
+    @cached_property
     def json(self):
-        return json.loads(self.out)
+        """Every document that any test reads is held to the schema."""
+        assert self.out, self.err
+        document = json.loads(self.out)
+        validator().validate(document)
+        return document
+
+    @property
+    def devices(self):
+        return {device["id"]: device for device in self.json["devices"]}
+
+    @property
+    def results(self):
+        return {each.get("check") or each["format"]: each for each in self.json["results"]}
+
+    @property
+    def problems(self):
+        return [(problem["severity"], problem["code"]) for problem in self.json["problems"]]
+
+    def refused(self, *words):
+        """Whether it ended as bad input does: exit 2, nothing on stdout, the cause on stderr."""
+        plain = self.err.startswith("error: ") and "Traceback" not in self.err
+        return self.code == 2 and not self.out and plain and all(w in self.err for w in words)
 
 
-def dtprobe(*arguments, env=None, stdin=None, prelude=None, timeout=300):
-    """Run dtprobe in a new process. `prelude` is Python that runs there first, to plant a fault."""
+def command(*arguments, prelude=None):
+    """`prelude` is Python that runs first in dtprobe's process, to plant a fault."""
     start = ["-m", "dtprobe"]
     if prelude:
-        start = ["-c", f"{prelude}\nfrom dtprobe.__main__ import run\nrun()"]
+        lines = [f"import sys; sys.path.append({str(ROOT)!r})", prelude]
+        start = ["-c", "\n".join([*lines, "from dtprobe.__main__ import run", "run()"])]
+    return [sys.executable, *start, *map(str, arguments)]
+
+
+def run(words, env=None, stdin=b"", **options):
     done = subprocess.run(
-        [sys.executable, *start, *map(str, arguments)],
+        list(map(str, words)),
         env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
-        input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
         capture_output=True,
-        timeout=timeout,
+        timeout=600,
+        **options,
     )
     return Run(done.returncode, done.stdout.decode(), done.stderr.decode())
+
+
+def dtprobe(*arguments, prelude=None, **options):
+    return run(command(*arguments, prelude=prelude), **options)
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 def need(found, what):
@@ -42,3 +106,17 @@ def need(found, what):
     if os.environ.get("DTPROBE_TEST_TOOLS_REQUIRED"):
         pytest.fail(f"{what} is missing")
     return pytest.skip(f"needs {what}")
+
+
+def program(name):
+    return need(shutil.which(name), name)
+
+
+def tool(relative):
+    """A file that `.ci/run` installs."""
+    return need((TOOLS / relative).exists() and TOOLS / relative, f"{relative} from .ci/run")
+
+
+def package(name):
+    """Where a Python package is, without importing it."""
+    return Path(need(find_spec(name), name).submodule_search_locations[0])

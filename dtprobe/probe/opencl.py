@@ -113,7 +113,7 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
             "max_allocation_bytes": get("max_mem_alloc_size"),
             # OpenCL gives it in bits.
             "base_alignment_bytes": (get("mem_base_addr_align") or 0) // 8 or None,
-            "sub_group_sizes": memoryview(sizes).cast("N").tolist() or None,
+            "sub_group_sizes": memoryview(sizes).cast("P").tolist() or None,
             "max_work_group_size": get("max_work_group_size"),
             "ecc": bool(get("error_correction_support")),
             **{

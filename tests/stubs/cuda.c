@@ -1,0 +1,98 @@
+/* A CUDA driver that runs PTX, which ptx.py translates for the host. cuda.h's macros give each
+ * function its versioned symbol. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include "stub.h"
+#include "memory.h"
+
+/* So that an index which is passed in place of a handle shows. */
+#define AT(handle) ((handle) - 40)
+#define CONTEXT ((CUcontext)0x1234567890)
+#define IN_CONTEXT(detail) ENTER_WITH(opened, detail); if (!current) return CUDA_ERROR_INVALID_CONTEXT
+static int opened;
+static CUcontext current;
+
+CUresult cuGetErrorName(CUresult status, const char **out) {
+    *out = status == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_STUB";
+    return 0;
+}
+CUresult cuInit(unsigned flags) { ENTER(0); return number("cuda_count", 0) ? 0 : CUDA_ERROR_NO_DEVICE; }
+CUresult cuDriverGetVersion(int *out) { ENTER(0); *out = 12080; return 0; }
+CUresult cuDeviceGetCount(int *out) { ENTER(0); *out = number("cuda_count", 0); return 0; }
+CUresult cuDeviceGet(CUdevice *out, int index) {
+    ENTER(index);
+    *out = index + 40;
+    return index < number("cuda_count", 0) ? 0 : CUDA_ERROR_INVALID_DEVICE;
+}
+CUresult cuDeviceGetName(char *out, int size, CUdevice gpu) {
+    ENTER(AT(gpu)); snprintf(out, size, "%s", setting("cuda_name", AT(gpu), "")); return 0;
+}
+CUresult cuDeviceGetUuid_v2(CUuuid *out, CUdevice gpu) {
+    ENTER(AT(gpu));
+    for (int at = 0; at < 16; at++)
+        sscanf(setting("cuda_uuid", AT(gpu), "") + 2 * at, "%2hhx", (unsigned char *)out->bytes + at);
+    return 0;
+}
+CUresult cuDeviceGetPCIBusId(char *out, int size, CUdevice gpu) {
+    ENTER(AT(gpu)); snprintf(out, size, "0000:%02lX:00.0", number("cuda_bus", AT(gpu))); return 0;
+}
+CUresult cuDeviceTotalMem(size_t *out, CUdevice gpu) {
+    ENTER(AT(gpu)); *out = number("cuda_gib", AT(gpu)) << 30; return 0;
+}
+CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice gpu) {
+    ENTER(AT(gpu));
+    switch (which) {
+#define GIVE(name, value) case CU_DEVICE_ATTRIBUTE_##name: *out = value; return 0;
+        GIVE(COMPUTE_CAPABILITY_MAJOR, number("cuda_sm", AT(gpu)) / 10)
+        GIVE(COMPUTE_CAPABILITY_MINOR, number("cuda_sm", AT(gpu)) % 10)
+        GIVE(MAX_THREADS_PER_BLOCK, 1024) GIVE(MAX_SHARED_MEMORY_PER_BLOCK, 49152)
+        GIVE(WARP_SIZE, 32) GIVE(CLOCK_RATE, 1980000) GIVE(MULTIPROCESSOR_COUNT, 132)
+        GIVE(ECC_ENABLED, 1) GIVE(L2_CACHE_SIZE, 50 << 20)
+        default: return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice gpu) {
+    ENTER(AT(gpu)); opened = AT(gpu), *out = CONTEXT; return 0;
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice gpu) { ENTER(AT(gpu)); current = NULL; return 0; }
+CUresult cuCtxSetCurrent(CUcontext context) {
+    ENTER(opened); current = context; return context == CONTEXT ? 0 : CUDA_ERROR_INVALID_CONTEXT;
+}
+CUresult cuCtxSynchronize(void) { IN_CONTEXT(0); return 0; }
+CUresult cuMemAlloc(CUdeviceptr *out, size_t size) {
+    IN_CONTEXT(size); *out = (CUdeviceptr)allocate(size); return 0;
+}
+CUresult cuMemFree(CUdeviceptr at) { IN_CONTEXT(0); return release((void *)at); }
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+    IN_CONTEXT(size); return copy((void *)to, from, size, (void *)to);
+}
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+    IN_CONTEXT(size); return copy(to, (void *)from, size, (void *)from);
+}
+
+CUresult cuModuleLoadData(CUmodule *out, const void *image) {
+    static int count;
+    char library[512], line[2048];
+    IN_CONTEXT(0);
+    snprintf(library, sizeof library, "%s.%d.%d.so", getenv("STUB_log"), getpid(), count++);
+    snprintf(line, sizeof line, "%s '%s' %d", getenv("STUB_translate"), library, opened);
+    FILE *translator = popen(line, "w");
+    fputs(image, translator);
+    if (pclose(translator)) return CUDA_ERROR_INVALID_PTX;
+    *out = dlopen(library, RTLD_NOW);
+    return 0;
+}
+CUresult cuModuleUnload(CUmodule module) { IN_CONTEXT(0); return dlclose(module); }
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) {
+    IN_CONTEXT(0); return (*out = dlsym(module, name)) ? 0 : CUDA_ERROR_NOT_FOUND;
+}
+CUresult cuLaunchKernel(CUfunction kernel, unsigned groups, unsigned gy, unsigned gz, unsigned size,
+                        unsigned sy, unsigned sz, unsigned shared, CUstream stream,
+                        void **arguments, void **extra) {
+    IN_CONTEXT(groups);
+    if (gy * gz * sy * sz != 1 || !groups || shared || stream || extra) return CUDA_ERROR_INVALID_VALUE;
+    for (unsigned thread = 0; thread < groups * size && !number("idle", opened); thread++)
+        ((void (*)(unsigned, unsigned, void **))kernel)(thread / size, thread % size, arguments);
+    return 0;
+}

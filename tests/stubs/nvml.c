@@ -1,0 +1,64 @@
+#include <nvml.h>
+#include "stub.h"
+
+/* A handle is its index plus 1. The slices of GPU n have the indices from 100 * (n + 1). */
+#define AT(handle) ((long)(intptr_t)(handle) - 1)
+#define HANDLE(index) ((nvmlDevice_t)(intptr_t)((index) + 1))
+#define TEXT(function, key) \
+    nvmlReturn_t function(nvmlDevice_t gpu, char *out, unsigned size) { \
+        ENTER(AT(gpu)); snprintf(out, size, "%s", setting(key, AT(gpu), "")); return 0; }
+#define VALUE(function, value) \
+    nvmlReturn_t function(nvmlDevice_t gpu, unsigned *out) { ENTER(AT(gpu)); *out = value; return 0; }
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) { ENTER(0); return 0; }
+nvmlReturn_t nvmlShutdown(void) { ENTER(0); return 0; }
+const char *nvmlErrorString(nvmlReturn_t status) { return "Stub Error"; }
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *out) { ENTER(0); *out = 12080; return 0; }
+nvmlReturn_t nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    ENTER(0); snprintf(out, size, "570.86.10"); return 0;
+}
+nvmlReturn_t nvmlDeviceGetCount(unsigned *out) { ENTER(0); *out = number("nvml_count", 0); return 0; }
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *out) {
+    ENTER(index); *out = HANDLE(index); return 0;
+}
+TEXT(nvmlDeviceGetName, "nvml_name")
+TEXT(nvmlDeviceGetUUID, "nvml_uuid")
+VALUE(nvmlDeviceGetIndex, AT(gpu))
+VALUE(nvmlDeviceGetMaxMigDeviceCount, 7)
+VALUE(nvmlDeviceGetGpuInstanceId, AT(gpu) % 100 + 1)
+VALUE(nvmlDeviceGetComputeInstanceId, 0)
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t gpu, int *major, int *minor) {
+    ENTER(AT(gpu));
+    *major = number("nvml_sm", AT(gpu)) / 10, *minor = number("nvml_sm", AT(gpu)) % 10;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t gpu, nvmlPciInfo_t *out) {
+    ENTER(AT(gpu));
+    snprintf(out->busId, sizeof out->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0,
+             (unsigned)number("nvml_bus", AT(gpu)), 0);
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t gpu, nvmlMemory_t *out) {
+    ENTER(AT(gpu)); out->total = out->free = number("nvml_gib", AT(gpu)) << 30; return 0;
+}
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t gpu, nvmlClockType_t kind, unsigned *out) {
+    ENTER(AT(gpu)); *out = kind == NVML_CLOCK_SM ? 1980 : 1; return 0;
+}
+nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t gpu, nvmlEnableState_t *now, nvmlEnableState_t *next) {
+    ENTER(AT(gpu)); *now = NVML_FEATURE_ENABLED, *next = NVML_FEATURE_DISABLED; return 0;
+}
+/* nvml_slots has a bit for each slot that holds a slice. */
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t gpu, unsigned *now, unsigned *next) {
+    ENTER(AT(gpu));
+    *now = *next = NVML_DEVICE_MIG_ENABLE;
+    return setting("nvml_slots", AT(gpu), NULL) ? 0 : NVML_ERROR_NOT_SUPPORTED;
+}
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t gpu, unsigned slot, nvmlDevice_t *out) {
+    ENTER(AT(gpu));
+    *out = HANDLE(100 * (AT(gpu) + 1) + slot);
+    return number("nvml_slots", AT(gpu)) >> slot & 1 ? 0 : NVML_ERROR_NOT_FOUND;
+}
+nvmlReturn_t nvmlDeviceGetAttributes(nvmlDevice_t gpu, nvmlDeviceAttributes_t *out) {
+    ENTER(AT(gpu)); out->multiprocessorCount = 16; return 0;
+}
