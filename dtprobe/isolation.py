@@ -92,6 +92,14 @@ def exit_reason(status: int | None) -> str:
     return f"ended early with status {status}"
 
 
+def end_with(parent: int) -> None:
+    """In a new process: end when the parent does, even if that is killed outright."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+
 class _Child:
     def __init__(self, job: Callable[[], Iterable[Any]]) -> None:
         # Forking saves an interpreter start; macOS's frameworks do not survive it.
@@ -100,7 +108,7 @@ class _Child:
         self.noise, noise_end = context.Pipe(duplex=False)
         self.heard = b""
         self.process = context.Process(
-            target=_serve, args=(job, results_end, noise_end, debug.enabled)
+            target=_serve, args=(job, results_end, noise_end, os.getpid(), debug.enabled)
         )
         self.process.start()
         results_end.close()
@@ -147,7 +155,9 @@ class _Child:
         self.noise.close()
 
 
-def _serve(job: Callable[[], Iterable[Any]], results: Any, noise: Any, debugging: bool) -> None:
+def _serve(
+    job: Callable[[], Iterable[Any]], results: Any, noise: Any, parent: int, debugging: bool
+) -> None:
     debug.enabled = debugging
     gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -156,8 +166,7 @@ def _serve(job: Callable[[], Iterable[Any]], results: Any, noise: Any, debugging
     else:
         os.setsid()
         sink = noise.fileno()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with(parent)
     # At the descriptors, because vendor libraries print from C.
     os.dup2(sink, 1)
     os.dup2(sink, 2)

@@ -99,6 +99,14 @@ def write(root, files):
     return root
 
 
+def interpreter(folder, start_up="", flags=""):
+    """A Python that runs `start_up` first."""
+    script = f'#!/bin/sh\nPYTHONPATH={folder} exec {sys.executable} {flags} "$@"\n'
+    write(folder, {"sitecustomize.py": start_up, "python": script})
+    (folder / "python").chmod(0o755)
+    return folder / "python"
+
+
 def need(found, what):
     """Return a tool that was looked for, or skip. CI installs them all, so there it fails."""
     if found:

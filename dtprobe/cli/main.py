@@ -60,8 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return Exit.INTERRUPTED
     except SystemExit as ending:
         # click and rich exit with 1 on a closed pipe, which here would mean a failed check.
-        closed = isinstance(ending.__context__, BrokenPipeError)
-        return Exit.PIPE_CLOSED if closed else int(ending.code or 0)
+        return Exit.PIPE_CLOSED if ending.code else Exit.OK
     except Exception as cause:
         if debug.enabled:
             import traceback

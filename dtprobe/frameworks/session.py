@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
+from functools import partial
 from typing import Any
 
 from dtprobe import debug
 from dtprobe.devices import Device
 from dtprobe.errors import RunError
 from dtprobe.frameworks import worker
-from dtprobe.isolation import exit_reason
+from dtprobe.isolation import end_with, exit_reason
 
 
 class UnsupportedError(RunError):
@@ -30,7 +32,12 @@ class Session:
         command = [self._python, worker.__file__, library, kind, str(index)]
         debug.trace(f"starting {command}")
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                preexec_fn=partial(end_with, os.getpid()) if sys.platform == "linux" else None,
+            )
         except OSError as cause:
             raise RunError(f"could not start {self._python}: {cause.strerror}") from None
         try:

@@ -33,7 +33,9 @@ def probe(system: System) -> tuple[Device, list[Problem]]:
         hint = "AMX needs Linux 5.16 or later, and a hypervisor that passes it through."
         problems.append(warning("amx-disabled", message, hint, "cpu"))
     if cpu.arch is None:
-        problems.append(warning("cpu-unknown", "the CPU could not be identified", None, "cpu"))
+        source = "" if system.live else f" from {system.path('proc/cpuinfo')}"
+        message = f"the CPU could not be identified{source}"
+        problems.append(warning("cpu-unknown", message, None, "cpu"))
     if cpu.cores is None:
         cpu = _with_topology(cpu, system)
     memory = cpu.memory_bytes or _memory(system)

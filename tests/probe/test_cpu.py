@@ -61,7 +61,9 @@ def test_real_dumps(test_data, tmp_path, name):
 
 
 def test_apples_gpu_is_a_row_of_its_own(tmp_path):
-    text = "hw.optional.arm64: 1\nhw.optional.arm.FEAT_BF16: 1\nmachdep.cpu.brand_string: Apple M2\n"
+    text = (
+        "hw.optional.arm64: 1\nhw.optional.arm.FEAT_BF16: 1\nmachdep.cpu.brand_string: Apple M2\n"
+    )
     found = on(tmp_path, text, "list").devices
     assert [device["formats"]["bf16"]["level"] for device in found.values()] == ["dot", "none"]
 
@@ -87,7 +89,10 @@ def test_arm_fp8(tmp_path):
 def test_an_unreadable_cpu_is_unknown_and_gets_f32(tmp_path):
     assert on(tmp_path, "", "list").devices["cpu"]["formats"]["f16"]["level"] == "unknown"
     run = on(tmp_path, "", "policy")
-    assert (run.json["common"]["activations"], run.problems) == ("f32", [("warning", "cpu-unknown")])
+    assert (run.json["common"]["activations"], run.problems) == (
+        "f32",
+        [("warning", "cpu-unknown")],
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,9 @@ def test_amx_needs_the_operating_system(xcr0, disabled):
     assert ("amx_bf16" in flags, "amx_disabled" in flags) == (True, disabled)
 
 
-@pytest.mark.parametrize(("subleaves", "xcr0", "found"), [(1, 7, True), (0, 7, False), (1, 3, False)])
+@pytest.mark.parametrize(
+    ("subleaves", "xcr0", "found"), [(1, 7, True), (0, 7, False), (1, 3, False)]
+)
 def test_cpuid_adds_what_linux_does_not_list(subleaves, xcr0, found):
     answers = registers({(7, 0): (subleaves, 0, 0, 0), (7, 1): (0, 0, 0, 1 << 5)})
     assert ("avx_ne_convert" in cpuid.combine(set(), answers, xcr0)) == found

@@ -17,7 +17,10 @@ def test_nvml_describes_a_gpu_without_starting_cuda(stubs):
     gpu = run.devices["cuda:0"]
     assert (gpu["name"], gpu["arch"], gpu["uuid"]) == (H100.name, "sm_90", H100.uuid)
     assert (gpu["pci_address"], gpu["memory_bytes"]) == ("0000:1a:00.0", 80 << 30)
-    assert (gpu["details"]["driver_version"], gpu["details"]["cuda_version"]) == ("570.86.10", "12.8")
+    assert (gpu["details"]["driver_version"], gpu["details"]["cuda_version"]) == (
+        "570.86.10",
+        "12.8",
+    )
     assert gpu["formats"]["e4m3fn"]["level"] == "matrix"
     assert (run.code, run.err, stubs.calls("cu")) == (0, "", [])
     assert stubs.calls()[-1][0] == "nvmlShutdown"
@@ -120,7 +123,12 @@ def test_an_unknown_order_does_not_matter_between_gpus_with_one_answer(stubs):
 def test_cuda_alone_finds_the_gpu_where_there_is_no_nvml(stubs):
     run = stubs.cuda(Nvidia("Orin", 87, 0, 32)).dtprobe("list", "--json")
     gpu = run.devices["cuda:0"]
-    assert (run.code, gpu["name"], gpu["arch"], gpu["memory_bytes"]) == (0, "Orin", "sm_87", 32 << 30)
+    assert (run.code, gpu["name"], gpu["arch"], gpu["memory_bytes"]) == (
+        0,
+        "Orin",
+        "sm_87",
+        32 << 30,
+    )
 
 
 def test_a_mig_slice_has_its_own_memory_and_its_parents_formats(stubs):

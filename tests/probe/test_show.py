@@ -41,7 +41,12 @@ def test_the_largest_allocation_can_be_set():
         ("other", "", {}, [True, None, None]),
         ("other", "", {"DTPROBE_MPI_GPU_AWARE": "1"}, [True, True, True]),
         ("ompi_info", OPEN_MPI.format("true"), {}, [True, True, False]),
-        ("ompi_info", OPEN_MPI.format("true"), {"DTPROBE_MPI_GPU_AWARE": "0"}, [True, False, False]),
+        (
+            "ompi_info",
+            OPEN_MPI.format("true"),
+            {"DTPROBE_MPI_GPU_AWARE": "0"},
+            [True, False, False],
+        ),
         ("mpichversion", "configure: --with-hip=/opt/rocm", {}, [True, None, True]),
     ],
 )

@@ -1,0 +1,133 @@
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from dtprobe import __version__
+from dtprobe.cli.main import COMMANDS
+from tests import support
+from tests.support import dtprobe
+from tests.verify import faults
+
+TABLES = ["list", "show cpu", "policy --arch 7.5,gfx942", "blaslt --arch gfx942 --bias"]
+
+
+def in_a_terminal(*arguments, **env):
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", **env}
+    with subprocess.Popen(
+        support.command(*arguments), stdout=theirs, stderr=theirs, env=environment
+    ):
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", 0) as screen, pytest.raises(OSError):
+            while chunk := screen.read(1 << 16):
+                shown += chunk
+    return shown.decode()
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_has_examples(name):
+    run = dtprobe(*name.split(), "-h")
+    assert run.code == 0 and f"dtprobe {name}" in run.out.partition("Examples:")[2]
+    assert max(map(len, run.out.splitlines())) <= 80
+    assert not re.search(r"\w\.\.\.$", run.out, re.MULTILINE)
+
+
+def test_bare_help_and_version():
+    assert (dtprobe().code, dtprobe().out) == (0, dtprobe("--help").out)
+    assert support.run(["dtprobe", "--version"]).out == f"dtprobe {__version__}\n"
+
+
+def test_bad_usage_is_exit_2():
+    assert dtprobe("lsit").refused("lsit")
+    assert dtprobe("policy", "--jsno").refused("--json")
+    assert dtprobe("policy", "--value", "--json").refused("--value")
+
+
+@pytest.mark.parametrize("words", TABLES)
+def test_a_narrow_terminal_loses_nothing(words):
+    wide, narrow = (dtprobe(*words.split(), env={"COLUMNS": n}).out for n in (80, 30))
+    assert max(map(len, wide.splitlines())) <= 80 and max(map(len, narrow.splitlines())) <= 30
+    squeezed = re.sub(r"\s", "", narrow)
+    assert [word for word in wide.split() if not word.isdigit() and word not in squeezed] == []
+
+
+def test_colour_is_only_for_terminals_that_want_it():
+    colour = re.compile(r"\x1b\[[0-9;]*3[0-9]m")
+    assert colour.search(in_a_terminal("list"))
+    assert not colour.search(in_a_terminal("list", NO_COLOR="1"))
+    assert "\x1b" not in dtprobe("list").out
+
+
+def test_progress_shows_only_on_a_terminal():
+    words = ("verify", "-d", "cpu", "--check", "f32-to-bf16")
+    assert "0/1" in in_a_terminal(*words)
+    assert dtprobe(*words).err == ""
+
+
+@pytest.mark.parametrize("words", ["list", "list --json", "policy --value", "-h"])
+def test_a_closed_pipe_is_quiet(words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(support.command(*words.split()), stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_c_locale_prints_any_name(tmp_path):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_bytes("model name : 龙芯\nflags : lm\n".encode())
+    env = {"DTPROBE_SYSROOT": tmp_path, "LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    run = dtprobe("list", env=env)
+    assert (run.code, run.err) == (0, "")
+
+
+def running(marker):
+    """The live processes that have this in their environment."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [path.parent.name] * (marker.encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)]
+)
+@pytest.mark.parametrize("via", ["native", "ml_dtypes"])
+def test_an_interrupt_leaves_no_process(tmp_path, via, sent, code):
+    support.need(Path("/proc/self/environ").exists(), "/proc")
+    stuck = support.interpreter(tmp_path, "import time\ntime.sleep(600)")
+    options = ["--via", via, "--python", stuck] if via != "native" else []
+    words = support.command("verify", "-d", "cpu", *options, prelude=faults.prelude("hangs"))
+    marker = f"marker:{tmp_path}"
+    with subprocess.Popen(
+        words, env={**os.environ, "MARK": marker}, stderr=subprocess.PIPE
+    ) as process:
+        wait_until(lambda: len(running(marker)) >= (3 if options else 2))
+        process.send_signal(sent)
+        assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == code
+    wait_until(lambda: not running(marker))
+
+
+def test_debug_shows_probes_and_tracebacks():
+    assert "debug: cpu:" in dtprobe("list", "--debug").err
+    prelude = "from dtprobe import probe\nprobe.snapshot = lambda *_, **__: 1 / 0"
+    plain, debugged = (dtprobe("list", *flag, prelude=prelude) for flag in ([], ["--debug"]))
+    assert (plain.code, "Traceback" in plain.err, "Traceback" in debugged.err) == (3, False, True)

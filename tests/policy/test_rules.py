@@ -1,0 +1,128 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dtprobe.catalog.gpus import BY_ARCH, ROWS
+from dtprobe.cli import sources
+from dtprobe.policy.decide import decide
+from dtprobe.policy.rules import Request
+from tests.support import dtprobe
+
+TABLE = {
+    "bf16": "sm_80 sm_86 sm_89 sm_90 sm_100 sm_121 gfx90a gfx942 gfx950 gfx1100 gfx1151 gfx1201",
+    "f16": "sm_60 sm_70 sm_72 sm_75 gfx900 gfx906 gfx908 gfx90c gfx1010 gfx1032",
+    "f32": "sm_35 sm_50 sm_53 sm_61 sm_62 gfx803",
+}
+
+
+def policy(archs, **request):
+    return decide(sources.shards((), (), archs.split(), []), Request(**request))
+
+
+def roles(archs, **request):
+    return " ".join(policy(archs, **request).common[:3])
+
+
+def codes(decided):
+    return [problem.code for problem in decided.problems]
+
+
+@pytest.mark.parametrize(("dtype", "arch"), [(d, a) for d in TABLE for a in TABLE[d].split()])
+def test_the_table(dtype, arch):
+    weights = "bf16" if arch == "gfx908" else dtype
+    assert roles(arch) == f"{weights} {weights} {dtype}"
+
+
+def test_every_catalog_row_has_a_source():
+    assert all(row.source and len(row.cells.split()) == 9 for row in ROWS)
+
+
+@pytest.mark.parametrize(
+    ("archs", "common", "limited_by"),
+    [
+        ("sm_80 gfx942", "bf16 bf16 bf16", []),
+        ("sm_90 sm_75 sm_70", "f16 f16 f16", ["sm_70", "sm_75"]),
+        ("sm_90 sm_75 sm_61", "f32 f32 f32", ["sm_61"]),
+        ("gfx908 gfx90a", "bf16 bf16 f16", ["gfx908"]),
+    ],
+)
+def test_the_common_policy(archs, common, limited_by):
+    decided = policy(archs).common
+    assert (roles(archs), decided.limited_by, decided.mixed) == (
+        common,
+        limited_by,
+        bool(limited_by),
+    )
+    assert ("--needs-range" in decided.reason) == (decided.activations == "f16")
+
+
+@given(
+    st.lists(st.sampled_from(list(BY_ARCH)), min_size=1, max_size=6), st.randoms(), st.booleans()
+)
+def test_order_does_not_matter(archs, random, needs_range):
+    first = policy(" ".join(archs), needs_range=needs_range).common
+    random.shuffle(archs)
+    assert policy(" ".join(archs), needs_range=needs_range).common == first
+
+
+@pytest.mark.parametrize(
+    ("arch", "asked", "wanted"),
+    [
+        ("sm_75", {"needs_range": True}, "f32 f32 f32"),
+        ("gfx908", {"needs_range": True}, "bf16 bf16 bf16"),
+        ("sm_90", {"dtype": "f16"}, "bf16 bf16 f16"),
+        ("sm_90", {"dtype": "f16", "needs_range": True}, "bf16 bf16 f16"),
+        ("sm_90", {"dtype": "f16", "force_f32": True}, "bf16 bf16 f32"),
+    ],
+)
+def test_precedence(arch, asked, wanted):
+    assert roles(arch, **asked) == wanted
+
+
+def test_a_dtype_that_is_not_native_is_obeyed_with_a_warning():
+    decided = policy("sm_75", dtype="bf16")
+    assert (decided.common.activations, codes(decided)) == ("bf16", ["dtype-not-native"])
+
+
+@pytest.mark.parametrize(
+    ("archs", "fp8"),
+    [("sm_89 gfx950", "e4m3fn"), ("gfx942", "e4m3fnuz"), ("sm_90 gfx942", None), ("sm_86", None)],
+)
+def test_fp8_is_the_flavour_that_all_multiply(archs, fp8):
+    assert policy(archs).common.fp8 == fp8
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [("sm_130", "bf16"), ("gfx1300", "f32")])
+def test_an_architecture_outside_the_catalog_gets_a_warning(arch, dtype):
+    assert (policy(arch).common.activations, codes(policy(arch))) == (
+        dtype,
+        ["unknown-architecture"],
+    )
+
+
+def test_architectures_are_spelled_as_people_do():
+    spellings = "sm_75,sm75,7.5,SM_90a,gfx90a:sramecc+:xnack-"
+    archs = [d["arch"] for d in dtprobe("policy", "--arch", spellings, "--json").json["devices"]]
+    assert archs == ["sm_75", "sm_75", "sm_75", "sm_90", "gfx90a"]
+    assert dtprobe("policy", "--arch", "gfx9010").refused("gfx90a")
+
+
+def test_the_flag_beats_the_variable_and_only_a_bad_flag_is_refused():
+    def value(*flags, setting):
+        return dtprobe("policy", "--arch", "9.0", "--value", *flags, env={"DTPROBE_DTYPE": setting})
+
+    assert value(setting="torch.float16").out == "f16\n"
+    assert value("--dtype", "FP32", setting="half").out == "f32\n"
+    ignored = value(setting="int8")
+    assert (ignored.code, ignored.out, "ignored" in ignored.err) == (0, "bf16\n", True)
+    assert value("--dtype", "int8", setting="").refused("int8")
+
+
+def test_require_names_the_shards_that_lack_a_format():
+    words = ("policy", "--arch", "sm_90,sm_75,gfx942", "--json", "--require", "f16")
+    assert dtprobe(*words).code == 0
+    run = dtprobe(*words, "--require", "bfloat16", "--require", "e4m3fn")
+    lacking = {each["format"]: each["lacking"] for each in run.json["requirements"]}
+    assert (run.code, lacking) == (1, {"f16": [], "bf16": ["sm_75"], "e4m3fn": ["sm_75", "gfx942"]})
+    assert "bf16 is not native on sm_75" in run.err
+    assert dtprobe("policy", "--arch", "sm_61", "--require", "f16").code == 1

@@ -1,0 +1,97 @@
+import csv
+from dataclasses import replace
+
+import gfloat.formats
+import ml_dtypes
+import numpy as np
+import pytest
+
+from dtprobe import formats
+from dtprobe.conversions import CHECKS, Rounding
+from dtprobe.frameworks.worker import TYPES
+from dtprobe.reference import cases, rounding
+from dtprobe.reference.intervals import intervals, split
+from dtprobe.reference.vectors import VECTORS
+from tests.reference import twin
+
+ALL = [
+    *CHECKS.values(),
+    replace(CHECKS["f32-to-e4m3fn"], saturating=True),
+    replace(CHECKS["f32-to-e5m2"], saturating=True),
+    replace(CHECKS["f32-to-tf32"], rounding=Rounding.NEAREST_AWAY),
+]
+
+
+def each(conversions):
+    return pytest.mark.parametrize("conversion", conversions, ids=lambda c: c.name)
+
+
+def same(conversion, inputs, expected, actual):
+    return rounding.matches(conversion, inputs, expected, actual).all()
+
+
+@each(ALL)
+def test_the_reference_agrees_with_its_twin(conversion):
+    inputs = cases.near_ties(conversion).inputs
+    sample = np.random.default_rng(0).choice(inputs, 300)
+    sample = np.concatenate([sample, inputs[:20], inputs[-40:]])
+    if conversion.target.nan_code is None:
+        sample = sample[~rounding.is_nan(conversion.source, sample)]
+    ours = [conversion.target.value(int(code)) for code in rounding.convert(conversion, sample)]
+    # As text, so that zeros differ by their sign and NaNs are equal.
+    assert list(map(repr, ours)) == [repr(twin.convert(conversion, int(c))) for c in sample]
+
+
+@each([check for check in CHECKS.values() if "tf32" not in check.name])
+def test_the_reference_agrees_with_ml_dtypes(conversion):
+    names = (TYPES[of.name] for of in (conversion.source, conversion.target))
+    source, target = (getattr(ml_dtypes, name, name) for name in names)
+    inputs, expected = cases.near_ties(conversion)
+    with np.errstate(all="ignore"):
+        values = rounding.stored(conversion.source, inputs).view(source).astype(target)
+    assert same(conversion, inputs, expected, values.view(f"u{values.itemsize}").astype(np.uint32))
+
+
+@each(ALL)
+def test_cases_expect_what_rounding_each_input_gives(conversion):
+    batches = [cases.near_ties(conversion)]
+    if not conversion.few_inputs:
+        batches += list(cases.far_from_ties(conversion))[::9]
+    for inputs, expected in batches:
+        assert same(conversion, inputs, expected, rounding.convert(conversion, inputs))
+
+
+@each([conversion for conversion in ALL if conversion.source.bits == 32])
+def test_intervals_cover_every_input_once(conversion):
+    first, last, expected = split(intervals(conversion), 1 << 17)[0]
+    assert (first[0], last[-1]) == (0, 2**32 - 1)
+    assert (first[1:] == last[:-1] + 1).all() and (first <= last).all()
+    for ends in (first, last):
+        assert same(conversion, ends, expected, rounding.convert(conversion, ends))
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_the_reference_gives_the_known_answers(name):
+    inputs = np.array(list(VECTORS[name]), rounding.code_type(CHECKS[name].source))
+    answers = np.array(list(VECTORS[name].values()), np.uint32)
+    assert same(CHECKS[name], inputs, answers, rounding.convert(CHECKS[name], inputs))
+
+
+def test_every_published_vector_is_checked(test_data):
+    with open(test_data / "bf16-vectors.csv") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        answer = 0x7FC0 if row["bf16_bits"].lower() == "nan" else int(row["bf16_bits"], 16)
+        assert VECTORS[f"{row['source']}-to-bf16"][int(row["input_bits"], 16)] == answer
+    assert len(rows) == sum(map(len, VECTORS.values()))
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [("f16", "binary16"), ("bf16", "bfloat16"), ("e4m3fn", "ocp_e4m3"), ("e5m2", "ocp_e5m2"),
+     ("e2m3", "ocp_e2m3"), ("e3m2", "ocp_e3m2"), ("e2m1", "ocp_e2m1")],
+)  # fmt: skip
+def test_limits_agree_with_gfloat(name, theirs):
+    ours, info = formats.BY_NAME[name], getattr(gfloat.formats, f"format_info_{theirs}")
+    limits = (info.max, info.smallest_normal, info.smallest_subnormal, info.precision)
+    assert (ours.max, ours.min_normal, ours.min_subnormal, ours.precision) == limits

@@ -1,0 +1,110 @@
+"""Imports point down, and the quick commands stay light."""
+
+import ast
+import json
+import sys
+
+import pytest
+
+from tests.support import ROOT, dtprobe, run
+
+# Top first. A part may import those on later lines. The other top-level files are the last line.
+LAYERS = (
+    "__main__",
+    "cli",
+    "render",
+    "verify matmul",
+    "frameworks reference",
+    "saved checkpoints descriptions",
+    "probe policy snapshots selection",
+    "catalog",
+)
+DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
+ONLY_IN = {
+    "click": {"cli"},
+    "rich": {"render"},
+    "llvmlite": {"verify"},
+    "numpy": {"verify", "matmul", "reference"},
+    "pynvml": {"probe"},
+}
+
+
+def imports():
+    """Each file of the package, with each dotted name that it imports."""
+    for path in (ROOT / "dtprobe").rglob("*.py"):
+        here = path.relative_to(ROOT / "dtprobe").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                base = [node.module] if isinstance(node, ast.ImportFrom) else []
+                yield from ((here, ".".join([*base, n.name]).split(".")) for n in node.names)
+
+
+def test_imports_point_down():
+    for here, name in imports():
+        if name[0] == "dtprobe" and name[1] != here[0]:
+            mine, theirs = (DEPTH.get(part, len(LAYERS)) for part in (here[0], name[1]))
+            assert theirs > mine or theirs == len(LAYERS), (here, name)
+
+
+def test_libraries_stay_in_their_parts():
+    for here, name in imports():
+        assert here[0] in ONLY_IN.get(name[0], here), (here, name)
+        if here[0] not in DEPTH:
+            assert name[0] in {"dtprobe", *sys.stdlib_module_names}, (here, name)
+
+
+def test_kernels_share_nothing_with_the_reference_and_runtimes_know_no_formats():
+    for here, name in imports():
+        assert not ("kernels" in here and "reference" in name), here
+        assert not ("runtimes" in here and {"formats", "conversions"} & {*name}), here
+
+
+def loaded(*arguments, env=None):
+    prelude = (
+        "import os, json\nleave = os._exit\n"
+        "os._exit = lambda c: (print(json.dumps([*sys.modules]), file=sys.stderr), leave(c))"
+    )
+    return set(json.loads(dtprobe(*arguments, prelude=prelude, env=env).err.splitlines()[-1]))
+
+
+@pytest.mark.parametrize(
+    "words", ["policy --json", "policy --value", "list --json", "--help", "verify -h"]
+)
+def test_quick_commands_import_nothing_heavy(words):
+    assert not loaded(*words.split()) & {"numpy", "llvmlite", "rich", "pynvml", "cpuinfo"}
+
+
+def test_completion_imports_nothing_heavy_and_no_probe():
+    env = {
+        "_DTPROBE_COMPLETE": "bash_complete",
+        "COMP_WORDS": "dtprobe verify -d ",
+        "COMP_CWORD": 3,
+    }
+    assert not loaded(env=env) & {"numpy", "llvmlite", "rich", "dtprobe.probe", "dtprobe.drivers"}
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_nothing_linux_only_is_called_elsewhere(platform):
+    """The standard library is loaded first, as it would not survive the pretence."""
+    script = f"""
+import ctypes, glob, multiprocessing.connection, multiprocessing.popen_spawn_posix, os, shutil
+import subprocess, sys, types, click, rich.console
+sys.modules["cpuinfo"] = types.SimpleNamespace(get_cpu_info=lambda: dict(arch="X86_64"))
+sys.modules["mmap"] = sys.modules["pyopencl"] = None
+del os.RTLD_NOLOAD, os.sched_getaffinity, os.fork
+if {platform == "win32"}:
+    del os.uname
+sys.platform = {platform!r}
+from dtprobe import probe
+probe.gpus._may_have_opencl_gpus = lambda: False
+print([device.id for device in probe.snapshot(detailed=True).devices])
+"""
+    done = run([sys.executable, "-c", script])
+    assert (done.out.startswith("['cpu'"), done.err) == (True, "")
+
+
+def test_verify_works_where_children_are_spawned_and_not_forked():
+    prelude = (
+        "import multiprocessing as m\nget = m.get_context\nm.get_context = lambda _: get('spawn')"
+    )
+    assert dtprobe("verify", "-d", "cpu", "--check", "f16-to-bf16", prelude=prelude).code == 0
