@@ -83,7 +83,7 @@ def _may_have_opencl_gpus() -> bool:
         return sys.platform != "darwin"
     folder = os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OPENCL_VENDOR_PATH")
     places = [folder] if folder else ["/etc/OpenCL/vendors", f"{sys.prefix}/etc/OpenCL/vendors"]
-    names = [name for place in places for name in System().entries(place)]
+    names = [name for place in places for name in System().entries(place) if ".icd" in name]
     if folder and not os.path.isdir(folder):
         names.append(os.path.basename(folder))
     return any(not name.startswith(_REDUNDANT_ICDS) for name in names)

@@ -67,7 +67,8 @@ def test_modelopts_own_file_is_read(policy, tmp_path):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [([], "should be an object"), ({"vocab": {}}, "not a model's"),
-     ({"model_type": 3}, "model_type"), ({"text_config": {"dtype": "float17"}}, "text_config.dtype")],
+     ({"model_type": 3}, "model_type"),
+     ({"text_config": {"dtype": "float17"}}, "text_config.dtype")],
 )  # fmt: skip
 def test_a_bad_config_is_refused(policy, config, cause):
     assert policy(config, "sm_90").refused("config.json", cause)

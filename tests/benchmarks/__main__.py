@@ -1,0 +1,173 @@
+"""Time every command beside its peer: `python -m tests.benchmarks [SECTION ...]`.
+
+Prints a Markdown table. A peer that is not installed is reported as such, never estimated.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+from dtprobe.frameworks.worker import TYPES
+from tests.policy.hosts import host
+from tests.stubs import H100, MI210, Stubs
+from tests.support import write
+
+BIN = Path(sys.executable).parent
+PEERS = Path(__file__).with_name("peers.py")
+# Reads each snapshot and keeps none, with the collector off: the least that parsing can take.
+PARSE = """import gc, json, sys
+gc.disable()
+for line in open(sys.argv[1], "rb"): json.loads(line)"""
+
+
+def dtprobe(words, *more):
+    return [BIN / "dtprobe", *words.split(), *more]
+
+
+def python(*words):
+    return [sys.executable, *words]
+
+
+def once(words, env):
+    """Seconds, and the largest resident size of any one process, in MB."""
+    began = time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(words, env={**os.environ, **env}, **quiet)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0, words
+    return time.perf_counter() - began, usage.ru_maxrss / 1000
+
+
+def in_turn(runs, *commands, env=None):
+    """Median times of whole processes, which take turns after one warm-up each."""
+    env = {name: str(value) for name, value in (env or {}).items()}
+    rounds = [[once(words, env) for words in commands] for _ in range(runs + 1)][1:]
+    return [
+        tuple(map(statistics.median, zip(*each, strict=True))) for each in zip(*rounds, strict=True)
+    ]
+
+
+def peer(*words):
+    return float(subprocess.check_output(python(PEERS, *words)))
+
+
+def best(key, words, runs=5):
+    reports = (json.loads(subprocess.check_output(dtprobe(f"{words} --json"))) for _ in range(runs))
+    return min(report["results"][0][key] for report in reports)
+
+
+def row(what, ours, peer_name="", theirs=None):
+    seconds, memory = ours if isinstance(ours, tuple) else (ours, None)
+    theirs = theirs[0] if isinstance(theirs, tuple) else theirs
+    cells = [what, f"{seconds:.3g} s", f"{memory:.0f} MB" if memory else "", peer_name]
+    cells += [f"{theirs:.3g} s", f"{theirs / seconds:.2f}"] if theirs else ["", ""]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def installed(name):
+    if not find_spec(name):
+        print(f"| not measured: {name} is not installed | | | | | |")
+    return find_spec(name)
+
+
+def start(folder):
+    ours, floor = in_turn(40, dtprobe("policy --json"), python("-c", "import click, json"))
+    row("`policy --json`", ours, "`import click, json`", floor)
+    row("`policy --json`", ours, "`cpuinfo --json`", *in_turn(3, [BIN / "cpuinfo", "--json"]))
+    write(folder, {"config.json": '{"model_type": "gemma3", "dtype": "bfloat16"}'})
+    quick = ["policy", "list", "list --json", "show", "show --json", "blaslt --arch gfx942"]
+    quick += ["blaslt --arch gfx942 --json", "completion bash", "--help"]
+    *timings, model = in_turn(
+        10, *map(dtprobe, quick), dtprobe("policy --for vllm --model", folder)
+    )
+    for words, timing in zip([*quick, "policy --for vllm --model"], [*timings, model], strict=True):
+        row(f"`{words}`", timing, "`import click, json`", floor)
+
+
+def verify(_folder):
+    sweep = best("sweep_seconds", "verify -d cpu --check f32-to-bf16", 9)
+    if installed("torch"):
+        row("`f32-to-bf16` sweep", sweep, "torch, all inputs", peer("torch_cast", "cpu", "all"))
+        row(
+            "`f32-to-bf16` sweep",
+            sweep,
+            "torch, one chunk again",
+            peer("torch_cast", "cpu", "cached"),
+        )
+    [script] = in_turn(1, python(PEERS, "numpy_check"))
+    for words in ("verify -d cpu", "verify -d cpu --json"):
+        row(f"`{words}`", *in_turn(7, dtprobe(words)), "numpy script, one check", script)
+    row("`verify -f all --exhaustive`", *in_turn(1, dtprobe("verify -d cpu -f all --exhaustive")))
+
+
+def formats(_folder):
+    for name in ("bf16", "f16", "tf32", *(name for name in TYPES if name.startswith("e"))):
+        ours = best("sweep_seconds", f"verify -d cpu --check f32-to-{name}", 3)
+        theirs = ("ml_dtypes", peer("ml_dtypes_cast", TYPES[name])) if name in TYPES else ()
+        row(f"`f32-to-{name}` sweep", ours, *theirs)
+
+
+def libraries(_folder):
+    for name in filter(installed, ("torch", "jax", "ml_dtypes")):
+        commands = [dtprobe(f"verify -d cpu --via {name}"), python("-c", f"import {name}")]
+        ours, loading = in_turn(3, *commands)
+        row(f"`verify --via {name}`", ours, f"`import {name}`", loading)
+    for name in filter(installed, ("torch", "jax", "numpy")):
+        row(f"`matmul --via {name}`", *in_turn(1, dtprobe(f"matmul -d cpu --via {name}")))
+
+
+def probes(folder):
+    stubs = Stubs(folder, folder / "built").nvml(*(H100.at(bus) for bus in range(8)))
+    env = {**stubs.env, "STUB_log": os.devnull}
+    if installed("gpustat"):
+        ours, theirs = in_turn(20, dtprobe("list --json"), [BIN / "gpustat", "--json"], env=env)
+        row("`list --json`, 8 stub GPUs", ours, "`gpustat --json`", theirs)
+    for count in (64, 640):
+        root = Stubs(folder / str(count), None).kfd(*(MI210.at(n) for n in range(count))).root
+        for words in ("list --json", "list", "policy --json"):
+            timings = in_turn(5, dtprobe(words), env={"DTPROBE_SYSROOT": root})
+            row(f"`{words}`, {count} KFD nodes", *timings)
+
+
+def fleets(folder):
+    for count in (1_000, 10_000):
+        path = folder / f"{count}.json"
+        with path.open("w") as file:
+            for at in range(count):
+                gpus = ["sm_75" if at % 500 == 7 else "sm_90"] * 8
+                print(json.dumps(host(f"node{at}", *gpus, serial=at)), file=file)
+        commands = ["policy", "policy --json", "list", "list --json"]
+        ours = [dtprobe(f"{words} --from", path) for words in commands]
+        *timings, parsing = in_turn(3, *ours, python("-c", PARSE, path))
+        for words, timing in zip(commands, timings, strict=True):
+            row(f"`{words}`, {count:,} hosts", timing, "parsing alone", parsing)
+
+
+def gpu(_folder):
+    listed = json.loads(subprocess.run(dtprobe("list --json"), capture_output=True).stdout)
+    first = next((d["id"] for d in listed["devices"] if d["id"] in ("cuda:0", "hip:0")), None)
+    if first is None:
+        print("| not measured: no GPU is visible | | | | | |")
+        return
+    ours = best("device_seconds", f"verify -d {first} --check f32-to-bf16")
+    theirs = ("torch", peer("torch_cast", "cuda", "cached")) if installed("torch") else ()
+    row(f"`f32-to-bf16` sweep on {first}, device time", ours, *theirs)
+    row(f"`verify -d {first}`", *in_turn(3, dtprobe(f"verify -d {first}")))
+
+
+if __name__ == "__main__":
+    sections = {f.__name__: f for f in (start, verify, formats, libraries, probes, fleets, gpu)}
+    if unknown := set(sys.argv[1:]) - set(sections):
+        sys.exit(f"no section {', '.join(unknown)}; there are: {', '.join(sections)}")
+    # Users' installations have compiled bytecode, as the peers' do.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    print("| What | Time | Memory | Peer | Its time | Peer / ours |\n|---|--:|--:|---|--:|--:|")
+    for chosen in sys.argv[1:] or sections:
+        with tempfile.TemporaryDirectory() as scratch:
+            sections[chosen](Path(scratch))
