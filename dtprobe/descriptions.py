@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from dtprobe import formats, selection
 from dtprobe.catalog import gpus, levels
 from dtprobe.catalog.variables import effect
@@ -39,6 +41,7 @@ def describe(device: Device, snapshot: Snapshot) -> Document:
     }
 
 
+@lru_cache(maxsize=1024)
 def _format(name: str, support: Support) -> Document:
     of = formats.BY_NAME[name]
     limits: Document = {"bits": of.bits}

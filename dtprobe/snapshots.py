@@ -25,7 +25,7 @@ def to_document(snapshot: Snapshot) -> Document:
 
 
 def fleet_document(snapshots: Sequence[Snapshot], problems: Iterable[Problem]) -> Document:
-    return document("fleet", problems, snapshots=[to_document(each) for each in snapshots])
+    return document("fleet", problems, snapshots=map(to_document, snapshots))
 
 
 @lru_cache(maxsize=256)

@@ -24,12 +24,13 @@ def command(names: list[str], wanted: list[str], paths: tuple[str, ...], as_json
     from dtprobe.documents import document
 
     hosts, problems = sources.choose(paths, [*names, *wanted], "listed", detailed=True)
-    records = [describe(device, host) for host in hosts for device in host.devices]
+    by_host = ([describe(device, host) for device in host.devices] for host in hosts)
     if as_json:
+        records = (record for some in by_host for record in some)
         output.print_json(document("description", problems, devices=records))
     else:
         from dtprobe.render.description import show_devices
 
-        show_devices(records, with_host=bool(paths))
+        show_devices(by_host, with_host=bool(paths))
     output.print_problems(problems)
     return exit_code(problems)

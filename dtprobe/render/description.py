@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dtprobe.documents import Document
@@ -63,51 +63,49 @@ _GPU_ONLY = "driver_version uuid pci_address visible local_memory_bytes sub_grou
 _GPU_ONLY += " default_work_group_size max_work_group_size"
 
 
-def show_devices(records: Sequence[Document], *, with_host: bool) -> None:
+def show_devices(by_host: Iterable[Sequence[Document]], *, with_host: bool) -> None:
     screen = Screen()
-    for index, record in enumerate(records):
-        if index:
-            screen.line()
-        host = f"{record['host']}/" if with_host and record["host"] else ""
-        screen.line(f"{host}{record['id']}: {record['full_name'] or 'unknown model'}", "bold")
-        skipped = _GPU_ONLY.split() if record["id"] == "cpu" else ()
-        facts = (fact for fact in _FACTS if fact[0] in record and fact[0] not in skipped)
-        screen.table(
-            ("", ""), [(label, _fact(record, k, how)) for k, label, how in facts], indent=2
-        )
-        screen.line()
-        screen.table(
-            ("Format", "Level", "Bits", "Min normal", "Max", "Evidence"),
-            (
-                (
-                    name,
-                    word(facts["level"]),
-                    str(facts["precision_bits"]),
-                    f"{facts['min_normal']:.3g}" if "min_normal" in facts else None,
-                    f"{facts['max']:.5g}" if facts["max"] < 1e5 else f"{facts['max']:.3g}",
-                    facts["note"],
-                )
-                for name, facts in record["formats"].items()
-            ),
-            right=("Bits", "Min normal", "Max"),
-            indent=2,
-        )
-        source = f" Source of the levels: {record['source']}." if record["source"] else ""
-        screen.line(f"Bits are those of the significand.{source}", "dim", indent=2)
-        if record["warnings"]:
-            screen.line()
-        for message in record["warnings"]:
-            screen.line(f"Warning: {message}.", indent=2)
-        # They belong to the host, so its last device carries them.
-        if record["environment"] and record["host"] != _host_of(records, index + 1):
+    for place, records in enumerate(filter(None, by_host)):
+        for index, record in enumerate(records):
+            if place or index:
+                screen.line()
+            host = f"{record['host']}/" if with_host and record["host"] else ""
+            screen.line(f"{host}{record['id']}: {record['full_name'] or 'unknown model'}", "bold")
+            _show_device(screen, record)
+        if variables := records[-1]["environment"]:
             screen.line()
             screen.line("Variables that are set", "bold")
-            rows = ((f"{v['name']}={v['value']}", v["effect"]) for v in record["environment"])
+            rows = ((f"{each['name']}={each['value']}", each["effect"]) for each in variables)
             screen.table(("", ""), rows, indent=2)
 
 
-def _host_of(records: Sequence[Document], index: int) -> object:
-    return records[index]["host"] if index < len(records) else ()
+def _show_device(screen: Screen, record: Document) -> None:
+    skipped = _GPU_ONLY.split() if record["id"] == "cpu" else ()
+    facts = (fact for fact in _FACTS if fact[0] in record and fact[0] not in skipped)
+    screen.table(("", ""), [(label, _fact(record, k, how)) for k, label, how in facts], indent=2)
+    screen.line()
+    screen.table(
+        ("Format", "Level", "Bits", "Min normal", "Max", "Evidence"),
+        (
+            (
+                name,
+                word(facts["level"]),
+                str(facts["precision_bits"]),
+                f"{facts['min_normal']:.3g}" if "min_normal" in facts else None,
+                f"{facts['max']:.5g}" if facts["max"] < 1e5 else f"{facts['max']:.3g}",
+                facts["note"],
+            )
+            for name, facts in record["formats"].items()
+        ),
+        right=("Bits", "Min normal", "Max"),
+        indent=2,
+    )
+    source = f" Source of the levels: {record['source']}." if record["source"] else ""
+    screen.line(f"Bits are those of the significand.{source}", "dim", indent=2)
+    if record["warnings"]:
+        screen.line()
+    for message in record["warnings"]:
+        screen.line(f"Warning: {message}.", indent=2)
 
 
 def _fact(record: Document, key: str, how: Callable[[Any], str]) -> str:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
+from rich.segment import Segments
 from rich.text import Text
 
 from dtprobe.text import printable
@@ -33,8 +33,10 @@ def text(content: Cell, style: str = "") -> Text:
     """Text that is shown as it is: no markup, no control characters. None is '-'."""
     if isinstance(content, Text):
         return content
+    shown = Text("-" if content is None else printable(content))
     # As a span, so that the style does not spread to text that is added on.
-    return Text.assemble(("-" if content is None else printable(content), style))
+    shown.stylize(style)
+    return shown
 
 
 def word(content: str) -> Text:
@@ -51,8 +53,7 @@ class Screen:
     def line(self, content: Cell = "", style: str = "", indent: int = 0, hang: int = 0) -> None:
         """A paragraph, whose later lines may hang further in."""
         width = max(self.console.width - indent - hang, 8)
-        for index, row in enumerate(text(content, style).wrap(self.console, width)):
-            row.rstrip()
+        for index, row in enumerate(self._fold(text(content, style), width)):
             margin = " " * (indent + (hang if index else 0)) if row else ""
             self.console.print(Text(margin) + row, soft_wrap=True)
 
@@ -90,17 +91,25 @@ class Screen:
         while sum(widths) > room:
             spare = [i for i, width in enumerate(widths) if width > longest[i]]
             widths[max(spare, key=widths.__getitem__)] -= 1
-        table = Table(box=None, show_header=any(headers), padding=(0, _GAP, 0, 0), pad_edge=False)
-        for header, width in zip(headers, widths, strict=True):
-            table.add_column(
-                text(header),
-                width=width,
-                overflow="fold",
-                justify="right" if header in right else "left",
-            )
-        for row in cells:
-            table.add_row(*row)
-        for segments in self.console.render_lines(Padding.indent(table, indent), pad=False):
-            line = Text.assemble(*((s.text, s.style or "") for s in segments))
-            line.rstrip()
-            self.console.print(line, soft_wrap=True)
+        # rich's Table measures and renders every cell again, which takes several times as long.
+        titles = [[text(header, "bold") for header in headers]] if any(headers) else []
+        lines = []
+        for row in titles + cells:
+            folded = map(self._fold, row, widths)
+            for parts in zip_longest(*folded, fillvalue=Text()):
+                line = Text(" " * indent)
+                for header, width, part in zip(headers, widths, parts, strict=True):
+                    slack = " " * (width - part.cell_len)
+                    line.append(slack if header in right else "").append_text(part)
+                    line.append(("" if header in right else slack) + " " * _GAP)
+                line.rstrip()
+                lines.append(line.append("\n"))
+        self.console.print(Segments(Text().join(lines).render(self.console)), crop=False)
+
+    def _fold(self, content: Text, width: int) -> list[Text]:
+        if content.cell_len <= width:
+            return [content]
+        rows = list(content.wrap(self.console, width))
+        for row in rows:
+            row.rstrip()
+        return rows
