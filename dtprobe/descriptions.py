@@ -22,10 +22,10 @@ def describe(device: Device, snapshot: Snapshot) -> Document:
     details = {**dict.fromkeys(_DETAILS.split()), **device.details}
     if device.kind == "cpu":
         details |= {"mpi_direct": True, "mpi_evidence": "it is host memory"}
-    if details["backend"] not in ("host", "metal", None):
-        limit = details["max_work_group_size"] or gpus.WORK_GROUP
+    if limit := details["max_work_group_size"]:
         details["default_work_group_size"] = min(gpus.WORK_GROUP, limit)
     sockets, row = details.get("sockets"), gpus.row(device.arch, device.name)
+    problems = selection.concerning(snapshot, [device])
     return {
         **details,
         **{key: value for key, value in vars(device).items() if key != "details"},
@@ -33,7 +33,8 @@ def describe(device: Device, snapshot: Snapshot) -> Document:
         "full_name": f"{sockets} x {device.name}" if sockets and device.name else device.name,
         "formats": {name: _format(name, support) for name, support in levels(device).items()},
         "source": row and row.source,
-        "warnings": [problem.message for problem in selection.concerning(snapshot, [device])],
+        "warnings": [each.message for each in problems if each.severity == "warning"],
+        "errors": [each.message for each in problems if each.severity == "error"],
         "environment": [
             {"name": name, "value": value, "effect": effect(name)}
             for name, value in snapshot.environment.items()

@@ -45,10 +45,25 @@ class Device:
     # None when it cannot be told whether a mask hides the device.
     visible: bool | None = True
     hidden_by: str | None = None
-    # With vendor, name and arch, all that the levels are derived from. Sorted.
+    # Sorted.
     features: tuple[str, ...] = ()
     # JSON values that describe the device and decide no level: cores, caches, driver.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def runtime(self) -> str:
+        """`cuda` for cuda:0."""
+        return self.id.partition(":")[0]
+
+    @property
+    def index(self) -> int:
+        """What a visible device is opened by."""
+        return int(self.id.partition(":")[2] or 0)
+
+    @property
+    def model(self) -> tuple[str, str | None, str | None, tuple[str, ...]]:
+        """All that the levels are derived from, and so what makes devices alike."""
+        return self.kind, self.arch, self.name, self.features
 
     def completed_by(self, other: Device) -> Device:
         """This device, with what another source knows of it where this one does not."""
@@ -80,6 +95,10 @@ class Snapshot:
     problems: tuple[Problem, ...] = ()
     # The variables set on that host that change precision or visibility.
     environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.host or "unnamed host"
 
 
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:

@@ -111,9 +111,9 @@ def installed(names: list[str]) -> bool:
             if os.path.exists(name):
                 return True
         elif sys.platform == "win32":
-            import shutil
+            from ctypes.util import find_library
 
-            if shutil.which(name, os.F_OK):
+            if find_library(name):
                 return True
         elif sys.platform == "linux":
             try:

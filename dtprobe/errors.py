@@ -53,6 +53,10 @@ def incomplete(problems: Iterable[Problem]) -> bool:
     return any(problem.severity == "error" for problem in problems)
 
 
+def broken_devices(problems: Iterable[Problem]) -> set[str | None]:
+    return {problem.device for problem in problems if problem.severity == "error"}
+
+
 def exit_code(problems: Iterable[Problem], *, failed: bool = False) -> Exit:
     """A failure is certain, so it wins over whatever could not be found out."""
     if failed:

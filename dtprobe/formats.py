@@ -151,11 +151,16 @@ def find(spelling: str) -> Format | None:
     return BY_NAME.get(_ALIASES.get(name, name))
 
 
+def means_fp8(spelling: str) -> bool:
+    """Whether it names the family, and leaves the flavour to the device."""
+    return spelling.strip().lower() in ("fp8", "float8")
+
+
 def parse(spelling: str, allowed: tuple[str, ...] = NAMES) -> Format:
     found = find(spelling)
     if found is None or found.name not in allowed:
         cause = "is not a format" if found is None else "cannot be used here"
-        if spelling.strip().lower() in ("fp8", "float8", "fp6"):
+        if means_fp8(spelling) or spelling.lower() == "fp6":
             cause = "is a family of formats"
         raise InputError(f"{spelling!r} {cause}", f"Use one of: {', '.join(allowed)}.")
     return found

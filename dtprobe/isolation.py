@@ -52,7 +52,10 @@ def run(
     running: dict[Key, _Child] = {}
     try:
         for key, job in jobs.items():
-            running[key] = _Child(job)
+            try:
+                running[key] = _Child(job)
+            except OSError as cause:
+                yield key, Failure("refused", f"could not start a process: {cause.strerror}")
         while running:
             now = time.monotonic()
             left = min(deadlines[key] for key in running) - now

@@ -125,7 +125,9 @@ class _Reader:
         shared = []
         for key, check_part in _PARTS:
             last = self._last.get((key, kind))
-            if (part := get(key)) != last:
+            part = get(key)
+            # True equals 1, and so does 1.0; only details hold such values.
+            if part != last or (key == "details" and _types(part) != _types(last)):
                 if part is not None:
                     check_part(part, f"{where}.{key}")
                 self._last[key, kind] = last = part
@@ -145,6 +147,10 @@ class _Reader:
             tuple(features or ()),
             details or {},
         )
+
+
+def _types(details: Any) -> Any:
+    return details and list(map(type, details.values()))
 
 
 def _unwrapped(value: Any) -> list[Any]:

@@ -61,7 +61,7 @@ def select(snapshot: Snapshot, wanted: Sequence[str], default: Default) -> Selec
 
 def concerning(snapshot: Snapshot, devices: Sequence[Device]) -> list[Problem]:
     """The problems of these devices, of their driver, and of the machine as a whole."""
-    prefixes = {device.id.partition(":")[0] for device in devices}
+    prefixes = {device.runtime for device in devices}
     names = {None, *(device.id for device in devices), *(_RUNTIME_OF.get(p, p) for p in prefixes)}
     return [problem for problem in snapshot.problems if problem.device in names]
 

@@ -108,3 +108,14 @@ def test_verify_works_where_children_are_spawned_and_not_forked():
         "import multiprocessing as m\nget = m.get_context\nm.get_context = lambda _: get('spawn')"
     )
     assert dtprobe("verify", "-d", "cpu", "--check", "f16-to-bf16", prelude=prelude).code == 0
+
+
+def test_a_dll_on_the_path_is_found_on_windows(tmp_path):
+    (tmp_path / "nvml.dll").touch()
+    script = """
+import os, shutil, sys
+from dtprobe import drivers
+os.name, sys.platform = "nt", "win32"
+print(drivers.installed(["nvml.dll"]), drivers.installed(["nvcuda.dll"]))
+"""
+    assert run([sys.executable, "-c", script], env={"PATH": tmp_path}).out == "True False\n"

@@ -11,7 +11,7 @@ from dtprobe.devices import Device, Support
 
 def levels(device: Device) -> Mapping[str, Support]:
     """The device's level for every format. Like devices share one mapping."""
-    return _levels(device.kind, device.arch, device.name, device.features)
+    return _levels(*device.model)
 
 
 @lru_cache(maxsize=4096)

@@ -59,13 +59,3 @@ def known(who: str | None, check: str, version: tuple[int, ...] = ()) -> tuple[K
         and any(fnmatchcase(check, pattern) for pattern in row.checks.split())
         and (row.fixed_in is None or version < row.fixed_in)
     )
-
-
-# What makes each library compute f32 products with all 24 bits.
-_ONEDNN = "unset ONEDNN_DEFAULT_FPMATH_MODE"
-FULL_PRECISION = {
-    "torch": "call torch.set_float32_matmul_precision('highest'), unset "
-    f"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE and NVIDIA_TF32_OVERRIDE, and {_ONEDNN}",
-    "jax": f"set JAX_DEFAULT_MATMUL_PRECISION=highest, and {_ONEDNN}",
-    "numpy": f"{_ONEDNN} and MKL_BLAS_COMPUTE_MODE",
-}

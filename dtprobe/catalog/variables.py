@@ -1,6 +1,6 @@
 """Environment variables that change precision, or which devices a process sees."""
 
-PRECISION = {
+_EFFECTS = {
     "NVIDIA_TF32_OVERRIDE": "0 turns TF32 off in every NVIDIA library",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 lets PyTorch compute f32 products in TF32",
     "HIPBLASLT_ALLOW_TF32": "1 lets older PyTorch on ROCm compute f32 products in TF32",
@@ -15,9 +15,6 @@ PRECISION = {
     "GGML_CUDA_CUBLAS_COMPUTE_TYPE": "the type of llama.cpp's cuBLAS products",
     "ACCELERATE_MIXED_PRECISION": "the default of accelerate's mixed precision",
     "DTPROBE_DTYPE": "the activation type that `dtprobe policy` gives",
-}
-
-VISIBILITY = {
     "CUDA_VISIBLE_DEVICES": "chooses and orders NVIDIA GPUs, and AMD's if HIP's is unset",
     "CUDA_DEVICE_ORDER": "how CUDA numbers GPUs",
     "ROCR_VISIBLE_DEVICES": "chooses and orders AMD GPUs, before HIP does",
@@ -31,4 +28,14 @@ def effect(name: str) -> str | None:
     """What a variable does, or None if it is not one of these."""
     if name.startswith("HSA_OVERRIDE_GFX_VERSION_"):
         return "makes ROCm take one AMD GPU for another architecture"
-    return PRECISION.get(name) or VISIBILITY.get(name)
+    return _EFFECTS.get(name)
+
+
+# What makes each library compute f32 products with all 24 bits.
+_ONEDNN = "unset ONEDNN_DEFAULT_FPMATH_MODE"
+FULL_PRECISION = {
+    "torch": "call torch.set_float32_matmul_precision('highest'), unset "
+    f"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE and NVIDIA_TF32_OVERRIDE, and {_ONEDNN}",
+    "jax": f"set JAX_DEFAULT_MATMUL_PRECISION=highest, and {_ONEDNN}",
+    "numpy": f"{_ONEDNN} and MKL_BLAS_COMPUTE_MODE",
+}

@@ -8,7 +8,7 @@ from dtprobe.catalog.blaslt import DATA_TYPES
 from dtprobe.cli import options, output, requests, sources
 from dtprobe.documents import document
 from dtprobe.errors import Exit, InputError, Problem
-from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, cautions, express
+from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, cautions, epilogue_for, express
 from dtprobe.policy.decide import decide
 from dtprobe.policy.rules import Request
 from dtprobe.text import listing
@@ -47,6 +47,7 @@ def command(
     wanted: list[str], archs: list[str], dtype: str | None, as_json: bool, **operation: Any
 ) -> Exit:
     """Name the hipBLASLt or cuBLASLt types and epilogue to use."""
+    epilogue = epilogue_for(Operation(**operation))
     problems: list[Problem] = []
     request = Request(*requests.dtype(None, problems)) if dtype is None else Request()
     policy = decide(sources.shards((), wanted, archs, problems), request, problems)
@@ -54,7 +55,7 @@ def command(
     devices = [group.device for group in policy.groups]
     if policy.common:
         dtype = policy.common.activations if dtype is None else dtype
-        names, *others = {express(device, dtype, Operation(**operation)) for device in devices}
+        names, *others = {express(device, dtype, epilogue) for device in devices}
         if others:
             differing = listing([f"{device.id} ({device.arch})" for device in devices])
             raise InputError(f"the names differ between {differing}", "Choose one of them.")

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 from dtprobe.cli import options, output, sources
@@ -15,13 +17,14 @@ def command(wanted: list[str], paths: tuple[str, ...], as_json: bool) -> Exit:
     """List the devices, and what each does with each format."""
     from dtprobe import snapshots
 
-    hosts, problems = sources.choose(paths, wanted, "listed")
+    hosts, problems, unread = sources.choose(paths, wanted, "listed")
     if not as_json:
         from dtprobe.render.devices import show_list
 
         show_list(hosts, saved=bool(paths))
     elif len(hosts) == 1:
-        output.print_json(snapshots.to_document(hosts[0]))
+        only = replace(hosts[0], problems=(*hosts[0].problems, *unread))
+        output.print_json(snapshots.to_document(only))
     else:
         output.print_json(snapshots.fleet_document(hosts, problems))
     output.print_problems(problems)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Sequence
 
@@ -9,8 +10,9 @@ import click
 
 from dtprobe import __version__, debug
 from dtprobe.cli.options import debug_option, examples
-from dtprobe.cli.output import complain
-from dtprobe.errors import Exit, InputError
+from dtprobe.cli.output import complain, print_json, print_problems
+from dtprobe.documents import document
+from dtprobe.errors import Exit, InputError, error
 
 COMMANDS = ("list", "show", "policy", "verify", "matmul", "blaslt", "completion")
 
@@ -44,7 +46,7 @@ def dtprobe(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str]) -> int:
     debug.enabled = False
     try:
         return int(dtprobe.main(arguments, "dtprobe", standalone_mode=False) or Exit.OK)
@@ -66,5 +68,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             import traceback
 
             traceback.print_exc()
-        complain("error", f"{type(cause).__name__}: {cause}", "--debug shows where it happened.")
+        hint = "--debug shows where it happened."
+        problem = error("unexpected", f"{type(cause).__name__}: {cause}", hint)
+        # The cause may be that a stream cannot be written.
+        with contextlib.suppress(OSError):
+            print_problems([problem])
+            if "--json" in arguments:
+                print_json(document("failure", [problem]))
         return Exit.UNKNOWN

@@ -4,6 +4,7 @@ import click
 
 from dtprobe.cli import options, output, running
 from dtprobe.errors import Exit, warning
+from dtprobe.verdicts import beyond_results
 
 
 @click.command(
@@ -39,6 +40,6 @@ def command(
     else:
         from dtprobe.render.matmul import show_measurements
 
-        running.print_other_problems(measurements.problems)
+        output.print_problems(beyond_results(measurements.problems))
         show_measurements(measurements)
     return measurements.exit

@@ -88,7 +88,7 @@ def command(
     line = policy.common.activations if policy.common else None
     if engine and policy.common:
         line = engines.SPELLINGS[engine](policy.common, request)
-        policy.problems.extend(engines.cautions(engine, policy))
+        policy.problems.extend(engines.cautions(engine, policy, policy.common.activations))
     if as_json:
         spelled = {"name": engine, "text": line} if engine else None
         output.print_json(to_document(policy, engine=spelled))
@@ -111,4 +111,4 @@ def _model(path: str | None) -> Model | None:
 
 
 def _requirable(spelling: str) -> str:
-    return "fp8" if spelling.lower() == "fp8" else formats.parse(spelling, _REQUIRABLE).name
+    return "fp8" if formats.means_fp8(spelling) else formats.parse(spelling, _REQUIRABLE).name

@@ -6,15 +6,13 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
 from dtprobe import selection
-from dtprobe.cli import output
 from dtprobe.devices import Snapshot
-from dtprobe.documents import NOT_RUN
-from dtprobe.errors import InputError, Problem
+from dtprobe.errors import InputError
 from dtprobe.frameworks import CPU_ONLY
 
 
@@ -80,8 +78,3 @@ def progress() -> Iterator[Callable[[str, str, int, int], None]]:
 
     with contextlib.closing(Bars()) as bars:
         yield bars.update
-
-
-def print_other_problems(problems: Iterable[Problem]) -> None:
-    """For text output, whose results have already said why they could not run."""
-    output.print_problems(problem for problem in problems if problem.code != NOT_RUN)

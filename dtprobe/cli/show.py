@@ -23,7 +23,7 @@ def command(names: list[str], wanted: list[str], paths: tuple[str, ...], as_json
     from dtprobe.descriptions import describe
     from dtprobe.documents import document
 
-    hosts, problems = sources.choose(paths, [*names, *wanted], "listed", detailed=True)
+    hosts, problems, _ = sources.choose(paths, [*names, *wanted], "listed", detailed=True)
     by_host = ([describe(device, host) for device in host.devices] for host in hosts)
     if as_json:
         records = (record for some in by_host for record in some)

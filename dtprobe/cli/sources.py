@@ -40,6 +40,8 @@ class Chosen(NamedTuple):
     snapshots: list[Snapshot]
     # All of those problems, each naming its host if it came from a file, and the reader's own.
     problems: list[Problem]
+    # The reader's own, which belong to no host.
+    unread: list[Problem]
 
 
 def choose(
@@ -50,7 +52,7 @@ def choose(
     from dtprobe import probe
 
     snapshot = _narrowed(probe.snapshot(wanted, detailed=detailed), wanted, default)
-    return Chosen([snapshot], list(snapshot.problems))
+    return Chosen([snapshot], list(snapshot.problems), [])
 
 
 def shards(
@@ -85,12 +87,12 @@ def _narrowed(snapshot: Snapshot, wanted: Sequence[str], default: Default) -> Sn
 def _saved(paths: Sequence[str], wanted: Sequence[str], default: Default) -> Chosen:
     from dtprobe import saved
 
-    chosen = Chosen([], [])
+    chosen = Chosen([], [], [])
     # A device need not be on every host, but it must be on one.
     lacking: dict[str, list[str]] = {word: [] for word in wanted}
     refusals: dict[str, UnknownDeviceError] = {}
-    for whole in saved.read(paths, chosen.problems):
-        host, present = whole.host or "unnamed host", []
+    for whole in saved.read(paths, chosen.unread):
+        host, present = whole.label, []
         for word, hosts in lacking.items():
             try:
                 select(whole, [word], default)
@@ -112,4 +114,5 @@ def _saved(paths: Sequence[str], wanted: Sequence[str], default: Default) -> Cho
             raise refusals[word]
         if hosts:
             chosen.problems.append(warning("device-absent", f"{word} is not on {listing(hosts)}"))
+    chosen.problems.extend(chosen.unread)
     return chosen

@@ -8,6 +8,7 @@ import click
 from dtprobe import conversions
 from dtprobe.cli import options, output, running
 from dtprobe.errors import Exit, InputError, error
+from dtprobe.verdicts import beyond_results
 
 if TYPE_CHECKING:
     from dtprobe.verify.results import Report
@@ -78,7 +79,7 @@ def command(
     if python and via == "native":
         raise InputError("--python has no effect without --via", "Add --via torch, for example.")
     checks = conversions.choose(format_names, check_names)
-    _refuse_unwritable(junit, markdown)
+    _refuse_unwritable(junit, markdown, as_json=as_json)
     snapshot, chosen = running.devices(wanted, via)
     request = results.Request(checks, exhaustive, via, python, strict)
     request = request._replace(buffer_bytes=min(request.buffer_bytes, _allocation_limit()))
@@ -92,7 +93,7 @@ def command(
     else:
         from dtprobe.render.report import show_report
 
-        running.print_other_problems(report.problems)
+        output.print_problems(beyond_results(report.problems))
         show_report(report)
     return report.exit
 
@@ -109,14 +110,14 @@ def _allocation_limit() -> int:
     return limit
 
 
-def _refuse_unwritable(*paths: str | None) -> None:
+def _refuse_unwritable(*paths: str | None, as_json: bool) -> None:
     """Try each path now, and leave it as it was."""
     given = [path for path in paths if path is not None]
     if len({os.path.realpath(path) for path in given}) < len(given):
         raise InputError("--junit and --markdown name the same file")
     for path in given:
-        if path == "-":
-            raise InputError("a report cannot go to '-'", "Name a file, or use --json.")
+        if path == "-" or (as_json and path == "/dev/stdout"):
+            raise InputError(f"a report cannot go to {path!r}", "Name a file.")
         existed = os.path.lexists(path)
         try:
             open(path, "a").close()

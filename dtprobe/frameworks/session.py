@@ -27,9 +27,9 @@ class Session:
     def __init__(self, library: str, python: str | None, device: Device) -> None:
         self._library = self.title = library
         self._python = python or sys.executable
-        kind, _, number = device.id.partition(":")
-        index = device.details.get("vendor_index", 0) if kind == "opencl" else number or 0
-        command = [self._python, worker.__file__, library, kind, str(index)]
+        # Frameworks count only one vendor's OpenCL devices.
+        index = device.details.get("vendor_index", device.index)
+        command = [self._python, worker.__file__, library, device.runtime, str(index)]
         debug.trace(f"starting {command}")
         try:
             self._process = subprocess.Popen(

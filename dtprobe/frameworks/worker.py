@@ -187,8 +187,11 @@ def cast(library: Numpy, bits: Any, source: str, target: str, step: int = 1) -> 
     return library.download(library.cast(values, target, step))
 
 
-def sweep(library: Numpy, first: Any, last: Any, source: str, target: str) -> Any:
-    """For each interval of inputs: the AND of its outputs, their OR, and their count."""
+def sweep(library: Numpy, first: Any, last: Any, source: str, target: str, most: int) -> Any:
+    """For each interval of inputs: the AND of its outputs, their OR, and their count.
+
+    No more than `most` inputs are on the device at once.
+    """
     lengths = (last - first + 1).astype(np.int64)
     ends = np.cumsum(lengths)
     # One size for every cast, since jax compiles anew for each.
@@ -203,7 +206,8 @@ def sweep(library: Numpy, first: Any, last: Any, source: str, target: str) -> An
         np.add(
             ramp[:count], shifts[0] if unbroken else shifts.repeat(lengths[part]), inputs[:count]
         )
-        outputs = cast(library, inputs, source, target)[:count]
+        batches = (inputs[at : at + most] for at in range(0, count, most))
+        outputs = np.concatenate([cast(library, each, source, target) for each in batches])[:count]
         results[0, part] = np.bitwise_and.reduceat(outputs, heads)
         results[1, part] = np.bitwise_or.reduceat(outputs, heads)
         results[2, part] = np.diff(heads, append=len(outputs))

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dtprobe.catalog.behaviours import FULL_PRECISION
+from dtprobe.catalog.variables import FULL_PRECISION
 from dtprobe.devices import Device
-from dtprobe.documents import Status
 from dtprobe.errors import RunError
 from dtprobe.formats import BF16, Float
 from dtprobe.frameworks.session import Session, UnsupportedError
 from dtprobe.matmul import probes
 from dtprobe.matmul.probes import Findings, Matrix
 from dtprobe.matmul.results import Result
+from dtprobe.verdicts import Status
 
 # The size doubles until a product takes this long, which bounds the time however slow a format
 # is. The largest sizes keep three f32 matrices under 50 MB on a CPU and 200 MB on a GPU.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dtprobe.devices import Device
-from dtprobe.documents import Document, Status, document
+from dtprobe.documents import Document, document
 from dtprobe.errors import Exit, Problem, exit_code
 from dtprobe.policy.rules import Request, choose
+from dtprobe.verdicts import Status
 
 # Timings this close are a draw.
 _SLOWER = 0.8
@@ -66,7 +67,9 @@ def conclude(device: Device, results: list[Result]) -> Conclusion:
     if own.status is Status.DEVIATES:
         reason = f"{dtype} products keep only {own.input_bits} bits here"
         return Conclusion(device.id, dtype, False, "; ".join([reason, *speeds]))
-    fast_enough = (own.speedup_over_f32 or 1) >= _SLOWER
+    if own.speedup_over_f32 is None:
+        return Conclusion(device.id, dtype, None, "f32 could not be measured to compare with")
+    fast_enough = own.speedup_over_f32 >= _SLOWER
     reason = "; ".join(speeds) or "f32 is right, and nothing else was measured"
     return Conclusion(device.id, dtype, fast_enough, reason)
 

@@ -8,13 +8,13 @@ from functools import partial
 
 from dtprobe import isolation
 from dtprobe.devices import Device
-from dtprobe.documents import Status, unfinished
 from dtprobe.errors import RunError
 from dtprobe.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, Float
 from dtprobe.frameworks import CPU_ONLY
 from dtprobe.matmul.results import Measurements, Result, conclude
 from dtprobe.policy.rules import fp8_flavour
 from dtprobe.selection import Selection
+from dtprobe.verdicts import Status, unfinished
 
 
 def run(

@@ -22,8 +22,8 @@ _EPILOGUES = {
     "swish": ("SWISH_EXT", "SWISH_BIAS_EXT"),
     "clamp": ("CLAMP_EXT", "CLAMP_BIAS_EXT"),
 }
-_OTHER_FLAVOUR = {"e4m3fn": "e4m3fnuz", "e5m2": "e5m2fnuz"}
-_OTHER_FLAVOUR |= {fnuz: ocp for ocp, fnuz in _OTHER_FLAVOUR.items()}
+_FNUZ_OF = {"e4m3fn": "e4m3fnuz", "e5m2": "e5m2fnuz"}
+_OTHER_FLAVOUR = _FNUZ_OF | {fnuz: ocp for ocp, fnuz in _FNUZ_OF.items()}
 
 
 class Operation(NamedTuple):
@@ -50,11 +50,21 @@ class Names(NamedTuple):
     arguments: tuple[float, ...]
 
 
-def express(device: Device, dtype: str, operation: Operation) -> Names:
+class Epilogue(NamedTuple):
+    kind: str
+    name: str
+    arguments: tuple[float, ...]
+
+
+def epilogue_for(operation: Operation) -> Epilogue:
+    kind, arguments = _activation(operation)
+    return Epilogue(kind, _EPILOGUES[kind][operation.bias], arguments)
+
+
+def express(device: Device, dtype: str, wanted: Epilogue) -> Names:
     library = _library(device)
     name = _data_type(device, library, dtype)
-    kind, arguments = _activation(operation)
-    epilogue = _EPILOGUES[kind][operation.bias]
+    kind, epilogue, arguments = wanted
     if epilogue not in library.epilogues:
         raise InputError(f"{library.name} has no {kind} epilogue", "Apply it after the product.")
     suffix, value = DATA_TYPES[name]
@@ -62,7 +72,7 @@ def express(device: Device, dtype: str, operation: Operation) -> Names:
     return Names(
         library.name,
         name,
-        not name.endswith("fnuz") if name in _OTHER_FLAVOUR else None,
+        name in _FNUZ_OF if name in _OTHER_FLAVOUR else None,
         library.data_prefix + suffix,
         value,
         library.compute_prefix + compute,
@@ -99,7 +109,7 @@ def _library(device: Device) -> Library:
 
 
 def _data_type(device: Device, library: Library, spelling: str) -> str:
-    if spelling.strip().lower() in ("fp8", "float8"):
+    if formats.means_fp8(spelling):
         if flavour := fp8_flavour([device]):
             return flavour
         raise InputError(f"{device.arch} has no native fp8")
@@ -115,7 +125,7 @@ def _data_type(device: Device, library: Library, spelling: str) -> str:
         return name
     hint = None
     if (other := _OTHER_FLAVOUR.get(name)) and is_native(device, other):
-        flavour = "FNUZ" if other.endswith("fnuz") else "OCP"
+        flavour = "OCP" if other in _FNUZ_OF else "FNUZ"
         hint = f"Its fp8 is {flavour}, a different encoding: use --dtype {other}, or --dtype fp8."
     unknown = levels(device)[needed].level is Level.UNKNOWN
     raise InputError(

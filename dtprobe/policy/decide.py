@@ -69,43 +69,42 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
     complete = not incomplete(problems)
     common = _common(groups) if complete else None
     gain = _gain(shards, groups, common, request) if common and common.mixed else None
-    requirements = [_requirement(name, groups, complete) for name in request.required]
     problems += cautions.about(groups, request, common and common.activations)
-    problems += [
-        error("requirement-not-met", f"{each.format} is not native on {listing(each.lacking, 64)}")
-        for each in requirements
-        if each.lacking
-    ]
+    requirements = [_requirement(name, groups, complete, problems) for name in request.required]
     return Policy(request, groups, common, gain, requirements, problems)
 
 
 def _common(groups: Sequence[Group]) -> Common:
     choices = [each.choice for each in groups]
-    weights = min((choice.weights for choice in choices), key=DTYPES.index)
-    compute = min((choice.compute for choice in choices), key=DTYPES.index)
-    wanted = {choice.activations for choice in choices}
-    activations, mixed = min(wanted, key=DTYPES.index), len(wanted) > 1
-    limiting = [each for each in groups if mixed and each.choice.activations == activations]
-    limited_by = labels(limiting)
-    reasons = sorted({choice.reason for choice in choices})
+    stored, wanted = {c.weights for c in choices}, {c.activations for c in choices}
+    weights, activations = min(stored, key=DTYPES.index), min(wanted, key=DTYPES.index)
+    mixed = len(wanted) > 1
+    reasons = {choice.reason for choice in choices}
+    limited_by = []
     if mixed:
+        limited_by = labels(each for each in groups if each.choice.activations == activations)
         reason = f"the shards differ, and {activations} is the choice for {listing(limited_by, 4)}"
+    elif len(stored) > 1:
+        limited_by = labels(each for each in groups if each.choice.weights == weights)
+        reason = f"every shard gets {activations}, and the weights are {weights} for the sake of "
+        reason += listing(limited_by, 4)
     else:
-        reason = reasons[0] if len(reasons) == 1 else f"every shard gets {activations}"
-    if activations == "f16" and "bf16" in wanted:
+        reason = min(reasons) if len(reasons) == 1 else f"every shard gets {activations}"
+    if (activations == "f16" and "bf16" in wanted) or (weights == "f16" and "bf16" in stored):
         reason += "; f16 loses bf16's range and ends at 65504, so pass --needs-range if the model"
         reason += " overflows"
-    if DOUBLED not in reason and any(DOUBLED in each for each in reasons):
+    # A reason that all the shards share has said this itself.
+    if len(reasons) > 1 and any(choice.doubled for choice in choices):
         reason += f"; {DOUBLED}"
     fp8 = fp8_flavour(each.device for each in groups)
-    return Common(weights, compute, activations, fp8, mixed, limited_by, reason)
+    return Common(weights, weights, activations, fp8, mixed, limited_by, reason)
 
 
 def _gain(
     shards: Sequence[Shard], groups: Sequence[Group], common: Common, request: Request
 ) -> Gain | None:
     limiting = {
-        shard.place: shard.host
+        shard.place: shard.host or shard.label
         for each in groups
         if each.choice.activations == common.activations
         for shard in each.shards
@@ -114,19 +113,26 @@ def _gain(
     if not others:
         return None
     better = _common(group(others, request))
-    hosts = sorted(host or "unnamed host" for host in limiting.values())
+    hosts = sorted(limiting.values())
     return Gain(hosts, better.activations, better.weights, better.fp8, len(others))
 
 
-def _requirement(name: str, groups: Sequence[Group], complete: bool) -> Requirement:
+def _requirement(
+    name: str, groups: Sequence[Group], complete: bool, problems: list[Problem]
+) -> Requirement:
     if not complete:
         # A CPU may only be standing in for GPUs that could not be read.
         groups = [g for g in groups if g.device.kind == "gpu" and g.device.visible is not None]
-    flavour = name
+    flavour, hint = name, None
     if name == "fp8":
         found = [fp8_flavour([each.device]) for each in groups]
         flavour = "e4m3fnuz" if "e4m3fn" not in found and "e4m3fnuz" in found else "e4m3fn"
+        if {"e4m3fn", "e4m3fnuz"} <= set(found):
+            hint = "Some shards have e4m3fn and others e4m3fnuz, which are different formats."
     lacking = labels(each for each in groups if not is_native(each.device, flavour))
+    if lacking:
+        message = f"{flavour if hint else name} is not native on {listing(lacking, 64)}"
+        problems.append(error("requirement-not-met", message, hint))
     return Requirement(name, False if lacking else True if complete else None, lacking)
 
 
@@ -167,7 +173,10 @@ def to_document(policy: Policy, **more: object) -> Document:
         shared = {
             "name": each.device.name,
             "arch": each.device.arch,
-            **choice._asdict(),
+            "weights": choice.weights,
+            "compute": choice.weights,
+            "activations": choice.activations,
+            "reason": choice.reason,
             "f32_matmul": {
                 "requested": policy.request.f32_matmul,
                 "effective": choice.f32_matmul,

@@ -61,10 +61,8 @@ _OVERRIDES = (
 )
 
 
-def cautions(engine: str, policy: Policy) -> Iterator[Problem]:
-    if policy.common is None:
-        return
-    dtype, model = policy.common.activations, policy.request.model
+def cautions(engine: str, policy: Policy, dtype: str) -> Iterator[Problem]:
+    model = policy.request.model
     for name, dtypes, archs, behaviour in _OVERRIDES:
         affected = [g for g in policy.groups if sm_number(g.device.arch) in archs]
         if name == engine and dtype in dtypes and affected:

@@ -41,12 +41,14 @@ class Request(NamedTuple):
 
 
 class Choice(NamedTuple):
+    # Also the type to compute in.
     weights: str
-    compute: str
     activations: str
     reason: str
     # What an f32 matrix product is computed in.
     f32_matmul: str
+    # Whether the need for range has made 16-bit weights f32.
+    doubled: bool
 
 
 def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choice:
@@ -64,14 +66,14 @@ def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choic
     elif keep_f16:
         weights = activations = "f16"
         reason = f"the checkpoint is f16, and {_has(device, 'f16')}"
-    if request.force_f32:
-        reason = f"--force-f32 sets the activations; for the weights, {reason}"
-        activations = "f32"
-    elif request.dtype:
-        reason = f"{request.dtype_origin} sets the activations; for the weights, {reason}"
-        activations = request.dtype
+    if forced := "f32" if request.force_f32 else request.dtype:
+        origin = "--force-f32" if request.force_f32 else request.dtype_origin
+        # Where the roles differ, the reason so far is about the activations.
+        reason = reason if weights == activations else _has(device, weights)
+        activations, reason = forced, f"{origin} sets the activations; for the weights, {reason}"
     amx = request.f32_matmul == "allow_bf16" and cpus.has_amx_bf16(device.arch, device.features)
-    return Choice(weights, weights, activations, reason, "bf16" if amx else "f32")
+    doubled = request.range_matters and not native_bf16
+    return Choice(weights, activations, reason, "bf16" if amx else "f32", doubled)
 
 
 def table_type(device: Device) -> str:

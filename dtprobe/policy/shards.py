@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dtprobe.devices import Device, Snapshot
-from dtprobe.errors import Problem, warning
+from dtprobe.errors import Problem, broken_devices, warning
 from dtprobe.policy.rules import Choice, Request, choose, is_native
 from dtprobe.text import listing
 
@@ -35,7 +35,7 @@ def collect(hosts: Sequence[Snapshot], *, by_default: bool) -> tuple[list[Shard]
     shards: list[Shard] = []
     for place, host in enumerate(hosts):
         prefix = f"{host.host}/" if host.host and len(hosts) > 1 else ""
-        unread = {problem.device for problem in host.problems if problem.severity == "error"}
+        unread = broken_devices(host.problems)
         shards += [
             Shard(position, place, host.host, device, prefix + device.id)
             for position, device in enumerate(
@@ -46,7 +46,7 @@ def collect(hosts: Sequence[Snapshot], *, by_default: bool) -> tuple[list[Shard]
     gpus = [shard for shard in shards if shard.device.kind == "gpu"]
     if not (by_default and 0 < len(gpus) < len(shards)):
         return shards, []
-    idle = [shard.host or "unnamed host" for shard in shards if shard.device.kind != "gpu"]
+    idle = [hosts[shard.place].label for shard in shards if shard.device.kind != "gpu"]
     message = f"left out, as they have no visible GPU: {listing(idle)}"
     return gpus, [warning("hosts-without-gpu", message, "`-d all` makes CPUs shards too.")]
 
@@ -54,8 +54,7 @@ def collect(hosts: Sequence[Snapshot], *, by_default: bool) -> tuple[list[Shard]
 def group(shards: Sequence[Shard], request: Request) -> list[Group]:
     alike: dict[object, list[Shard]] = {}
     for shard in shards:
-        device = shard.device
-        alike.setdefault((device.kind, device.arch, device.name, device.features), []).append(shard)
+        alike.setdefault(shard.device.model, []).append(shard)
     devices = [members[0].device for members in alike.values()]
     is_f16 = request.model is not None and request.model.dtype == "f16"
     keep_f16 = is_f16 and all(is_native(device, "f16") for device in devices)

@@ -40,7 +40,7 @@ def assemble(
     )
     kept = masks.hip(os.environ.get(variable), [gpus[at].uuid for at in after_rocr])
     reached = set(after_rocr)
-    devices = numbering.number(
+    devices = numbering.assign_ids(
         gpus,
         [after_rocr[i] for i in kept],
         "hip",

@@ -51,7 +51,7 @@ def ask(jobs: Mapping[tuple[str, str], Job]) -> dict[str, Answer]:
     return answers
 
 
-class Optional:
+class FieldReader:
     """Reads the fields of one device, and notes which of them could not be read."""
 
     def __init__(

@@ -32,14 +32,14 @@ def probe(
     def ask_runtime(api: drivers.Api) -> Answer:
         if not installed(drivers.library_names(api)):
             return NOT_INSTALLED
-        return ask({(api.upper(), api): partial(_read, "runtime", api)})[api.upper()]
+        return ask({(api.upper(), api): partial(_read, "driver", api)})[api.upper()]
 
     jobs: dict[tuple[str, str], Job] = {}
     problems: list[Problem] = []
     if installed(_NVML):
         jobs["NVML", "cuda"] = partial(_read, "nvml")
     if installed(drivers.rocm_library("amd_smi", ())):
-        jobs["amdsmi", "hip"] = partial(_read, "smi")
+        jobs["amdsmi", "hip"] = partial(_read, "amd_smi")
     by_name = any(word.lower().startswith("opencl:") for word in wanted)
     everything = by_name or "all" in map(str.lower, wanted)
     if system.live and (everything or _may_have_opencl_gpus()):

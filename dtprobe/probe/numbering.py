@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dtprobe.devices import Device
-from dtprobe.errors import Problem, error, warning
+from dtprobe.errors import Problem, broken_devices, error, warning
 from dtprobe.text import listing
 
 
-def number(
+def assign_ids(
     devices: Sequence[Device],
     order: Sequence[int],
     prefix: str,
@@ -34,7 +34,7 @@ def finish(
 ) -> tuple[list[Device], list[Problem]]:
     """Problems about one device get its final id, also in front of the message."""
     # The architecture is the one field that a device cannot do without.
-    explained = {problem.device for problem in problems if problem.severity == "error"}
+    explained = broken_devices(problems)
     lacking = [
         error("arch-unknown", "its architecture could not be read", "Update the driver.", name)
         for name, device in devices.items()

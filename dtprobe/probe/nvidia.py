@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dtprobe.devices import Device, bare_uuid
-from dtprobe.errors import ORDER_UNKNOWN, Problem, incomplete, warning
+from dtprobe.errors import ORDER_UNKNOWN, Problem, broken_devices, incomplete, warning
 from dtprobe.probe import masks, numbering
 from dtprobe.probe.asking import Answer
 
@@ -35,7 +35,9 @@ def assemble(
     if order is None:
         return numbering.finish(_unnumbered(gpus, mask), [*problems, _order_unknown(mask)])
     positions = [gpus.index(usable[at]) for at in order]
-    return numbering.finish(numbering.number(gpus, positions, "cuda", lambda _: _MASK), problems)
+    return numbering.finish(
+        numbering.assign_ids(gpus, positions, "cuda", lambda _: _MASK), problems
+    )
 
 
 def _by_bus(gpus: list[Device]) -> list[Device]:
@@ -86,14 +88,14 @@ def _joined(
             gpus.append(replace(theirs, id=f"unmatched:{at}"))
         gpus[at] = gpus[at].completed_by(theirs)
         order.append(at)
-    broken = {problem.device for problem in problems if problem.severity == "error"}
+    broken = broken_devices(problems)
 
     def hidden_by(at: int) -> str:
         if mask is not None:
             return _MASK
         return "MIG" if any("parent_uuid" in gpu.details for gpu in gpus) else "the CUDA driver"
 
-    devices = numbering.number(gpus, order, "cuda", hidden_by)
+    devices = numbering.assign_ids(gpus, order, "cuda", hidden_by)
     for name, device in devices.items():
         # Without a mask, a GPU that CUDA leaves out for a fault was meant to be used.
         if name in broken and not device.visible and mask is None:

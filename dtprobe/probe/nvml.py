@@ -12,7 +12,7 @@ from dtprobe.catalog.architectures import sm_name
 from dtprobe.devices import Device, normal_pci
 from dtprobe.drivers import cuda_version
 from dtprobe.errors import Problem, error
-from dtprobe.probe.asking import Optional
+from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
 
 # nvmlReturn_t: (problem code, cause, fix).
@@ -42,7 +42,7 @@ def read() -> Iterator[Device | Problem | str]:
         yield str(cause) if cause.value in _ABSENT else _fault(cause, "cuda")
         return
     try:
-        system = Optional(nvml.NVMLError, UnicodeError)
+        system = FieldReader(nvml.NVMLError, UnicodeError)
         runtime = system.read("CUDA version", nvml.nvmlSystemGetCudaDriverVersion)
         shared = {
             "backend": "nvml",
@@ -59,7 +59,7 @@ def read() -> Iterator[Device | Problem | str]:
     except nvml.NVMLError as cause:
         yield _fault(cause, "cuda")
     finally:
-        Optional(nvml.NVMLError).read(None, nvml.nvmlShutdown)
+        FieldReader(nvml.NVMLError).read(None, nvml.nvmlShutdown)
 
 
 def _fault(cause: Any, device: str) -> Problem:
@@ -69,18 +69,16 @@ def _fault(cause: Any, device: str) -> Problem:
 
 
 def _text(function: Any, *arguments: Any) -> str | None:
-    # The deprecated pynvml 11 gives bytes, and shadows nvidia-ml-py where both are installed.
-    text = function(*arguments)
-    return (text.decode() if isinstance(text, bytes) else text) or None
+    return function(*arguments) or None
 
 
 def _memory(handle: Any) -> int | None:
     return int(nvml.nvmlDeviceGetMemoryInfo(handle).total) or None
 
 
-def _gpu(blank: Device, handle: Any, system: Optional) -> list[Device | Problem]:
+def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Problem]:
     # A handle outlives its GPU, so any call may be the one that finds it gone.
-    fields = Optional(nvml.NVMLError, UnicodeError, fatal=_LOST)
+    fields = FieldReader(nvml.NVMLError, UnicodeError, fatal=_LOST)
     read = fields.read
     capability = read("architecture", nvml.nvmlDeviceGetCudaComputeCapability, handle)
     mig = (read(None, nvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
@@ -114,7 +112,7 @@ def _gpu(blank: Device, handle: Any, system: Optional) -> list[Device | Problem]
 
 
 def _slice(parent: Device, slot: int, handle: Any) -> list[Device | Problem]:
-    fields = Optional(nvml.NVMLError, UnicodeError)
+    fields = FieldReader(nvml.NVMLError, UnicodeError)
     attributes = fields.read(None, nvml.nvmlDeviceGetAttributes, handle)
     device = replace(
         parent,

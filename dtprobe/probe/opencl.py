@@ -14,7 +14,7 @@ from dtprobe.catalog import reported
 from dtprobe.catalog.architectures import gfx_version, sm_name
 from dtprobe.devices import Device, pci_address
 from dtprobe.errors import Problem, RunError, error
-from dtprobe.probe.asking import Optional
+from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.pci import VENDORS
 
 # CL_DEVICE_NOT_FOUND, and the loader's CL_PLATFORM_NOT_FOUND_KHR.
@@ -62,7 +62,7 @@ def read() -> Iterator[Device | Problem]:
 
 def handle(device: Device) -> Any:
     """The pyopencl device behind an id."""
-    index, handles = int(device.id.partition(":")[2]), _handles([])
+    index, handles = device.index, _handles([])
     found = _device(handles[index], index, 0) if index < len(handles) else None
     if found is None or found.name != device.name:
         raise RunError(f"{device.id} is no longer {device.name}")
@@ -71,7 +71,7 @@ def handle(device: Device) -> Any:
 
 
 def _device(its: Any, index: int, vendor_index: int) -> Device:
-    fields = Optional(cl.Error, AttributeError, UnicodeError)
+    fields = FieldReader(cl.Error, AttributeError, UnicodeError)
 
     def get(name: str) -> Any:
         return fields.read(None, getattr, its, name)
@@ -89,6 +89,7 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     arch = gfx if gfx_version(gfx) else None
     if "cl_nv_device_attribute_query" in extensions:
         arch = sm_name(its.compute_capability_major_nv, its.compute_capability_minor_nv)
+    ecc = get("error_correction_support")
     raw_uuid, place, sizes = map(extended, _QUERIES)
     return Device(
         f"opencl:{index}",
@@ -115,7 +116,7 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
             "base_alignment_bytes": (get("mem_base_addr_align") or 0) // 8 or None,
             "sub_group_sizes": memoryview(sizes).cast("P").tolist() or None,
             "max_work_group_size": get("max_work_group_size"),
-            "ecc": bool(get("error_correction_support")),
+            "ecc": None if ecc is None else bool(ecc),
             **{
                 f"{kind}_config": [n for bit, n in enumerate(_CONFIG_BITS) if config >> bit & 1]
                 for kind, config in configs.items()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from dtprobe.devices import Device
-from dtprobe.errors import Problem, error, warning
+from dtprobe.errors import Problem, broken_devices, error, warning
 from dtprobe.probe.system import System
 from dtprobe.text import listing
 
@@ -53,7 +53,7 @@ def unreached(
     """
     on_bus = gpus(system)
     reached = {device.vendor for device in devices if device.kind == "gpu"}
-    broken = {problem.device for problem in problems if problem.severity == "error"}
+    broken = broken_devices(problems)
     found = []
     for vendor, (prefix, fix) in _FIXES.items():
         if vendor in reached or prefix in broken:

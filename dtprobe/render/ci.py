@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from dtprobe.documents import NOT_RUN, Status
 from dtprobe.render import wording
 from dtprobe.text import printable
+from dtprobe.verdicts import Status, beyond_results
 from dtprobe.verify.results import Report, Result
 
 
@@ -25,7 +26,7 @@ def junit(report: Report) -> str:
         for result in results:
             _test_case(suite, report, result)
     # Without these, a runner that has lost its GPUs would show a green report.
-    errors = [p for p in report.problems if p.severity == "error" and p.code != NOT_RUN]
+    errors = [p for p in beyond_results(report.problems) if p.severity == "error"]
     suite = SubElement(root, "testsuite", name="devices") if errors else root
     for problem in errors:
         case = SubElement(suite, "testcase", classname="dtprobe.devices", name=problem.code)
@@ -62,9 +63,8 @@ def _test_case(suite: Element, report: Report, result: Result) -> None:
 def markdown(report: Report) -> str:
     # The file is appended to, and may not end in a newline.
     blocks = ["\n\n## dtprobe verify", f"**{wording.summary(report)}**"]
-    for problem in report.problems:
-        if problem.code != NOT_RUN:
-            blocks.append(_escape(f"{problem.severity}: {problem.message}. {problem.hint or ''}"))
+    for problem in beyond_results(report.problems):
+        blocks.append(_escape(f"{problem.severity}: {problem.message}. {problem.hint or ''}"))
     for device, results in wording.by_device(report).items():
         rows = ((r.check, r.status.value, wording.inputs(r), wording.route(r)) for r in results)
         blocks.append(f"### {_escape(wording.title(report, device))}")
@@ -89,4 +89,4 @@ def _escape(text: str) -> str:
     """Nothing in it may become markup, HTML, maths, a link or a mention."""
     marks = r"([\\`*\[\]|~$#@!]|(?<![0-9A-Za-z])_|_(?![0-9A-Za-z])|:(?=//)|(?<=www)\.)"
     escaped = re.sub(marks, r"\\\1", printable(text).strip())
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return html.escape(escaped, quote=False)

@@ -102,10 +102,11 @@ def _show_device(screen: Screen, record: Document) -> None:
     )
     source = f" Source of the levels: {record['source']}." if record["source"] else ""
     screen.line(f"Bits are those of the significand.{source}", "dim", indent=2)
-    if record["warnings"]:
+    if record["errors"] or record["warnings"]:
         screen.line()
-    for message in record["warnings"]:
-        screen.line(f"Warning: {message}.", indent=2)
+    for key, label in (("errors", "Error"), ("warnings", "Warning")):
+        for message in record[key]:
+            screen.line(f"{label}: {message}.", indent=2)
 
 
 def _fact(record: Document, key: str, how: Callable[[Any], str]) -> str:

@@ -25,7 +25,7 @@ def show_list(hosts: Sequence[Snapshot], *, saved: bool) -> None:
         named = _show_fleet(screen, hosts)
     else:
         if saved:
-            screen.line(hosts[0].host or "unnamed host", "bold")
+            screen.line(hosts[0].label, "bold")
         named = [(device.id, device) for device in hosts[0].devices]
         rows = ((name, d.name, d.arch, _memory(d), _notes(d)) for name, d in named)
         screen.table(("Device", "Name", "Arch", "Memory", "Notes"), rows, right=("Memory",))
@@ -40,20 +40,13 @@ def _show_fleet(screen: Screen, hosts: Sequence[Snapshot]) -> list[tuple[str, De
     for place, host in enumerate(hosts):
         for d in host.devices:
             # Like hosts differ by a few pages of memory.
-            key = (
-                d.kind,
-                d.name,
-                d.arch,
-                d.features,
-                ((d.memory_bytes or 0) + 2**29) >> 30,
-                d.hidden_by,
-            )
+            key = (d.model, ((d.memory_bytes or 0) + 2**29) >> 30, d.hidden_by)
             groups.setdefault(key, (d, []))[1].append(place)
     ordered = sorted(groups.values(), key=lambda group: (group[0].kind != "gpu", -len(group[1])))
     screen.line(plural(len(hosts), "host"), "bold")
     rows = []
     for number, (device, places) in enumerate(ordered, 1):
-        names = [hosts[place].host or "unnamed host" for place in dict.fromkeys(places)]
+        names = [hosts[place].label for place in dict.fromkeys(places)]
         model = (device.name or "-") + (
             f", hidden by {device.hidden_by}" if device.hidden_by else ""
         )

@@ -12,7 +12,7 @@ from dtprobe.text import listing, plural
 def show_policy(policy: Policy) -> None:
     screen, common, groups = Screen(), policy.common, policy.groups
     if common is None:
-        screen.line("No common policy: a device that might be a shard could not be read.", "bold")
+        screen.line("No common policy.", "bold")
     else:
         screen.line(f"Use {common.activations}", "bold")
         screen.line(f"Why: {common.reason}.")
@@ -20,7 +20,7 @@ def show_policy(policy: Policy) -> None:
         return
     fleet = len({shard.place for each in groups for shard in each.shards}) > 1
     rows = [
-        (_members(each, fleet), _model(each), each.choice.weights, each.choice.compute,
+        (_members(each, fleet), _model(each), each.choice.weights, each.choice.weights,
          each.choice.activations)
         for each in groups
     ]  # fmt: skip
@@ -29,10 +29,9 @@ def show_policy(policy: Policy) -> None:
     screen.line()
     screen.table(("Shards", "Device", "Weights", "Compute", "Activations"), rows)
     screen.line()
-    for reason in dict.fromkeys(each.choice.reason for each in groups):
-        if common is None or reason not in common.reason:
-            screen.line(f"- {reason}.", hang=2)
-    for note in _notes(policy):
+    reasons = list(dict.fromkeys(each.choice.reason for each in groups))
+    # A reason that all the shards share is the common one.
+    for note in ([] if common and len(reasons) == 1 else reasons) + _notes(policy):
         screen.line(f"- {note}.", hang=2)
 
 

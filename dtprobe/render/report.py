@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dtprobe.documents import Status
 from dtprobe.errors import Exit
 from dtprobe.render import wording
 from dtprobe.render.terminal import Screen, text, word
 from dtprobe.text import listing, plural
+from dtprobe.verdicts import Status
 from dtprobe.verify.results import Report, Result
 
 

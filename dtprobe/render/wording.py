@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 
 from dtprobe.conversions import CHECKS
-from dtprobe.documents import Status
 from dtprobe.errors import Exit
 from dtprobe.formats import Format
 from dtprobe.text import plural
+from dtprobe.verdicts import Status
 from dtprobe.verify.results import Report, Result, bits
 
 EXAMPLE_HEADERS = ("Input", "Expected", "Actual", "Form")

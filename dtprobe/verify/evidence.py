@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtprobe.documents import Status
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes, Mask
 from dtprobe.reference.vectors import VECTORS
+from dtprobe.verdicts import Status
 from dtprobe.verify import diagnosis
 from dtprobe.verify.diagnosis import Runs
 from dtprobe.verify.results import Example

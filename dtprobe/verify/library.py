@@ -19,7 +19,8 @@ from dtprobe.verify.subjects import Subject, Swept
 
 class Library:
     def __init__(self, request: Request, device: Device) -> None:
-        self._via, self._buffer_bytes = request.via, request.buffer_bytes
+        # The widest input is 8 bytes, and takes twice that when strided.
+        self._via, self._batch = request.via, request.buffer_bytes // 16
         reaches = request.via not in CPU_ONLY or device.id == "cpu"
         self._session = Session(request.via, request.python, device) if reaches else None
         self.versions = {request.via: self._session.version if self._session else None}
@@ -61,15 +62,14 @@ class Library:
 
     def _cast(self, check: Conversion, step: int, inputs: Codes) -> Codes:
         bits = stored(check.source, inputs)
-        size = self._buffer_bytes // 16
-        parts = (bits[at : at + size] for at in range(0, len(bits), size))
+        parts = (bits[at : at + self._batch] for at in range(0, len(bits), self._batch))
         outputs = np.concatenate([self._call("cast", check, part, step=step) for part in parts])
         if outputs.shape != inputs.shape:
             raise RunError(f"{self._via} gave {outputs.size:,} outputs for {inputs.size:,} inputs")
         return outputs
 
     def _sweep(self, check: Conversion, first: Codes, last: Codes) -> Swept:
-        every, some, done = self._call("sweep", check, first, last)
+        every, some, done = self._call("sweep", check, first, last, most=self._batch)
         return Swept(every, some, done, None)
 
     def close(self) -> None:

@@ -109,7 +109,7 @@ class Native:
 
 
 def open_device(device: Device, buffer_bytes: int) -> Native:
-    kind, _, number = device.id.partition(":")
+    kind = device.runtime
     runtime: Runtime
     if kind == "cpu":
         from dtprobe.verify.runtimes.host import Host
@@ -127,11 +127,11 @@ def open_device(device: Device, buffer_bytes: int) -> Native:
 
         if kind == "cuda":
             target = nvidia.target(device.arch)
-            runtime = gpu = Gpu("cuda", int(number), WORK_GROUP, buffer_bytes)
+            runtime = gpu = Gpu("cuda", device.index, WORK_GROUP, buffer_bytes)
             device.confirm(uuid=gpu.driver.cuda_uuid(gpu.device))
         else:
             target = amd.target(device.arch, device.details.get("overridden_arch"))
-            runtime = gpu = Gpu("hip", int(number), WORK_GROUP, buffer_bytes)
+            runtime = gpu = Gpu("hip", device.index, WORK_GROUP, buffer_bytes)
             device.confirm(pci_address=gpu.driver.text("pci", gpu.device))
     else:
         raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")

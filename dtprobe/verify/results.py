@@ -10,9 +10,10 @@ from typing import NamedTuple
 from dtprobe import __version__, snapshots
 from dtprobe.conversions import CHECKS, Conversion
 from dtprobe.devices import Snapshot
-from dtprobe.documents import Document, Status, document
+from dtprobe.documents import Document, document
 from dtprobe.errors import Exit, Problem, exit_code
 from dtprobe.formats import Format
+from dtprobe.verdicts import Status
 
 
 class Request(NamedTuple):

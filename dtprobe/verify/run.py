@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from dtprobe import debug, isolation
 from dtprobe.conversions import BY_FORMAT, CHECKS, Conversion
 from dtprobe.devices import Device, Snapshot
-from dtprobe.documents import Status, unfinished
 from dtprobe.errors import RunError, error
 from dtprobe.selection import Selection
+from dtprobe.verdicts import Status, unfinished
 from dtprobe.verify.results import Report, Request, Result
 
 if TYPE_CHECKING:

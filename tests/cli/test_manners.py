@@ -131,3 +131,16 @@ def test_debug_shows_probes_and_tracebacks():
     prelude = "from dtprobe import probe\nprobe.snapshot = lambda *_, **__: 1 / 0"
     plain, debugged = (dtprobe("list", *flag, prelude=prelude) for flag in ([], ["--debug"]))
     assert (plain.code, "Traceback" in plain.err, "Traceback" in debugged.err) == (3, False, True)
+    assert dtprobe("list", "--json", prelude=prelude).problems == [("error", "unexpected")]
+
+
+@pytest.mark.parametrize("closing", [">&-", "2>&-"])
+def test_a_closed_stream_is_not_a_failed_check(closing):
+    line = f"dtprobe verify -d cpu --check bf16-to-f32 --json {closing}"
+    assert support.run(["sh", "-c", line]).code == 0
+
+
+def test_a_process_that_cannot_start_is_an_error_in_the_report():
+    prelude = "import os\ndef fork(): raise OSError(11, 'no processes left')\nos.fork = fork"
+    run = dtprobe("verify", "-d", "cpu", "--check", "bf16-to-f32", "--json", prelude=prelude)
+    assert (run.code, "no processes left" in run.results["bf16-to-f32"]["reason"]) == (3, True)

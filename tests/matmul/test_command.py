@@ -1,8 +1,8 @@
 import pytest
 
 from dtprobe.devices import Device
-from dtprobe.documents import Status
 from dtprobe.matmul.results import Result, conclude
+from dtprobe.verdicts import Status
 from tests.stubs import H100
 from tests.support import dtprobe, interpreter, package
 
@@ -58,3 +58,8 @@ def test_a_slow_format_does_not_support_the_policy():
     gpu = Device("cuda:0", "gpu", arch="sm_75")
     slow = Result("cuda:0", "torch", "f16", Status.PASS, gflops=2, speedup_over_f32=0.02)
     assert conclude(gpu, [slow])[1:] == ("f16", False, "f16 is 0.02x f32 here")
+
+
+def test_speed_is_not_judged_without_f32_to_compare_with():
+    alone = Result("cuda:0", "torch", "bf16", Status.PASS, gflops=1.0)
+    assert conclude(Device("cuda:0", "gpu", arch="sm_80"), [alone]).supported is None

@@ -77,8 +77,8 @@ def test_files_folders_arrays_and_its_own_output_give_one_answer(tmp_path):
 
 
 def test_a_file_that_a_folder_does_not_read_is_named(tmp_path):
-    run = dtprobe("list", "--from", write(tmp_path, {"a.json": ONE, "b.txt": ONE}))
-    assert (run.code, "b.txt" in run.err) == (0, True)
+    run = dtprobe("list", "--json", "--from", write(tmp_path, {"a.json": ONE, "b.txt": ONE}))
+    assert (run.code, "b.txt" in run.err, run.problems) == (0, True, [("warning", "files-skipped")])
 
 
 def test_a_snapshot_reads_back_whole():
@@ -111,6 +111,7 @@ def test_a_file_as_people_save_it(encoding):
         ('{"kind": "policy", "schema_version": 1}', "'policy'"),
         (ONE.replace('"schema_version": 1', '"schema_version": 2'), "newer"),
         (ONE.replace('"arch": "sm_90"', '"arch": 90'), "devices[1].arch should be a string"),
+        (ONE + ONE.replace('"ecc": true', '"ecc": 1'), "ecc should be true or false"),
         ("[" * 100_000, "nested"),
     ],
     ids=lambda value: value[:12],

@@ -126,3 +126,20 @@ def test_require_names_the_shards_that_lack_a_format():
     assert (run.code, lacking) == (1, {"f16": [], "bf16": ["sm_75"], "e4m3fn": ["sm_75", "gfx942"]})
     assert "bf16 is not native on sm_75" in run.err
     assert dtprobe("policy", "--arch", "sm_61", "--require", "f16").code == 1
+
+
+def test_weights_that_are_pulled_down_name_the_cause():
+    common = policy("gfx908 gfx906").common
+    assert (common.weights, common.mixed, common.limited_by) == ("f16", False, ["gfx906"])
+    assert "--needs-range" in common.reason
+
+
+def test_a_forced_type_is_not_contradicted_by_its_reason():
+    assert "f16 " not in policy("gfx908", force_f32=True).common.reason.replace("bf16", "")
+    assert "doubles" in policy("sm_75", dtype="f16", needs_range=True).common.reason
+
+
+def test_shards_with_different_fp8_are_told_so():
+    run = dtprobe("policy", "--arch", "sm_90,gfx942", "--require", "float8")
+    assert (run.code, "e4m3fn is not native on gfx942" in run.err) == (1, True)
+    assert dtprobe("policy", "--arch", "gfx942", "--require", "fp8").code == 0

@@ -91,3 +91,9 @@ def posing_as(vendor_id, kind):
 def test_opencl_adds_only_gpus_that_nothing_else_found(stubs, pocl, vendor_id, kind, ids):
     del stubs.nvml(H100).env["OCL_ICD_VENDORS"]
     assert list(stubs.dtprobe("list", "--json", prelude=posing_as(vendor_id, kind)).devices) == ids
+
+
+def test_a_lost_gpu_is_described_without_guesses(stubs):
+    run = stubs.nvml(H100).set(0, nvmlDeviceGetName=15).dtprobe("show", "--json")
+    gpu = run.json["devices"][1]
+    assert (gpu["default_work_group_size"], gpu["warnings"], len(gpu["errors"])) == (None, [], 1)

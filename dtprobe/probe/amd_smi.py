@@ -12,7 +12,7 @@ from dtprobe import drivers
 from dtprobe.catalog.architectures import gfx_name, gfx_version
 from dtprobe.devices import Device, normal_pci
 from dtprobe.errors import Problem, error, warning
-from dtprobe.probe.asking import Optional
+from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
 
 _NO_PERMISSION = 10
@@ -45,12 +45,12 @@ def read() -> Iterator[Device | Problem | str]:
         return
     for index, handle in enumerate(handles):
         yield from _gpu(smi, handle, f"amd:{index}")
-    Optional(smi.AmdSmiException).read(None, smi.amdsmi_shut_down)
+    FieldReader(smi.AmdSmiException).read(None, smi.amdsmi_shut_down)
 
 
 def _gpu(smi: Any, handle: Any, name: str) -> Iterator[Device | Problem]:
     # Older bindings lack calls, and a serial number that is not hex raises ValueError.
-    fields = Optional(smi.AmdSmiException, AttributeError, ValueError)
+    fields = FieldReader(smi.AmdSmiException, AttributeError, ValueError)
 
     def ask(field: str | None, call: str, *arguments: Any) -> Any:
         return fields.read(

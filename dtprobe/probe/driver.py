@@ -15,7 +15,7 @@ from dtprobe.catalog.architectures import sm_name
 from dtprobe.devices import Device, normal_pci
 from dtprobe.drivers import Api, Driver, DriverError
 from dtprobe.errors import Problem, RunError, error
-from dtprobe.probe.asking import Optional
+from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
 
 # CUdevice_attribute.
@@ -50,7 +50,7 @@ def read(api: Api) -> Iterator[Device | Problem | str]:
         yield str(cause)
         return
     for index in range(count):
-        handle, fields = driver.get("device", index), Optional(RunError)
+        handle, fields = driver.get("device", index), FieldReader(RunError)
         device = Device(
             f"{api}:{index}",
             "gpu",
@@ -63,7 +63,7 @@ def read(api: Api) -> Iterator[Device | Problem | str]:
         yield from unread_fields(device.id, fields.unread)
 
 
-def _cuda(device: Device, driver: Driver, handle: int, fields: Optional) -> Device:
+def _cuda(device: Device, driver: Driver, handle: int, fields: FieldReader) -> Device:
     values: dict[str, Any] = {
         name: fields.read(None, driver.get, "attribute", number, handle)
         for name, number in CUDA_ATTRIBUTES.items()
@@ -88,7 +88,7 @@ def _cuda(device: Device, driver: Driver, handle: int, fields: Optional) -> Devi
     )
 
 
-def _hip(device: Device, driver: Driver, handle: int, fields: Optional) -> Device:
+def _hip(device: Device, driver: Driver, handle: int, fields: FieldReader) -> Device:
     # The struct's layout changes between releases, but it starts with a name of 256 bytes, and
     # gcnArchName is the only text after that.
     properties = fields.read(None, driver.raw, "properties", _HIP_PROPERTIES_BYTES, handle) or b""
