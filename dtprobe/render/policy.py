@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtprobe.catalog import gpus
 from dtprobe.policy.decide import Policy, fp8_use
 from dtprobe.policy.rules import AMX_MIN_DIMENSION
 from dtprobe.policy.shards import Group, labels
@@ -37,6 +38,8 @@ def show_policy(policy: Policy) -> None:
 
 def _model(group: Group) -> str | None:
     name, arch = group.device.name, group.device.arch
+    if group.shards[0].host is None and not name and (row := gpus.row(arch)):
+        return row.family  # its label is the architecture already
     return f"{name} ({arch})" if name and arch else name or arch
 
 

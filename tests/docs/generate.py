@@ -1,0 +1,91 @@
+"""Write the parts of the manual that are made by a program.
+
+python -m tests.docs.generate hardware | picture
+"""
+
+import io
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from dtprobe.catalog import behaviours, cpus, gpus, models
+from tests.support import ROOT, dtprobe
+
+HEADINGS = ("f64", "f32", "tf32", "f16", "bf16", "OCP fp8", "FNUZ fp8", "fp6, fp4", "int8")
+CPUS = {
+    "x86": cpus.X86,
+    "AArch64": cpus.ARM,
+    "32-bit Arm": cpus.ARM32,
+    "POWER": cpus.POWER,
+    "RISC-V": cpus.RISCV,
+}
+# rich's own template loads a font from the web.
+SVG = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg">
+<style>
+text {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: {char_height}px }}
+{styles}
+</style>
+<defs>{lines}</defs>
+{chrome}
+<g transform="translate({terminal_x}, {terminal_y})">{backgrounds}{matrix}</g>
+</svg>
+"""
+
+
+def table(headers, rows):
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def hardware():
+    sources = list(dict.fromkeys(row.source for row in gpus.ROWS))
+    levels = [
+        (row.archs.replace(" ", ", "), row.family, *row.cells.split(),
+         str(sources.index(row.source) + 1))
+        for row in gpus.ROWS
+    ]  # fmt: skip
+    notes = [(row.archs.replace(" ", ", "), *note) for row in gpus.ROWS for note in row.notes]
+    features = [
+        (family, extension, f"`{flag}`", names.replace(" ", ", "), level.value)
+        for family, rules in CPUS.items()
+        for flag, names, level, extension in rules
+    ]
+    known = [
+        (f"`{row.who}`", ", ".join(f"`{c}`" for c in row.checks.split()), row.behaviour, row.source)
+        for row in behaviours.KNOWN
+    ]
+    blocks = [
+        "<!-- Made by `python -m tests.docs.generate hardware`. Edit dtprobe/catalog/. -->",
+        "# Hardware",
+        "## GPUs",
+        "The [levels](commands.md#list): M matrix, D dot, V vector, C convert, - none, ? unknown.",
+        table(("Architecture", "Family", *HEADINGS, "Source"), levels),
+        "\n".join(f"{n}. {text[0].upper()}{text[1:]}." for n, text in enumerate(sources, 1)),
+        "The sm_75 cards without tensor cores (GTX 16xx, MX450, T1000 and their kin) are told by\n"
+        "name, and have f16 at V and int8 at D.",
+        table(("Architecture", "Format", "Note"), notes),
+        "## CPUs",
+        "For each format, the first row whose flag the CPU has gives the level.",
+        table(("Family", "Extension", "Flag", "Formats", "Level"), features),
+        "## Known deviations",
+        "Only these turn a `fail` of [`verify`](verify.md) into `deviates`.",
+        table(("Instruction or library", "Checks", "Behaviour", "Source"), known),
+        "## Models that overflow f16",
+        table(("`model_type`", "Source"), models.OVERFLOW_F16.items()),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def picture():
+    run = dtprobe("verify", env={"FORCE_COLOR": 1, "TERM": "xterm", "COLUMNS": 80})
+    console = Console(record=True, width=80, file=io.StringIO())
+    console.print(Text.from_ansi(f"$ dtprobe verify\n{run.out.rstrip()}"))
+    return console.export_svg(title="", code_format=SVG, unique_id="t")
+
+
+if __name__ == "__main__":
+    name, make = {"hardware": ("hardware.md", hardware), "picture": ("verify.svg", picture)}[
+        sys.argv[1]
+    ]
+    (ROOT / "docs" / name).write_text(make(), encoding="utf-8")

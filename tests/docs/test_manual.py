@@ -1,0 +1,114 @@
+"""The manual's commands run, and its tables agree with the product."""
+
+import ast
+import importlib
+import json
+import re
+import sys
+
+import pytest
+
+from dtprobe.cli.main import COMMANDS
+from dtprobe.errors import ORDER_UNKNOWN
+from tests import support
+from tests.docs import generate
+from tests.policy.hosts import host
+from tests.support import ROOT, write
+
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+}
+# Stand-ins for the cluster's own programs, each with this machine as its one node.
+PROGRAMS = {
+    "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"',
+    "scontrol": 'if [ "$1" = show ]; then echo node; else echo "$@" > drained; fi',
+    "kubectl": 'if [ "$1" = get ]; then echo pod/a; else shift 3; exec "$@"; fi',
+    "vllm": 'test "$3" = --dtype',
+    "serving/bin/python": f'exec {sys.executable} "$@"',
+}
+
+
+def examples():
+    """Each script, with the output that the page shows for it. `.ci/run` does the installing."""
+    for path, text in PAGES.items():
+        for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
+            found = {
+                "sh": [(block, None)],
+                "yaml": [(line, None) for line in re.findall("run: (.*)", block)],
+                "console": re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n(?!\$))*)", block, re.M),
+            }
+            for script, shown in found.get(language, ()):
+                if not re.search("pip install|tool install|tests.benchmarks", script):
+                    yield pytest.param(script, shown, id=path.stem)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    for name, script in PROGRAMS.items():
+        (write(tmp_path, {name: f"#!/bin/sh\n{script}\n"}) / name).chmod(0o755)
+    write(tmp_path, {"gemma-3-4b/config.json": '{"model_type": "gemma3", "dtype": "bfloat16"}'})
+    env = {
+        "HOME": tmp_path,
+        "GITHUB_STEP_SUMMARY": "summary.md",
+        **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ""),
+        **dict.fromkeys(("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"), 1),
+        "OMPI_MCA_plm": "isolated",
+    }
+    start = 'exec 2>&1; PATH="$HOME:$PATH"\n'
+    return lambda script: support.run(["bash", "-ec", start + script], env, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("script", "shown"), list(examples()))
+def test_a_documented_command_does_what_it_says(shell, tmp_path, script, shown):
+    if "torch" in script:
+        support.package("torch")
+    if "mpirun" in script:
+        support.program("mpirun")
+    if "--from snapshots/" in script:
+        hosts = [host("a", *["sm_90"] * 8), host("b", *["sm_90"] * 8), host("old", "sm_75")]
+        write(tmp_path, {f"snapshots/{each['host']}.json": json.dumps(each) for each in hosts})
+    run = shell(script)
+    if "DRAIN" in script:
+        assert "exit 3" in (tmp_path / "drained").read_text()
+    elif "-d gpu" in script:
+        assert (run.code, "[no-gpu]" in run.out) == (3, True)
+    else:
+        assert run.code == int(script.partition("# exit ")[2] or 0), run.out
+    if "mkdir -p snapshots" in script:
+        assert shell("dtprobe policy --from snapshots").code == 0
+    # The other output depends on the machine.
+    if shown and re.search("--arch|--from", script):
+        assert run.out == shown
+
+
+def test_the_hardware_page_is_the_catalogs():
+    assert PAGES[ROOT / "docs/hardware.md"] == generate.hardware()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_is_documented(name):
+    text = PAGES[ROOT / "docs/commands.md"] + PAGES.get(ROOT / f"docs/{name}.md", "")
+    options = importlib.import_module(f"dtprobe.cli.{name}").command.params
+    flags = [flag for option in options for flag in option.opts if flag.startswith("-")]
+    assert [flag for flag in flags if not re.search(f"`{flag}[` ]", text)] == []
+
+
+def test_troubleshooting_has_each_problem_code_and_no_other():
+    strings, raised = set(), {ORDER_UNKNOWN}
+    for path in (ROOT / "dtprobe").rglob("*.py"):
+        source = path.read_text(encoding="utf-8")
+        raised.update(re.findall(r'\b(?:error|warning)\)?\(\s*"([a-z-]+)"', source))
+        strings.update(n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant))
+    listed = set(re.findall(r"^\| `([a-z-]+)`", PAGES[ROOT / "docs/troubleshooting.md"], re.M))
+    assert raised <= listed <= strings
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", text):
+            target = (path.parent / file).resolve() if file else path
+            assert target.exists(), (path, file)
+            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.M)
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in ["", *anchors], (path, anchor)
