@@ -117,7 +117,11 @@ def test_an_interrupt_leaves_no_process(tmp_path, via, sent, code):
     words = support.command("verify", "-d", "cpu", *options, prelude=faults.prelude("hangs"))
     marker = f"marker:{tmp_path}"
     with subprocess.Popen(
-        words, env={**os.environ, "MARK": marker}, stderr=subprocess.PIPE
+        words,
+        env={**os.environ, "MARK": marker},
+        stderr=subprocess.PIPE,
+        # A shell's background job ignores the signal, and its children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until(lambda: len(running(marker)) >= (3 if options else 2))
         process.send_signal(sent)

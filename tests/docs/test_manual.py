@@ -70,7 +70,7 @@ def test_a_documented_command_does_what_it_says(shell, tmp_path, script, shown):
         write(tmp_path, {f"snapshots/{each['host']}.json": json.dumps(each) for each in hosts})
     run = shell(script)
     if "DRAIN" in script:
-        assert "exit 3" in (tmp_path / "drained").read_text()
+        assert "State=DRAIN" in (tmp_path / "drained").read_text()
     elif "-d gpu" in script:
         assert (run.code, "[no-gpu]" in run.out) == (3, True)
     else:
