@@ -24,6 +24,8 @@ PEERS = Path(__file__).with_name("peers.py")
 PARSE = """import gc, json, sys
 gc.disable()
 for line in open(sys.argv[1], "rb"): json.loads(line)"""
+ECHO = PARSE.replace("json.loads(line)", "print(json.dumps(json.loads(line)))")
+KEEP = "import json, sys; [json.loads(line) for line in open(sys.argv[1], 'rb')]"
 
 
 def dtprobe(words, *more):
@@ -147,6 +149,11 @@ def fleets(folder):
         *timings, parsing = in_turn(3, *ours, python("-c", PARSE, path))
         for words, timing in zip(commands, timings, strict=True):
             row(f"`{words}`, {count:,} hosts", timing, "parsing alone", parsing)
+        echo, usual = in_turn(3, python("-c", ECHO, path), python("-c", KEEP, path))
+        row(f"`list --json`, {count:,} hosts", timings[-1], "parsing and writing back", echo)
+        row(f"`policy`, {count:,} hosts", timings[0], "parsing into a list", usual)
+        for words in ("show", "show --json") if count == 1_000 else ():
+            row(f"`{words}`, {count:,} hosts", *in_turn(1, dtprobe(f"{words} --from", path)))
 
 
 def gpu(_folder):
