@@ -53,14 +53,16 @@ def read_text(path: str, limit: int) -> str:
     too_large = ContentError(f"it is larger than the limit of {size(limit)}")
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            if os.fstat(file.fileno()).st_size > limit:
+            if (stated := os.fstat(file.fileno()).st_size) > limit:
                 raise too_large
             # One read would reserve the whole limit, however small the file.
-            data = bytearray()
-            while len(data) <= limit and (chunk := file.read1(1 << 20)):
-                data += chunk
-        if len(data) > limit:
-            raise too_large
+            chunks, total = [], 0
+            while chunk := file.read1(max(stated - total, 1 << 16)):
+                if (total := total + len(chunk)) > limit:
+                    raise too_large
+                chunks.append(chunk)
+        data = b"".join(chunks)
+        chunks.clear()
         return data.decode(json.detect_encoding(data))
     except OSError as cause:
         raise ContentError(cause.strerror or str(cause)) from None

@@ -68,7 +68,7 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
         problems.append(error("no-shards", "there is no device to decide for"))
     complete = not incomplete(problems)
     common = _common(groups) if complete else None
-    gain = _gain(shards, groups, common, request) if common and common.mixed else None
+    gain = _gain(groups, common, request) if common and common.mixed else None
     problems += cautions.about(groups, request, common and common.activations)
     requirements = [_requirement(name, groups, complete, problems) for name in request.required]
     return Policy(request, groups, common, gain, requirements, problems)
@@ -100,21 +100,19 @@ def _common(groups: Sequence[Group]) -> Common:
     return Common(weights, weights, activations, fp8, mixed, limited_by, reason)
 
 
-def _gain(
-    shards: Sequence[Shard], groups: Sequence[Group], common: Common, request: Request
-) -> Gain | None:
+def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | None:
     limiting = {
         shard.place: shard.host or shard.label
         for each in groups
         if each.choice.activations == common.activations
         for shard in each.shards
     }
-    others = [shard for shard in shards if shard.place not in limiting]
-    if not others:
+    others = [[s for s in each.shards if s.place not in limiting] for each in groups]
+    if not any(others):
         return None
-    better = _common(group(others, request))
+    better = _common(group([alike[0] for alike in others if alike], request))
     hosts = sorted(limiting.values())
-    return Gain(hosts, better.activations, better.weights, better.fp8, len(others))
+    return Gain(hosts, better.activations, better.weights, better.fp8, sum(map(len, others)))
 
 
 def _requirement(

@@ -67,7 +67,13 @@ def best(key, words, runs=5):
 def row(what, ours, peer_name="", theirs=None):
     seconds, memory = ours if isinstance(ours, tuple) else (ours, None)
     theirs = theirs[0] if isinstance(theirs, tuple) else theirs
-    cells = [what, f"{seconds:.3g} s", f"{memory:.0f} MB" if memory else "", peer_name]
+    # A child starts with this process's resident size, so a smaller figure says nothing.
+    cells = [
+        what,
+        f"{seconds:.3g} s",
+        f"{memory:.0f} MB" if memory and memory > 50 else "",
+        peer_name,
+    ]
     cells += [f"{theirs:.3g} s", f"{theirs / seconds:.2f}"] if theirs else ["", ""]
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -111,7 +117,8 @@ def verify(_folder):
 def formats(_folder):
     for name in ("bf16", "f16", "tf32", *(name for name in TYPES if name.startswith("e"))):
         ours = best("sweep_seconds", f"verify -d cpu --check f32-to-{name}", 3)
-        theirs = ("ml_dtypes", peer("ml_dtypes_cast", TYPES[name])) if name in TYPES else ()
+        library = "numpy" if name == "f16" else "ml_dtypes"
+        theirs = (library, peer("ml_dtypes_cast", TYPES[name])) if name in TYPES else ()
         row(f"`f32-to-{name}` sweep", ours, *theirs)
 
 

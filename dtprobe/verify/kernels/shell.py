@@ -7,6 +7,7 @@ GPU gives each item a thread of its own, or a team of threads for a sweep.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 from dtprobe.verify.kernels.ir import Builder, Value, constant
@@ -53,10 +54,14 @@ def sweep_kernel(target: Target, name: str, emit: Emit, lanes: int) -> Function:
         base = b.op("add", first, b.op("umin", offset, last_start))
         outputs = emit(b, b.op("add", _splat(b, base), ramp))
         fresh = b.op("smax", b.op("smin", b.op("sub", length, offset), lanes), 0)
-        # Folding first lets three-operand logic (vpternlog, LOP3) take two outputs at once.
-        every, some = (b.fold(fold, outputs, lanes // 4) for fold in ("and", "or"))
-        every = b.op("and", every._replace(ref="%every"), every)
-        some = b.op("or", some._replace(ref="%some"), some)
+        # A chain lets three-operand logic (vpternlog, LOP3) take two outputs at once. Parts
+        # wider than one conversion's result would cost a shuffle each.
+        width = min(lanes // 4, 16)
+        parts = [b.pick(outputs, range(at, at + width)) for at in range(0, lanes, width)]
+        every, some = (
+            reduce(partial(b.op, fold), [*parts, parts[0]._replace(ref=so_far)])
+            for fold, so_far in (("and", "%every"), ("or", "%some"))
+        )
         done = b.op("add", Value("%done", "i32"), fresh)
         following = b.op("add", offset, team * lanes)
         more = b.compare("ult", following, length)
