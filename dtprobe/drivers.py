@@ -111,9 +111,8 @@ def installed(names: list[str]) -> bool:
             if os.path.exists(name):
                 return True
         elif sys.platform == "win32":
-            from ctypes.util import find_library
-
-            if find_library(name):
+            # Not shutil.which, which before Python 3.12 would look for nvml.dll.exe.
+            if any(os.path.isfile(os.path.join(folder, name)) for folder in os.get_exec_path()):
                 return True
         elif sys.platform == "linux":
             try:

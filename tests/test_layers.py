@@ -113,9 +113,9 @@ def test_verify_works_where_children_are_spawned_and_not_forked():
 def test_a_dll_on_the_path_is_found_on_windows(tmp_path):
     (tmp_path / "nvml.dll").touch()
     script = """
-import os, shutil, sys
+import sys
 from dtprobe import drivers
-os.name, sys.platform = "nt", "win32"
+sys.platform = "win32"
 print(drivers.installed(["nvml.dll"]), drivers.installed(["nvcuda.dll"]))
 """
     assert run([sys.executable, "-c", script], env={"PATH": tmp_path}).out == "True False\n"
