@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from dtprobe.devices import Device, Snapshot, bare_uuid, normal_pci
-from dtprobe.errors import ORDER_UNKNOWN, InputError, Problem, error, incomplete
+from dtprobe.errors import ORDER_UNKNOWN, InputError, Problem, error, incomplete, warning
 from dtprobe.text import listing
 
 # What a command takes without `-d`: all that is listed; the visible GPUs, or else the CPU;
@@ -39,6 +39,10 @@ def select(snapshot: Snapshot, wanted: Sequence[str], default: Default) -> Selec
     if not wanted:
         with_cpu = default == "usable" or not gpus
         cpus = [d for d in snapshot.devices if d.id == "cpu"] if with_cpu else []
+        # Often a leftover in the shell, and then the CPU's answer is not the one wanted.
+        if not gpus and (masks := [m for m in _hiders(snapshot) if m.endswith("_DEVICES")]):
+            message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
+            general += (warning("gpus-hidden", message, "`-d cpu` asks for that outright."),)
         return Selection((*cpus, *gpus), general)
 
     devices: dict[str, Device] = {}
@@ -99,8 +103,12 @@ def _why_absent(snapshot: Snapshot, word: str) -> list[Problem]:
     raise UnknownDeviceError(f"unknown device {word!r}", hint)
 
 
+def _hiders(snapshot: Snapshot) -> list[str]:
+    return sorted({device.hidden_by for device in snapshot.devices if device.hidden_by})
+
+
 def _no_gpu(snapshot: Snapshot) -> Problem:
-    masks = sorted({device.hidden_by for device in snapshot.devices if device.hidden_by})
+    masks = _hiders(snapshot)
     hint = (
         f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
     )

@@ -18,8 +18,9 @@ from dtprobe.matmul.results import Result
 from dtprobe.verdicts import Status
 
 # The size doubles until a product takes this long, which bounds the time however slow a format
-# is. The largest sizes keep three f32 matrices under 50 MB on a CPU and 200 MB on a GPU.
-_LONG_ENOUGH = 0.012
+# is. On a busy host a product of any size can wait 16 ms for a thread, which must not pass for
+# work. The largest sizes keep three f32 matrices under 50 MB on a CPU and 200 MB on a GPU.
+_LONG_ENOUGH = 0.04
 _LARGEST = {"cpu": 2048, "gpu": 4096}
 _TIMING_SECONDS = 0.3
 
@@ -82,6 +83,9 @@ def _throughput(session: Session, of: Float, largest: int) -> tuple[int, float]:
         return float(session.call("timing", name=of.name, size=size, seconds=patience)[0])
 
     size = probes.SIZE
-    while size < largest and seconds(size, 0) < _LONG_ENOUGH:
+    while (taken := seconds(size, 0)) < _LONG_ENOUGH and size < largest:
         size *= 2
-    return size, 2 * size**3 / seconds(size, _TIMING_SECONDS) / 1e9
+    # Without patience it is the median of three, which for a slow product is long enough.
+    if 3 * taken < _TIMING_SECONDS:
+        taken = seconds(size, _TIMING_SECONDS)
+    return size, 2 * size**3 / taken / 1e9

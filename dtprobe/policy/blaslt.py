@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dtprobe import formats
-from dtprobe.catalog import architectures, levels
+from dtprobe.catalog import architectures
 from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, Library
-from dtprobe.devices import Device, Level
+from dtprobe.devices import Device
 from dtprobe.errors import InputError, Problem, warning
-from dtprobe.policy.rules import fp8_flavour, is_native
+from dtprobe.policy.rules import fp8_flavour, is_native, not_native
 
 ACTIVATIONS = ("none", "relu", "gelu-tanh", "swish")
 # The plain epilogue and the one with a bias.
@@ -112,7 +112,7 @@ def _data_type(device: Device, library: Library, spelling: str) -> str:
     if formats.means_fp8(spelling):
         if flavour := fp8_flavour([device]):
             return flavour
-        raise InputError(f"{device.arch} has no native fp8")
+        raise InputError(f"fp8 is {not_native([device], 'e4m3fn')} on {device.arch}")
     name = formats.parse(spelling, tuple(formats.BY_NAME)).name
     if name not in DATA_TYPES:
         raise InputError(
@@ -127,10 +127,7 @@ def _data_type(device: Device, library: Library, spelling: str) -> str:
     if (other := _OTHER_FLAVOUR.get(name)) and is_native(device, other):
         flavour = "OCP" if other in _FNUZ_OF else "FNUZ"
         hint = f"Its fp8 is {flavour}, a different encoding: use --dtype {other}, or --dtype fp8."
-    unknown = levels(device)[needed].level is Level.UNKNOWN
-    raise InputError(
-        f"{device.arch} {'is not known to have' if unknown else 'has no'} native {name}", hint
-    )
+    raise InputError(f"{name} is {not_native([device], needed)} on {device.arch}", hint)
 
 
 def _activation(operation: Operation) -> tuple[str, tuple[float, ...]]:

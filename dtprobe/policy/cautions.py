@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from dtprobe.errors import Problem, warning
-from dtprobe.policy.rules import Request, is_known, is_native
+from dtprobe.policy.rules import Request, is_known, is_native, not_native
 from dtprobe.policy.shards import Group, labels
 from dtprobe.text import listing
 
@@ -16,9 +16,11 @@ def about(groups: Sequence[Group], request: Request, activations: str | None) ->
         hint = "The choice is the general rule's. `dtprobe matmul --via torch` can measure it."
         yield warning("unknown-architecture", f"not in the catalog: {listing(unknown)}", hint)
     dtype = None if request.force_f32 else request.dtype
-    if dtype and (lacking := labels(g for g in groups if not is_native(g.device, dtype))):
+    if dtype and (without := [g for g in groups if not is_native(g.device, dtype)]):
+        verdict = not_native((each.device for each in without), dtype)
         hint = f"Expect emulation or a refusal. Without {request.dtype_origin} the type is native."
-        yield warning("dtype-not-native", f"{dtype} is not native on {listing(lacking)}", hint)
+        message = f"{dtype} is {verdict} on {listing(labels(without))}"
+        yield warning("dtype-not-native", message, hint)
     if activations == "f16" and request.range_matters:
         message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
         yield warning("range-lost", message, "Expect infinities and NaNs.")

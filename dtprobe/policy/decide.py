@@ -15,6 +15,7 @@ from dtprobe.policy.rules import (
     Request,
     fp8_flavour,
     is_native,
+    not_native,
 )
 from dtprobe.policy.shards import Group, Shard, group, labels
 from dtprobe.text import listing
@@ -127,9 +128,10 @@ def _requirement(
         flavour = "e4m3fnuz" if "e4m3fn" not in found and "e4m3fnuz" in found else "e4m3fn"
         if {"e4m3fn", "e4m3fnuz"} <= set(found):
             hint = "Some shards have e4m3fn and others e4m3fnuz, which are different formats."
-    lacking = labels(each for each in groups if not is_native(each.device, flavour))
-    if lacking:
-        message = f"{flavour if hint else name} is not native on {listing(lacking, 64)}"
+    without = [each for each in groups if not is_native(each.device, flavour)]
+    if lacking := labels(without):
+        verdict = not_native((each.device for each in without), flavour)
+        message = f"{flavour if hint else name} is {verdict} on {listing(lacking, 64)}"
         problems.append(error("requirement-not-met", message, hint))
     return Requirement(name, False if lacking else True if complete else None, lacking)
 

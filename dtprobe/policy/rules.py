@@ -96,6 +96,12 @@ def is_native(device: Device, name: str) -> bool:
     return level.native
 
 
+def not_native(devices: Iterable[Device], name: str) -> str:
+    """How to say that these lack a format, where the catalog may only be silent."""
+    unsure = any(levels(device)[name].level is Level.UNKNOWN for device in devices)
+    return "not known to be native" if unsure else "not native"
+
+
 def fp8_flavour(devices: Iterable[Device]) -> str | None:
     """The e4m3 that all of these multiply. OCP's and FNUZ are different formats."""
     flavours = ["e4m3fn", "e4m3fnuz"]

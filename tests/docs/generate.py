@@ -61,7 +61,7 @@ def hardware():
         "## GPUs",
         "The [levels](commands.md#list): M matrix, D dot, V vector, C convert, - none, ? unknown.",
         table(("Architecture", "Family", *HEADINGS, "Source"), levels),
-        "\n".join(f"{n}. {text[0].upper()}{text[1:]}." for n, text in enumerate(sources, 1)),
+        "\n".join(f"{n}. {text}" for n, text in enumerate(sources, 1)),
         "The sm_75 cards without tensor cores (GTX 16xx, MX450, T1000 and their kin) are told by\n"
         "name, and have f16 at V and int8 at D.",
         table(("Architecture", "Format", "Note"), notes),

@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from dtprobe.devices import Device
+from dtprobe.formats import F32
+from dtprobe.matmul import measure
 from dtprobe.matmul.results import Result, conclude
 from dtprobe.verdicts import Status
 from tests.stubs import H100
@@ -63,3 +67,10 @@ def test_a_slow_format_does_not_support_the_policy():
 def test_speed_is_not_judged_without_f32_to_compare_with():
     alone = Result("cuda:0", "torch", "bf16", Status.PASS, gflops=1.0)
     assert conclude(Device("cuda:0", "gpu", arch="sm_80"), [alone]).supported is None
+
+
+def test_waiting_for_a_thread_is_not_taken_for_work():
+    def call(_operation, name, size, seconds):
+        return [0.016 + 2 * size**3 / 100e9]
+
+    assert 50 < measure._throughput(SimpleNamespace(call=call), F32, 2048)[1] <= 100

@@ -51,8 +51,8 @@ def test_epilogues(words, plain, biased, arguments):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("gfx942 --dtype e4m3fn", "FNUZ"), ("gfx90a --dtype fp8", "no native fp8"),
-        ("sm_75 --dtype bf16", "no native bf16"), ("sm_90 --dtype f64", "f64"),
+        ("gfx942 --dtype e4m3fn", "FNUZ"), ("gfx90a --dtype fp8", "fp8 is not native"),
+        ("sm_75 --dtype bf16", "bf16 is not native"), ("sm_90 --dtype f64", "f64"),
         ("gfx1030", "no kernels"), ("gfx942 --activation relu --slope 0.1", "--slope"),
         ("gfx942 --activation relu --upper-clip 6", "one side"),
         ("gfx942 --activation relu --lower-clip 1", "one side"),

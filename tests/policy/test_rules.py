@@ -6,6 +6,7 @@ from dtprobe.catalog.gpus import BY_ARCH, ROWS
 from dtprobe.cli import sources
 from dtprobe.policy.decide import decide
 from dtprobe.policy.rules import Request
+from tests.stubs import MI210
 from tests.support import dtprobe
 
 TABLE = {
@@ -143,3 +144,13 @@ def test_shards_with_different_fp8_are_told_so():
     run = dtprobe("policy", "--arch", "sm_90,gfx942", "--require", "float8")
     assert (run.code, "e4m3fn is not native on gfx942" in run.err) == (1, True)
     assert dtprobe("policy", "--arch", "gfx942", "--require", "fp8").code == 0
+
+
+def test_what_the_catalog_does_not_know_is_not_denied():
+    run = dtprobe("policy", "--arch", "sm_107", "--require", "int8")
+    assert (run.code, "int8 is not known to be native" in run.err) == (1, True)
+
+
+def test_a_cpu_that_stands_in_for_hidden_gpus_says_so(stubs):
+    run = stubs.kfd(MI210).dtprobe("policy", "--json", HIP_VISIBLE_DEVICES="-1")
+    assert (run.code, run.problems) == (0, [("warning", "gpus-hidden")])
