@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from dtprobe.errors import Problem, warning
-from dtprobe.policy.rules import Request, is_known, is_native, not_native
-from dtprobe.policy.shards import Group, labels
+from dtprobe.policy.rules import Request, is_known, not_native
+from dtprobe.policy.shards import Group, labels, lacking
 from dtprobe.text import listing
 
 
@@ -16,7 +16,7 @@ def about(groups: Sequence[Group], request: Request, activations: str | None) ->
         hint = "The choice is the general rule's. `dtprobe matmul --via torch` can measure it."
         yield warning("unknown-architecture", f"not in the catalog: {listing(unknown)}", hint)
     dtype = None if request.force_f32 else request.dtype
-    if dtype and (without := [g for g in groups if not is_native(g.device, dtype)]):
+    if dtype and (without := lacking(groups, dtype)):
         verdict = not_native((each.device for each in without), dtype)
         hint = f"Expect emulation or a refusal. Without {request.dtype_origin} the type is native."
         message = f"{dtype} is {verdict} on {listing(labels(without))}"

@@ -17,7 +17,7 @@ from dtprobe.policy.rules import (
     is_native,
     not_native,
 )
-from dtprobe.policy.shards import Group, Shard, group, labels
+from dtprobe.policy.shards import Group, Shard, group, labels, lacking
 from dtprobe.text import listing
 
 
@@ -68,14 +68,14 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
     if not groups and not incomplete(problems):
         problems.append(error("no-shards", "there is no device to decide for"))
     complete = not incomplete(problems)
-    common = _common(groups) if complete else None
+    common = _common(groups, request) if complete else None
     gain = _gain(groups, common, request) if common and common.mixed else None
     problems += cautions.about(groups, request, common and common.activations)
     requirements = [_requirement(name, groups, complete, problems) for name in request.required]
     return Policy(request, groups, common, gain, requirements, problems)
 
 
-def _common(groups: Sequence[Group]) -> Common:
+def _common(groups: Sequence[Group], request: Request) -> Common:
     choices = [each.choice for each in groups]
     stored, wanted = {c.weights for c in choices}, {c.activations for c in choices}
     weights, activations = min(stored, key=DTYPES.index), min(wanted, key=DTYPES.index)
@@ -95,7 +95,7 @@ def _common(groups: Sequence[Group]) -> Common:
         reason += "; f16 loses bf16's range and ends at 65504, so pass --needs-range if the model"
         reason += " overflows"
     # A reason that all the shards share has said this itself.
-    if len(reasons) > 1 and any(choice.doubled for choice in choices):
+    if len(reasons) > 1 and request.range_matters and weights == "f32":
         reason += f"; {DOUBLED}"
     fp8 = fp8_flavour(each.device for each in groups)
     return Common(weights, weights, activations, fp8, mixed, limited_by, reason)
@@ -111,7 +111,7 @@ def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | N
     others = [[s for s in each.shards if s.place not in limiting] for each in groups]
     if not any(others):
         return None
-    better = _common(group([alike[0] for alike in others if alike], request))
+    better = _common(group([alike[0] for alike in others if alike], request), request)
     hosts = sorted(limiting.values())
     return Gain(hosts, better.activations, better.weights, better.fp8, sum(map(len, others)))
 
@@ -128,12 +128,12 @@ def _requirement(
         flavour = "e4m3fnuz" if "e4m3fn" not in found and "e4m3fnuz" in found else "e4m3fn"
         if {"e4m3fn", "e4m3fnuz"} <= set(found):
             hint = "Some shards have e4m3fn and others e4m3fnuz, which are different formats."
-    without = [each for each in groups if not is_native(each.device, flavour)]
-    if lacking := labels(without):
+    without = lacking(groups, flavour)
+    if names := labels(without):
         verdict = not_native((each.device for each in without), flavour)
-        message = f"{flavour if hint else name} is {verdict} on {listing(lacking, 64)}"
+        message = f"{flavour if hint else name} is {verdict} on {listing(names, 64)}"
         problems.append(error("requirement-not-met", message, hint))
-    return Requirement(name, False if lacking else True if complete else None, lacking)
+    return Requirement(name, False if names else True if complete else None, names)
 
 
 def _undecidable(groups: Sequence[Group], request: Request) -> list[Problem]:
@@ -157,11 +157,11 @@ def fp8_use(policy: Policy) -> tuple[bool, str] | None:
     flavour = policy.request.model and policy.request.model.fp8
     if not flavour or not policy.common:
         return None
-    lacking = [each for each in policy.groups if not is_native(each.device, flavour)]
-    if not lacking:
+    without = lacking(policy.groups, flavour)
+    if not without:
         return True, f"every shard can multiply the checkpoint's {flavour}"
-    text = f"{listing(labels(lacking), 4)} can only store the checkpoint's {flavour}"
-    if other := fp8_flavour(each.device for each in lacking):
+    text = f"{listing(labels(without), 4)} can only store the checkpoint's {flavour}"
+    if other := fp8_flavour(each.device for each in without):
         return False, f"{text}; the weights must be converted to {other} to be multiplied as fp8"
     return False, f"{text}, and must widen it to {policy.common.compute} to multiply"
 

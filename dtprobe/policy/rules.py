@@ -47,8 +47,6 @@ class Choice(NamedTuple):
     reason: str
     # What an f32 matrix product is computed in.
     f32_matmul: str
-    # Whether the need for range has made 16-bit weights f32.
-    doubled: bool
 
 
 def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choice:
@@ -72,8 +70,7 @@ def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choic
         reason = reason if weights == activations else _has(device, weights)
         activations, reason = forced, f"{origin} sets the activations; for the weights, {reason}"
     amx = request.f32_matmul == "allow_bf16" and cpus.has_amx_bf16(device.arch, device.features)
-    doubled = request.range_matters and not native_bf16
-    return Choice(weights, activations, reason, "bf16" if amx else "f32", doubled)
+    return Choice(weights, activations, reason, "bf16" if amx else "f32")
 
 
 def table_type(device: Device) -> str:

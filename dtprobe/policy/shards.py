@@ -64,6 +64,11 @@ def group(shards: Sequence[Shard], request: Request) -> list[Group]:
     ]
 
 
+def lacking(groups: Iterable[Group], name: str) -> list[Group]:
+    """Those on which a format is not native."""
+    return [each for each in groups if not is_native(each.device, name)]
+
+
 def labels(groups: Iterable[Group]) -> list[str]:
     """In an order that does not depend on the shards', and that puts cuda:2 before cuda:10."""
     found = [shard for each in groups for shard in each.shards]

@@ -82,7 +82,7 @@ def intervals(conversion: Conversion) -> Intervals:
         first = np.append(first, codes(source.max_code + 2))
         nan = np.array([target.nan_code or 0], np.uint32)
         negated = np.append(rounding.with_sign(target, expected, True), nan)
-        expected = np.concatenate([expected, nan, negated]).astype(np.uint32)
+        expected = np.concatenate([expected, nan, negated])
         first = np.append(first, first | source.sign_bit)
     elif source.signed:
         # Negative patterns ascend as their magnitudes descend, from the largest down to 1.

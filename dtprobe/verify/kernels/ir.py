@@ -116,9 +116,9 @@ class Builder:
         low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self.pick(low, range(2 * low.lanes), high)
 
-    def fold(self, name: str, value: Value, lanes: int = 1) -> Value:
-        """Combine the lanes until this many are left."""
-        while value.lanes > lanes:
+    def fold(self, name: str, value: Value) -> Value:
+        """Combine all the lanes into one."""
+        while value.lanes > 1:
             half = value.lanes // 2
             low, high = self.pick(value, range(half)), self.pick(value, range(half, 2 * half))
             value = self.op(name, low, high)
