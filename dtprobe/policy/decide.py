@@ -102,17 +102,19 @@ def _common(groups: Sequence[Group], request: Request) -> Common:
 
 
 def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | None:
+    # A host without a name is told by its limiting shards, all of them.
     limiting = {
-        shard.place: shard.host or shard.label
+        (shard.place, shard.host or shard.label)
         for each in groups
         if each.choice.activations == common.activations
         for shard in each.shards
     }
-    others = [[s for s in each.shards if s.place not in limiting] for each in groups]
+    places = {place for place, _ in limiting}
+    others = [[s for s in each.shards if s.place not in places] for each in groups]
     if not any(others):
         return None
     better = _common(group([alike[0] for alike in others if alike], request), request)
-    hosts = sorted(limiting.values())
+    hosts = sorted(name for _, name in limiting)
     return Gain(hosts, better.activations, better.weights, better.fp8, sum(map(len, others)))
 
 

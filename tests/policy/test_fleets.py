@@ -34,6 +34,11 @@ def test_the_limiting_hosts_and_the_gain_without_them():
     assert "Without old, the other 3 shards could use bf16" in fleet(FLEET, "policy").out
 
 
+def test_a_host_without_a_name_is_told_by_all_its_limiting_shards():
+    run = fleet([host(None, "sm_75", "sm_75"), FLEET[0]], "policy", "--json")
+    assert run.json["without_limiting_hosts"]["hosts"] == ["cuda:0", "cuda:1"]
+
+
 def test_a_fleet_without_gpus_decides_for_its_cpus():
     assert fleet([host("x"), host("y")], "policy", "--value").out == "f32\n"
 
