@@ -114,7 +114,7 @@ def test_a_dll_on_the_path_is_found_on_windows(tmp_path):
     (tmp_path / "nvml.dll").touch()
     script = """
 import sys
-from dtprobe import drivers
+from dtprobe.system import drivers
 sys.platform = "win32"
 print(drivers.installed(["nvml.dll"]), drivers.installed(["nvcuda.dll"]))
 """

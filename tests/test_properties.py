@@ -15,12 +15,15 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dtprobe import conversions, formats, jsonfiles, saved
 from dtprobe.catalog import architectures
 from dtprobe.cli.main import main
-from dtprobe.errors import InputError
+from dtprobe.core import formats
+from dtprobe.core import operations as conversions
+from dtprobe.core.problems import InputError
+from dtprobe.documents import collected as saved
 from dtprobe.probe import masks
 from dtprobe.probe.system import number
+from dtprobe.system import jsonfiles
 from tests.support import dtprobe
 
 SCHEMA = jsonschema.Draft202012Validator(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from dtprobe.catalog import cpus, gpus, reported
-from dtprobe.devices import Device, Support
+from dtprobe.core.devices import Device, Support
 
 
 def levels(device: Device) -> Mapping[str, Support]:

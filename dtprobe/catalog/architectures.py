@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from dtprobe.errors import InputError
+from dtprobe.core.problems import InputError
 
 
 def parse(spelling: str) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dtprobe import formats
-from dtprobe.devices import Level, Support
+from dtprobe.core import formats
+from dtprobe.core.devices import Level, Support
 
 _M, _D, _V, _C = Level.MATRIX, Level.DOT, Level.VECTOR, Level.CONVERT
 _OCP8 = "e4m3fn e5m2"

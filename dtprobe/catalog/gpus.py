@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from dtprobe import formats
-from dtprobe.devices import Level, Support
+from dtprobe.core import formats
+from dtprobe.core.devices import Level, Support
 
 _GUIDE = "CUDA Programming Guide, compute capabilities"
 _PTXAS = "instructions that ptxas accepts"

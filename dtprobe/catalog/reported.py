@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dtprobe import formats
-from dtprobe.devices import Level, Support
+from dtprobe.core import formats
+from dtprobe.core.devices import Level, Support
 
 # Features for a floating-point configuration that is not empty.
 OPENCL_HALF, OPENCL_SINGLE, OPENCL_DOUBLE = "cl_half", "cl_single", "cl_double"

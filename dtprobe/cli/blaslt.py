@@ -6,12 +6,12 @@ import click
 
 from dtprobe.catalog.blaslt import DATA_TYPES
 from dtprobe.cli import options, output, requests, sources
-from dtprobe.documents import document
-from dtprobe.errors import Exit, InputError, Problem
+from dtprobe.core.problems import Exit, InputError, Problem
+from dtprobe.core.text import listing
+from dtprobe.documents.base import document
 from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, cautions, epilogue_for, express
 from dtprobe.policy.decide import decide
 from dtprobe.policy.rules import Request
-from dtprobe.text import listing
 
 
 @click.command(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import click
 
 from dtprobe.cli import options, output, sources
-from dtprobe.errors import Exit, exit_code
+from dtprobe.core.problems import Exit, exit_code
 
 
 @click.command("list", epilog=options.examples("list", "list --json", "list --from snapshots/"))
@@ -15,7 +15,7 @@ from dtprobe.errors import Exit, exit_code
 @options.debug_option
 def command(wanted: list[str], paths: tuple[str, ...], as_json: bool) -> Exit:
     """List the devices, and what each does with each format."""
-    from dtprobe import snapshots
+    from dtprobe.documents import snapshot as snapshots
 
     hosts, problems, unread = sources.choose(paths, wanted, "listed")
     if not as_json:

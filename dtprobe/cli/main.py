@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import click
 
-from dtprobe import __version__, debug
+from dtprobe import __version__
 from dtprobe.cli.options import debug_option, examples
 from dtprobe.cli.output import complain, print_json, print_problems
-from dtprobe.documents import document
-from dtprobe.errors import Exit, InputError, error
+from dtprobe.core.problems import Exit, InputError, error
+from dtprobe.documents.base import document
+from dtprobe.system import debug
 
 COMMANDS = ("list", "show", "policy", "verify", "matmul", "blaslt", "completion")
 

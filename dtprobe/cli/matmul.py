@@ -3,8 +3,8 @@ from __future__ import annotations
 import click
 
 from dtprobe.cli import options, output, running
-from dtprobe.errors import Exit, warning
-from dtprobe.verdicts import beyond_results
+from dtprobe.core.problems import Exit, warning
+from dtprobe.core.verdicts import beyond_results
 
 
 @click.command(
@@ -25,7 +25,7 @@ def command(
     wanted: list[str], via: str, python: str | None, timeout: float | None, as_json: bool
 ) -> Exit:
     """Measure how precise and how fast matrix products really are."""
-    from dtprobe.matmul import results, run
+    from dtprobe.checks.products import results, run
 
     _, chosen = running.devices(wanted, via)
     with running.progress() as progress:

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from dtprobe import debug
-from dtprobe.errors import InputError
+from dtprobe.core.problems import InputError
+from dtprobe.system import debug
 
 
 def examples(*lines: str) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from dtprobe.documents import Document
-from dtprobe.errors import Problem
-from dtprobe.text import printable
+from dtprobe.core.problems import Problem
+from dtprobe.core.text import printable
+from dtprobe.documents.base import Document
 
 _SHOWN_OF_A_KIND = 10
 

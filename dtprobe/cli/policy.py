@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import click
 
-from dtprobe import formats
 from dtprobe.cli import options, output, requests, sources
-from dtprobe.errors import Exit, InputError, Problem
+from dtprobe.core import formats
+from dtprobe.core.problems import Exit, InputError, Problem
 from dtprobe.policy import engines
 from dtprobe.policy.decide import decide, to_document
 from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Model, Request
@@ -105,7 +105,7 @@ def command(
 def _model(path: str | None) -> Model | None:
     if path is None:
         return None
-    from dtprobe import checkpoints
+    from dtprobe.policy.models import config as checkpoints
 
     return checkpoints.read(path)
 

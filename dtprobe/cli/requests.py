@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from dtprobe import formats
-from dtprobe.errors import InputError, Problem, warning
+from dtprobe.core import formats
+from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
 
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from dtprobe import selection
-from dtprobe.devices import Snapshot
-from dtprobe.errors import InputError
-from dtprobe.frameworks import CPU_ONLY
+from dtprobe.core import selection
+from dtprobe.core.devices import Machine
+from dtprobe.core.problems import InputError
+from dtprobe.execution.frameworks import CPU_ONLY
 
 
 def _interpreter(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -55,7 +55,7 @@ def timeout_option(default: str) -> Callable[[Callable[..., object]], Callable[.
     )
 
 
-def devices(wanted: list[str], via: str) -> tuple[Snapshot, selection.Selection]:
+def devices(wanted: list[str], via: str) -> tuple[Machine, selection.Selection]:
     from dtprobe import probe
 
     if os.environ.get("DTPROBE_SYSROOT"):

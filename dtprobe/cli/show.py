@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from dtprobe.cli import options, output, sources
-from dtprobe.errors import Exit, exit_code
+from dtprobe.core.problems import Exit, exit_code
 
 
 @click.command("show", epilog=options.examples("show", "show cuda:0", "show cpu --json"))
@@ -20,8 +20,8 @@ def command(names: list[str], wanted: list[str], paths: tuple[str, ...], as_json
 
     Without DEVICE, shows them all.
     """
-    from dtprobe.descriptions import describe
-    from dtprobe.documents import document
+    from dtprobe.documents.base import document
+    from dtprobe.documents.description import describe
 
     hosts, problems, _ = sources.choose(paths, [*names, *wanted], "listed", detailed=True)
     by_host = ([describe(device, host) for device in host.devices] for host in hosts)

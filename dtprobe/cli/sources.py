@@ -11,11 +11,11 @@ import click
 
 from dtprobe.catalog import architectures
 from dtprobe.cli import options
-from dtprobe.devices import Device, Snapshot
-from dtprobe.errors import Problem, warning
+from dtprobe.core.devices import Device, Machine
+from dtprobe.core.problems import Problem, warning
+from dtprobe.core.selection import Default, UnknownDeviceError, select
+from dtprobe.core.text import listing
 from dtprobe.policy.shards import Shard, collect
-from dtprobe.selection import Default, UnknownDeviceError, select
-from dtprobe.text import listing
 
 from_option = click.option(
     "--from",
@@ -37,7 +37,7 @@ arch_option = click.option(
 
 class Chosen(NamedTuple):
     # Each with only the chosen devices, and the problems that concern those.
-    snapshots: list[Snapshot]
+    snapshots: list[Machine]
     # All of those problems, each naming its host if it came from a file, and the reader's own.
     problems: list[Problem]
     # The reader's own, which belong to no host.
@@ -69,7 +69,7 @@ def shards(
     return found
 
 
-def _absent(spellings: Sequence[str]) -> Snapshot:
+def _absent(spellings: Sequence[str]) -> Machine:
     """The GPUs that `--arch` asks about, as if on a host without a name."""
     seen: Counter[str] = Counter()
     devices = []
@@ -77,15 +77,15 @@ def _absent(spellings: Sequence[str]) -> Snapshot:
         seen[arch] += 1
         name = arch if seen[arch] == 1 else f"{arch}#{seen[arch]}"
         devices.append(Device(name, "gpu", architectures.vendor(arch), arch=arch))
-    return Snapshot(None, tuple(devices))
+    return Machine(None, tuple(devices))
 
 
-def _narrowed(snapshot: Snapshot, wanted: Sequence[str], default: Default) -> Snapshot:
-    return Snapshot(snapshot.host, *select(snapshot, wanted, default), snapshot.environment)
+def _narrowed(snapshot: Machine, wanted: Sequence[str], default: Default) -> Machine:
+    return Machine(snapshot.host, *select(snapshot, wanted, default), snapshot.environment)
 
 
 def _saved(paths: Sequence[str], wanted: Sequence[str], default: Default) -> Chosen:
-    from dtprobe import saved
+    from dtprobe.documents import collected as saved
 
     chosen = Chosen([], [], [])
     # A device need not be on every host, but it must be on one.

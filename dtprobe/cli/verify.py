@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dtprobe import conversions
 from dtprobe.cli import options, output, running
-from dtprobe.errors import Exit, InputError, error
-from dtprobe.verdicts import beyond_results
+from dtprobe.core import operations as conversions
+from dtprobe.core.problems import Exit, InputError, error
+from dtprobe.core.verdicts import beyond_results
 
 if TYPE_CHECKING:
-    from dtprobe.verify.results import Report
+    from dtprobe.checks.conversions.results import Report
 
 # One item of the widest kernel: 32 lanes of 8 bytes.
 _SMALLEST_BUFFER = 256
@@ -74,7 +74,7 @@ def command(
     as_json: bool,
 ) -> Exit:
     """Prove on each device that conversions are right, bit for bit."""
-    from dtprobe.verify import results, run
+    from dtprobe.checks.conversions import results, run
 
     if python and via == "native":
         raise InputError("--python has no effect without --via", "Add --via torch, for example.")

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dtprobe import formats
 from dtprobe.catalog import architectures
 from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, Library
-from dtprobe.devices import Device
-from dtprobe.errors import InputError, Problem, warning
+from dtprobe.core import formats
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.policy.rules import fp8_flavour, is_native, not_native
 
 ACTIVATIONS = ("none", "relu", "gelu-tanh", "swish")

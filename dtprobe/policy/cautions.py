@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from dtprobe.errors import Problem, warning
+from dtprobe.core.problems import Problem, warning
+from dtprobe.core.text import listing
 from dtprobe.policy.rules import Request, is_known, not_native
 from dtprobe.policy.shards import Group, labels, lacking
-from dtprobe.text import listing
 
 
 def about(groups: Sequence[Group], request: Request, activations: str | None) -> Iterator[Problem]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dtprobe.documents import Document, document
-from dtprobe.errors import ORDER_UNKNOWN, Exit, Problem, error, exit_code, incomplete
+from dtprobe.core.problems import ORDER_UNKNOWN, Exit, Problem, error, exit_code, incomplete
+from dtprobe.core.text import listing
+from dtprobe.documents.base import Document, document
 from dtprobe.policy import cautions
 from dtprobe.policy.rules import (
     AMX_MIN_DIMENSION,
@@ -18,7 +19,6 @@ from dtprobe.policy.rules import (
     not_native,
 )
 from dtprobe.policy.shards import Group, Shard, group, labels, lacking
-from dtprobe.text import listing
 
 
 class Common(NamedTuple):

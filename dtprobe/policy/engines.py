@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 from dtprobe.catalog.architectures import sm_number
 from dtprobe.catalog.models import VLLM_REFUSES_F16
-from dtprobe.errors import Problem, warning
+from dtprobe.core.problems import Problem, warning
+from dtprobe.core.text import listing
 from dtprobe.policy.decide import Common, Policy
 from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Request
 from dtprobe.policy.shards import labels
-from dtprobe.text import listing
 
 # vLLM's config/model.py and SGLang's server_args.py take these, and neither bf16 nor f16.
 _LONG = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}

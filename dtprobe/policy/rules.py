@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dtprobe.catalog import architectures, cpus, gpus, levels
-from dtprobe.devices import Device, Level
+from dtprobe.core.devices import Device, Level
 
 DTYPES = ("f32", "f16", "bf16")
 # oneDAL uses AMX only when every dimension of the product is at least this.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dtprobe.devices import Device, Snapshot
-from dtprobe.errors import Problem, broken_devices, warning
+from dtprobe.core.devices import Device, Machine
+from dtprobe.core.problems import Problem, broken_devices, warning
+from dtprobe.core.text import listing
 from dtprobe.policy.rules import Choice, Request, choose, is_native
-from dtprobe.text import listing
 
 
 class Shard(NamedTuple):
@@ -30,7 +30,7 @@ class Group(NamedTuple):
     shards: list[Shard]
 
 
-def collect(hosts: Sequence[Snapshot], *, by_default: bool) -> tuple[list[Shard], list[Problem]]:
+def collect(hosts: Sequence[Machine], *, by_default: bool) -> tuple[list[Shard], list[Problem]]:
     """`by_default`: nobody asked for the CPUs, which stand in only where there is no GPU at all."""
     shards: list[Shard] = []
     for place, host in enumerate(hosts):

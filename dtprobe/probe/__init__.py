@@ -1,11 +1,11 @@
-"""The machine, as a Snapshot. Probing reports facts and decides nothing."""
+"""The machine, as a Machine. Probing reports facts and decides nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dtprobe.devices import Device, Snapshot
+from dtprobe.core.devices import Device, Machine
 from dtprobe.probe import cpu, environment, gpus
 from dtprobe.probe.system import System
 
@@ -14,7 +14,7 @@ _RUNTIMES = {"nvml": "CUDA", "cuda": "CUDA", "amdsmi": "ROCm", "kfd": "ROCm", "h
 _RUNTIME_ALIGNMENT = 256
 
 
-def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Snapshot:
+def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Machine:
     """Probe this machine.
 
     `wanted` is what `-d` said, so that no library is asked about devices that nobody wants.
@@ -31,7 +31,7 @@ def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Snapshot:
     if detailed:
         devices = _with_mpi(devices, system)
     problems += environment.problems()
-    return Snapshot(system.host(), tuple(devices), tuple(problems), environment.settings())
+    return Machine(system.host(), tuple(devices), tuple(problems), environment.settings())
 
 
 def _with_limits(device: Device, host: Device) -> Device:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from dtprobe import debug
-from dtprobe.devices import Device
-from dtprobe.errors import Problem, error
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, error
 from dtprobe.probe import environment
+from dtprobe.system import debug
 
 # A string says why the library has nothing to offer, which by itself is no fault.
 Job = Callable[[], Iterable[Device | Problem | str]]
@@ -28,7 +28,7 @@ def ask(jobs: Mapping[tuple[str, str], Job]) -> dict[str, Answer]:
     """Jobs are keyed by the library's name and the id prefix of its devices."""
     if not jobs:
         return {}
-    from dtprobe import isolation
+    from dtprobe.system import isolation
 
     answers = {library: Answer([], []) for library, _ in jobs}
     for (library, prefix), item in isolation.run(jobs, environment.patience(), renew=True):

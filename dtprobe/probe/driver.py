@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dtprobe import drivers
 from dtprobe.catalog.architectures import sm_name
-from dtprobe.devices import Device, normal_pci
-from dtprobe.drivers import Api, Driver, DriverError
-from dtprobe.errors import Problem, RunError, error
+from dtprobe.core.devices import Device, normal_pci
+from dtprobe.core.problems import Problem, RunError, error
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
+from dtprobe.system import drivers
+from dtprobe.system.drivers import Api, Driver, DriverError
 
 # CUdevice_attribute.
 CUDA_ATTRIBUTES = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from dtprobe.catalog.variables import effect
-from dtprobe.errors import Problem, warning
+from dtprobe.core.problems import Problem, warning
 from dtprobe.probe.system import number
 
 _MAX_ALLOCATION = "DTPROBE_MAX_ALLOC_SIZE"

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib.machinery import PathFinder
 
-from dtprobe import debug, drivers
-from dtprobe.devices import Device
-from dtprobe.errors import Problem, warning
-from dtprobe.probe import kfd, pci
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, warning
+from dtprobe.probe import pci
+from dtprobe.probe.amd import kfd
 from dtprobe.probe.asking import NOT_INSTALLED, Answer, Job, ask
 from dtprobe.probe.system import System
+from dtprobe.system import debug, drivers
 
 _NVML = ["nvml.dll"] if sys.platform == "win32" else ["libnvidia-ml.so.1"]
 # OpenCL drivers that add no GPU to what NVML and KFD find.
@@ -37,9 +38,9 @@ def probe(
     jobs: dict[tuple[str, str], Job] = {}
     problems: list[Problem] = []
     if installed(_NVML):
-        jobs["NVML", "cuda"] = partial(_read, "nvml")
+        jobs["NVML", "cuda"] = partial(_read, "nvidia.nvml")
     if installed(drivers.rocm_library("amd_smi", ())):
-        jobs["amdsmi", "hip"] = partial(_read, "amd_smi")
+        jobs["amdsmi", "hip"] = partial(_read, "amd.smi")
     by_name = any(word.lower().startswith("opencl:") for word in wanted)
     everything = by_name or "all" in map(str.lower, wanted)
     if system.live and (everything or _may_have_opencl_gpus()):

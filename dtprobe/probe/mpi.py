@@ -8,8 +8,8 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from dtprobe import debug
 from dtprobe.probe import environment
+from dtprobe.system import debug
 
 
 class Awareness(NamedTuple):

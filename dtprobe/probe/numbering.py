@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dtprobe.devices import Device
-from dtprobe.errors import Problem, broken_devices, error, warning
-from dtprobe.text import listing
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, broken_devices, error, warning
+from dtprobe.core.text import listing
 
 
 def assign_ids(

@@ -12,8 +12,8 @@ import pyopencl as cl
 
 from dtprobe.catalog import reported
 from dtprobe.catalog.architectures import gfx_version, sm_name
-from dtprobe.devices import Device, pci_address
-from dtprobe.errors import Problem, RunError, error
+from dtprobe.core.devices import Device, pci_address
+from dtprobe.core.problems import Problem, RunError, error
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.pci import VENDORS
 

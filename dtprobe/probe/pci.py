@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from dtprobe.devices import Device
-from dtprobe.errors import Problem, broken_devices, error, warning
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, broken_devices, error, warning
+from dtprobe.core.text import listing
 from dtprobe.probe.system import System
-from dtprobe.text import listing
 
 VENDORS = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x8086: "Intel"}
 _BY_TEXT = {f"{number:#06x}": name for number, name in VENDORS.items()}

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from dtprobe.errors import InputError
+from dtprobe.core.problems import InputError
 
 # /proc/cpuinfo of 8,192 processors fits.
 MAX_FILE_BYTES = 32 << 20

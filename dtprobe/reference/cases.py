@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtprobe.conversions import Conversion
-from dtprobe.formats import Float
+from dtprobe.core.formats import Float
+from dtprobe.core.operations import Conversion
 from dtprobe.reference import rounding
 from dtprobe.reference.intervals import intervals, landmarks, largest_magnitude, sorted_set
 from dtprobe.reference.rounding import Codes

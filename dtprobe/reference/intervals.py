@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtprobe.conversions import Conversion, Rounding
-from dtprobe.formats import Float, Format, Integer
+from dtprobe.core.formats import Float, Format, Integer
+from dtprobe.core.operations import Conversion, Rounding
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes, Exact, Mask
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dtprobe.conversions import Conversion, Rounding
-from dtprobe.formats import Float, Format, Integer, Specials
+from dtprobe.core.formats import Float, Format, Integer, Specials
+from dtprobe.core.operations import Conversion, Rounding
 
 # Codes are unsigned: 64 bits wide for a 64-bit format, else 32.
 Codes = NDArray[Any]

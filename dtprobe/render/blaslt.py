@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dtprobe.core.text import listing
 from dtprobe.policy.blaslt import Names
 from dtprobe.render.terminal import Screen
-from dtprobe.text import listing
 
 _FLAVOURS = {True: " (OCP fp8)", False: " (FNUZ fp8, not OCP)", None: ""}
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from dtprobe.checks.conversions.results import Report, Result
+from dtprobe.core.text import printable
+from dtprobe.core.verdicts import Status, beyond_results
 from dtprobe.render import wording
-from dtprobe.text import printable
-from dtprobe.verdicts import Status, beyond_results
-from dtprobe.verify.results import Report, Result
 
 
 def junit(report: Report) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from dtprobe.documents import Document
+from dtprobe.core.text import size
+from dtprobe.documents.base import Document
 from dtprobe.render.terminal import Screen, word
-from dtprobe.text import size
 
 
 def _yes(value: bool) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtprobe import formats
 from dtprobe.catalog import levels
-from dtprobe.devices import Device, Snapshot
+from dtprobe.core import formats
+from dtprobe.core.devices import Device, Machine
+from dtprobe.core.text import listing, plural, size
 from dtprobe.render.terminal import Screen, word
-from dtprobe.text import listing, plural, size
 
 _LEGEND = (
     "Native: matrix (matrix unit), dot (dot product), vector (plain arithmetic). "
@@ -17,7 +17,7 @@ _LEGEND = (
 _COLUMNS_PER_TABLE = 6
 
 
-def show_list(hosts: Sequence[Snapshot], *, saved: bool) -> None:
+def show_list(hosts: Sequence[Machine], *, saved: bool) -> None:
     screen = Screen()
     if not any(host.devices for host in hosts):
         return
@@ -34,7 +34,7 @@ def show_list(hosts: Sequence[Snapshot], *, saved: bool) -> None:
     screen.line(_LEGEND, "dim")
 
 
-def _show_fleet(screen: Screen, hosts: Sequence[Snapshot]) -> list[tuple[str, Device]]:
+def _show_fleet(screen: Screen, hosts: Sequence[Machine]) -> list[tuple[str, Device]]:
     """Like devices share a row. Returns each row's label and one of its devices."""
     groups: dict[object, tuple[Device, list[int]]] = {}
     for place, host in enumerate(hosts):

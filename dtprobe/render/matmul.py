@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dtprobe.matmul.results import Measurements, Result, ratio
+from dtprobe.checks.products.results import Measurements, Result, ratio
+from dtprobe.core.text import listing
 from dtprobe.render.terminal import Cell, Screen, text, word
-from dtprobe.text import listing
 
 _HEADERS = ("Format", "Status", "Bits", "Subnormals", "Accumulator", "GFLOP/s", "vs f32")
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dtprobe.catalog import gpus
+from dtprobe.core.text import listing, plural
 from dtprobe.policy.decide import Policy, fp8_use
 from dtprobe.policy.rules import AMX_MIN_DIMENSION
 from dtprobe.policy.shards import Group, labels
 from dtprobe.render.terminal import Screen
-from dtprobe.text import listing, plural
 
 
 def show_policy(policy: Policy) -> None:

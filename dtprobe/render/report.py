@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dtprobe.errors import Exit
+from dtprobe.checks.conversions.results import Report, Result
+from dtprobe.core.problems import Exit
+from dtprobe.core.text import listing, plural
+from dtprobe.core.verdicts import Status
 from dtprobe.render import wording
 from dtprobe.render.terminal import Screen, text, word
-from dtprobe.text import listing, plural
-from dtprobe.verdicts import Status
-from dtprobe.verify.results import Report, Result
 
 
 def show_report(report: Report) -> None:

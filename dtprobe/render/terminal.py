@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.segment import Segments
 from rich.text import Text
 
-from dtprobe.text import printable
+from dtprobe.core.text import printable
 
 Cell = str | Text | None
 

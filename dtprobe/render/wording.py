@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import shlex
 
-from dtprobe.conversions import CHECKS
-from dtprobe.errors import Exit
-from dtprobe.formats import Format
-from dtprobe.text import plural
-from dtprobe.verdicts import Status
-from dtprobe.verify.results import Report, Result, bits
+from dtprobe.checks.conversions.results import Report, Result, bits
+from dtprobe.core.formats import Format
+from dtprobe.core.operations import CHECKS
+from dtprobe.core.problems import Exit
+from dtprobe.core.text import plural
+from dtprobe.core.verdicts import Status
 
 EXAMPLE_HEADERS = ("Input", "Expected", "Actual", "Form")
 

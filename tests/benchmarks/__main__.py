@@ -13,7 +13,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from dtprobe.frameworks.worker import TYPES
+from dtprobe.execution.frameworks.worker import TYPES
 from tests.policy.hosts import host
 from tests.stubs import H100, MI210, Stubs
 from tests.support import write

@@ -10,8 +10,8 @@ import pytest
 from dtprobe import __version__
 from dtprobe.cli.main import COMMANDS
 from tests import support
+from tests.checks.conversions import faults
 from tests.support import dtprobe
-from tests.verify import faults
 
 TABLES = ["list", "show cpu", "policy --arch 7.5,gfx942", "blaslt --arch gfx942 --bias"]
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dtprobe.cli.main import COMMANDS
-from dtprobe.errors import ORDER_UNKNOWN
+from dtprobe.core.problems import ORDER_UNKNOWN
 from tests import support
 from tests.docs import generate
 from tests.policy.hosts import host

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from dtprobe.errors import error
+from dtprobe.core.problems import error
 from tests import support
 from tests.policy.hosts import host
 from tests.support import dtprobe, write

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from dtprobe.probe import cpuid
+from dtprobe.probe.cpu import cpuid
 from tests.support import dtprobe, write
 
 # architecture, and the levels of f16, bf16 and int8

@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from dtprobe import formats
-from dtprobe.conversions import CHECKS, Rounding
-from dtprobe.frameworks.worker import TYPES
+from dtprobe.core import formats
+from dtprobe.core.operations import CHECKS, Rounding
+from dtprobe.execution.frameworks.worker import TYPES
 from dtprobe.reference import cases, rounding
 from dtprobe.reference.intervals import intervals, split
 from dtprobe.reference.vectors import VECTORS

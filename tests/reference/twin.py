@@ -3,8 +3,8 @@
 import math
 from fractions import Fraction
 
-from dtprobe.conversions import Rounding
-from dtprobe.formats import Specials
+from dtprobe.core.formats import Specials
+from dtprobe.core.operations import Rounding
 
 
 def convert(conversion, code):

@@ -1,0 +1,1 @@
+"""The kinds of check. Each says what to run and how to judge it."""

@@ -1,0 +1,130 @@
+"""Name the way in which a conversion is wrong, by modelling each way and comparing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from dtprobe.core.formats import F32, Float
+from dtprobe.core.operations import Conversion, Rounding
+from dtprobe.reference import rounding
+from dtprobe.reference.rounding import Codes, Mask
+
+# Each behaviour, in the order of its name in a report, with the ways in which it occurs.
+VARIANTS = {
+    "flushes-subnormals": ("flush inputs", "flush before rounding", "flush after rounding"),
+    "rounds-twice": ("through f32",),
+    "truncates": ("round toward zero", "chop, and overflow as usual"),
+    "ties-away": ("ties away",),
+    "saturates": ("saturate", "saturate, but keep infinity"),
+    "loses-nan": ("NaN gives anything",),
+    "relabels-bits": ("copy bits",),
+}
+# Half of all errors by one last place would fit one of these by chance.
+_ROUNDINGS = {"rounds-twice", "truncates", "ties-away"}
+_SAMPLE = 512
+_CHUNK = 1 << 16
+
+Model = tuple[str, ...]
+
+
+class Runs(NamedTuple):
+    """Every input from `first` to `last` gave `actual`."""
+
+    first: Codes
+    last: Codes
+    actual: Codes
+
+    def take(self, which: Mask | slice) -> Runs:
+        return Runs(self.first[which], self.last[which], self.actual[which])
+
+
+def models(behaviours: Iterable[str]) -> list[Model]:
+    return list(product(*(VARIANTS[name] for name in behaviours)))
+
+
+def explain(conversion: Conversion, wrong: Runs, among: Sequence[str]) -> tuple[str, ...] | None:
+    """The fewest behaviours that together explain every difference."""
+    among = [name for name in VARIANTS if name in among]
+    if (wrong.first == wrong.first[0]).all() and (wrong.last == wrong.first[0]).all():
+        among = [name for name in among if name not in _ROUNDINGS]
+    # A sample rules out nearly every model cheaply.
+    parts = [wrong.take(slice(None, None, len(wrong.first) // _SAMPLE + 1))]
+    parts += [wrong.take(slice(at, at + _CHUNK)) for at in range(0, len(wrong.first), _CHUNK)]
+    for behaviours in _subsets(among):
+        for model in models(behaviours):
+            misfit = next((p for p in parts if not fits(conversion, model, p).all()), None)
+            if misfit is None:
+                return behaviours
+            if misfit is not parts[0]:
+                # What refuted this model is the quickest test of the next.
+                witnesses = misfit.take(~fits(conversion, model, misfit)).take(slice(8))
+                parts[0] = Runs(*map(np.concatenate, zip(parts[0], witnesses, strict=True)))
+    return None
+
+
+def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    for size in range(1, len(names) + 1):
+        for subset in combinations(names, size):
+            alone = "relabels-bits" not in subset or size == 1
+            if alone and not {"truncates", "ties-away"} <= set(subset):
+                yield subset
+
+
+def fits(conversion: Conversion, model: Model, runs: Runs) -> Mask:
+    """Each model is monotonic, so what it gives at both ends of a run it gives in between."""
+    fit = _fits_at(conversion, model, runs.first, runs.actual)
+    long = np.flatnonzero(runs.first != runs.last)
+    if len(long):
+        fit[long] &= _fits_at(conversion, model, runs.last[long], runs.actual[long])
+    return fit
+
+
+def _fits_at(conversion: Conversion, model: Model, inputs: Codes, actual: Codes) -> Mask:
+    if "copy bits" in model:
+        return np.equal(inputs, actual)
+    fit = rounding.matches(conversion, inputs, _outputs(conversion, model, inputs), actual)
+    if "NaN gives anything" in model:
+        fit |= rounding.is_nan(conversion.source, inputs)
+    return fit
+
+
+def _outputs(conversion: Conversion, model: Model, inputs: Codes) -> Codes:
+    if "through f32" in model:
+        inputs = rounding.convert(Conversion(conversion.source, F32), inputs)
+        conversion = replace(conversion, source=F32)
+    source, target = conversion.source, conversion.target
+    changed = conversion
+    if "ties away" in model:
+        changed = replace(changed, rounding=Rounding.NEAREST_AWAY)
+    if "round toward zero" in model or "chop, and overflow as usual" in model:
+        changed = replace(changed, rounding=Rounding.TOWARD_ZERO)
+    if "saturate" in model or "saturate, but keep infinity" in model:
+        changed = replace(changed, saturating=True)
+    outputs = rounding.convert(changed, inputs)
+    negative, magnitude = rounding.split_sign(source, inputs)
+
+    def chopped() -> Codes:
+        return rounding.encode(target, rounding.decode(source, magnitude), Rounding.TOWARD_ZERO)
+
+    def give(where: Mask, code: int) -> None:
+        at = np.flatnonzero(where)
+        at = at[~rounding.is_nan(source, inputs[at])]
+        outputs[at] = rounding.with_sign(target, np.full(len(at), code, np.uint32), negative[at])
+
+    if "chop, and overflow as usual" in model:
+        give(chopped() > target.max_code, changed.overflow_code)
+    if "saturate, but keep infinity" in model:
+        give(rounding.is_infinite(source, inputs), conversion.overflow_code)
+    if "flush inputs" in model and isinstance(source, Float):
+        give(magnitude < 2**source.fraction_bits, 0)
+    if "flush before rounding" in model:
+        give(chopped() < 2**target.fraction_bits, 0)
+    if "flush after rounding" in model:
+        small = (outputs & (target.sign_bit - 1)) < 2**target.fraction_bits
+        give(small & ~rounding.is_nan(target, outputs), 0)
+    return outputs

@@ -1,0 +1,115 @@
+"""Which devices `-d` means, and which of a snapshot's problems then matter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from dtprobe.core.devices import Device, Machine, bare_uuid, normal_pci
+from dtprobe.core.problems import ORDER_UNKNOWN, InputError, Problem, error, incomplete, warning
+from dtprobe.core.text import listing
+
+# What a command takes without `-d`: all that is listed; the visible GPUs, or else the CPU;
+# or the CPU and the visible GPUs.
+Default = Literal["listed", "shards", "usable"]
+
+# A GPU whose index is not known, or that is hidden, is named after its vendor.
+_RUNTIME_OF = {"nvidia": "cuda", "amd": "hip"}
+
+
+class UnknownDeviceError(InputError):
+    pass
+
+
+class Selection(NamedTuple):
+    # Those whose `visible` is None may or may not be meant.
+    devices: tuple[Device, ...]
+    # An error among these means that a device which might belong here could not be read.
+    problems: tuple[Problem, ...]
+
+
+def select(snapshot: Machine, wanted: Sequence[str], default: Default) -> Selection:
+    if not wanted and default == "listed":
+        return Selection(snapshot.devices, snapshot.problems)
+    gpus = [d for d in snapshot.devices if d.kind == "gpu" and d.visible is not False]
+    # What is wrong with a hidden GPU cannot matter to a program that will never see it.
+    hidden = {d.id for d in snapshot.devices if d.visible is False} if snapshot.problems else ()
+    general = tuple(problem for problem in snapshot.problems if problem.device not in hidden)
+    if not wanted:
+        with_cpu = default == "usable" or not gpus
+        cpus = [d for d in snapshot.devices if d.id == "cpu"] if with_cpu else []
+        # Often a leftover in the shell, and then the CPU's answer is not the one wanted.
+        if not gpus and (masks := [m for m in _hiders(snapshot) if m.endswith("_DEVICES")]):
+            message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
+            general += (warning("gpus-hidden", message, "`-d cpu` asks for that outright."),)
+        return Selection((*cpus, *gpus), general)
+
+    devices: dict[str, Device] = {}
+    problems: list[Problem] = []
+    for word in wanted:
+        if word.lower() == "all":
+            found = [d for d in snapshot.devices if d.visible is not False or default == "listed"]
+            problems += snapshot.problems if default == "listed" else general
+        elif word.lower() == "gpu":
+            found = gpus
+            problems += general
+            if not gpus and not incomplete(general):
+                problems.append(_no_gpu(snapshot))
+        else:
+            found = _matching(snapshot.devices, word)
+            problems += concerning(snapshot, found) if found else _why_absent(snapshot, word)
+        devices.update((d.id, d) for d in found)
+    return Selection(tuple(devices.values()), tuple(dict.fromkeys(problems)))
+
+
+def concerning(snapshot: Machine, devices: Sequence[Device]) -> list[Problem]:
+    """The problems of these devices, of their driver, and of the machine as a whole."""
+    prefixes = {device.runtime for device in devices}
+    names = {None, *(device.id for device in devices), *(_RUNTIME_OF.get(p, p) for p in prefixes)}
+    return [problem for problem in snapshot.problems if problem.device in names]
+
+
+def _matching(devices: Sequence[Device], word: str) -> list[Device]:
+    """Partitions share a UUID and MIG slices an address; either stands for the visible ones."""
+    name, address = word.lower(), normal_pci(word)
+    found = [
+        device
+        for device in devices
+        if name == device.id.lower()
+        or (device.uuid and bare_uuid(name) == bare_uuid(device.uuid))
+        or (address and address == device.pci_address)
+    ]
+    return [device for device in found if device.visible] or found
+
+
+def _why_absent(snapshot: Machine, word: str) -> list[Problem]:
+    """A device that a broken driver may be keeping from us is not a typing error."""
+    prefix, _, index = word.lower().partition(":")
+    by_id = index.isdigit()
+    if by_id or normal_pci(word) or word.lower().startswith(("gpu-", "mig-")):
+        unread = {d.id for d in snapshot.devices if d.arch is None and d.kind == "gpu"}
+        causes = [
+            replace(problem, severity="error")
+            for problem in snapshot.problems
+            if (problem.severity == "error" or (by_id and problem.code == ORDER_UNKNOWN))
+            and (problem.device == prefix if by_id else problem.device in {"cuda", "hip", *unread})
+        ]
+        if causes:
+            return causes
+    known = listing([device.id for device in snapshot.devices], limit=64)
+    hints = [p.hint for p in snapshot.problems if p.device == prefix and p.hint]
+    hint = " ".join([f"Known devices: {known}.", *hints])
+    raise UnknownDeviceError(f"unknown device {word!r}", hint)
+
+
+def _hiders(snapshot: Machine) -> list[str]:
+    return sorted({device.hidden_by for device in snapshot.devices if device.hidden_by})
+
+
+def _no_gpu(snapshot: Machine) -> Problem:
+    masks = _hiders(snapshot)
+    hint = (
+        f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
+    )
+    return error("no-gpu", "no GPU is visible", hint)

@@ -1,0 +1,1 @@
+"""The typed JSON documents, each with its reader beside its writer."""

@@ -1,0 +1,1 @@
+"""Running work on devices: one runner, native kernels, and frameworks."""

@@ -1,0 +1,92 @@
+"""Start the worker for one library on one device, and talk to it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from functools import partial
+from typing import Any
+
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import RunError
+from dtprobe.execution.frameworks import worker
+from dtprobe.system import debug
+from dtprobe.system.isolation import end_with, exit_reason
+
+
+class UnsupportedError(RunError):
+    """The library has no such type, or no such operation on it."""
+
+
+class Session:
+    """For use in an isolated child, whose deadline and clean-up then cover the worker too."""
+
+    def __init__(self, library: str, python: str | None, device: Device) -> None:
+        self._library = self.title = library
+        self._python = python or sys.executable
+        # Frameworks count only one vendor's OpenCL devices.
+        index = device.details.get("vendor_index", device.index)
+        command = [self._python, worker.__file__, library, device.runtime, str(index)]
+        debug.trace(f"starting {command}")
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                preexec_fn=partial(end_with, os.getpid()) if sys.platform == "linux" else None,
+            )
+        except OSError as cause:
+            raise RunError(f"could not start {self._python}: {cause.strerror}") from None
+        try:
+            identity = self._answer()[0]
+            _confirm(device, identity)
+        except RunError:
+            self.close()
+            raise
+        self.version: str = identity["version"]
+        self.title = f"{library} {self.version}"
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+    def call(self, operation: str, *arrays: Any, **arguments: Any) -> Any:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):  # it has died; reading says how
+            worker.send(self._process.stdin, {"operation": operation, **arguments}, arrays)
+        return self._answer()[1][0]
+
+    def _answer(self) -> tuple[dict[str, Any], list[Any]]:
+        assert self._process.stdout
+        try:
+            header, arrays = worker.receive(self._process.stdout)
+        except EOFError:
+            ending = exit_reason(self._process.wait())
+            raise RunError(f"{self._python}, running {self.title}, {ending}") from None
+        if header.get("missing") in (self._library, "numpy"):
+            raise RunError(
+                f"{header['missing']} is not installed for {self._python}; install it there, or "
+                "name an interpreter that has it with --python"
+            )
+        if "error" in header:
+            kind = UnsupportedError if header["unsupported"] else RunError
+            raise kind(f"{self.title}: {header['error']}")
+        return header, arrays
+
+    def close(self) -> None:
+        # It holds nothing worth the second that a framework takes to shut down.
+        self._process.kill()
+        self._process.wait()
+
+
+def _confirm(device: Device, identity: dict[str, Any]) -> None:
+    uuid, address, name = (identity.get(key) for key in ("uuid", "pci_address", "name"))
+    device.confirm(uuid=uuid, pci_address=address)
+    # AMD's libraries do not agree on names; the others' are the driver's own.
+    unproven = not (uuid and device.uuid) and not (address and device.pci_address)
+    comparable = unproven and name and device.name and device.vendor != "AMD"
+    if comparable and str(name) not in str(device.name) and str(device.name) not in str(name):
+        raise RunError(f"{device.id} should be {device.name}, but the device opened is {name}")

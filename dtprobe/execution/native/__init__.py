@@ -1,0 +1,1 @@
+"""dtprobe's own kernels on a device."""

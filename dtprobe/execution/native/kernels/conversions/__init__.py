@@ -1,0 +1,1 @@
+"""Conversion kernels: their loops, a portable routine, and each target's instructions."""

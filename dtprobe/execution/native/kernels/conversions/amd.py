@@ -1,0 +1,156 @@
+"""AMDGPU targets and their conversion instructions (the CDNA and RDNA ISA guides)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from dtprobe.catalog.gpus import BY_ARCH, WORK_GROUP
+from dtprobe.core.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32
+from dtprobe.core.operations import Conversion
+from dtprobe.core.problems import RunError
+from dtprobe.execution.native.kernels.ir import Builder, Value, constant
+from dtprobe.execution.native.kernels.targets import Gpu, Instruction, Target, by_llvm
+
+# In the catalog, but dropped from LLVM 22 or newer than it.
+NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
+# Version 5 loads from ROCm 5.3 on; LLVM's default, 6, needs ROCm 6.3.
+_CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+# Without these the kernel would ask the runtime for queues and buffers that it never uses.
+_UNUSED = "implicitarg-ptr dispatch-ptr queue-ptr dispatch-id hostcall-ptr heap-ptr default-queue"
+_UNUSED += " completion-action multigrid-sync-arg"
+
+_ZERO, _LOW_HALF, _UNIT_SCALE = constant(0, "i32"), constant(0, "i1"), constant(1.0, "float")
+# Four E8M0 scales of 2^0, so that it does not matter which of them is selected.
+_UNIT_SCALES = constant(0x7F7F7F7F, "i32")
+
+
+def target(arch: str | None, loaded_as: str | None = None) -> Target:
+    """`loaded_as` is the architecture that HSA_OVERRIDE_GFX_VERSION makes the runtime ask for."""
+    processor = loaded_as or arch
+    if arch is None or processor not in BY_ARCH or processor in NOT_IN_LLVM:
+        raise RunError(
+            f"this LLVM cannot compile for {processor or 'an unknown architecture'}, and AMD code "
+            "runs only on the architecture it was compiled for"
+        )
+    physical = {(each.name, each.conversion) for each in _instructions(arch)}
+    attributes = [f'"amdgpu-no-{name}"' for name in _UNUSED.split()]
+    return Target(
+        "amdgcn-amd-amdhsa",
+        processor,
+        instructions=tuple(
+            each for each in _instructions(processor) if (each.name, each.conversion) in physical
+        ),
+        gpu=Gpu("amdgpu_kernel", _thread_index, "agent", _CODE_OBJECT),
+        attributes=" ".join(
+            [f'"amdgpu-flat-work-group-size"="{WORK_GROUP},{WORK_GROUP}"', *attributes]
+        ),
+    )
+
+
+def _thread_index(b: Builder) -> Value:
+    group, item = (b.call(f"llvm.amdgcn.{r}.id.x", "i32", 1) for r in ("workgroup", "workitem"))
+    return b.op("add", b.op("mul", group, WORK_GROUP), item)
+
+
+def _instructions(arch: str) -> Iterator[Instruction]:
+    to_f16 = partial(by_llvm, source="float", target="half")
+    yield Instruction("v_cvt_f16_f32", Conversion(F32, F16), to_f16)
+    from_f16 = partial(by_llvm, source="half", target="float")
+    yield Instruction("v_cvt_f32_f16", Conversion(F16, F32), from_f16)
+    newest = arch.startswith("gfx125")
+    if arch == "gfx950" or newest:
+        yield Instruction("v_cvt_pk_f16_f32", Conversion(F32, F16), to_f16, (2,))
+        to_bf16 = partial(by_llvm, source="float", target="bfloat")
+        yield Instruction("v_cvt_pk_bf16_f32", Conversion(F32, BF16), to_bf16, (2,))
+        yield from _microscaling_gfx125() if newest else _microscaling_gfx950()
+    if arch in ("gfx942", "gfx950") or arch.startswith(("gfx120", "gfx125")):
+        # The same mnemonics, but gfx942 means the FNUZ formats by them.
+        pair = (E4M3FNUZ, E5M2FNUZ) if arch == "gfx942" else (E4M3FN, E5M2)
+        for of, kind in zip(pair, ("fp8", "bf8"), strict=True):
+            narrow = partial(_narrow_pair, name=f"pk.{kind}.f32")
+            yield Instruction(f"v_cvt_pk_{kind}_f32", Conversion(F32, of), narrow, (2,))
+            widen = partial(_widen, name=f"f32.{kind}", slot=8, rest=(_ZERO,))
+            yield Instruction(f"v_cvt_f32_{kind}", Conversion(of, F32), widen)
+            widen = partial(_widen, name=f"pk.f32.{kind}", slot=8, rest=(_LOW_HALF,))
+            yield Instruction(f"v_cvt_pk_f32_{kind}", Conversion(of, F32), widen, (2,))
+
+
+def _microscaling_gfx950() -> Iterator[Instruction]:
+    yield Instruction("v_cvt_scalef32_pk_fp4_f32", Conversion(F32, E2M1), _narrow_fp4_pair, (2,))
+    widen = partial(_widen, name="scalef32.pk.f32.fp4", slot=4, rest=(_UNIT_SCALE, _ZERO))
+    yield Instruction("v_cvt_scalef32_pk_f32_fp4", Conversion(E2M1, F32), widen, (2,))
+    for of, kind in ((E2M3, "fp6"), (E3M2, "bf6")):
+        narrow = partial(_narrow_block, name=f"scalef32.2xpk16.{kind}.f32", slot=6, operands=2)
+        yield Instruction(f"v_cvt_scalef32_2xpk16_{kind}_f32", Conversion(F32, of), narrow, (32,))
+        widen = partial(_widen, name=f"scalef32.pk32.f32.{kind}", slot=6, rest=(_UNIT_SCALE,))
+        yield Instruction(f"v_cvt_scalef32_pk32_f32_{kind}", Conversion(of, F32), widen, (32,))
+
+
+def _microscaling_gfx125() -> Iterator[Instruction]:
+    for of, kind, lanes in ((E2M1, "fp4", 8), (E2M3, "fp6", 16), (E3M2, "bf6", 16)):
+        name = f"scalef32.pk{lanes}.{kind}.f32"
+        narrow = partial(_narrow_block, name=name, slot=of.bits, operands=1)
+        yield Instruction(f"v_cvt_{name.replace('.', '_')}", Conversion(F32, of), narrow, (lanes,))
+        name = f"scale.pk{lanes}.f32.{kind}"
+        widen = partial(_widen, name=name, slot=of.bits, rest=(_UNIT_SCALES, _ZERO))
+        yield Instruction(f"v_cvt_{name.replace('.', '_')}", Conversion(of, F32), widen, (lanes,))
+
+
+def _narrow_pair(b: Builder, inputs: Value, name: str) -> Value:
+    floats = b.each_lane(b.view(inputs, "float"))
+    return _unpack(b, b.call(f"llvm.amdgcn.cvt.{name}", "i32", 1, *floats, _ZERO, _LOW_HALF), 8, 2)
+
+
+def _narrow_fp4_pair(b: Builder, inputs: Value) -> Value:
+    arguments = (_ZERO, *b.each_lane(b.view(inputs, "float")), _UNIT_SCALE, _ZERO)
+    return _unpack(b, b.call("llvm.amdgcn.cvt.scalef32.pk.fp4.f32", "i32", 1, *arguments), 4, 2)
+
+
+def _narrow_block(b: Builder, inputs: Value, name: str, slot: int, operands: int) -> Value:
+    # With two operands, the instruction interleaves them.
+    floats = b.view(inputs, "float")
+    parts = [b.pick(floats, range(start, inputs.lanes, operands)) for start in range(operands)]
+    words = b.call(f"llvm.amdgcn.cvt.{name}", "i32", inputs.lanes * slot // 32, *parts, _UNIT_SCALE)
+    _keep_apart(b, words, *parts)
+    return _unpack(b, words, slot, inputs.lanes)
+
+
+def _unpack(b: Builder, packed: Value, slot: int, count: int) -> Value:
+    """Codes out of a little-endian stream of bits, in which one may span two words."""
+    words, codes = b.each_lane(packed), []
+    for word, shift in (divmod(lane * slot, 32) for lane in range(count)):
+        code = b.op("lshr", words[word], shift)
+        if shift + slot > 32:
+            code = b.op("or", code, b.op("shl", words[word + 1], 32 - shift))
+        codes.append(b.op("and", code, 2**slot - 1))
+    return b.join(codes)
+
+
+def _widen(b: Builder, inputs: Value, name: str, slot: int, rest: tuple[Value, ...]) -> Value:
+    words = [_ZERO] * -(-inputs.lanes * slot // 32)
+    for lane, code in enumerate(b.each_lane(inputs)):
+        word, shift = divmod(lane * slot, 32)
+        words[word] = b.op("or", words[word], b.op("shl", code, shift))
+        if shift + slot > 32:
+            words[word + 1] = b.op("lshr", code, 32 - shift)
+    padding = [_ZERO] * (2 ** (len(words) - 1).bit_length() - len(words))
+    packed = b.pick(b.join(words + padding), range(len(words)))
+    operands = [packed]
+    if rest[0] == _UNIT_SCALES:
+        # In a vector register: a constant scale may be read as a float (llvm-project#158117).
+        operands.append(b.emit(f'call i32 asm "", "=v,0"({_UNIT_SCALES})', "i32"))
+        rest = (operands[1], *rest[1:])
+    floats = b.call(f"llvm.amdgcn.cvt.{name}", "float", inputs.lanes, packed, *rest)
+    if inputs.lanes > 2:
+        _keep_apart(b, floats, *operands)
+    return b.view(floats, "i32")
+
+
+def _keep_apart(b: Builder, *values: Value) -> None:
+    """Hold these in registers at once, so that a result does not overlap its operands.
+
+    That is undefined for the block conversions, and LLVM 22 allows it (llvm-project#188809).
+    """
+    constraints, operands = ",".join("v" * len(values)), ", ".join(map(str, values))
+    b.lines.append(f'call void asm sideeffect "", "{constraints}"({operands})')

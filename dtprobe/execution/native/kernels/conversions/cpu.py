@@ -1,0 +1,88 @@
+"""CPU targets, and the conversion instructions of x86 and AArch64."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from dtprobe.core.formats import BF16, F16, F32
+from dtprobe.core.operations import Conversion
+from dtprobe.execution.native.kernels.ir import Builder, Value, constant
+from dtprobe.execution.native.kernels.targets import Instruction, Target, by_llvm
+
+
+def target(triple: str, processor: str, features: dict[str, bool]) -> Target:
+    """`features` has LLVM's names. An intrinsic that the CPU lacks would abort the process."""
+    present = {name for name, on in features.items() if on}
+    flags = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
+    if triple.startswith("x86_64"):
+        lanes = 128 if "avx512bw" in present else 32 if "avx2" in present else 16
+        # Without these, LLVM keeps to 256 bits on Intel's AVX-512 CPUs.
+        wide = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
+        return Target(triple, processor, flags, lanes, tuple(_x86(present)), attributes=wide)
+    instructions = _aarch64(present) if triple.startswith(("aarch64", "arm64")) else ()
+    return Target(triple, processor, flags, 16, tuple(instructions))
+
+
+def _x86(present: Collection[str]) -> Iterator[Instruction]:
+    if "avx512bf16" in present and "avx512vl" in present:
+        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx512_bf16, (4, 16))
+        yield Instruction("vcvtne2ps2bf16", Conversion(F32, BF16), _avx512_bf16_pair, (32,))
+    elif "avxneconvert" in present:
+        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx_bf16, (4, 8))
+    if "avxneconvert" in present:
+        yield Instruction("vcvtneebf162ps", Conversion(BF16, F32), _avx_from_bf16, (4,))
+    if "f16c" in present:
+        widths = (4, 8, 16) if "avx512f" in present else (4, 8)
+        yield Instruction("vcvtps2ph", Conversion(F32, F16), _f16c, widths)
+        widen = partial(by_llvm, source="half", target="float")
+        yield Instruction("vcvtph2ps", Conversion(F16, F32), widen, (4,))
+
+
+def _avx512_bf16(b: Builder, inputs: Value) -> Value:
+    floats = b.view(inputs, "float")
+    if inputs.lanes == 16:
+        return _codes(b, b.call("llvm.x86.avx512bf16.cvtneps2bf16.512", "bfloat", 16, floats), 16)
+    unused, all_lanes = Value("zeroinitializer", "bfloat", 8), constant(1, "i1", 4)
+    name = "llvm.x86.avx512bf16.mask.cvtneps2bf16.128"
+    return _codes(b, b.call(name, "bfloat", 8, floats, unused, all_lanes), 4)
+
+
+def _avx512_bf16_pair(b: Builder, inputs: Value) -> Value:
+    low, high = (b.view(b.pick(inputs, range(at, at + 16)), "float") for at in (0, 16))
+    return _codes(b, b.call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", "bfloat", 32, high, low), 32)
+
+
+def _avx_bf16(b: Builder, inputs: Value) -> Value:
+    name = f"llvm.x86.vcvtneps2bf16{32 * inputs.lanes}"
+    return _codes(b, b.call(name, "bfloat", 8, b.view(inputs, "float")), inputs.lanes)
+
+
+def _avx_from_bf16(b: Builder, inputs: Value) -> Value:
+    # It reads the even 16-bit elements: the low half of each of our 32-bit lanes.
+    return b.view(b.call("llvm.x86.vcvtneebf162ps128", "float", 4, b.spill(inputs)), "i32")
+
+
+def _f16c(b: Builder, inputs: Value) -> Value:
+    floats, nearest_even = b.view(inputs, "float"), constant(0, "i32")
+    if inputs.lanes == 16:
+        unused, all_lanes = constant(0, "i16", 16), constant(-1, "i16")
+        name = "llvm.x86.avx512.mask.vcvtps2ph.512"
+        return b.call(name, "i16", 16, floats, nearest_even, unused, all_lanes)
+    halves = b.call(f"llvm.x86.vcvtps2ph.{32 * inputs.lanes}", "i16", 8, floats, nearest_even)
+    return _codes(b, halves, inputs.lanes)
+
+
+def _codes(b: Builder, result: Value, lanes: int) -> Value:
+    return b.pick(b.view(result, "i16"), range(lanes))
+
+
+def _aarch64(present: Collection[str]) -> Iterator[Instruction]:
+    # The vector forms add a letter to these names: bfcvtn, fcvtn, fcvtl.
+    if "bf16" in present:
+        narrow = partial(by_llvm, source="float", target="bfloat")
+        yield Instruction("bfcvt", Conversion(F32, BF16), narrow, (1, 4, 8))
+    narrow = partial(by_llvm, source="float", target="half")
+    yield Instruction("fcvt", Conversion(F32, F16), narrow, (1, 4, 8))
+    widen = partial(by_llvm, source="half", target="float")
+    yield Instruction("fcvt", Conversion(F16, F32), widen, (1, 4))

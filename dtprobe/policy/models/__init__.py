@@ -1,0 +1,1 @@
+"""Reading what matters to precision out of a checkpoint."""

@@ -1,0 +1,90 @@
+"""AMD GPUs as amdsmi has them. Runs in a child process, since it prints and can overrun."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from dtprobe.catalog.architectures import gfx_name, gfx_version
+from dtprobe.core.devices import Device, normal_pci
+from dtprobe.core.problems import Problem, error, warning
+from dtprobe.probe.asking import FieldReader
+from dtprobe.probe.numbering import unread_fields
+from dtprobe.system import drivers
+
+_NO_PERMISSION = 10
+
+
+def read() -> Iterator[Device | Problem | str]:
+    # ROCm's own copy of the binding matches its library; one from elsewhere may not.
+    sys.path[:0] = [os.path.join(root, "share", "amd_smi") for root in drivers.rocm_roots()]
+    try:
+        import amdsmi as smi
+    except ImportError:
+        yield "the amdsmi package is not installed"
+        return
+    except (AttributeError, KeyError, OSError) as cause:
+        # It binds every symbol as it is imported.
+        message = f"amdsmi does not match this ROCm, and was not used: {cause}"
+        hint = "Uninstall the amdsmi package, so that ROCm's own copy is used."
+        yield warning("amdsmi-mismatch", message, hint, "hip")
+        yield "it does not match this ROCm"
+        return
+    try:
+        smi.amdsmi_init()
+        handles = smi.amdsmi_get_processor_handles()
+    except smi.AmdSmiLibraryException as cause:
+        if cause.get_error_code() == _NO_PERMISSION:
+            hint = "Join the render and video groups, and log in again."
+            yield error("no-permission", "amdsmi was denied access to the GPUs", hint, "hip")
+        else:
+            yield " ".join(str(cause).split())
+        return
+    for index, handle in enumerate(handles):
+        yield from _gpu(smi, handle, f"amd:{index}")
+    FieldReader(smi.AmdSmiException).read(None, smi.amdsmi_shut_down)
+
+
+def _gpu(smi: Any, handle: Any, name: str) -> Iterator[Device | Problem]:
+    # Older bindings lack calls, and a serial number that is not hex raises ValueError.
+    fields = FieldReader(smi.AmdSmiException, AttributeError, ValueError)
+
+    def ask(field: str | None, call: str, *arguments: Any) -> Any:
+        return fields.read(
+            field, lambda: getattr(smi, f"amdsmi_get_gpu_{call}")(handle, *arguments)
+        )
+
+    def record(field: str | None, call: str) -> dict[str, Any]:
+        return {key: value for key, value in (ask(field, call) or {}).items() if value != "N/A"}
+
+    asic, places = record("name", "asic_info"), record(None, "enumeration_info")
+    model, uuid = asic.get("market_name", ""), places.get("hip_uuid", "")
+    ecc_blocks = ask(None, "ecc_enabled")
+    yield Device(
+        name,
+        "gpu",
+        "AMD",
+        model if model and not model.startswith("0x") else None,
+        architecture(asic.get("target_graphics_version", "")),
+        uuid if re.fullmatch("GPU-(?!0{16})[0-9a-f]{16}", uuid) else None,
+        normal_pci(ask("PCI address", "device_bdf")),
+        ask("memory", "memory_total", smi.AmdSmiMemoryType.VRAM) or None,
+        details={
+            "backend": "amdsmi",
+            "driver_version": record(None, "driver_info").get("driver_version"),
+            "compute_units": asic.get("num_compute_units") or None,
+            "ecc": None if ecc_blocks is None else bool(ecc_blocks),
+            "kfd_node": places.get("hsa_id") or record(None, "kfd_info").get("node_id") or None,
+        },
+    )
+    yield from unread_fields(name, fields.unread)
+
+
+def architecture(reported: str) -> str | None:
+    """ROCm 6.3 writes the step in decimal and pads the major: gfx90a comes out as gfx9010."""
+    if match := re.fullmatch(r"gfx(9|1[0-9])0([0-9]{2})", reported):
+        return gfx_name(int(match[1]), 0, int(match[2]))
+    return reported if gfx_version(reported) else None

@@ -1,0 +1,151 @@
+"""The CPU: one device for all sockets, with the features that every core has."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from dtprobe.catalog import cpus
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, warning
+from dtprobe.probe.cpu import cpuinfo
+from dtprobe.probe.cpu.cpuinfo import Cpu
+from dtprobe.probe.system import System, number
+from dtprobe.system import debug
+
+_PLATFORMS = {"linux": "Linux", "win32": "Windows"}
+# The widest vector, in bytes, which is what aligned loads ask for.
+_VECTORS = (("avx512f", 64), ("avx", 32), ("sse2", 16), ("asimd", 16), ("altivec", 16))
+_SYSFS = "sys/devices/system/cpu"
+
+
+def probe(system: System) -> tuple[Device, list[Problem]]:
+    cpu = _read(system)
+    # Only flags that the catalog can use are kept from the hundreds that Linux lists, with
+    # their kin, so that a later catalog can tell more from a saved snapshot.
+    kin = ("avx", "amx", "sve", "sme", "asimd", "f8", "ebf16", "fphp", "zv", "zf")
+    known = {rule[0] for rule in cpus.rules(cpu.arch)} | {cpus.PARTIAL}
+    features = tuple(sorted(flag for flag in cpu.flags if flag in known or flag.startswith(kin)))
+    problems = []
+    if cpus.AMX_DISABLED in features:
+        message = "the CPU has AMX, but the operating system has not enabled it"
+        hint = "AMX needs Linux 5.16 or later, and a hypervisor that passes it through."
+        problems.append(warning("amx-disabled", message, hint, "cpu"))
+    if cpu.arch is None:
+        source = "" if system.live else f" from {system.path('proc/cpuinfo')}"
+        message = f"the CPU could not be identified{source}"
+        problems.append(warning("cpu-unknown", message, None, "cpu"))
+    if cpu.cores is None:
+        cpu = _with_topology(cpu, system)
+    memory = cpu.memory_bytes or _memory(system)
+    details = {
+        "backend": "host",
+        "platform": "macOS" if cpu.macos else _PLATFORMS.get(sys.platform) if system.live else None,
+        "sockets": cpu.sockets,
+        "cores": cpu.cores,
+        "threads": cpu.threads,
+        "clock_mhz": cpu.clock_mhz,
+        "cache_bytes": cpu.cache_bytes,
+        "cache_line_bytes": cpu.cache_line_bytes,
+        "compute_units": cpu.threads,
+        "base_alignment_bytes": next((size for f, size in _VECTORS if f in features), None),
+    }
+    device = Device(
+        "cpu",
+        "cpu",
+        cpu.vendor,
+        cpu.name,
+        cpu.arch,
+        memory_bytes=memory,
+        features=features,
+        details=details,
+    )
+    return device, problems
+
+
+def apple_gpu(cpu: Device) -> list[Device]:
+    """Apple silicon's GPU, which has other formats than its CPU and shares the memory."""
+    if cpu.vendor != "Apple" or cpu.details["platform"] != "macOS":
+        return []
+    chip = re.search(r"\bM[0-9]+\b", cpu.name or "")
+    name, arch = (f"{cpu.name} GPU", f"apple-{chip[0].lower()}") if chip else ("Apple GPU", "apple")
+    details = {"backend": "metal", "platform": "Metal"}
+    return [
+        Device(
+            "metal:0", "gpu", "Apple", name, arch, memory_bytes=cpu.memory_bytes, details=details
+        )
+    ]
+
+
+def _read(system: System) -> Cpu:
+    text = system.read("proc/cpuinfo")
+    if not system.live:
+        return cpuinfo.parse(text or "")
+    if sys.platform == "darwin":
+        return cpuinfo.parse(_sysctl())
+    if not text or sys.platform != "linux":
+        return _from_py_cpuinfo()
+    debug.trace("cpu: read /proc/cpuinfo")
+    cpu, machine = cpuinfo.parse(text), os.uname().machine
+    if cpus.rules(cpu.arch) is not cpus.rules(machine):
+        # A user-mode emulator shows its host's file.
+        return Cpu(machine, None, None, set(), threads=cpu.threads)
+    if machine == "x86_64" and sys.maxsize > 2**32:
+        from dtprobe.probe.cpu import cpuid
+
+        cpu = cpu._replace(flags=cpuid.refine(cpu.flags))
+    return cpu._replace(arch=machine)
+
+
+def _sysctl() -> str:
+    import subprocess
+
+    debug.trace("cpu: running sysctl")
+    try:
+        command = ["/usr/sbin/sysctl", "hw", "machdep.cpu"]
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired) as cause:
+        debug.trace(f"cpu: {cause}")
+        return ""
+
+
+def _from_py_cpuinfo() -> Cpu:
+    debug.trace("cpu: asking py-cpuinfo")
+    try:
+        from cpuinfo import get_cpu_info
+
+        info = get_cpu_info()
+    except Exception as cause:  # it raises a bare Exception on architectures it does not know
+        debug.trace(f"cpu: {cause}")
+        info = {}
+    arch = {"X86_64": "x86_64", "X86_32": "i686", "ARM_8": "aarch64"}.get(info.get("arch"))
+    # It has no CPUID code for the bf16, FP16 and AMX extensions, so their absence says nothing.
+    flags = {flag.replace("avx512vnni", "avx512_vnni") for flag in info.get("flags", ())}
+    vendor = info.get("vendor_id_raw")
+    return Cpu(
+        arch or info.get("arch_string_raw"),
+        cpuinfo.X86_VENDORS.get(vendor, vendor),
+        info.get("brand_raw"),
+        flags | {cpus.PARTIAL},
+        threads=info.get("count"),
+    )
+
+
+def _with_topology(cpu: Cpu, system: System) -> Cpu:
+    """Only x86 has sockets and cores in /proc/cpuinfo."""
+    names = [name for name in system.entries(_SYSFS) if number(name[3:]) is not None]
+
+    def distinct(file: str) -> int | None:
+        return len({system.read(f"{_SYSFS}/{n}/topology/{file}") for n in names} - {None}) or None
+
+    sockets = cpu.sockets or distinct("physical_package_id")
+    return cpu._replace(sockets=sockets, cores=distinct("thread_siblings_list"))
+
+
+def _memory(system: System) -> int | None:
+    for line in (system.read("proc/meminfo") or "").splitlines():
+        if line.startswith("MemTotal:"):
+            kib = number(line.removeprefix("MemTotal:").strip().removesuffix("kB"))
+            return kib and kib << 10
+    return None

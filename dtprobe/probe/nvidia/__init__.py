@@ -1,0 +1,135 @@
+"""NVIDIA GPUs, under the ids that CUDA gives them in this environment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from dtprobe.core.devices import Device, bare_uuid
+from dtprobe.core.problems import ORDER_UNKNOWN, Problem, broken_devices, incomplete, warning
+from dtprobe.probe import masks, numbering
+from dtprobe.probe.asking import Answer
+
+_MASK = "CUDA_VISIBLE_DEVICES"
+
+
+def assemble(
+    nvml: Answer, ask_cuda: Callable[[], Answer], *, detailed: bool
+) -> tuple[list[Device], list[Problem]]:
+    """CUDA takes a while to start, so it is asked only for what NVML cannot tell."""
+    if nvml.absent:
+        cuda = ask_cuda()
+        return numbering.finish({device.id: device for device in cuda.devices}, cuda.problems)
+    if not nvml.devices:
+        return [], nvml.problems
+    mask = os.environ.get(_MASK)
+    gpus = _by_bus(nvml.devices)
+    usable = [gpu for gpu in gpus if not gpu.hidden_by]
+    order, problems = _order(usable, mask, len(usable) < len(gpus)), list(nvml.problems)
+    if order is None or detailed or incomplete(problems) or not all(gpu.arch for gpu in gpus):
+        cuda = ask_cuda()
+        problems += [problem for problem in cuda.problems if problem.severity == "error"]
+        if not cuda.absent and not incomplete(cuda.problems):
+            return numbering.finish(*_joined(gpus, cuda.devices, mask, problems))
+    if order is None:
+        return numbering.finish(_unnumbered(gpus, mask), [*problems, _order_unknown(mask)])
+    positions = [gpus.index(usable[at]) for at in order]
+    return numbering.finish(
+        numbering.assign_ids(gpus, positions, "cuda", lambda _: _MASK), problems
+    )
+
+
+def _by_bus(gpus: list[Device]) -> list[Device]:
+    if not all(gpu.pci_address for gpu in gpus):
+        return gpus  # NVML's own order follows the bus, as far as it is known
+    return sorted(gpus, key=lambda gpu: str(gpu.pci_address).rjust(16, "0"))
+
+
+def _order(gpus: list[Device], mask: str | None, mig: bool) -> list[int] | None:
+    """Which GPUs CUDA shows and in what order, or None if only CUDA can say."""
+    entries = None if mask is None else masks.cuda_entries(mask)
+    order = masks.cuda(mask, [_names(gpu) for gpu in gpus])
+    if entries == []:
+        return []
+    if entries and isinstance(entries[0], str):
+        if not all(gpu.uuid for gpu in gpus if gpu.arch):
+            return None
+        # How many slices one process gets, and what a parent's UUID means, vary by driver.
+        if mig and (len(entries) > 1 or not order):
+            return None
+        return order
+    # Fastest-first is an unpublished heuristic, which leaves like GPUs in bus order.
+    models = {(gpu.name, gpu.arch, gpu.memory_bytes) for gpu in gpus if gpu.arch or gpu.name}
+    by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(models) <= 1
+    if mig:
+        # An index may count the GPUs in MIG mode, which are not among these.
+        return order if len(gpus) <= 1 and mask is None else None
+    return order if by_bus else None
+
+
+def _names(gpu: Device) -> list[str]:
+    facts = gpu.details
+    names = [gpu.uuid] if gpu.uuid else []
+    if parent := facts.get("parent_uuid"):
+        names.append(f"MIG-{parent}/{facts['gpu_instance']}/{facts['compute_instance']}")
+    return names
+
+
+def _joined(
+    gpus: list[Device], seen: list[Device], mask: str | None, problems: list[Problem]
+) -> tuple[dict[str, Device], list[Problem]]:
+    gpus = list(gpus)
+    order: list[int] = []
+    for theirs in seen:
+        at = _find(theirs, gpus, order, mask)
+        if at is None:
+            at = len(gpus)
+            gpus.append(replace(theirs, id=f"unmatched:{at}"))
+        gpus[at] = gpus[at].completed_by(theirs)
+        order.append(at)
+    broken = broken_devices(problems)
+
+    def hidden_by(at: int) -> str:
+        if mask is not None:
+            return _MASK
+        return "MIG" if any("parent_uuid" in gpu.details for gpu in gpus) else "the CUDA driver"
+
+    devices = numbering.assign_ids(gpus, order, "cuda", hidden_by)
+    for name, device in devices.items():
+        # Without a mask, a GPU that CUDA leaves out for a fault was meant to be used.
+        if name in broken and not device.visible and mask is None:
+            devices[name] = replace(device, visible=None, hidden_by=None)
+    return devices, problems
+
+
+def _find(theirs: Device, gpus: list[Device], taken: list[int], mask: str | None) -> int | None:
+    free = [(at, gpu) for at, gpu in enumerate(gpus) if at not in taken and not gpu.hidden_by]
+    uuid = bare_uuid(theirs.uuid)
+    # Drivers before 11.4 name a slice by its parent; the mask then says which is meant.
+    named = masks.cuda(mask, [_names(gpu) for gpu in gpus]) if mask and "MIG-" in mask else []
+    tests: tuple[Callable[[int, Device], object], ...] = (
+        lambda _, gpu: uuid and uuid == bare_uuid(gpu.uuid),
+        lambda at, gpu: at in named and uuid == bare_uuid(gpu.details.get("parent_uuid")),
+        lambda _, gpu: gpu.pci_address and gpu.pci_address == theirs.pci_address,
+        # A Jetson's one GPU has neither UUID nor address in NVML.
+        lambda _, gpu: len(gpus) == 1,
+    )
+    return next((at for test in tests for at, gpu in free if test(at, gpu)), None)
+
+
+def _unnumbered(gpus: list[Device], mask: str | None) -> dict[str, Device]:
+    mig = any(gpu.hidden_by for gpu in gpus)
+    everything = not mig and len(masks.cuda(mask, [[] for _ in gpus])) == len(gpus)
+    visible = True if everything else None
+    return {gpu.id: replace(gpu, visible=False if gpu.hidden_by else visible) for gpu in gpus}
+
+
+def _order_unknown(mask: str | None) -> Problem:
+    what = "CUDA's order of these GPUs" if mask is None else f"which GPUs {_MASK} means"
+    return warning(
+        ORDER_UNKNOWN,
+        f"NVML cannot tell {what}, and the CUDA driver could not be asked",
+        f"Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in {_MASK}.",
+        "cuda",
+    )

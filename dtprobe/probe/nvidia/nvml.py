@@ -1,0 +1,132 @@
+"""NVIDIA GPUs as NVML has them: all of them, whatever the masks. Runs in a child process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pynvml as nvml
+
+from dtprobe.catalog.architectures import sm_name
+from dtprobe.core.devices import Device, normal_pci
+from dtprobe.core.problems import Problem, error
+from dtprobe.probe.asking import FieldReader
+from dtprobe.probe.numbering import unread_fields
+from dtprobe.system.drivers import cuda_version
+
+# nvmlReturn_t: (problem code, cause, fix).
+_RESET = "Reset it with `nvidia-smi -r` or reboot; `dmesg` shows the Xid error."
+_ACCESS = "Check the permissions of /dev/nvidia*, and the job's or container's device list."
+_FAULTS = {
+    4: ("no-permission", "NVML was denied access", _ACCESS),
+    15: ("gpu-lost", "the GPU has fallen off the bus", _RESET),
+    16: ("gpu-lost", "the GPU needs a reset", _RESET),
+    17: ("no-permission", "the operating system blocks access to the GPU", _ACCESS),
+    18: (
+        "driver-mismatch",
+        "NVIDIA driver/library version mismatch",
+        "The driver was updated under a running kernel module: reboot, or reload the modules.",
+    ),
+}
+# No driver is loaded, no library, or a library without the calls (Jetson's stub).
+_ABSENT = (9, 12, 13)
+_NOT_FOUND = 6
+_LOST = (nvml.NVMLError_GpuIsLost, nvml.NVMLError_ResetRequired)
+
+
+def read() -> Iterator[Device | Problem | str]:
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError as cause:
+        yield str(cause) if cause.value in _ABSENT else _fault(cause, "cuda")
+        return
+    try:
+        system = FieldReader(nvml.NVMLError, UnicodeError)
+        runtime = system.read("CUDA version", nvml.nvmlSystemGetCudaDriverVersion)
+        shared = {
+            "backend": "nvml",
+            "driver_version": system.read("driver version", _text, nvml.nvmlSystemGetDriverVersion),
+            "cuda_version": runtime and cuda_version(runtime),
+        }
+        for index in range(nvml.nvmlDeviceGetCount()):
+            blank = Device(f"nvidia:{index}", "gpu", "NVIDIA", details=shared)
+            try:
+                yield from _gpu(blank, nvml.nvmlDeviceGetHandleByIndex(index), system)
+            except nvml.NVMLError as cause:
+                yield blank
+                yield _fault(cause, blank.id)
+    except nvml.NVMLError as cause:
+        yield _fault(cause, "cuda")
+    finally:
+        FieldReader(nvml.NVMLError).read(None, nvml.nvmlShutdown)
+
+
+def _fault(cause: Any, device: str) -> Problem:
+    other = ("driver-error", f"NVML failed: {cause}", "Run `nvidia-smi`, and see `dmesg`.")
+    code, message, hint = _FAULTS.get(cause.value, other)
+    return error(code, message, hint, device)
+
+
+def _text(function: Any, *arguments: Any) -> str | None:
+    return function(*arguments) or None
+
+
+def _memory(handle: Any) -> int | None:
+    return int(nvml.nvmlDeviceGetMemoryInfo(handle).total) or None
+
+
+def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Problem]:
+    # A handle outlives its GPU, so any call may be the one that finds it gone.
+    fields = FieldReader(nvml.NVMLError, UnicodeError, fatal=_LOST)
+    read = fields.read
+    capability = read("architecture", nvml.nvmlDeviceGetCudaComputeCapability, handle)
+    mig = (read(None, nvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
+    ecc = read(None, nvml.nvmlDeviceGetEccMode, handle)
+    gpu = replace(
+        blank,
+        name=read("name", _text, nvml.nvmlDeviceGetName, handle),
+        arch=sm_name(*capability) if capability and capability[0] else None,
+        uuid=read("UUID", _text, nvml.nvmlDeviceGetUUID, handle),
+        pci_address=normal_pci(
+            read("PCI address", _text, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
+        ),
+        # The memory of a GPU in MIG mode takes privilege to read.
+        memory_bytes=read(None if mig else "memory", _memory, handle),
+        hidden_by="MIG mode" if mig else None,
+        details={
+            **blank.details,
+            "clock_mhz": read(None, nvml.nvmlDeviceGetMaxClockInfo, handle, nvml.NVML_CLOCK_SM),
+            "ecc": ecc and bool(ecc[0]),
+        },
+    )
+    found: list[Device | Problem] = [gpu]
+    found += unread_fields(gpu.id, system.unread | fields.unread)
+    for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle) if mig else 0):
+        try:
+            found += _slice(gpu, slot, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot))
+        except nvml.NVMLError as cause:
+            if cause.value != _NOT_FOUND:  # an empty slot, which may have full ones after it
+                found.append(_fault(cause, "cuda"))
+    return found
+
+
+def _slice(parent: Device, slot: int, handle: Any) -> list[Device | Problem]:
+    fields = FieldReader(nvml.NVMLError, UnicodeError)
+    attributes = fields.read(None, nvml.nvmlDeviceGetAttributes, handle)
+    device = replace(
+        parent,
+        id=f"{parent.id}.{slot}",
+        name=fields.read(None, _text, nvml.nvmlDeviceGetName, handle) or parent.name,
+        uuid=fields.read("UUID", _text, nvml.nvmlDeviceGetUUID, handle),
+        memory_bytes=fields.read("memory", _memory, handle),
+        hidden_by=None,
+        details={
+            **parent.details,
+            "parent_uuid": parent.uuid,
+            "gpu_instance": fields.read(None, nvml.nvmlDeviceGetGpuInstanceId, handle),
+            "compute_instance": fields.read(None, nvml.nvmlDeviceGetComputeInstanceId, handle),
+            "compute_units": attributes and attributes.multiprocessorCount,
+        },
+    )
+    return [device, *unread_fields(device.id, fields.unread)]

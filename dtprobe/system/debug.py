@@ -1,0 +1,15 @@
+"""What `--debug` prints. Not `logging`, whose import costs a tenth of a `policy` run."""
+
+from __future__ import annotations
+
+import sys
+
+from dtprobe.core.text import printable
+
+enabled = False
+
+
+def trace(message: str) -> None:
+    if enabled:
+        for line in message.splitlines():
+            print(f"debug: {printable(line)}", file=sys.stderr, flush=True)

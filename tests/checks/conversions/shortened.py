@@ -1,0 +1,19 @@
+"""A sweep of some inputs, for emulators, which would take minutes over all 2^32."""
+
+import numpy as np
+
+from dtprobe.checks.conversions import sweep
+from dtprobe.reference.intervals import Intervals, intervals
+
+
+def some_intervals(conversion):
+    """The ends of about 2,000 intervals, in lengths that leave lanes and threads over."""
+    whole = intervals(conversion)
+    first, last, expected = whole.take(slice(None, None, len(whole.first) // 2000 | 1))
+    lengths = np.minimum(last - first, np.arange(len(first), dtype=np.uint32) % 300)
+    return Intervals(np.append(first, last - lengths), np.append(first + lengths, last),
+                     np.tile(expected, 2))  # fmt: skip
+
+
+def shorten(set_attribute):
+    set_attribute(sweep, "intervals", some_intervals)

@@ -1,0 +1,143 @@
+"""The real kernels, on this CPU, on emulated ones, and on an OpenCL device."""
+
+import platform
+import sys
+
+import numpy as np
+import pytest
+
+from dtprobe.checks.conversions import check
+from dtprobe.checks.conversions.native import Native
+from dtprobe.checks.conversions.results import Request
+from dtprobe.core.operations import BY_FORMAT, CHECKS
+from dtprobe.execution.native.kernels.conversions import cpu, program
+from tests import support
+from tests.checks.conversions import faults
+from tests.checks.conversions.shortened import shorten
+from tests.support import dtprobe
+
+BF16_CHECKS = [each.name for each in BY_FORMAT["bf16"]]
+
+
+def test_the_default_run():
+    run = dtprobe("verify", "-d", "cpu", "--json")
+    features = run.json["snapshot"]["devices"][0]["features"]
+    narrow = run.results["f32-to-bf16"]
+    assert (run.code, narrow["inputs"], narrow["exhaustive"]) == (0, 2**32, True)
+    assert narrow["forms"][:3] == ["sweep", "4 lanes", "1 lane"]
+    wanted = ("pass", None, 0, "bfcvt" if "bf16" in features else None)
+    if {"avx512_bf16", "avx_ne_convert"} & set(features):
+        wanted = ("deviates", "flushes-subnormals", 16_711_678, "vcvtneps2bf16")
+    assert tuple(narrow[k] for k in ("status", "behaviour", "differences", "instruction")) == wanted
+    assert narrow["route"] == ("hardware" if wanted[3] else "software")
+    assert {run.results[name]["status"] for name in BF16_CHECKS[1:]} == {"pass"}
+    assert {run.results[name]["inputs"] for name in BF16_CHECKS[1:4]} == {65_536}
+    assert not run.results["f64-to-bf16"]["exhaustive"]
+    assert all(r["route"] == "hardware" for n, r in run.results.items() if n not in BF16_CHECKS)
+    assert run.json["versions"]["cpu"]["llvm"] == program.LLVM_VERSION
+
+
+def test_every_portable_routine_is_right_on_every_input():
+    options = ("-d", "cpu", "-f", "all", "--exhaustive", "--json")
+    run = dtprobe("verify", *options, prelude=faults.prelude("right"))
+    assert (run.code, run.json["summary"]["pass"]) == (0, len(CHECKS))
+    partial = [name for name, result in run.results.items() if not result["exhaustive"]]
+    assert partial == ["f64-to-bf16", "u64-to-bf16", "i64-to-bf16"]
+
+
+def test_the_gpu_shaped_kernels_pass_on_opencl(pocl):
+    run = dtprobe("verify", "-d", "opencl:0", "-f", "bf16", "-f", "e2m1", "--json")
+    assert (run.code, run.json["summary"]["pass"]) == (0, 11)
+    assert run.results["f32-to-bf16"]["inputs"] == 2**32
+
+
+def test_formats_and_checks_take_aliases():
+    run = dtprobe("verify", "-d", "cpu", "--json", "-f", "HALF", "--check", "bfloat16-to-fp32")
+    assert list(run.results) == ["bf16-to-f32", "f32-to-f16", "f16-to-f32"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["-f", "fp8"], "family"), (["-f", "int8"], "cannot be used"),
+     (["--check", "x"], "not a check"), (["--timeout", "0"], "positive"),
+     (["--python", sys.executable], "--via"), (["-d", ""], "empty")],
+)  # fmt: skip
+def test_bad_options_are_refused(options, cause):
+    assert dtprobe("verify", *options).refused(cause)
+
+
+def test_a_haswell_has_no_bf16_instruction():
+    support.need(platform.machine() == "x86_64", "an x86-64 machine")
+    words = support.command(
+        *("verify", "-d", "cpu", "--json", "--check", "f32-to-bf16,f32-to-f16,i64-to-bf16"),
+        prelude="from tests.checks.conversions.shortened import shorten\nshorten(setattr)",
+    )
+    run = support.run([support.program("qemu-x86_64"), "-cpu", "Haswell", *words])
+    routes = [(result["status"], result["instruction"]) for result in run.json["results"]]
+    assert routes == [("pass", None), ("pass", None), ("pass", "vcvtps2ph")]
+
+
+# Reads the input, runs the kernel and writes the output, by Linux's system calls.
+HARNESS = """
+.macro call number, file, buffer, size
+  mov x8, \\number; mov x0, \\file; ldr x1, =\\buffer; ldr x2, =\\size; svc 0
+.endm
+.lcomm in, {given}; .lcomm out, {wanted}
+.globl _start
+_start:
+  call 63, 0, in, {given}
+  ldr x0, =in; ldr x1, =out; ldr x2, ={count}; bl {kernel}
+  call 64, 1, out, {wanted}
+  call 93, 0, 0, 0
+"""
+
+
+class Aarch64:
+    """A runtime that links each launch into a program of its own, and runs that under QEMU."""
+
+    version = None
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def load(self, code):
+        (self.folder / "kernels.o").write_bytes(code)
+
+    def launch(self, kernel, source, result, team):
+        sizes = {"given": source.nbytes, "wanted": result.nbytes, "count": len(source)}
+        (self.folder / "start.s").write_text(HARNESS.format(kernel=kernel, **sizes))
+        source.tofile(self.folder / "in")
+        assemble, link, qemu = map(
+            support.program, ("aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64")
+        )
+        steps = f"{assemble} start.s -o start.o && {link} start.o kernels.o -o run"
+        done = support.run(
+            ["sh", "-c", f"{steps} && {qemu} -cpu max run <in >out"], cwd=self.folder
+        )
+        assert done.code == 0, done.err
+        result[:] = np.fromfile(self.folder / "out", result.dtype).reshape(result.shape)
+        return 0.0
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("f32-to-bf16", "bfcvt"), ("f32-to-f16", "fcvt"), ("f16-to-f32", "fcvt"),
+     ("f32-to-e4m3fn", None), ("f16-to-bf16", None), ("i32-to-bf16", None)],
+)  # fmt: skip
+def test_an_aarch64_cpu_with_bfcvt(tmp_path, monkeypatch, name, instruction):
+    shorten(monkeypatch.setattr)
+    # As on real Arm CPUs, LLVM does not report the feature, and the probe does.
+    monkeypatch.setattr(program.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(program.llvm, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(program.llvm, "get_host_cpu_features", lambda: {"neon": True})
+    backend = Native(program.host_target(["bf16"]), Aarch64(tmp_path), 16 << 20)
+    result = check.run("cpu", backend.prepare(CHECKS[name], sweep=True), Request())
+    assert (result.status, result.instruction) == ("pass", instruction)
+
+
+@pytest.mark.parametrize("name", ["f32-to-bf16", "bf16-to-f32"])
+def test_avx_ne_convert_compiles_to_its_instructions(name):
+    features = dict.fromkeys(("avx2", "avxneconvert"), True)
+    target = cpu.target("x86_64-unknown-linux-gnu", "sierraforest", features)
+    built = program.build(target, CHECKS[name], sweep=name == "f32-to-bf16")
+    assert built.instruction.startswith("vcvtne")

@@ -1,0 +1,123 @@
+"""The CUDA and HIP adapters, against stub drivers that are built with the real headers."""
+
+from collections import Counter
+
+import pytest
+
+from dtprobe.core.operations import CHECKS
+from tests.stubs import H100, MI210, T4, Nvidia
+from tests.support import tool
+
+SHORT = "from tests.checks.conversions.shortened import shorten\nshorten(setattr)"
+WIDEN = ("verify", "--json", "--check", "bf16-to-f32")
+CALLS = {
+    "cuda": """cuInit cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent cuMemAlloc_v2
+        cuModuleLoadData cuModuleGetFunction cuMemcpyHtoD_v2 cuLaunchKernel cuCtxSynchronize
+        cuMemcpyDtoH_v2 cuModuleUnload cuMemFree_v2 cuDevicePrimaryCtxRelease_v2""",
+    "hip": """hipInit hipDeviceGet hipSetDevice hipMalloc hipModuleLoadData hipModuleGetFunction
+        hipMemcpyHtoD hipModuleLaunchKernel hipDeviceSynchronize hipMemcpyDtoH hipModuleUnload
+        hipFree""",
+}
+
+
+def with_gpu(stubs, api):
+    if api == "cuda":
+        return stubs.nvml(H100).cuda(H100)
+    stubs.env["ROCM_PATH"] = tool("conda/lib/libamd_comgr.so").parent.parent
+    return stubs.kfd(MI210).hip(MI210)
+
+
+@pytest.mark.parametrize("sm", [75, 80, 100])
+def test_the_ptx_of_every_check_computes_the_right_answers(stubs, sm):
+    gpu = Nvidia("A GPU", sm, 1)
+    choice = ["-f", "all"] if sm != 80 else ["-f", "tf32", "--check", "f32-to-bf16"]
+    run = stubs.nvml(gpu).cuda(gpu).dtprobe("verify", "-d", "gpu", "--json", *choice, prelude=SHORT)
+    assert {(r["status"], r["reason"]) for r in run.json["results"]} == {("pass", None)}
+    assert run.results["f32-to-tf32"]["rounding"] == (
+        "nearest-away" if sm == 80 else "nearest-even"
+    )
+    if sm != 80:
+        assert list(run.results) == list(CHECKS)
+        assert run.results["f32-to-e4m3fn"]["overflow"] == ("saturate" if sm == 100 else "nan")
+
+
+def test_swapped_halves_of_a_packed_instruction_fail(stubs):
+    with_gpu(stubs, "cuda").set(0, swapped=1)
+    run = stubs.dtprobe("verify", "-d", "gpu", "--json", "--check", "f32-to-bf16", prelude=SHORT)
+    result = run.results["f32-to-bf16"]
+    assert (run.code, result["examples"][0]["form"]) == (1, "cvt.rn.bf16x2.f32")
+
+
+@pytest.mark.parametrize("api", CALLS)
+def test_a_run_makes_each_call_and_gives_back_all_it_took(stubs, api):
+    run = with_gpu(stubs, api).dtprobe(*WIDEN)
+    assert [(r["device"], r["status"]) for r in run.json["results"]] == [
+        ("cpu", "pass"),
+        (f"{api}:0", "pass"),
+    ]
+    assert run.json["versions"][f"{api}:0"]["runtime"] == {"cuda": "12.8", "hip": "6.3"}[api]
+    counts = Counter(name for name, _ in stubs.calls())
+    assert set(CALLS[api].split()) <= set(counts)
+    for taken, given in (("alloc", "free"), ("moduleload", "moduleunload"), ("retain", "release")):
+        tally = [sum(n for name, n in counts.items() if w in name.lower()) for w in (taken, given)]
+        assert tally[0] == tally[1]
+    assert 0 < sum(size for name, size in stubs.calls() if "alloc" in name.lower()) < 64e6
+
+
+@pytest.mark.parametrize(("api", "call"), [(a, c) for a in CALLS for c in CALLS[a].split()])
+def test_every_status_is_checked(stubs, api, call):
+    run = with_gpu(stubs, api).set(**{call: 999}).dtprobe(*WIDEN, "-d", "gpu")
+    assert run.code == 3
+    assert f"{call} gave" in run.err
+
+
+@pytest.mark.parametrize(
+    ("api", "fault", "says"),
+    [
+        ("cuda", {"cuMemAlloc_v2": 2}, "out of memory"),
+        ("hip", {"hipMalloc": 2}, "hipErrorOutOfMemory"),
+        ("cuda", {"cuModuleLoadData": 222}, "driver is too old"),
+        ("cuda", {"idle": 1}, "wrote nothing"),
+        ("hip", {"idle": 1}, "wrote nothing"),
+        ("cuda", {"cuda_uuid_0": "ab" * 16}, "the device opened is"),
+        ("hip", {"hip_bus_0": 1}, "the device opened is"),
+    ],
+)
+def test_a_gpu_that_cannot_run_is_an_error_with_the_reason(stubs, api, fault, says):
+    run = with_gpu(stubs, api).set(**fault).dtprobe(*WIDEN)
+    on_cpu, on_gpu = run.json["results"]
+    assert (run.code, on_cpu["status"], on_gpu["status"]) == (3, "pass", "error")
+    assert says in on_gpu["reason"]
+
+
+def test_the_context_is_released_after_running_out_of_memory(stubs):
+    with_gpu(stubs, "cuda").set(cuMemAlloc_v2=2).dtprobe(*WIDEN, "-d", "gpu")
+    assert stubs.calls()[-1] == ("cuDevicePrimaryCtxRelease_v2", 0)
+
+
+def test_a_missing_symbol_or_library_is_an_error(stubs):
+    assert "libcuda.so.1" in stubs.nvml(H100).dtprobe(*WIDEN, "-d", "gpu").err
+    run = stubs.cuda(H100, without="cuLaunchKernel").dtprobe(*WIDEN, "-d", "gpu")
+    assert (run.code, "too old" in run.err) == (3, True)
+
+
+def test_a_crash_costs_one_device_and_a_failure_elsewhere_wins(stubs):
+    gpus = [H100.at(bus) for bus in (1, 2, 3)]
+    stubs.nvml(*gpus).cuda(*gpus).set(0, cuLaunchKernel="crash").set(2, swapped=1)
+    run = stubs.dtprobe("verify", "-d", "gpu", "--json", "--check", "e5m2-to-f32")
+    assert [result["status"] for result in run.json["results"]] == ["error", "pass", "fail"]
+    assert run.code == 1
+
+
+def test_buffers_obey_the_allocation_limit(stubs):
+    run = with_gpu(stubs, "cuda").dtprobe(
+        "verify", "--check", "f32-to-bf16", "-d", "gpu", prelude=SHORT, DTPROBE_MAX_ALLOC_SIZE=9000
+    )
+    assert (run.code, {size for _, size in stubs.calls("cuMemAlloc")}) == (0, {9000})
+
+
+def test_a_hidden_gpu_is_left_alone(stubs):
+    stubs.nvml(T4).cuda(T4).env["CUDA_VISIBLE_DEVICES"] = ""
+    assert [result["device"] for result in stubs.dtprobe(*WIDEN).json["results"]] == ["cpu"]
+    assert stubs.dtprobe(*WIDEN, "-d", "nvidia:0").code == 3
+    assert stubs.calls("cu") == []

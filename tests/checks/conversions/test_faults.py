@@ -1,0 +1,97 @@
+"""Every check is shown to fail: each fault gets its status, behaviour, example and exit code."""
+
+import pytest
+
+from dtprobe.core.operations import CHECKS
+from dtprobe.reference.vectors import VECTORS
+from tests.checks.conversions import faults
+from tests.support import dtprobe
+
+# fault, check, behaviour, differences, and the first example's input, expected and actual
+NAMED = [
+    ("truncates", "f32-to-bf16", "truncates", 2_139_062_400, "0x3F808001 0x3F81 0x3F80"),
+    ("ties_away", "f32-to-bf16", "ties-away", 32_640, "0x3F808000 0x3F80 0x3F81"),
+    ("flushes", "f32-to-bf16", "flushes-subnormals", 16_711_678, "0x00400000 0x0040 0x0000"),
+    ("loses_nan", "f32-to-bf16", "loses-nan", 2**24 - 2, "0x7F800001 0x7FC0 0x7F80"),
+    ("one_input", "f32-to-bf16", None, 1, "0x4ABC1234 0x4ABC 0x4ABD"),
+    ("one_nan", "f32-to-bf16", "loses-nan", 1, "0x7FABCDEF 0x7FC0 0x7F80"),
+    ("chops", "f32-to-bf16", "truncates+loses-nan", None, "0x3F808001 0x3F81 0x3F80"),
+    ("saturates", "f32-to-e5m2", "saturates", None, "0x47700000 0x7C 0x7B"),
+    ("relabels", "f16-to-bf16", "relabels-bits", None, "0x0001 0x3380 0x0001"),
+    ("rounds_twice", "f64-to-bf16", "rounds-twice", None, "0x3FF0100000000001 0x3F81 0x3F80"),
+    ("rounds_twice", "u32-to-bf16", "rounds-twice", None, "0x80800080 0x4F01 0x4F00"),
+    ("rounds_twice", "i64-to-bf16", "rounds-twice", None, "0x4040000000000001 0x5E81 0x5E80"),
+]
+
+
+def verify(fault, *arguments, how="plant", device="cpu"):
+    return dtprobe("verify", "-d", device, "--json", *arguments, prelude=faults.prelude(fault, how))
+
+
+def assert_named(device, fault, check, behaviour, differences, example):
+    run = verify(fault, "--check", check, device=device)
+    result = run.results[check]
+    assert (run.code, result["status"], result["behaviour"]) == (1, "fail", behaviour)
+    assert result["differences"] == (differences or result["differences"]) > 0
+    assert " ".join(list(result["examples"][0].values())[:3]) == example
+
+
+@pytest.mark.parametrize("row", NAMED, ids=lambda row: f"{row[0]}-{row[1]}")
+def test_a_fault_is_found_and_named(row):
+    assert_named("cpu", *row)
+
+
+@pytest.mark.parametrize("row", [NAMED[2], NAMED[4], NAMED[8], NAMED[9]], ids=lambda row: row[0])
+def test_a_fault_is_found_in_gpu_shaped_kernels(pocl, row):
+    assert_named("opencl:0", *row)
+
+
+def test_every_check_can_fail():
+    run = verify("off_by_one", "-f", "all")
+    assert (run.code, run.json["summary"]["fail"]) == (1, len(CHECKS))
+
+
+def test_a_wide_source_fails_for_one_ignored_bit():
+    run = verify("ignores_a_bit", "--check", "f64-to-bf16,u64-to-bf16")
+    assert [result["status"] for result in run.json["results"]] == ["fail", "fail"]
+
+
+def test_a_fault_in_the_vector_form_alone_is_found():
+    example = verify("in_vectors", "--check", "f32-to-bf16").results["f32-to-bf16"]["examples"][0]
+    assert example["form"] == "4 lanes"
+    assert int(example["input"], 16) in VECTORS["f32-to-bf16"]
+
+
+def test_only_exhaustive_finds_one_wrong_integer():
+    assert verify("one_input", "--check", "u32-to-bf16").code == 0
+    result = verify("one_input", "--check", "u32-to-bf16", "--exhaustive").results["u32-to-bf16"]
+    assert (result["differences"], result["examples"][0]["input"]) == (1, "0x4ABC1234")
+
+
+@pytest.mark.parametrize(
+    ("fault", "options", "status", "code"),
+    [("flushes", [], "deviates", 0), ("flushes", ["--strict"], "deviates", 1),
+     ("flushes_and_one_input", [], "fail", 1), ("flushes_some", [], "fail", 1),
+     ("ties_away", [], "fail", 1)],
+)  # fmt: skip
+def test_a_known_behaviour_excuses_itself_and_nothing_else(fault, options, status, code):
+    run = verify(fault, "--check", "f32-to-bf16", *options, how="plant_as_instruction")
+    result = run.results["f32-to-bf16"]
+    assert (result["status"], run.code) == (status, code)
+    if fault == "flushes_and_one_input":
+        assert result["examples"][0]["input"] == "0x4ABC1234"
+
+
+@pytest.mark.parametrize(("count", "says"), [(0, "wrote nothing"), (3, " of ")])
+def test_a_kernel_that_leaves_work_undone_never_passes(count, says):
+    run = verify(count, how="plant_count")
+    assert run.code == 3
+    assert all(r["status"] == "error" and says in r["reason"] for r in run.json["results"])
+
+
+@pytest.mark.parametrize(("fault", "says"), [("crashes", "SIGSEGV"), ("hangs", "within 5 s")])
+def test_results_before_a_crash_or_a_hang_are_kept(fault, says):
+    run = verify(fault, "--check", "bf16-to-f32,f16-to-bf16,bf16-to-f16", "--timeout", 5)
+    assert [result["status"] for result in run.json["results"]] == ["pass", "error", "error"]
+    assert run.code == 3
+    assert says in run.results["f16-to-bf16"]["reason"]
