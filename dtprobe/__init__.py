@@ -1,3 +1,38 @@
-"""A hardware precision probe."""
+"""A hardware precision probe. `docs/python.md` describes these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Fleet",
+    "InputError",
+    "Policy",
+    "Report",
+    "Snapshot",
+    "choose_policy",
+    "list_devices",
+    "run_checks",
+]
+
+if TYPE_CHECKING:
+    from dtprobe.api.checks import Report, run_checks
+    from dtprobe.api.devices import Fleet, Snapshot, list_devices
+    from dtprobe.api.policy import Policy, choose_policy
+    from dtprobe.core.problems import InputError
+else:
+    # Each command pays only for the part that it uses.
+    _MODULES = {
+        **dict.fromkeys(("Report", "run_checks"), "api.checks"),
+        **dict.fromkeys(("Fleet", "Snapshot", "list_devices"), "api.devices"),
+        **dict.fromkeys(("Policy", "choose_policy"), "api.policy"),
+        "InputError": "core.problems",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'dtprobe' has no attribute {name!r}")
+        return getattr(import_module(f"dtprobe.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *__all__]

@@ -18,7 +18,9 @@ def run() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from dtprobe.cli.main import main
+        from dtprobe.system import forking
 
+        forking.allowed = True
         code = main(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
+from dtprobe.documents.schema import schema
+
 ROOT = Path(__file__).parent.parent
 TOOLS = Path(os.environ.get("DTPROBE_TEST_TOOLS", ROOT / ".tools"))
 SCHEMA = ROOT / "dtprobe/schemas/documents.schema.json"
@@ -20,19 +23,12 @@ SCHEMA = ROOT / "dtprobe/schemas/documents.schema.json"
 
 @cache
 def validator():
-    """The shipped schema, tightened so that a key which it does not describe is an error."""
+    """The schema, tightened so that a key which it does not describe is an error."""
 
-    def close(node):
-        if isinstance(node, dict) and ("allOf" in node or "required" in node):
-            node.setdefault("unevaluatedProperties", False)
-        for child in node.values() if isinstance(node, dict) else ():
-            close(child)
-
-    schema = json.loads(SCHEMA.read_text())
-    for name, definition in schema["$defs"].items():
-        if name != "device":  # a part, which others extend
-            close(definition)
-    return Draft202012Validator(schema)
+    closed = schema()
+    for definition in closed["$defs"].values():
+        definition["additionalProperties"] = False
+    return Draft202012Validator(closed)
 
 
 @dataclass
@@ -48,6 +44,11 @@ class Run:
         document = json.loads(self.out)
         validator().validate(document)
         return document
+
+    @property
+    def timeless(self):
+        """The document without the times at which it and its parts were made."""
+        return json.loads(re.sub(r'"created": "[^"]*"', '"created": null', json.dumps(self.json)))
 
     @property
     def devices(self):

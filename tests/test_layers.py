@@ -8,23 +8,14 @@ import pytest
 
 from tests.support import ROOT, dtprobe, run
 
-# Top first. A part may import those on later lines. The other top-level files are the last line.
-LAYERS = (
-    "__main__",
-    "cli",
-    "render",
-    "verify matmul",
-    "frameworks reference",
-    "saved checkpoints descriptions",
-    "probe policy snapshots selection",
-    "catalog",
-)
-DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
+# Top first. A part may import those after it.
+LAYERS = """__main__ __init__ cli render api checks execution documents policy probe reference
+    catalog system core""".split()  # noqa: SIM905
 ONLY_IN = {
     "click": {"cli"},
     "rich": {"render"},
-    "llvmlite": {"verify"},
-    "numpy": {"verify", "matmul", "reference"},
+    "llvmlite": {"execution"},
+    "numpy": {"checks", "execution", "reference"},
     "pynvml": {"probe"},
 }
 
@@ -35,28 +26,31 @@ def imports():
         here = path.relative_to(ROOT / "dtprobe").with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                base = [node.module] if isinstance(node, ast.ImportFrom) else []
+                base = [node.module or "."] if isinstance(node, ast.ImportFrom) else []
                 yield from ((here, ".".join([*base, n.name]).split(".")) for n in node.names)
 
 
 def test_imports_point_down():
     for here, name in imports():
-        if name[0] == "dtprobe" and name[1] != here[0]:
-            mine, theirs = (DEPTH.get(part, len(LAYERS)) for part in (here[0], name[1]))
-            assert theirs > mine or theirs == len(LAYERS), (here, name)
+        if name[0] == "dtprobe" and name[1] != "__version__":
+            assert LAYERS.index(name[1]) >= LAYERS.index(here[0]), (here, name)
+
+
+def test_only_the_entry_points_lie_loose():
+    assert {path.stem for path in (ROOT / "dtprobe").glob("*.py")} == {"__init__", "__main__"}
 
 
 def test_libraries_stay_in_their_parts():
     for here, name in imports():
         assert here[0] in ONLY_IN.get(name[0], here), (here, name)
-        if here[0] not in DEPTH:
+        if here[0] in ("core", "catalog") and here[-1] != "bounds":
             assert name[0] in {"dtprobe", *sys.stdlib_module_names}, (here, name)
 
 
 def test_kernels_share_nothing_with_the_reference_and_runtimes_know_no_formats():
     for here, name in imports():
-        assert not ("kernels" in here and "reference" in name), here
-        assert not ("runtimes" in here and {"formats", "conversions"} & {*name}), here
+        assert not ("kernels" in here[:-1] and "reference" in name), here
+        assert not ("runtimes" in here and {"formats", "operations"} & {*name}), here
 
 
 def loaded(*arguments, env=None):
@@ -71,7 +65,14 @@ def loaded(*arguments, env=None):
     "words", ["policy --json", "policy --value", "list --json", "--help", "verify -h"]
 )
 def test_quick_commands_import_nothing_heavy(words):
-    assert not loaded(*words.split()) & {"numpy", "llvmlite", "rich", "pynvml", "cpuinfo"}
+    assert not loaded(*words.split()) & {
+        "numpy",
+        "llvmlite",
+        "rich",
+        "pynvml",
+        "cpuinfo",
+        "msgspec",
+    }
 
 
 def test_completion_imports_nothing_heavy_and_no_probe():
@@ -80,7 +81,13 @@ def test_completion_imports_nothing_heavy_and_no_probe():
         "COMP_WORDS": "dtprobe verify -d ",
         "COMP_CWORD": 3,
     }
-    assert not loaded(env=env) & {"numpy", "llvmlite", "rich", "dtprobe.probe", "dtprobe.drivers"}
+    assert not loaded(env=env) & {
+        "numpy",
+        "llvmlite",
+        "rich",
+        "dtprobe.probe",
+        "dtprobe.system.drivers",
+    }
 
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
@@ -97,17 +104,10 @@ if {platform == "win32"}:
 sys.platform = {platform!r}
 from dtprobe import probe
 probe.gpus._may_have_opencl_gpus = lambda: False
-print([device.id for device in probe.snapshot(detailed=True).devices])
+print([device.id for device in probe.machine(detailed=True).devices])
 """
     done = run([sys.executable, "-c", script])
     assert (done.out.startswith("['cpu'"), done.err) == (True, "")
-
-
-def test_verify_works_where_children_are_spawned_and_not_forked():
-    prelude = (
-        "import multiprocessing as m\nget = m.get_context\nm.get_context = lambda _: get('spawn')"
-    )
-    assert dtprobe("verify", "-d", "cpu", "--check", "f16-to-bf16", prelude=prelude).code == 0
 
 
 def test_a_dll_on_the_path_is_found_on_windows(tmp_path):

@@ -5,30 +5,26 @@ import copy
 import io
 import json
 import os
+import re
 import sys
 import time
-from importlib.resources import files
 from unittest import mock
 
-import jsonschema
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dtprobe.catalog import architectures
+from dtprobe.checks.conversions import names
 from dtprobe.cli.main import main
 from dtprobe.core import formats
-from dtprobe.core import operations as conversions
 from dtprobe.core.problems import InputError
-from dtprobe.documents import collected as saved
+from dtprobe.documents import snapshot
 from dtprobe.probe import masks
 from dtprobe.probe.system import number
 from dtprobe.system import jsonfiles
-from tests.support import dtprobe
+from tests.support import dtprobe, validator
 
-SCHEMA = jsonschema.Draft202012Validator(
-    json.loads((files("dtprobe") / "schemas" / "documents.schema.json").read_text())
-)
 GPU = {
     "id": "hip:0",
     "kind": "gpu",
@@ -79,7 +75,7 @@ def run(*arguments):
     assert "--debug shows" not in err
     assert (out + err).replace("\n", "").isprintable()
     if "--json" in arguments and code != 2:
-        SCHEMA.validate(json.loads(out))
+        validator().validate(json.loads(out))
     return code, out, err
 
 
@@ -88,7 +84,8 @@ def listed(folder, changes, encoding="utf-8"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode(encoding))
     with mock.patch.dict(os.environ, DTPROBE_SYSROOT=str(folder)):
-        return run("list", "--json")
+        code, out, err = run("list", "--json")
+        return code, re.sub('"created": "[^"]*"', '"created": null', out), err
 
 
 def written(folder, content):
@@ -145,23 +142,22 @@ def test_a_snapshot_cut_anywhere_is_said_to_be_cut_off():
     text = json.dumps(SNAPSHOT, indent=1)
     for length in range(1, len(text)):
         with pytest.raises(jsonfiles.ContentError, match="cut off"):
-            list(jsonfiles.values(text[:length]))
+            jsonfiles.decode_all(text[:length].encode(), dict)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_the_way_a_file_was_saved_changes_nothing(folder, encoding):
     path = written(folder, SNAPSHOT)
-    clean = list(saved.read([str(path)], []))
+    clean = snapshot.read(str(path))
     text = json.dumps(SNAPSHOT, indent="\t", sort_keys=True, ensure_ascii=False)
     path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert list(saved.read([str(path)], [])) == clean
+    assert snapshot.read(str(path)) == clean
     windows = {name: text.replace("\n", "\r\n") for name, text in MACHINE.items()}
     assert listed(folder, windows, encoding) == listed(folder, {})
 
 
 def _long_key():
-    support = {**dict.fromkeys(map(str, range(50_000)), ()), "level": 0}
-    return changed(SNAPSHOT, ("devices", 0, "formats"), {"x" * 10**6: support})
+    return changed(SNAPSHOT, ("devices", 0, "kind"), "x" * 10**6)
 
 
 def _crowded(**more):
@@ -171,10 +167,10 @@ def _crowded(**more):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: '{"a": "b\n' + " " * 200_000 + "x y", "control character at line 1"),
+        (lambda: '{"host": "b\n' + " " * 200_000 + "x y", "at line 1"),
         (lambda: '{"a" "' + " " * 200_000 + "\nx y", "not JSON"),
         (lambda: "[" * 200_000, "nested deeper"),
-        (_long_key, "level should be a string"),
+        (_long_key, "devices[0].kind: invalid"),
         (lambda: _crowded(host="h" * 10**5), "larger than the limit"),
         (lambda: _crowded(problems=SNAPSHOT["problems"] * 2000), "larger than the limit"),
     ],
@@ -273,7 +269,7 @@ def test_a_name_is_refused_or_has_one_spelling(spelling):
     for parse in (
         architectures.parse,
         lambda text: formats.parse(text).name,
-        lambda text: conversions.parse_check(text).name,
+        lambda text: names.parse_check(text).name,
     ):
         try:
             name = parse(spelling)

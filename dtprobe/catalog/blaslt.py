@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Library(NamedTuple):
+class BlasLibrary(NamedTuple):
     name: str
     data_prefix: str
     compute_prefix: str
@@ -34,10 +34,10 @@ _EXTENDED = {
     "CLAMP_EXT": 131072,
     "CLAMP_BIAS_EXT": 131076,
 }
-CUBLASLT = Library(
+CUBLASLT = BlasLibrary(
     "cuBLASLt", "CUDA_R_", "CUBLAS_COMPUTE_", "CUBLASLT_EPILOGUE_", {"32F": 68, "32I": 72}, _SHARED
 )
-HIPBLASLT = Library(
+HIPBLASLT = BlasLibrary(
     "hipBLASLt",
     "HIP_R_",
     "HIPBLAS_COMPUTE_",

@@ -4,14 +4,12 @@ from typing import Any
 
 import click
 
+from dtprobe.api.blaslt import name_types
+from dtprobe.api.sources import Where
 from dtprobe.catalog.blaslt import DATA_TYPES
-from dtprobe.cli import options, output, requests, sources
-from dtprobe.core.problems import Exit, InputError, Problem
-from dtprobe.core.text import listing
-from dtprobe.documents.base import document
-from dtprobe.policy.blaslt import ACTIVATIONS, Names, Operation, cautions, epilogue_for, express
-from dtprobe.policy.decide import decide
-from dtprobe.policy.rules import Request
+from dtprobe.cli import options, output
+from dtprobe.core.problems import Exit
+from dtprobe.policy.blaslt import ACTIVATIONS, Operation
 
 
 @click.command(
@@ -22,7 +20,7 @@ from dtprobe.policy.rules import Request
     ),
 )
 @options.device_option
-@sources.arch_option
+@options.arch_option
 @click.option(
     "--dtype",
     metavar="FORMAT",
@@ -44,29 +42,15 @@ from dtprobe.policy.rules import Request
 @options.json_option
 @options.debug_option
 def command(
-    wanted: list[str], archs: list[str], dtype: str | None, as_json: bool, **operation: Any
+    device: list[str], arch: list[str], dtype: str | None, as_json: bool, **operation: Any
 ) -> Exit:
     """Name the hipBLASLt or cuBLASLt types and epilogue to use."""
-    epilogue = epilogue_for(Operation(**operation))
-    problems: list[Problem] = []
-    request = Request(*requests.dtype(None, problems)) if dtype is None else Request()
-    policy = decide(sources.shards((), wanted, archs, problems), request, problems)
-    names = None
-    devices = [group.device for group in policy.groups]
-    if policy.common:
-        dtype = policy.common.activations if dtype is None else dtype
-        names, *others = {express(device, dtype, epilogue) for device in devices}
-        if others:
-            differing = listing([f"{device.id} ({device.arch})" for device in devices])
-            raise InputError(f"the names differ between {differing}", "Choose one of them.")
-        policy.problems.extend(cautions(names))
-    found = sorted({device.arch for device in devices if device.arch})
+    names = name_types(Where.of(device, arch), dtype, Operation(**operation))
     if as_json:
-        fields = names._asdict() if names else dict.fromkeys(Names._fields)
-        output.print_json(document("blaslt", policy.problems, archs=found, **fields))
-    elif names:
+        output.print_json(names)
+    elif names.library:
         from dtprobe.render.blaslt import show_names
 
-        show_names(names, found)
-    output.print_problems(policy.problems)
-    return policy.exit
+        show_names(names)
+    output.print_problems(names.problems)
+    return names.exit_code

@@ -1,31 +1,29 @@
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import Any
 
 import click
 
-from dtprobe.cli import options, output, sources
+from dtprobe.api import devices, sources
+from dtprobe.cli import options, output
 from dtprobe.core.problems import Exit, exit_code
 
 
 @click.command("list", epilog=options.examples("list", "list --json", "list --from snapshots/"))
 @options.device_option
-@sources.from_option
+@options.arch_option
+@options.from_option
+@options.expect_gpus_option
 @options.json_option
 @options.debug_option
-def command(wanted: list[str], paths: tuple[str, ...], as_json: bool) -> Exit:
+def command(as_json: bool, **where: Any) -> Exit:
     """List the devices, and what each does with each format."""
-    from dtprobe.documents import snapshot as snapshots
-
-    hosts, problems, unread = sources.choose(paths, wanted, "listed")
-    if not as_json:
+    chosen = sources.choose(sources.Where.of(**where), "listed")
+    if as_json:
+        output.print_json(devices.document(chosen))
+    else:
         from dtprobe.render.devices import show_list
 
-        show_list(hosts, saved=bool(paths))
-    elif len(hosts) == 1:
-        only = replace(hosts[0], problems=(*hosts[0].problems, *unread))
-        output.print_json(snapshots.to_document(only))
-    else:
-        output.print_json(snapshots.fleet_document(hosts, problems))
-    output.print_problems(problems)
-    return exit_code(problems)
+        show_list(chosen.machines, saved=bool(where["from_"]))
+    output.print_problems(chosen.problems)
+    return exit_code(chosen.problems)

@@ -12,7 +12,7 @@ from dtprobe import __version__
 from dtprobe.cli.options import debug_option, examples
 from dtprobe.cli.output import complain, print_json, print_problems
 from dtprobe.core.problems import Exit, InputError, error
-from dtprobe.documents.base import document
+from dtprobe.documents.base import Unexpected, now
 from dtprobe.system import debug
 
 COMMANDS = ("list", "show", "policy", "verify", "matmul", "blaslt", "completion")
@@ -75,5 +75,5 @@ def main(arguments: Sequence[str]) -> int:
         with contextlib.suppress(OSError):
             print_problems([problem])
             if "--json" in arguments:
-                print_json(document("failure", [problem]))
+                print_json(Unexpected(created=now(), problems=(problem,)))
         return Exit.UNKNOWN

@@ -1,10 +1,11 @@
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from dtprobe.cli import options, output, running
-from dtprobe.core.problems import Exit, warning
-from dtprobe.core.verdicts import beyond_results
+from dtprobe.cli import options, running
+from dtprobe.core.problems import Exit
 
 
 @click.command(
@@ -21,25 +22,8 @@ from dtprobe.core.verdicts import beyond_results
 @running.timeout_option("120")
 @options.json_option
 @options.debug_option
-def command(
-    wanted: list[str], via: str, python: str | None, timeout: float | None, as_json: bool
-) -> Exit:
+def command(**asked: Any) -> Exit:
     """Measure how precise and how fast matrix products really are."""
-    from dtprobe.checks.products import results, run
+    from dtprobe.api.products import measure_products
 
-    _, chosen = running.devices(wanted, via)
-    with running.progress() as progress:
-        measurements = run.run(chosen, via, python, timeout or 120, progress)
-    if via == "numpy":
-        message = "numpy can measure only f32, on the CPU"
-        hint = "For f16, bf16, fp8 and GPUs, add --via torch or --via jax, with --python PATH."
-        measurements.problems.append(warning("no-framework", message, hint))
-    if as_json:
-        output.print_json(results.to_document(measurements))
-        output.print_problems(measurements.problems)
-    else:
-        from dtprobe.render.matmul import show_measurements
-
-        output.print_problems(beyond_results(measurements.problems))
-        show_measurements(measurements)
-    return measurements.exit
+    return running.run(measure_products, asked)

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from dtprobe.core.problems import InputError
 from dtprobe.system import debug
 
 
@@ -27,14 +26,6 @@ def architecture_names() -> Iterable[str]:
     return BY_ARCH
 
 
-def comma_separated(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    words = [word.strip() for value in given for word in value.split(",") if word.strip()]
-    if given and not words:
-        # Most likely an unset shell variable; the default would answer another question.
-        raise InputError(f"{option.opts[-1]} was given an empty value")
-    return words
-
-
 def _set_debug(_context: click.Context, _option: click.Parameter, on: bool) -> None:
     debug.enabled |= on
 
@@ -52,10 +43,25 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 device_option = click.option(
     "-d",
     "--device",
-    "wanted",
     multiple=True,
     metavar="DEVICE",
-    callback=comma_separated,
     shell_complete=complete_device,
     help="An id, a UUID, a PCI address, 'gpu' or 'all'. Repeatable.",
+)
+from_option = click.option(
+    "--from",
+    "from_",
+    multiple=True,
+    type=click.Path(allow_dash=True, readable=False),
+    help="Read saved --json output: a file, a folder or '-'. Repeatable.",
+)
+arch_option = click.option(
+    "--arch",
+    multiple=True,
+    metavar="ARCH",
+    shell_complete=completing(architecture_names),
+    help="Ask about a GPU that is not here: sm_75, 7.5, gfx90a. Repeatable.",
+)
+expect_gpus_option = click.option(
+    "--expect-gpus", type=int, metavar="N", help="Exit 1 where a host has another number of GPUs."
 )

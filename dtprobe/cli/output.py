@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import click
 
@@ -16,26 +15,8 @@ _SHOWN_OF_A_KIND = 10
 
 
 def print_json(document: Document) -> None:
-    """A value that is an iterator becomes an array, so that a fleet's is never held whole."""
     # Indenting is several times slower, so only people get it.
-    if sys.stdout.isatty():
-        click.echo(json.dumps(document, indent=2, allow_nan=False, default=list))
-    else:
-        sys.stdout.writelines(_pieces(document))
-        click.echo()
-
-
-def _pieces(document: Document) -> Iterator[str]:
-    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    for index, (key, value) in enumerate(document.items()):
-        yield f"{', ' if index else '{'}{encode(key)}: "
-        if isinstance(value, Iterator):
-            yield "["
-            yield from (", " * bool(at) + encode(item) for at, item in enumerate(value))
-            yield "]"
-        else:
-            yield encode(value)
-    yield "}"
+    click.echo(document.to_json(2 if sys.stdout.isatty() else None))
 
 
 def print_problems(problems: Iterable[Problem]) -> None:

@@ -1,15 +1,14 @@
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from dtprobe.cli import options, output, requests, sources
-from dtprobe.core import formats
-from dtprobe.core.problems import Exit, InputError, Problem
+from dtprobe.api.policy import F32_MATMUL, REQUIRABLE, choose_policy
+from dtprobe.cli import options, output
+from dtprobe.core.problems import Exit, InputError
 from dtprobe.policy import engines
-from dtprobe.policy.decide import decide, to_document
-from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Model, Request
-
-_REQUIRABLE = (*formats.NAMES, "fp8")
+from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
 
 
 @click.command(
@@ -22,8 +21,9 @@ _REQUIRABLE = (*formats.NAMES, "fp8")
     ),
 )
 @options.device_option
-@sources.arch_option
-@sources.from_option
+@options.arch_option
+@options.from_option
+@options.expect_gpus_option
 @click.option("--model", type=click.Path(readable=False), help="A config.json, or its folder.")
 @click.option(
     "--dtype",
@@ -35,21 +35,19 @@ _REQUIRABLE = (*formats.NAMES, "fp8")
 @click.option("--needs-range", is_flag=True, help="The model overflows f16: use bf16 or f32.")
 @click.option(
     "--f32-matmul",
-    type=click.Choice(["strict", "allow_bf16"], case_sensitive=False),
+    type=click.Choice(F32_MATMUL, case_sensitive=False),
     help=f"Whether f32 products may use AMX-BF16. Default: ${ONEDAL_VARIABLE}, or strict.",
 )
 @click.option(
     "--require",
-    "required",
     multiple=True,
     metavar="FORMAT",
-    callback=options.comma_separated,
-    shell_complete=options.completing(lambda: _REQUIRABLE),
+    shell_complete=options.completing(lambda: REQUIRABLE),
     help="Exit 1 unless every shard has this natively. Repeatable.",
 )
 @click.option(
     "--for",
-    "engine",
+    "for_",
     type=click.Choice(list(engines.SPELLINGS), case_sensitive=False),
     metavar="ENGINE",
     help=f"Print only what to paste into one of: {', '.join(engines.SPELLINGS)}.",
@@ -57,58 +55,20 @@ _REQUIRABLE = (*formats.NAMES, "fp8")
 @click.option("--value", is_flag=True, help="Print only the common activation type.")
 @options.json_option
 @options.debug_option
-def command(
-    wanted: list[str],
-    archs: list[str],
-    paths: tuple[str, ...],
-    model: str | None,
-    dtype: str | None,
-    force_f32: bool,
-    needs_range: bool,
-    f32_matmul: str | None,
-    required: list[str],
-    engine: str | None,
-    value: bool,
-    as_json: bool,
-) -> Exit:
+def command(value: bool, as_json: bool, **asked: Any) -> Exit:
     """Say which dtype to use on each device, and on all together."""
-    if value and (as_json or engine):
+    if value and (as_json or asked["for_"]):
         other = "--json" if as_json else "--for"
         raise InputError(f"--value and {other} both choose the output", "Use one of them.")
-    problems: list[Problem] = []
-    request = Request(
-        *requests.dtype(dtype, problems),
-        force_f32,
-        needs_range,
-        requests.f32_matmul(f32_matmul, problems),
-        _model(model),
-        tuple(dict.fromkeys(map(_requirable, required))),
-    )
-    policy = decide(sources.shards(paths, wanted, archs, problems), request, problems)
-    line = policy.common.activations if policy.common else None
-    if engine and policy.common:
-        line = engines.SPELLINGS[engine](policy.common, request)
-        policy.problems.extend(engines.cautions(engine, policy, policy.common.activations))
+    policy = choose_policy(**asked)
     if as_json:
-        spelled = {"name": engine, "text": line} if engine else None
-        output.print_json(to_document(policy, engine=spelled))
-    elif not (value or engine):
+        output.print_json(policy)
+    elif policy.engine or value:
+        line = policy.engine.text if policy.engine else policy.common and policy.common.activations
+        click.echo(line, nl=bool(line))
+    else:
         from dtprobe.render.policy import show_policy
 
         show_policy(policy)
-    elif line:
-        click.echo(line)
     output.print_problems(policy.problems)
-    return policy.exit
-
-
-def _model(path: str | None) -> Model | None:
-    if path is None:
-        return None
-    from dtprobe.policy.models import config as checkpoints
-
-    return checkpoints.read(path)
-
-
-def _requirable(spelling: str) -> str:
-    return "fp8" if formats.means_fp8(spelling) else formats.parse(spelling, _REQUIRABLE).name
+    return policy.exit_code

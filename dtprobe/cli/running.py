@@ -1,78 +1,71 @@
-"""What `verify` and `matmul` share: they run work on this machine's devices."""
+"""What the commands that run checks share: options, progress, and the way that they end."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import os
+import importlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dtprobe.core import selection
-from dtprobe.core.devices import Machine
-from dtprobe.core.problems import InputError
-from dtprobe.execution.frameworks import CPU_ONLY
+from dtprobe.cli import output
+from dtprobe.core.problems import Exit
+from dtprobe.core.verdicts import beyond_results
 
-
-def _interpreter(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
-    if name is None:
-        return None
-    import shutil
-
-    # Not resolved through links: a virtual environment's interpreter is one.
-    if found := shutil.which(name):
-        return os.path.abspath(found)
-    raise InputError(
-        f"--python {name!r} is not a program", "Name the interpreter itself: .venv/bin/python."
-    )
-
-
-def _seconds(
-    _context: click.Context, _option: click.Parameter, value: float | None
-) -> float | None:
-    if value is not None and not (math.isfinite(value) and value > 0):
-        raise InputError(f"--timeout must be a positive number of seconds, not {value:g}")
-    return value
-
+if TYPE_CHECKING:
+    from dtprobe.documents.findings import Findings
+    from dtprobe.execution.runner import Progress
 
 python_option = click.option(
     "--python",
     type=click.Path(),
-    callback=_interpreter,
     help="The interpreter that has the library. Default: dtprobe's own.",
+)
+strict_option = click.option("--strict", is_flag=True, help="Exit 1 for documented deviations too.")
+junit_option = click.option(
+    "--junit", type=click.Path(), metavar="FILE", help="Write a JUnit XML report."
+)
+markdown_option = click.option(
+    "--markdown", type=click.Path(), metavar="FILE", help="Append a Markdown report."
 )
 
 
 def timeout_option(default: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    return click.option(
-        "--timeout",
-        type=float,
-        metavar="SECONDS",
-        callback=_seconds,
-        help=f"How long each device may take. Default: {default}.",
-    )
+    text = f"How long each device may take. Default: {default}."
+    return click.option("--timeout", type=float, metavar="SECONDS", help=text)
 
 
-def devices(wanted: list[str], via: str) -> tuple[Machine, selection.Selection]:
-    from dtprobe import probe
+def run(work: Callable[..., Findings], options: dict[str, Any]) -> Exit:
+    """Call `work` with the options that are not about output, and present what it finds.
 
-    if os.environ.get("DTPROBE_SYSROOT"):
-        raise InputError(
-            "DTPROBE_SYSROOT describes another machine, and this command runs on this one",
-            "Unset DTPROBE_SYSROOT.",
-        )
-    if not wanted and via in CPU_ONLY:
-        wanted = ["cpu"]
-    snapshot = probe.snapshot(wanted)
-    return snapshot, selection.select(snapshot, wanted, "usable")
+    The module of `render` that is named for the document's kind has its `show` and `LAYOUT`.
+    """
+    from dtprobe.cli.reports import ReportFiles
+    from dtprobe.execution.runner import Interrupted
+
+    as_json = options.pop("as_json")
+    files = ReportFiles(options.pop("junit", None), options.pop("markdown", None), as_json=as_json)
+    try:
+        with _progress() as progress:
+            found = work(**options, progress=progress)
+    except Interrupted as interrupted:
+        found = interrupted.findings
+    found = files.write(found)
+    if as_json:
+        output.print_json(found)
+        output.print_problems(found.problems)
+    else:
+        output.print_problems(beyond_results(found.problems))
+        importlib.import_module(f"dtprobe.render.{found.kind}").show(found)
+    return found.exit_code
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[str, str, int, int], None]]:
+def _progress() -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
-        yield lambda *_: None
+        yield None
         return
     from dtprobe.render.progress import Bars
 

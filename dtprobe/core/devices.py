@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal, NamedTuple
+from typing import Literal, TypedDict
 
+from dtprobe.core import bounds
 from dtprobe.core.problems import Problem, RunError
 
 
@@ -25,10 +26,56 @@ class Level(str, Enum):
     def native(self) -> bool:
         return self in (Level.MATRIX, Level.DOT, Level.VECTOR)
 
+    def __str__(self) -> str:
+        return self.value
 
-class Support(NamedTuple):
+
+@dataclass(frozen=True)
+class Support:
     level: Level
     note: str | None = None
+
+
+class Details(TypedDict, total=False):
+    """What describes a device and decides no level. A key that does not apply is absent."""
+
+    backend: str | None
+    platform: str | None
+    driver_version: str | None
+    cuda_version: str | None
+    hip_version: str | None
+    sockets: bounds.Count | None
+    cores: bounds.Count | None
+    threads: bounds.Count | None
+    compute_units: bounds.Count | None
+    clock_mhz: bounds.Count | None
+    local_memory_bytes: bounds.Count | None
+    cache_bytes: bounds.Count | None
+    cache_line_bytes: bounds.Count | None
+    max_allocation_bytes: bounds.Count | None
+    max_host_allocation_bytes: bounds.Count | None
+    base_alignment_bytes: bounds.Count | None
+    max_work_group_size: bounds.Count | None
+    default_work_group_size: bounds.Count | None
+    sub_group_sizes: list[bounds.Count] | None
+    ecc: bool | None
+    # Whether MPI can use the device's memory directly, and how that is known.
+    mpi_direct: bool | None
+    mpi_evidence: str | None
+    # A MIG slice's card, and its place on it.
+    parent_uuid: str | None
+    gpu_instance: bounds.Count | None
+    compute_instance: bounds.Count | None
+    # An AMD GPU's node, as the kernel and as ROCm count them.
+    kfd_node: bounds.Count | None
+    runtime_node: bounds.Count | None
+    # What HSA_OVERRIDE_GFX_VERSION makes ROCm take the GPU for.
+    overridden_arch: str | None
+    # An OpenCL device's index among those of its vendor, and what its arithmetic has.
+    vendor_index: bounds.Count | None
+    half_config: list[str] | None
+    single_config: list[str] | None
+    double_config: list[str] | None
 
 
 @dataclass(frozen=True)
@@ -41,14 +88,13 @@ class Device:
     arch: str | None = None
     uuid: str | None = None
     pci_address: str | None = None
-    memory_bytes: int | None = None
+    memory_bytes: bounds.Count | None = None
     # None when it cannot be told whether a mask hides the device.
     visible: bool | None = True
     hidden_by: str | None = None
     # Sorted.
     features: tuple[str, ...] = ()
-    # JSON values that describe the device and decide no level: cores, caches, driver.
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
 
     @property
     def runtime(self) -> str:
@@ -90,11 +136,15 @@ class Device:
 
 @dataclass(frozen=True)
 class Machine:
+    """One host's devices, as they were probed or saved."""
+
     host: str | None
     devices: tuple[Device, ...]
     problems: tuple[Problem, ...] = ()
     # The variables set on that host that change precision or visibility.
     environment: Mapping[str, str] = field(default_factory=dict)
+    # When it was probed, in RFC 3339.
+    created: str | None = None
 
     @property
     def label(self) -> str:

@@ -111,6 +111,7 @@ E2M3 = Float("e2m3", 2, 3, 1, Specials.NONE)
 E3M2 = Float("e3m2", 3, 2, 3, Specials.NONE)
 E2M1 = Float("e2m1", 2, 1, 1, Specials.NONE)
 INT8 = Integer("int8", 8, signed=True)
+U8 = Integer("u8", 8, signed=False)
 I32 = Integer("i32", 32, signed=True)
 U32 = Integer("u32", 32, signed=False)
 I64 = Integer("i64", 64, signed=True)
@@ -149,6 +150,19 @@ def find(spelling: str) -> Format | None:
     for prefix in ("float8_", "float6_", "float4_", "fp8_", "fp6_", "fp4_", "f8_"):
         name = name.removeprefix(prefix)
     return BY_NAME.get(_ALIASES.get(name, name))
+
+
+def bits_text(of: Format, code: int) -> str:
+    """A code in hex, as it is stored."""
+    return f"0x{code << of.padding:0{-(-(of.bits + of.padding) // 4)}X}"
+
+
+def value_text(of: Format, code: int) -> str:
+    """The number that a code stands for, with enough digits to tell it from its neighbours."""
+    if code >> of.bits:
+        return "not a code"
+    value, digits = of.value(code), {64: 17, 32: 9}.get(of.bits, 5)
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
 def means_fp8(spelling: str) -> bool:

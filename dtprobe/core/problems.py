@@ -17,7 +17,7 @@ class Exit(IntEnum):
     PIPE_CLOSED = 141
 
 
-class InputError(Exception):
+class InputError(ValueError):
     """Bad usage or bad input (exit 2). The message names the cause, the hint the fix."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
@@ -27,6 +27,7 @@ class InputError(Exception):
 
 # The one problem that is a warning in a list, and an error where an answer depends on it.
 ORDER_UNKNOWN = "order-unknown"
+INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)

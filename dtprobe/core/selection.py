@@ -1,10 +1,10 @@
-"""Which devices `-d` means, and which of a snapshot's problems then matter."""
+"""Which devices `-d` means, and which of a machine's problems then matter."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from dtprobe.core.devices import Device, Machine, bare_uuid, normal_pci
 from dtprobe.core.problems import ORDER_UNKNOWN, InputError, Problem, error, incomplete, warning
@@ -22,52 +22,59 @@ class UnknownDeviceError(InputError):
     pass
 
 
-class Selection(NamedTuple):
-    # Those whose `visible` is None may or may not be meant.
-    devices: tuple[Device, ...]
-    # An error among these means that a device which might belong here could not be read.
-    problems: tuple[Problem, ...]
+def select(
+    machine: Machine, wanted: Sequence[str], default: Default, *, gate: bool = False
+) -> Machine:
+    """The machine with only the devices that are meant, and the problems that concern those.
+
+    A device whose `visible` is None may or may not be meant. An error means that a device which
+    might belong here could not be read. A `gate` is a question whose yes lets work go ahead.
+    """
+    devices, problems = _selected(machine, wanted, default)
+    return Machine(machine.host, devices, problems, machine.environment, machine.created)
 
 
-def select(snapshot: Machine, wanted: Sequence[str], default: Default) -> Selection:
+def _selected(
+    machine: Machine, wanted: Sequence[str], default: Default
+) -> tuple[tuple[Device, ...], tuple[Problem, ...]]:
     if not wanted and default == "listed":
-        return Selection(snapshot.devices, snapshot.problems)
-    gpus = [d for d in snapshot.devices if d.kind == "gpu" and d.visible is not False]
+        return machine.devices, machine.problems
+    gpus = [d for d in machine.devices if d.kind == "gpu" and d.visible is not False]
     # What is wrong with a hidden GPU cannot matter to a program that will never see it.
-    hidden = {d.id for d in snapshot.devices if d.visible is False} if snapshot.problems else ()
-    general = tuple(problem for problem in snapshot.problems if problem.device not in hidden)
+    hidden = {d.id for d in machine.devices if d.visible is False} if machine.problems else ()
+    general = tuple(problem for problem in machine.problems if problem.device not in hidden)
     if not wanted:
         with_cpu = default == "usable" or not gpus
-        cpus = [d for d in snapshot.devices if d.id == "cpu"] if with_cpu else []
+        cpus = [d for d in machine.devices if d.id == "cpu"] if with_cpu else []
         # Often a leftover in the shell, and then the CPU's answer is not the one wanted.
-        if not gpus and (masks := [m for m in _hiders(snapshot) if m.endswith("_DEVICES")]):
+        if not gpus and (masks := [m for m in _hiders(machine) if m.endswith("_DEVICES")]):
             message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
             general += (warning("gpus-hidden", message, "`-d cpu` asks for that outright."),)
-        return Selection((*cpus, *gpus), general)
+        return (*cpus, *gpus), general
 
     devices: dict[str, Device] = {}
     problems: list[Problem] = []
     for word in wanted:
         if word.lower() == "all":
-            found = [d for d in snapshot.devices if d.visible is not False or default == "listed"]
-            problems += snapshot.problems if default == "listed" else general
+            found = [d for d in machine.devices if d.visible is not False or default == "listed"]
+            problems += machine.problems if default == "listed" else general
         elif word.lower() == "gpu":
             found = gpus
             problems += general
             if not gpus and not incomplete(general):
-                problems.append(_no_gpu(snapshot))
+                problems.append(_no_gpu(machine))
         else:
-            found = _matching(snapshot.devices, word)
-            problems += concerning(snapshot, found) if found else _why_absent(snapshot, word)
+            found = _matching(machine.devices, word)
+            problems += concerning(machine, found) if found else _why_absent(machine, word)
         devices.update((d.id, d) for d in found)
-    return Selection(tuple(devices.values()), tuple(dict.fromkeys(problems)))
+    return tuple(devices.values()), tuple(dict.fromkeys(problems))
 
 
-def concerning(snapshot: Machine, devices: Sequence[Device]) -> list[Problem]:
+def concerning(machine: Machine, devices: Sequence[Device]) -> list[Problem]:
     """The problems of these devices, of their driver, and of the machine as a whole."""
     prefixes = {device.runtime for device in devices}
     names = {None, *(device.id for device in devices), *(_RUNTIME_OF.get(p, p) for p in prefixes)}
-    return [problem for problem in snapshot.problems if problem.device in names]
+    return [problem for problem in machine.problems if problem.device in names]
 
 
 def _matching(devices: Sequence[Device], word: str) -> list[Device]:
@@ -83,32 +90,32 @@ def _matching(devices: Sequence[Device], word: str) -> list[Device]:
     return [device for device in found if device.visible] or found
 
 
-def _why_absent(snapshot: Machine, word: str) -> list[Problem]:
+def _why_absent(machine: Machine, word: str) -> list[Problem]:
     """A device that a broken driver may be keeping from us is not a typing error."""
     prefix, _, index = word.lower().partition(":")
     by_id = index.isdigit()
     if by_id or normal_pci(word) or word.lower().startswith(("gpu-", "mig-")):
-        unread = {d.id for d in snapshot.devices if d.arch is None and d.kind == "gpu"}
+        unread = {d.id for d in machine.devices if d.arch is None and d.kind == "gpu"}
         causes = [
             replace(problem, severity="error")
-            for problem in snapshot.problems
+            for problem in machine.problems
             if (problem.severity == "error" or (by_id and problem.code == ORDER_UNKNOWN))
             and (problem.device == prefix if by_id else problem.device in {"cuda", "hip", *unread})
         ]
         if causes:
             return causes
-    known = listing([device.id for device in snapshot.devices], limit=64)
-    hints = [p.hint for p in snapshot.problems if p.device == prefix and p.hint]
+    known = listing([device.id for device in machine.devices], limit=64)
+    hints = [p.hint for p in machine.problems if p.device == prefix and p.hint]
     hint = " ".join([f"Known devices: {known}.", *hints])
     raise UnknownDeviceError(f"unknown device {word!r}", hint)
 
 
-def _hiders(snapshot: Machine) -> list[str]:
-    return sorted({device.hidden_by for device in snapshot.devices if device.hidden_by})
+def _hiders(machine: Machine) -> list[str]:
+    return sorted({device.hidden_by for device in machine.devices if device.hidden_by})
 
 
-def _no_gpu(snapshot: Machine) -> Problem:
-    masks = _hiders(snapshot)
+def _no_gpu(machine: Machine) -> Problem:
+    masks = _hiders(machine)
     hint = (
         f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
     )

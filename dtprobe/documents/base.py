@@ -1,21 +1,48 @@
-"""What the JSON documents share."""
+"""What every document has."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import json
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from dtprobe.core.problems import Problem
+from dtprobe.core.problems import Exit, Problem, exit_code
 
 SCHEMA_VERSION = 1
 
-Document = dict[str, Any]
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """Its fields are the JSON's keys. One added after a release needs a default."""
+
+    # Each type of document gives its own.
+    kind: str = ""
+    schema_version: Literal[1] = 1
+    # RFC 3339, in UTC. None in what 0.1.0 saved.
+    created: str | None = None
+    problems: tuple[Problem, ...]
+
+    @property
+    def exit_code(self) -> Exit:
+        """What the command exits with."""
+        return exit_code(self.problems)
+
+    def to_json(self, indent: int | None = None) -> str:
+        return json.dumps(self, default=vars, indent=indent, allow_nan=False, check_circular=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `--json` document, as a new dict that the caller may change."""
+        plain: dict[str, Any] = json.loads(self.to_json())
+        return plain
 
 
-def document(kind: str, problems: Iterable[Problem], **body: Any) -> Document:
-    return {
-        "kind": kind,
-        "schema_version": SCHEMA_VERSION,
-        **body,
-        "problems": [vars(problem) for problem in problems],
-    }
+@dataclass(frozen=True, kw_only=True)
+class Unexpected(Document):
+    """Any command, after an error that dtprobe did not expect."""
+
+    kind: Literal["failure"] = "failure"
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -1,61 +1,103 @@
-"""Everything known about a device, as the document that `show` prints."""
+"""What `show` prints: everything known about each device."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, cast
 
 from dtprobe.catalog import gpus, levels
 from dtprobe.catalog.variables import effect
 from dtprobe.core import formats, selection
-from dtprobe.core.devices import Device, Machine, Support
+from dtprobe.core.devices import Details, Device, Level, Machine, Support
 from dtprobe.core.formats import Float
-from dtprobe.documents.base import Document
+from dtprobe.core.problems import Problem
+from dtprobe.documents.base import Document, now
 
 # Always present, so that a script can tell "unknown" from a misspelling.
-_DETAILS = """backend platform driver_version compute_units clock_mhz local_memory_bytes
+_ALWAYS = """backend platform driver_version compute_units clock_mhz local_memory_bytes
     cache_bytes cache_line_bytes max_allocation_bytes max_host_allocation_bytes
     base_alignment_bytes sub_group_sizes max_work_group_size default_work_group_size ecc
     mpi_direct mpi_evidence"""
 
 
-def describe(device: Device, snapshot: Machine) -> Document:
-    details = {**dict.fromkeys(_DETAILS.split()), **device.details}
+class _FloatLimits(TypedDict, total=False):
+    epsilon: float
+    min_normal: float
+    min_subnormal: float
+
+
+class DescribedFormat(_FloatLimits):
+    level: Level
+    note: str | None
+    bits: int
+    precision_bits: int
+    min: float
+    max: float
+
+
+class Variable(TypedDict):
+    name: str
+    value: str
+    effect: str | None
+
+
+class DescribedDevice(Details):
+    """It also has the fields of a snapshot's device."""
+
+    host: str | None
+    full_name: str | None
+    formats: dict[str, DescribedFormat]
+    source: str | None
+    warnings: list[str]
+    errors: list[str]
+    environment: list[Variable]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description(Document):
+    """`dtprobe show`."""
+
+    kind: Literal["description"] = "description"
+    devices: tuple[DescribedDevice, ...]
+
+    @classmethod
+    def of(cls, machines: Iterable[Machine], problems: Iterable[Problem]) -> Description:
+        devices = tuple(describe(each, machine) for machine in machines for each in machine.devices)
+        return cls(created=now(), problems=tuple(problems), devices=devices)
+
+
+def describe(device: Device, machine: Machine) -> DescribedDevice:
+    facts: dict[str, Any] = {**dict.fromkeys(_ALWAYS.split()), **device.details, **vars(device)}
+    del facts["details"]
     if device.kind == "cpu":
-        details |= {"mpi_direct": True, "mpi_evidence": "it is host memory"}
-    if limit := details["max_work_group_size"]:
-        details["default_work_group_size"] = min(gpus.WORK_GROUP, limit)
-    sockets, row = details.get("sockets"), gpus.row(device.arch, device.name)
-    problems = selection.concerning(snapshot, [device])
+        facts |= {"mpi_direct": True, "mpi_evidence": "it is host memory"}
+    if limit := facts["max_work_group_size"]:
+        facts["default_work_group_size"] = min(gpus.WORK_GROUP, limit)
+    sockets, row = facts.get("sockets"), gpus.row(device.arch, device.name)
+    problems = selection.concerning(machine, [device])
     return {
-        **details,
-        **{key: value for key, value in vars(device).items() if key != "details"},
-        "host": snapshot.host,
+        **cast(Details, facts),
+        "host": machine.host,
         "full_name": f"{sockets} x {device.name}" if sockets and device.name else device.name,
         "formats": {name: _format(name, support) for name, support in levels(device).items()},
         "source": row and row.source,
         "warnings": [each.message for each in problems if each.severity == "warning"],
         "errors": [each.message for each in problems if each.severity == "error"],
         "environment": [
-            {"name": name, "value": value, "effect": effect(name)}
-            for name, value in snapshot.environment.items()
+            Variable(name=name, value=value, effect=effect(name))
+            for name, value in machine.environment.items()
         ],
     }
 
 
-@lru_cache(maxsize=1024)
-def _format(name: str, support: Support) -> Document:
+def _format(name: str, support: Support) -> DescribedFormat:
     of = formats.BY_NAME[name]
-    limits: Document = {"bits": of.bits}
+    half = 2 ** (of.bits - 1)
+    found = DescribedFormat(level=support.level, note=support.note, bits=of.bits,
+                            precision_bits=of.bits - 1, min=-half, max=half - 1)  # fmt: skip
     if isinstance(of, Float):
-        limits |= {
-            "precision_bits": of.precision,
-            "epsilon": 2.0**-of.fraction_bits,
-            "min": -of.max,
-            "max": of.max,
-            "min_normal": of.min_normal,
-            "min_subnormal": of.min_subnormal,
-        }
-    else:
-        half = 2 ** (of.bits - 1)
-        limits |= {"precision_bits": of.bits - 1, "min": -half, "max": half - 1}
-    return {"level": support.level.value, "note": support.note, **limits}
+        found["precision_bits"], found["epsilon"] = of.precision, 2.0**-of.fraction_bits
+        found["min"], found["max"] = -of.max, of.max
+        found["min_normal"], found["min_subnormal"] = of.min_normal, of.min_subnormal
+    return found

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dtprobe.catalog import architectures
-from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, Library
+from dtprobe.catalog.blaslt import CUBLASLT, DATA_TYPES, HIPBLASLT, HIPBLASLT_ARCHS, BlasLibrary
 from dtprobe.core import formats
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import InputError, Problem, warning
@@ -35,19 +36,20 @@ class Operation(NamedTuple):
     beta: float | None = None
 
 
-class Names(NamedTuple):
-    library: str
-    dtype: str
+@dataclass(frozen=True, kw_only=True)
+class Names:
+    library: str | None = None
+    dtype: str | None = None
     # For fp8, whether it is OCP's and not FNUZ.
-    ocp: bool | None
-    data_type: str
-    data_type_value: int
-    compute_type: str
-    compute_type_value: int
-    epilogue: str
-    epilogue_value: int
+    ocp: bool | None = None
+    data_type: str | None = None
+    data_type_value: int | None = None
+    compute_type: str | None = None
+    compute_type_value: int | None = None
+    epilogue: str | None = None
+    epilogue_value: int | None = None
     # The bounds of a clamp; otherwise empty.
-    arguments: tuple[float, ...]
+    arguments: tuple[float, ...] | None = None
 
 
 class Epilogue(NamedTuple):
@@ -70,16 +72,16 @@ def express(device: Device, dtype: str, wanted: Epilogue) -> Names:
     suffix, value = DATA_TYPES[name]
     compute = "32I" if name in ("int8", "i32") else "32F"
     return Names(
-        library.name,
-        name,
-        name in _FNUZ_OF if name in _OTHER_FLAVOUR else None,
-        library.data_prefix + suffix,
-        value,
-        library.compute_prefix + compute,
-        library.compute_types[compute],
-        library.epilogue_prefix + epilogue,
-        library.epilogues[epilogue],
-        arguments,
+        library=library.name,
+        dtype=name,
+        ocp=name in _FNUZ_OF if name in _OTHER_FLAVOUR else None,
+        data_type=library.data_prefix + suffix,
+        data_type_value=value,
+        compute_type=library.compute_prefix + compute,
+        compute_type_value=library.compute_types[compute],
+        epilogue=library.epilogue_prefix + epilogue,
+        epilogue_value=library.epilogues[epilogue],
+        arguments=arguments,
     )
 
 
@@ -87,7 +89,7 @@ def cautions(names: Names) -> Iterator[Problem]:
     """From the tables of supported types in cublasLtMatmul's documentation."""
     if names.library != CUBLASLT.name:
         return
-    if names.dtype in ("int8", "i32") and not names.epilogue.endswith("DEFAULT"):
+    if names.dtype in ("int8", "i32") and not str(names.epilogue).endswith("DEFAULT"):
         yield warning(
             "blaslt-limit", "cuBLASLt has no epilogue for an int8 product with i32 output"
         )
@@ -95,7 +97,7 @@ def cautions(names: Names) -> Iterator[Problem]:
         yield warning("blaslt-limit", "cuBLASLt needs the other operand of e5m2 to be e4m3fn")
 
 
-def _library(device: Device) -> Library:
+def _library(device: Device) -> BlasLibrary:
     if architectures.sm_number(device.arch):
         return CUBLASLT
     if not architectures.gfx_version(device.arch):
@@ -108,7 +110,7 @@ def _library(device: Device) -> Library:
     return HIPBLASLT
 
 
-def _data_type(device: Device, library: Library, spelling: str) -> str:
+def _data_type(device: Device, library: BlasLibrary, spelling: str) -> str:
     if formats.means_fp8(spelling):
         if flavour := fp8_flavour([device]):
             return flavour

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from dtprobe.core.problems import ORDER_UNKNOWN, Exit, Problem, error, exit_code, incomplete
+from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
 from dtprobe.core.text import listing
-from dtprobe.documents.base import Document, document
 from dtprobe.policy import cautions
 from dtprobe.policy.rules import (
-    AMX_MIN_DIMENSION,
     DOUBLED,
     DTYPES,
     Request,
@@ -21,7 +20,8 @@ from dtprobe.policy.rules import (
 from dtprobe.policy.shards import Group, Shard, group, labels, lacking
 
 
-class Common(NamedTuple):
+@dataclass(frozen=True)
+class Common:
     weights: str
     compute: str
     activations: str
@@ -31,7 +31,8 @@ class Common(NamedTuple):
     reason: str
 
 
-class Gain(NamedTuple):
+@dataclass(frozen=True)
+class Gain:
     """What the other hosts would get without those that limit the policy."""
 
     hosts: list[str]
@@ -41,14 +42,15 @@ class Gain(NamedTuple):
     shards_left: int
 
 
-class Requirement(NamedTuple):
+@dataclass(frozen=True)
+class Requirement:
     format: str
     # None when the shards that were read have it, and others could not be read.
     met: bool | None
     lacking: list[str]
 
 
-class Policy(NamedTuple):
+class Decision(NamedTuple):
     request: Request
     groups: list[Group]
     # None when a device that might be a shard could not be read.
@@ -57,12 +59,8 @@ class Policy(NamedTuple):
     requirements: list[Requirement]
     problems: list[Problem]
 
-    @property
-    def exit(self) -> Exit:
-        return exit_code(self.problems, failed=any(each.lacking for each in self.requirements))
 
-
-def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem] = ()) -> Policy:
+def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem] = ()) -> Decision:
     groups = group(shards, request)
     problems = [*problems, *_undecidable(groups, request)]
     if not groups and not incomplete(problems):
@@ -70,9 +68,9 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
     complete = not incomplete(problems)
     common = _common(groups, request) if complete else None
     gain = _gain(groups, common, request) if common and common.mixed else None
-    problems += cautions.about(groups, request, common and common.activations)
+    problems += cautions.about(groups, request, common.activations if common else None)
     requirements = [_requirement(name, groups, complete, problems) for name in request.required]
-    return Policy(request, groups, common, gain, requirements, problems)
+    return Decision(request, groups, common, gain, requirements, problems)
 
 
 def _common(groups: Sequence[Group], request: Request) -> Common:
@@ -102,7 +100,7 @@ def _common(groups: Sequence[Group], request: Request) -> Common:
 
 
 def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | None:
-    # A host without a name is told by its limiting shards, all of them.
+    # Where a host has no name, the labels of its limiting shards stand for it.
     limiting = {
         (shard.place, shard.host or shard.label)
         for each in groups
@@ -154,7 +152,7 @@ def _undecidable(groups: Sequence[Group], request: Request) -> list[Problem]:
     ]
 
 
-def fp8_use(policy: Policy) -> tuple[bool, str] | None:
+def fp8_use(policy: Decision) -> tuple[bool, str] | None:
     """For an fp8 checkpoint: whether every shard can multiply its flavour, and the sentence."""
     flavour = policy.request.model and policy.request.model.fp8
     if not flavour or not policy.common:
@@ -166,36 +164,3 @@ def fp8_use(policy: Policy) -> tuple[bool, str] | None:
     if other := fp8_flavour(each.device for each in without):
         return False, f"{text}; the weights must be converted to {other} to be multiplied as fp8"
     return False, f"{text}, and must widen it to {policy.common.compute} to multiply"
-
-
-def to_document(policy: Policy, **more: object) -> Document:
-    rows = []
-    for each in policy.groups:
-        choice, amx = each.choice, each.choice.f32_matmul == "bf16"
-        shared = {
-            "name": each.device.name,
-            "arch": each.device.arch,
-            "weights": choice.weights,
-            "compute": choice.weights,
-            "activations": choice.activations,
-            "reason": choice.reason,
-            "f32_matmul": {
-                "requested": policy.request.f32_matmul,
-                "effective": choice.f32_matmul,
-                "min_dimension": AMX_MIN_DIMENSION if amx else None,
-            },
-        }
-        rows += [(s.position, {"id": s.device.id, "host": s.host, **shared}) for s in each.shards]
-    rows.sort(key=lambda row: row[0])
-    model, use = policy.request.model, fp8_use(policy)
-    return document(
-        "policy",
-        policy.problems,
-        devices=[record for _, record in rows],
-        common=policy.common and policy.common._asdict(),
-        without_limiting_hosts=policy.gain and policy.gain._asdict(),
-        requirements=[each._asdict() for each in policy.requirements],
-        model=model
-        and {**model._asdict(), "fp8_multiply": use and use[0], "fp8_reason": use and use[1]},
-        **more,
-    )

@@ -9,7 +9,7 @@ from dtprobe.catalog.architectures import sm_number
 from dtprobe.catalog.models import VLLM_REFUSES_F16
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing
-from dtprobe.policy.decide import Common, Policy
+from dtprobe.policy.decide import Common, Decision
 from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Request
 from dtprobe.policy.shards import labels
 
@@ -61,7 +61,7 @@ _OVERRIDES = (
 )
 
 
-def cautions(engine: str, policy: Policy, dtype: str) -> Iterator[Problem]:
+def cautions(engine: str, policy: Decision, dtype: str) -> Iterator[Problem]:
     model = policy.request.model
     for name, dtypes, archs, behaviour in _OVERRIDES:
         affected = [g for g in policy.groups if sm_number(g.device.arch) in archs]

@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 
 
 def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choice:
-    """`keep_f16`: the checkpoint is f16, and so can every shard be."""
+    """`keep_f16` says that the checkpoint is f16, and that every shard has native f16."""
     activations = table_type(device)
     native_bf16 = is_native(device, "bf16")
     weights = "bf16" if native_bf16 and device.kind == "gpu" else activations

@@ -14,7 +14,7 @@ _RUNTIMES = {"nvml": "CUDA", "cuda": "CUDA", "amdsmi": "ROCm", "kfd": "ROCm", "h
 _RUNTIME_ALIGNMENT = 256
 
 
-def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Machine:
+def machine(wanted: Sequence[str] = (), *, detailed: bool = False) -> Machine:
     """Probe this machine.
 
     `wanted` is what `-d` said, so that no library is asked about devices that nobody wants.
@@ -35,8 +35,8 @@ def snapshot(wanted: Sequence[str] = (), *, detailed: bool = False) -> Machine:
 
 
 def _with_limits(device: Device, host: Device) -> Device:
-    details = dict(device.details)
-    if platform := _RUNTIMES.get(details["backend"]):
+    details = device.details.copy()
+    if platform := _RUNTIMES.get(details["backend"] or ""):
         details |= {"platform": platform, "base_alignment_bytes": _RUNTIME_ALIGNMENT}
     # Only OpenCL and Metal set a limit below the memory itself.
     own = details.get(

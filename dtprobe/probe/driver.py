@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from dtprobe.catalog.architectures import sm_name
-from dtprobe.core.devices import Device, normal_pci
+from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.problems import Problem, RunError, error
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
@@ -57,7 +57,11 @@ def read(api: Api) -> Iterator[Device | Problem | str]:
             name=fields.read("name", driver.text, "name", handle) or None,
             pci_address=normal_pci(fields.read("PCI address", driver.text, "pci", handle)),
             memory_bytes=fields.read("memory", driver.get, "memory", handle),
-            details={"backend": api, f"{api}_version": fields.read(None, driver.version)},
+            details={"backend": api},
+        )
+        version = fields.read(None, driver.version)
+        device.details.update(
+            {"cuda_version": version} if api == "cuda" else {"hip_version": version}
         )
         yield (_cuda if api == "cuda" else _hip)(device, driver, handle, fields)
         yield from unread_fields(device.id, fields.unread)
@@ -70,7 +74,7 @@ def _cuda(device: Device, driver: Driver, handle: int, fields: FieldReader) -> D
     }
     major, minor = values["COMPUTE_CAPABILITY_MAJOR"], values["COMPUTE_CAPABILITY_MINOR"]
     uuid = fields.read("UUID", driver.cuda_uuid, handle)
-    details = {
+    details: Details = {
         "max_work_group_size": values["MAX_THREADS_PER_BLOCK"],
         "local_memory_bytes": values["MAX_SHARED_MEMORY_PER_BLOCK"],
         "sub_group_sizes": [values["WARP_SIZE"]] if values["WARP_SIZE"] else None,

@@ -117,12 +117,15 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
             "sub_group_sizes": memoryview(sizes).cast("P").tolist() or None,
             "max_work_group_size": get("max_work_group_size"),
             "ecc": None if ecc is None else bool(ecc),
-            **{
-                f"{kind}_config": [n for bit, n in enumerate(_CONFIG_BITS) if config >> bit & 1]
-                for kind, config in configs.items()
-            },
+            "half_config": _config_names(configs["half"]),
+            "single_config": _config_names(configs["single"]),
+            "double_config": _config_names(configs["double"]),
         },
     )
+
+
+def _config_names(config: int) -> list[str]:
+    return [name for bit, name in enumerate(_CONFIG_BITS) if config >> bit & 1]
 
 
 def _raw_info(its: Any, query: int) -> bytes:

@@ -72,6 +72,11 @@ def intervals(conversion: Conversion) -> Intervals:
     # The output changes at a tie or just after it; the rounding rule says which.
     lower, at_tie = (rounding.convert(conversion, part) for part in marks)
     starts = marks.ties + (at_tie == lower)
+    if conversion.rounding is Rounding.TOWARD_ZERO:
+        # Or at each exact value, and at infinity.
+        starts = np.append(
+            marks.exact, narrow(largest_magnitude(source) + isinstance(source, Float))
+        )
     first = sorted_set(np.array([0, 1], narrow), starts)
     expected = rounding.convert(conversion, first)
 

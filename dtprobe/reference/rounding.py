@@ -29,8 +29,9 @@ def code_type(of: Format) -> type[np.unsignedinteger[Any]]:
 
 
 def stored(of: Format, codes: Codes) -> Codes:
-    """Codes in as many bytes as a library keeps them in."""
-    return codes.astype(f"u{-(-(of.bits + of.padding) // 8)}", copy=False)
+    """Codes as they lie in memory: in whole bytes, above any padding."""
+    kept = codes.astype(f"u{-(-(of.bits + of.padding) // 8)}", copy=False)
+    return kept << of.padding if of.padding else kept
 
 
 def convert(conversion: Conversion, inputs: Codes) -> Codes:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dtprobe.core.text import listing
-from dtprobe.policy.blaslt import Names
+from dtprobe.documents.blaslt import Blaslt
 from dtprobe.render.terminal import Screen
 
 _FLAVOURS = {True: " (OCP fp8)", False: " (FNUZ fp8, not OCP)", None: ""}
 
 
-def show_names(names: Names, archs: list[str]) -> None:
+def show_names(names: Blaslt) -> None:
     screen = Screen()
-    screen.line(f"{names.library} on {listing(archs)}, {names.dtype}{_FLAVOURS[names.ocp]}", "bold")
+    archs = listing(names.archs)
+    screen.line(f"{names.library} on {archs}, {names.dtype}{_FLAVOURS[names.ocp]}", "bold")
     rows = [
         ("Data type", names.data_type, str(names.data_type_value)),
         ("Compute type", names.compute_type, str(names.compute_type_value)),

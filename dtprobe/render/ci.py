@@ -8,23 +8,24 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from dtprobe.checks.conversions.results import Report, Result
 from dtprobe.core.text import printable
 from dtprobe.core.verdicts import Status, beyond_results
+from dtprobe.documents.findings import Findings, Result, by_device
 from dtprobe.render import wording
+from dtprobe.render.wording import Layout
 
 
-def junit(report: Report) -> str:
-    root = Element("testsuites", name="dtprobe verify")
-    for device, results in wording.by_device(report).items():
+def junit(report: Findings, layout: Layout) -> str:
+    root = Element("testsuites", name=f"dtprobe {layout.command}")
+    for device, results in by_device(report.results).items():
         suite = SubElement(root, "testsuite", name=printable(device))
         properties = SubElement(suite, "properties")
-        facts = {"device": wording.title(report, device), **report.versions[device]}
+        facts = {"device": wording.title(report, device), **report.versions.get(device, {})}
         for name, value in facts.items():
             if value:
                 SubElement(properties, "property", name=name, value=printable(value))
         for result in results:
-            _test_case(suite, report, result)
+            _test_case(suite, report, result, layout)
     # Without these, a runner that has lost its GPUs would show a green report.
     errors = [p for p in beyond_results(report.problems) if p.severity == "error"]
     suite = SubElement(root, "testsuite", name="devices") if errors else root
@@ -42,41 +43,41 @@ def junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _test_case(suite: Element, report: Report, result: Result) -> None:
-    group = printable(f"dtprobe.{result.via}.{result.device}")
+def _test_case(suite: Element, report: Findings, result: Result, layout: Layout) -> None:
+    group = printable(f"dtprobe.{getattr(result, 'via', layout.command)}.{result.device}")
     seconds = f"{result.seconds:.3f}"
-    case = SubElement(suite, "testcase", classname=group, name=result.check, time=seconds)
+    case = SubElement(suite, "testcase", classname=group, name=printable(result.name), time=seconds)
     if result.status is Status.PASS:
         return
-    lines = [f"{result.status.value}: {wording.finding(result)}"]
-    lines += ["input {}: expected {}, got {} [{}]".format(*row) for row in wording.examples(result)]
-    lines.append(wording.repeat(report, result))
+    lines = [f"{result.status.value}: {layout.finding(result)}"]
+    lines += [", ".join(map(" ".join, each.items())) for each in layout.examples(result)]
+    lines += [result.repeat] if result.repeat else []
     tags = {Status.SKIP: "skipped", Status.ERROR: "error"}
     tag = "failure" if report.fails(result) else tags.get(result.status)
     if tag:
-        outcome = SubElement(case, tag, message=printable(wording.finding(result)))
+        outcome = SubElement(case, tag, message=printable(layout.finding(result)))
     else:
         outcome = SubElement(case, "system-out")
     outcome.text = "\n".join(map(printable, lines))
 
 
-def markdown(report: Report) -> str:
+def markdown(report: Findings, layout: Layout) -> str:
     # The file is appended to, and may not end in a newline.
-    blocks = ["\n\n## dtprobe verify", f"**{wording.summary(report)}**"]
+    blocks = [f"\n\n## dtprobe {layout.command}", f"**{wording.summary(report)}**"]
     for problem in beyond_results(report.problems):
         blocks.append(_escape(f"{problem.severity}: {problem.message}. {problem.hint or ''}"))
-    for device, results in wording.by_device(report).items():
-        rows = ((r.check, r.status.value, wording.inputs(r), wording.route(r)) for r in results)
+    for device, results in by_device(report.results).items():
         blocks.append(f"### {_escape(wording.title(report, device))}")
-        blocks.append(_table(("Check", "Status", "Inputs", "Route"), rows))
+        blocks.append(_table(layout.headers, map(layout.row, results)))
         for result in results:
             if result.status is not Status.PASS:
-                finding = _escape(wording.finding(result))
-                blocks.append(f"**{result.check}: {result.status.value}.** {finding}.")
-            if result.examples:
-                blocks.append(_table(wording.EXAMPLE_HEADERS, wording.examples(result)))
-            if report.fails(result):
-                blocks.append(f"    {printable(wording.repeat(report, result))}")
+                finding = _escape(layout.finding(result))
+                blocks.append(f"**{_escape(result.name)}: {result.status.value}.** {finding}.")
+            if examples := layout.examples(result):
+                headers = [label.capitalize() for label in examples[0]]
+                blocks.append(_table(headers, ([*each.values()] for each in examples)))
+            if report.fails(result) and result.repeat:
+                blocks.append(f"    {printable(result.repeat)}")
     return "\n\n".join(blocks) + "\n"
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from dtprobe.core.text import size
-from dtprobe.documents.base import Document
 from dtprobe.render.terminal import Screen, word
 
 
@@ -63,7 +62,7 @@ _GPU_ONLY = "driver_version uuid pci_address visible local_memory_bytes sub_grou
 _GPU_ONLY += " default_work_group_size max_work_group_size"
 
 
-def show_devices(by_host: Iterable[Sequence[Document]], *, with_host: bool) -> None:
+def show_devices(by_host: Iterable[Sequence[Mapping[str, Any]]], *, with_host: bool) -> None:
     screen = Screen()
     for place, records in enumerate(filter(None, by_host)):
         for index, record in enumerate(records):
@@ -79,7 +78,7 @@ def show_devices(by_host: Iterable[Sequence[Document]], *, with_host: bool) -> N
             screen.table(("", ""), rows, indent=2)
 
 
-def _show_device(screen: Screen, record: Document) -> None:
+def _show_device(screen: Screen, record: Mapping[str, Any]) -> None:
     skipped = _GPU_ONLY.split() if record["id"] == "cpu" else ()
     facts = (fact for fact in _FACTS if fact[0] in record and fact[0] not in skipped)
     screen.table(("", ""), [(label, _fact(record, k, how)) for k, label, how in facts], indent=2)
@@ -89,7 +88,7 @@ def _show_device(screen: Screen, record: Document) -> None:
         (
             (
                 name,
-                word(facts["level"]),
+                word(str(facts["level"])),
                 str(facts["precision_bits"]),
                 f"{facts['min_normal']:.3g}" if "min_normal" in facts else None,
                 f"{facts['max']:.5g}" if facts["max"] < 1e5 else f"{facts['max']:.3g}",
@@ -109,7 +108,7 @@ def _show_device(screen: Screen, record: Document) -> None:
             screen.line(f"{label}: {message}.", indent=2)
 
 
-def _fact(record: Document, key: str, how: Callable[[Any], str]) -> str:
+def _fact(record: Mapping[str, Any], key: str, how: Callable[[Any], str]) -> str:
     text = "unknown" if record[key] is None else how(record[key])
     why, template = _WHY.get(key, ("", ""))
     return f"{text} ({template.format(record[why])})" if record.get(why) else text

@@ -103,9 +103,9 @@ def _memory(device: Device) -> str | None:
 
 def _notes(device: Device) -> str:
     facts = device.details
-    counts = [(facts.get(f"{noun}s"), noun) for noun in ("socket", "core", "thread")]
-    if facts.get("cores") == facts.get("threads"):
-        counts.pop()
+    counts = [(facts.get("sockets"), "socket"), (facts.get("cores"), "core")]
+    if facts.get("cores") != facts.get("threads"):
+        counts.append((facts.get("threads"), "thread"))
     notes = [
         *(plural(count, noun) for count, noun in counts if count),
         facts.get("parent_uuid") and "MIG slice",

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dtprobe.checks.products.results import Measurements, Result, ratio
+from dtprobe.checks.products.conclusions import ratio
 from dtprobe.core.text import listing
+from dtprobe.documents.findings import by_device
+from dtprobe.documents.matmul import Matmul, ProductResult
 from dtprobe.render.terminal import Cell, Screen, text, word
 
 _HEADERS = ("Format", "Status", "Bits", "Subnormals", "Accumulator", "GFLOP/s", "vs f32")
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
 
 
-def show_measurements(measurements: Measurements) -> None:
+def show(measurements: Matmul) -> None:
     screen = Screen()
-    for conclusion in measurements.conclusions:
-        results = [r for r in measurements.results if r.device == conclusion.device]
+    for device, results in by_device(measurements.results).items():
         version = results[0].version or ""
-        screen.line(f"{conclusion.device} via {results[0].via} {version}", "bold")
+        screen.line(f"{device} via {results[0].via} {version}", "bold")
         if rows := [_row(result) for result in results if result.gflops]:
             screen.table(_HEADERS, rows, right=("Bits", "GFLOP/s", "vs f32"), indent=2)
         for status, reason in dict.fromkeys((r.status, r.reason) for r in results if r.reason):
@@ -29,7 +30,7 @@ def show_measurements(measurements: Measurements) -> None:
         )
 
 
-def _row(result: Result) -> tuple[Cell, ...]:
+def _row(result: ProductResult) -> tuple[Cell, ...]:
     sides = (("in", result.flushes_inputs), ("out", result.flushes_outputs))
     flushed = ", ".join(side for side, flushes in sides if flushes)
     width = f"{result.accumulator_fraction_bits} bits" if result.accumulator_fraction_bits else ""

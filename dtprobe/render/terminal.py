@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from typing import Literal
 
 from rich.console import Console
-from rich.segment import Segments
+from rich.table import Table
 from rich.text import Text
 
 from dtprobe.core.text import printable
@@ -84,27 +84,18 @@ class Screen:
                         label = text(f"{header}: " if header else "")
                         self.line(label + cell, indent=indent + (_GAP if index else 0))
             return
-        widths = [
-            max(text(cell).cell_len for cell in column)
-            for column in zip(headers, *cells, strict=True)
-        ]
-        while sum(widths) > room:
-            spare = [i for i, width in enumerate(widths) if width > longest[i]]
-            widths[max(spare, key=widths.__getitem__)] -= 1
-        # rich's Table measures and renders every cell again, which takes several times as long.
-        titles = [[text(header, "bold") for header in headers]] if any(headers) else []
-        lines = []
-        for row in titles + cells:
-            folded = map(self._fold, row, widths)
-            for parts in zip_longest(*folded, fillvalue=Text()):
-                line = Text(" " * indent)
-                for header, width, part in zip(headers, widths, parts, strict=True):
-                    slack = " " * (width - part.cell_len)
-                    line.append(slack if header in right else "").append_text(part)
-                    line.append(("" if header in right else slack) + " " * _GAP)
-                line.rstrip()
-                lines.append(line.append("\n"))
-        self.console.print(Segments(Text().join(lines).render(self.console)), crop=False)
+        table = Table(box=None, show_header=any(headers), padding=(0, 1), pad_edge=False)
+        for header, least in zip(headers, longest, strict=True):
+            side: Literal["left", "right"] = "right" if header in right else "left"
+            table.add_column(text(header), justify=side, min_width=least, overflow="fold")
+        for row in cells:
+            table.add_row(*row)
+        options = self.console.options.update_width(self.console.width - indent)
+        # rich pads each line to the table's width, which would be copied along with the text.
+        for segments in self.console.render_lines(table, options, pad=False):
+            line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
+            line.rstrip()
+            self.console.print(line, soft_wrap=True)
 
     def _fold(self, content: Text, width: int) -> list[Text]:
         if content.cell_len <= width:

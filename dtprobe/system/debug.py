@@ -13,3 +13,10 @@ def trace(message: str) -> None:
     if enabled:
         for line in message.splitlines():
             print(f"debug: {printable(line)}", file=sys.stderr, flush=True)
+
+
+def trace_exception() -> None:
+    if enabled:
+        import traceback
+
+        trace(traceback.format_exc())

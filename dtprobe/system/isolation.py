@@ -1,47 +1,52 @@
-"""Run work that can crash or hang in child processes, side by side, with a deadline."""
+"""Run work that can crash or hang in child processes, side by side, with a deadline.
+
+A child sends pickles on its stdout and anything else on its stderr. Its stdin stays open for as
+long as the parent lives.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
-import multiprocessing
 import os
+import pickle
+import queue
 import signal
 import sys
+import threading
 import time
-import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
-from multiprocessing.connection import wait
-from typing import Any, Literal, TypeVar
+from typing import IO, Any, Literal, NoReturn, TypeVar
 
 from dtprobe.core.problems import RunError
-from dtprobe.system import debug
+from dtprobe.system import debug, forking
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+Job = Callable[[], Iterable[Item]]
 
-_PR_SET_PDEATHSIG = 1
+_START = "import sys; sys.path[:] = sys.argv[1:]; import dtprobe.system.isolation as i; i.serve()"
+# Ends whatever an interpreter prints of its own as it starts.
+_READY = b"dtprobe-child\n"
 _KEPT_OUTPUT = 4096
-# select() and its kin overflow on very long waits.
-_LONGEST_WAIT = 3600.0
 
 
 @dataclass(frozen=True)
 class Failure:
     """Why a job ended early. What it yielded before has been delivered."""
 
-    cause: Literal["refused", "raised", "crashed", "timed-out"]
-    # A RunError's own words if refused; else a clause such as "crashed with SIGSEGV".
+    cause: Literal["not-started", "refused", "raised", "crashed", "timed-out"]
+    # A whole sentence for the first two causes; else a clause such as "crashed with SIGSEGV".
     message: str
 
     def describe(self, subject: str) -> str:
-        return self.message if self.cause == "refused" else f"{subject} {self.message}"
+        whole = self.cause in ("not-started", "refused")
+        return self.message if whole else f"{subject} {self.message}"
 
 
 def run(
-    jobs: Mapping[Key, Callable[[], Iterable[Item]]], timeout: float, *, renew: bool = False
+    jobs: Mapping[Key, Job[Item]], timeout: float, *, renew: bool = False
 ) -> Generator[tuple[Key, Item | Failure], None, None]:
     """Yield each job's items as they arrive, then a Failure if it did not finish.
 
@@ -50,38 +55,33 @@ def run(
     """
     deadlines = dict.fromkeys(jobs, time.monotonic() + timeout)
     running: dict[Key, _Child] = {}
+    inbox: queue.SimpleQueue[tuple[Key, str, Any]] = queue.SimpleQueue()
     try:
         for key, job in jobs.items():
             try:
                 running[key] = _Child(job)
             except OSError as cause:
-                yield key, Failure("refused", f"could not start a process: {cause.strerror}")
+                yield key, _not_started(cause.strerror)
+        # Threads start only after the last fork.
+        for key, child in running.items():
+            child.listen(key, inbox)
         while running:
-            now = time.monotonic()
-            left = min(deadlines[key] for key in running) - now
-            pipes = [pipe for child in running.values() for pipe in child.pipes]
-            ready = wait(pipes, min(max(left, 0), _LONGEST_WAIT))
-            for key, child in list(running.items()):
-                if child.noise in ready:
-                    child.hear()
-                failure = None
-                if child.results in ready:
-                    tag, payload = child.receive()
-                    if tag == "item":
-                        if renew:
-                            deadlines[key] = time.monotonic() + timeout
-                        yield key, payload
-                        continue
-                    failure = payload
-                elif child.process.sentinel in ready:
-                    failure = child.crash()
-                elif deadlines[key] <= now:
-                    failure = Failure("timed-out", f"did not finish within {timeout:g} s")
-                else:
-                    continue
-                running.pop(key).stop()
-                if failure:
-                    yield key, failure
+            key = min(running, key=deadlines.__getitem__)
+            left = min(max(deadlines[key] - time.monotonic(), 0), threading.TIMEOUT_MAX)
+            try:
+                key, tag, payload = inbox.get(timeout=left)
+            except queue.Empty:
+                tag, payload = "end", Failure("timed-out", f"did not finish within {timeout:g} s")
+            if key not in running:
+                continue
+            if tag == "item":
+                if renew:
+                    deadlines[key] = time.monotonic() + timeout
+                yield key, payload
+                continue
+            ending = running.pop(key).stop(crashed=tag == "lost")
+            if failure := payload or ending:
+                yield key, failure
     finally:
         for child in running.values():
             child.stop()
@@ -95,91 +95,156 @@ def exit_reason(status: int | None) -> str:
     return f"ended early with status {status}"
 
 
-def end_with(parent: int) -> None:
-    """In a new process: end when the parent does, even if that is killed outright."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
+def _not_started(cause: object) -> Failure:
+    limits = "see `ulimit -n` and `ulimit -u`"
+    return Failure("not-started", f"could not start a process: {cause}; {limits}")
 
 
 class _Child:
-    def __init__(self, job: Callable[[], Iterable[Any]]) -> None:
-        # Forking saves an interpreter start; macOS's frameworks do not survive it.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self.results, results_end = context.Pipe(duplex=False)
-        self.noise, noise_end = context.Pipe(duplex=False)
-        self.heard = b""
-        self.process = context.Process(
-            target=_serve, args=(job, results_end, noise_end, os.getpid(), debug.enabled)
-        )
-        self.process.start()
-        results_end.close()
-        noise_end.close()
-        self.pipes = [self.results, self.process.sentinel]
-        if sys.platform != "win32":
-            self.pipes.append(self.noise)
+    def __init__(self, job: Job[Any]) -> None:
+        # macOS's frameworks do not survive a fork.
+        fork = forking.allowed and sys.platform == "linux"
+        self._process: Any = _Fork(job) if fork else _spawn(job)
+        self._output = b""
+        self._threads: list[threading.Thread] = []
 
-    def hear(self) -> None:
-        chunk = os.read(self.noise.fileno(), 1 << 16)
-        if not chunk:
-            self.pipes.remove(self.noise)
-        self.heard = (self.heard + chunk)[-_KEPT_OUTPUT:]
-        for line in chunk.decode(errors="replace").splitlines():
-            debug.trace(line.removeprefix("debug: "))
-
-    def receive(self) -> tuple[str, Any]:
+    def listen(self, key: Any, inbox: queue.SimpleQueue[Any]) -> None:
         try:
-            message: tuple[str, Any] = self.results.recv()
-        except (EOFError, OSError):
-            return "end", self.crash()
-        return message
+            for work, arguments in ((self._read_output, ()), (self._read_items, (key, inbox))):
+                thread = threading.Thread(target=work, args=arguments, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        except RuntimeError as cause:
+            inbox.put((key, "end", _not_started(cause)))
 
-    def crash(self) -> Failure:
-        self.process.join(1)
-        if self.noise in self.pipes and self.noise.poll():
-            self.hear()
-        lines = self.heard.decode(errors="replace").strip().splitlines()
-        said = [line for line in lines if not line.startswith("debug: ")]
-        last_words = f" ({said[-1][:200]})" if said else ""
-        return Failure("crashed", exit_reason(self.process.exitcode) + last_words)
+    def _read_items(self, key: Any, inbox: queue.SimpleQueue[Any]) -> None:
+        with self._process.stdout as stream, contextlib.suppress(EOFError, pickle.PickleError):
+            any(line.endswith(_READY) for line in stream)
+            while True:
+                inbox.put((key, *pickle.load(stream)))
+        inbox.put((key, "lost", None))
 
-    def stop(self) -> None:
-        if sys.platform != "win32":
+    def _read_output(self) -> None:
+        with self._process.stderr as stream:
+            while line := stream.readline(_KEPT_OUTPUT):
+                debug.trace(line.decode(errors="replace").removeprefix("debug: "))
+                if line.strip() and not line.startswith(b"debug: "):
+                    self._output = line
+
+    def stop(self, *, crashed: bool = False) -> Failure | None:
+        process = self._process
+        if crashed:
+            _wait(process, 1)
+        with contextlib.suppress(OSError):
             # The whole group, so that a program which the job started goes too.
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
+            process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            process.stdin.close()
         # A process stuck inside a driver cannot be killed; do not hang with it.
-        self.process.join(2)
-        if self.noise in self.pipes and self.noise.poll():
-            self.hear()
-        self.results.close()
-        self.noise.close()
+        status = _wait(process, 2)
+        for thread in self._threads:
+            thread.join(0.5)
+        last_words = self._output.decode(errors="replace").strip()[:200]
+        ending = exit_reason(status) + (f" ({last_words})" if last_words else "")
+        return Failure("crashed", ending) if crashed else None
 
 
-def _serve(
-    job: Callable[[], Iterable[Any]], results: Any, noise: Any, parent: int, debugging: bool
-) -> None:
-    debug.enabled = debugging
+def _wait(process: Any, seconds: float) -> int | None:
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.0005)
+    status: int | None = process.poll()
+    return status
+
+
+def _spawn(job: Job[Any]) -> Any:
+    """A new interpreter. multiprocessing's would run the caller's main module again."""
+    import subprocess
+
+    pipe, command = subprocess.PIPE, [sys.executable, "-c", _START, *map(str, sys.path)]
+    process = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError):  # it has died; reading says how
+        pickle.dump((job, debug.enabled), process.stdin)
+        process.stdin.flush()
+    return process
+
+
+class _Fork:
+    """A copy of this process, with the part of Popen's interface that `_Child` uses."""
+
+    def __init__(self, job: Job[Any]) -> None:
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            ends: list[IO[bytes]] = []
+            for reader, writer in ((theirs, ours), (ours, theirs), (ours, theirs)):
+                pipe = zip((reader, writer), os.pipe(), ("rb", "wb"), strict=True)
+                ends += [owner.enter_context(open(end, mode)) for owner, end, mode in pipe]
+            self.pid = os.fork()
+            if not self.pid:
+                try:
+                    os.setsid()
+                    ours.close()
+                    for number, end in enumerate((ends[0], ends[3], ends[5])):
+                        os.dup2(end.fileno(), number)
+                    theirs.close()
+                    _work(job)
+                finally:
+                    os._exit(1)
+            ours.pop_all()
+        self.stdin, self.stdout, self.stderr = ends[1], ends[2], ends[4]
+        self._status: int | None = None
+
+    def poll(self) -> int | None:
+        if self._status is None:
+            try:
+                ended, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # SIGCHLD is ignored, so the system has reaped it
+                ended, status = self.pid, 0
+            self._status = os.waitstatus_to_exitcode(status) if ended else None
+        return self._status
+
+
+def serve() -> NoReturn:
+    """The whole life of a new interpreter."""
+    job, debug.enabled = pickle.load(sys.stdin.buffer)
+    _work(job)
+
+
+def _work(job: Job[Any]) -> NoReturn:
+    forking.allowed = True
     gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform == "win32":
-        sink = os.open(os.devnull, os.O_WRONLY)
-    else:
-        os.setsid()
-        sink = noise.fileno()
-    end_with(parent)
-    # At the descriptors, because vendor libraries print from C.
-    os.dup2(sink, 1)
-    os.dup2(sink, 2)
+    _end_with_parent()
+    items = os.fdopen(os.dup(1), "wb")
+    # At the descriptor, because vendor libraries print from C.
+    os.dup2(2, 1)
+    items.write(_READY)
     failure = None
     try:
         for item in job():
-            results.send(("item", item))
+            items.write(pickle.dumps(("item", item)))
+            items.flush()
     except Exception as exception:
-        debug.trace(traceback.format_exc())
+        debug.trace_exception()
         failure = Failure("raised", f"raised {type(exception).__name__}: {exception}")
         if isinstance(exception, RunError):
             failure = Failure("refused", str(exception))
-    results.send(("end", failure))
+    items.write(pickle.dumps(("end", failure)))
+    items.flush()
+    os._exit(0)
+
+
+def _end_with_parent() -> None:
+    """Have Linux kill this process group when stdin closes, however the parent has ended."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        # Only a pipe that has closed already gives an answer.
+        with contextlib.suppress(BlockingIOError):
+            os.read(0, 1)
+            os._exit(1)

@@ -5,83 +5,23 @@ Prints a Markdown table. A peer that is not installed is reported as such, never
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from importlib.util import find_spec
 from pathlib import Path
 
-from dtprobe.execution.frameworks.worker import TYPES
+from dtprobe.execution.frameworks.libraries import TYPES
+from tests.benchmarks.timing import BIN, PEERS, best, dtprobe, in_turn, installed, peer, python, row
 from tests.policy.hosts import host
 from tests.stubs import H100, MI210, Stubs
 from tests.support import write
 
-BIN = Path(sys.executable).parent
-PEERS = Path(__file__).with_name("peers.py")
 # Reads each snapshot and keeps none, with the collector off: the least that parsing can take.
 PARSE = """import gc, json, sys
 gc.disable()
 for line in open(sys.argv[1], "rb"): json.loads(line)"""
 ECHO = PARSE.replace("json.loads(line)", "print(json.dumps(json.loads(line)))")
 KEEP = "import json, sys; [json.loads(line) for line in open(sys.argv[1], 'rb')]"
-
-
-def dtprobe(words, *more):
-    return [BIN / "dtprobe", *words.split(), *more]
-
-
-def python(*words):
-    return [sys.executable, *words]
-
-
-def once(words, env):
-    """Seconds, and the largest resident size of any one process, in MB."""
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(words, env={**os.environ, **env}, **quiet)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0, words
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
-
-
-def in_turn(runs, *commands, env=None):
-    """Median times of whole processes, which take turns after one warm-up each."""
-    env = {name: str(value) for name, value in (env or {}).items()}
-    rounds = [[once(words, env) for words in commands] for _ in range(runs + 1)][1:]
-    return [
-        tuple(map(statistics.median, zip(*each, strict=True))) for each in zip(*rounds, strict=True)
-    ]
-
-
-def peer(*words):
-    return float(subprocess.check_output(python(PEERS, *words)))
-
-
-def best(key, words, runs=5):
-    reports = (json.loads(subprocess.check_output(dtprobe(f"{words} --json"))) for _ in range(runs))
-    return min(report["results"][0][key] for report in reports)
-
-
-def row(what, ours, peer_name="", theirs=None):
-    seconds, memory = ours if isinstance(ours, tuple) else (ours, None)
-    theirs = theirs[0] if isinstance(theirs, tuple) else theirs
-    # A child starts with this process's resident size, so a smaller figure says nothing.
-    cells = [
-        what,
-        f"{seconds:.3g} s",
-        f"{memory:.0f} MB" if memory and memory > 50 else "",
-        peer_name,
-    ]
-    cells += [f"{theirs:.3g} s", f"{theirs / seconds:.2f}"] if theirs else ["", ""]
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def installed(name):
-    if not find_spec(name):
-        print(f"| not measured: {name} is not installed | | | | | |")
-    return find_spec(name)
 
 
 def start(folder):

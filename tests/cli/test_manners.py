@@ -132,7 +132,7 @@ def test_an_interrupt_leaves_no_process(tmp_path, via, sent, code):
 
 def test_debug_shows_probes_and_tracebacks():
     assert "debug: cpu:" in dtprobe("list", "--debug").err
-    prelude = "from dtprobe import probe\nprobe.snapshot = lambda *_, **__: 1 / 0"
+    prelude = "from dtprobe import probe\nprobe.machine = lambda *_, **__: 1 / 0"
     plain, debugged = (dtprobe("list", *flag, prelude=prelude) for flag in ([], ["--debug"]))
     assert (plain.code, "Traceback" in plain.err, "Traceback" in debugged.err) == (3, False, True)
     assert dtprobe("list", "--json", prelude=prelude).problems == [("error", "unexpected")]

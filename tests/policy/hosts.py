@@ -1,7 +1,7 @@
 """Snapshots of made-up hosts, as `dtprobe list --json` would save them."""
 
 from dtprobe.core.devices import Device, Machine
-from dtprobe.documents import snapshot as snapshots
+from dtprobe.documents.snapshot import Snapshot
 
 NAMES = {"sm_90": "NVIDIA H100 80GB HBM3", "sm_75": "Tesla T4"}
 CPU_DETAILS = {"backend": "host", "platform": "Linux", "sockets": 2, "cores": 96, "threads": 192}
@@ -22,4 +22,4 @@ def host(name, *archs, problems=(), serial=0):
         uuid, address = f"GPU-{serial:08x}-0000-0000-0000-{at:012x}", f"0000:{at + 16:02x}:00.0"
         facts = ("NVIDIA", NAMES.get(arch), arch, uuid, address, 80 << 30)
         devices.append(Device(f"cuda:{at}", "gpu", *facts, details=GPU_DETAILS))
-    return snapshots.to_document(Machine(name, tuple(devices), tuple(problems)))
+    return Snapshot.of(Machine(name, tuple(devices), tuple(problems))).to_dict()

@@ -2,10 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dtprobe import choose_policy
 from dtprobe.catalog.gpus import BY_ARCH, ROWS
-from dtprobe.cli import sources
-from dtprobe.policy.decide import decide
-from dtprobe.policy.rules import Request
 from tests.stubs import MI210
 from tests.support import dtprobe
 
@@ -17,11 +15,12 @@ TABLE = {
 
 
 def policy(archs, **request):
-    return decide(sources.shards((), (), archs.split(), []), Request(**request))
+    return choose_policy(arch=archs.split(), **request)
 
 
 def roles(archs, **request):
-    return " ".join(policy(archs, **request).common[:3])
+    common = policy(archs, **request).common
+    return f"{common.weights} {common.compute} {common.activations}"
 
 
 def codes(decided):

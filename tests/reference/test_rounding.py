@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.core import formats
-from dtprobe.core.operations import CHECKS, Rounding
-from dtprobe.execution.frameworks.worker import TYPES
+from dtprobe.core.operations import Rounding
+from dtprobe.execution.frameworks.libraries import TYPES
 from dtprobe.reference import cases, rounding
 from dtprobe.reference.intervals import intervals, split
 from dtprobe.reference.vectors import VECTORS

@@ -1,1 +1,1 @@
-"""Proving conversions: plan the checks, run them in isolation, compare, diagnose."""
+"""Proving conversions: run them, compare with the reference, and name what differs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -14,22 +15,43 @@ from dtprobe.core.operations import Conversion, Rounding
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes, Mask
 
+
+class Quirk(Enum):
+    """One step that a conversion can get wrong."""
+
+    FLUSH_INPUTS = auto()
+    FLUSH_BEFORE_ROUNDING = auto()
+    FLUSH_AFTER_ROUNDING = auto()
+    THROUGH_F32 = auto()
+    TOWARD_ZERO = auto()
+    CHOP_BUT_OVERFLOW = auto()
+    TIES_AWAY = auto()
+    SATURATE = auto()
+    SATURATE_FINITE = auto()
+    NAN_GIVES_ANYTHING = auto()
+    COPY_BITS = auto()
+
+
 # Each behaviour, in the order of its name in a report, with the ways in which it occurs.
-VARIANTS = {
-    "flushes-subnormals": ("flush inputs", "flush before rounding", "flush after rounding"),
-    "rounds-twice": ("through f32",),
-    "truncates": ("round toward zero", "chop, and overflow as usual"),
-    "ties-away": ("ties away",),
-    "saturates": ("saturate", "saturate, but keep infinity"),
-    "loses-nan": ("NaN gives anything",),
-    "relabels-bits": ("copy bits",),
+VARIANTS: dict[str, tuple[Quirk, ...]] = {
+    "flushes-subnormals": (
+        Quirk.FLUSH_INPUTS,
+        Quirk.FLUSH_BEFORE_ROUNDING,
+        Quirk.FLUSH_AFTER_ROUNDING,
+    ),
+    "rounds-twice": (Quirk.THROUGH_F32,),
+    "truncates": (Quirk.TOWARD_ZERO, Quirk.CHOP_BUT_OVERFLOW),
+    "ties-away": (Quirk.TIES_AWAY,),
+    "saturates": (Quirk.SATURATE, Quirk.SATURATE_FINITE),
+    "loses-nan": (Quirk.NAN_GIVES_ANYTHING,),
+    "relabels-bits": (Quirk.COPY_BITS,),
 }
 # Half of all errors by one last place would fit one of these by chance.
 _ROUNDINGS = {"rounds-twice", "truncates", "ties-away"}
 _SAMPLE = 512
 _CHUNK = 1 << 16
 
-Model = tuple[str, ...]
+Quirks = tuple[Quirk, ...]
 
 
 class Runs(NamedTuple):
@@ -43,7 +65,7 @@ class Runs(NamedTuple):
         return Runs(self.first[which], self.last[which], self.actual[which])
 
 
-def models(behaviours: Iterable[str]) -> list[Model]:
+def models(behaviours: Iterable[str]) -> list[Quirks]:
     return list(product(*(VARIANTS[name] for name in behaviours)))
 
 
@@ -75,7 +97,7 @@ def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
                 yield subset
 
 
-def fits(conversion: Conversion, model: Model, runs: Runs) -> Mask:
+def fits(conversion: Conversion, model: Quirks, runs: Runs) -> Mask:
     """Each model is monotonic, so what it gives at both ends of a run it gives in between."""
     fit = _fits_at(conversion, model, runs.first, runs.actual)
     long = np.flatnonzero(runs.first != runs.last)
@@ -84,26 +106,26 @@ def fits(conversion: Conversion, model: Model, runs: Runs) -> Mask:
     return fit
 
 
-def _fits_at(conversion: Conversion, model: Model, inputs: Codes, actual: Codes) -> Mask:
-    if "copy bits" in model:
+def _fits_at(conversion: Conversion, model: Quirks, inputs: Codes, actual: Codes) -> Mask:
+    if Quirk.COPY_BITS in model:
         return np.equal(inputs, actual)
     fit = rounding.matches(conversion, inputs, _outputs(conversion, model, inputs), actual)
-    if "NaN gives anything" in model:
+    if Quirk.NAN_GIVES_ANYTHING in model:
         fit |= rounding.is_nan(conversion.source, inputs)
     return fit
 
 
-def _outputs(conversion: Conversion, model: Model, inputs: Codes) -> Codes:
-    if "through f32" in model:
+def _outputs(conversion: Conversion, model: Quirks, inputs: Codes) -> Codes:
+    if Quirk.THROUGH_F32 in model:
         inputs = rounding.convert(Conversion(conversion.source, F32), inputs)
         conversion = replace(conversion, source=F32)
     source, target = conversion.source, conversion.target
     changed = conversion
-    if "ties away" in model:
+    if Quirk.TIES_AWAY in model:
         changed = replace(changed, rounding=Rounding.NEAREST_AWAY)
-    if "round toward zero" in model or "chop, and overflow as usual" in model:
+    if Quirk.TOWARD_ZERO in model or Quirk.CHOP_BUT_OVERFLOW in model:
         changed = replace(changed, rounding=Rounding.TOWARD_ZERO)
-    if "saturate" in model or "saturate, but keep infinity" in model:
+    if Quirk.SATURATE in model or Quirk.SATURATE_FINITE in model:
         changed = replace(changed, saturating=True)
     outputs = rounding.convert(changed, inputs)
     negative, magnitude = rounding.split_sign(source, inputs)
@@ -116,15 +138,15 @@ def _outputs(conversion: Conversion, model: Model, inputs: Codes) -> Codes:
         at = at[~rounding.is_nan(source, inputs[at])]
         outputs[at] = rounding.with_sign(target, np.full(len(at), code, np.uint32), negative[at])
 
-    if "chop, and overflow as usual" in model:
+    if Quirk.CHOP_BUT_OVERFLOW in model:
         give(chopped() > target.max_code, changed.overflow_code)
-    if "saturate, but keep infinity" in model:
+    if Quirk.SATURATE_FINITE in model:
         give(rounding.is_infinite(source, inputs), conversion.overflow_code)
-    if "flush inputs" in model and isinstance(source, Float):
+    if Quirk.FLUSH_INPUTS in model and isinstance(source, Float):
         give(magnitude < 2**source.fraction_bits, 0)
-    if "flush before rounding" in model:
+    if Quirk.FLUSH_BEFORE_ROUNDING in model:
         give(chopped() < 2**target.fraction_bits, 0)
-    if "flush after rounding" in model:
+    if Quirk.FLUSH_AFTER_ROUNDING in model:
         small = (outputs & (target.sign_bit - 1)) < 2**target.fraction_bits
         give(small & ~rounding.is_nan(target, outputs), 0)
     return outputs

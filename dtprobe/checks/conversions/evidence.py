@@ -9,9 +9,10 @@ import numpy as np
 
 from dtprobe.checks.conversions import diagnosis
 from dtprobe.checks.conversions.diagnosis import Runs
-from dtprobe.checks.conversions.results import Example
 from dtprobe.checks.conversions.subjects import Subject
+from dtprobe.core.formats import bits_text, value_text
 from dtprobe.core.verdicts import Status
+from dtprobe.documents.report import Example
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes, Mask
 from dtprobe.reference.vectors import VECTORS
@@ -92,8 +93,15 @@ class Evidence:
                 runs = runs.take(slice(_EXAMPLES))
                 expected = rounding.convert(self._conversion, runs.first)
                 for given, right, got in zip(runs.first, expected, runs.actual, strict=True):
-                    found.setdefault(int(given), Example(int(given), int(right), int(got), form))
+                    found.setdefault(int(given), self._example(form, given, right, got))
         return tuple(found.values())[:_EXAMPLES]
+
+    def _example(self, form: str, given: int, right: int, got: int) -> Example:
+        source, target = self._conversion.source, self._conversion.target
+        codes = {"input": (source, given), "expected": (target, right), "actual": (target, got)}
+        bits = {key: bits_text(of, int(code)) for key, (of, code) in codes.items()}
+        values = {f"{key}_value": value_text(of, int(code)) for key, (of, code) in codes.items()}
+        return Example(form=form, **bits, **values)
 
 
 def _among(codes: Codes, wanted: Iterable[int]) -> Mask:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from dtprobe.catalog.behaviours import Known
 from dtprobe.core.operations import Conversion
+from dtprobe.documents.report import Route
 from dtprobe.reference.rounding import Codes
 
 
@@ -24,22 +25,10 @@ class Subject(NamedTuple):
     """One conversion, ready to run."""
 
     conversion: Conversion
-    route: str
+    route: Route
     instruction: str | None
     known: tuple[Known, ...]
     # Ways to convert an array of inputs. The first is the fastest.
     forms: Mapping[str, Callable[[Codes], Codes]]
     # Converts every input from `first` to `last`.
     sweep: Callable[[Codes, Codes], Swept]
-
-
-class Backend(Protocol):
-    versions: dict[str, str | None]
-
-    def has(self, check: Conversion) -> bool:
-        """Whether there is an instruction or a cast for it."""
-
-    def prepare(self, check: Conversion, *, sweep: bool) -> Subject | str:
-        """The subject, or why the check does not apply."""
-
-    def close(self) -> None: ...

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from dtprobe.catalog.variables import FULL_PRECISION
 from dtprobe.checks.products import probes
-from dtprobe.checks.products.probes import Findings, Matrix
-from dtprobe.checks.products.results import Result
+from dtprobe.checks.products.probes import Matrix, Traits
 from dtprobe.core.devices import Device
-from dtprobe.core.formats import BF16, Float
-from dtprobe.core.problems import RunError
+from dtprobe.core.formats import BF16, F32, Float
 from dtprobe.core.verdicts import Status
-from dtprobe.execution.frameworks.session import Session, UnsupportedError
+from dtprobe.documents.matmul import ProductResult
+from dtprobe.execution.frameworks.session import Session
 
 # The size doubles until a product takes this long, which bounds the time however slow a format
 # is. On a busy host a product of any size can wait 16 ms for a thread, which must not pass for
@@ -25,36 +23,32 @@ _LARGEST = {"cpu": 2048, "gpu": 4096}
 _TIMING_SECONDS = 0.3
 
 
-def measure(
-    device: Device, via: str, python: str | None, formats: Sequence[Float]
-) -> Iterator[Result]:
-    """`formats` starts with f32, which the others' speed is compared with."""
-    with contextlib.closing(Session(via, python, device)) as session:
-        f32_gflops = None
-        for of in formats:
-            result = Result(device.id, via, of.name, Status.PASS, version=session.version)
-            try:
-                findings = probes.examine(_multiplier(session, of), of)
-                size, gflops = _throughput(session, of, _LARGEST[device.kind])
-            except RunError as cause:
-                absent = isinstance(cause, UnsupportedError) and of is not formats[0]
-                status = Status.SKIP if absent else Status.ERROR
-                yield result._replace(status=status, reason=str(cause))
-                continue
-            f32_gflops = gflops if of is formats[0] else f32_gflops
-            status, reason = judge(findings, of, via)
-            yield result._replace(
-                status=status,
-                reason=reason,
-                flushes_subnormals=bool(findings.flushes_inputs or findings.flushes_outputs),
-                size=size,
-                gflops=gflops,
-                speedup_over_f32=f32_gflops and gflops / f32_gflops,
-                **findings._asdict(),
-            )
+class Bench:
+    def __init__(self, device: Device, via: str, session: Session) -> None:
+        self._device, self._via, self._session = device, via, session
+        self._f32_gflops: float | None = None
+
+    def measure(self, of: Float) -> Iterator[ProductResult]:
+        found = probes.examine(_multiplier(self._session, of), of)
+        size, gflops = _throughput(self._session, of, _LARGEST[self._device.kind])
+        self._f32_gflops = gflops if of is F32 else self._f32_gflops
+        status, reason = judge(found, of, self._via)
+        yield ProductResult(
+            device=self._device.id,
+            via=self._via,
+            format=of.name,
+            status=status,
+            reason=reason,
+            version=self._session.version,
+            flushes_subnormals=bool(found.flushes_inputs or found.flushes_outputs),
+            size=size,
+            gflops=gflops,
+            speedup_over_f32=self._f32_gflops and gflops / self._f32_gflops,
+            **found._asdict(),
+        )
 
 
-def judge(findings: Findings, of: Float, via: str) -> tuple[Status, str | None]:
+def judge(findings: Traits, of: Float, via: str) -> tuple[Status, str | None]:
     if findings.error_over_bound is None:
         return Status.FAIL, "a random product of finite values holds NaN or infinity"
     if findings.error_over_bound > 1:
@@ -72,7 +66,7 @@ def judge(findings: Findings, of: Float, via: str) -> tuple[Status, str | None]:
 def _multiplier(session: Session, of: Float) -> probes.Multiply:
     def multiply(a: Matrix, b: Matrix) -> Matrix:
         operands = (probes.to_codes(np.ascontiguousarray(each), of) for each in (a, b.T))
-        codes = session.call("multiply", *operands, name=of.name)
+        codes = session.call("products.multiply", *operands, name=of.name)
         return probes.to_values(codes, probes.result_format(of))
 
     return multiply
@@ -80,7 +74,7 @@ def _multiplier(session: Session, of: Float) -> probes.Multiply:
 
 def _throughput(session: Session, of: Float, largest: int) -> tuple[int, float]:
     def seconds(size: int, patience: float) -> float:
-        return float(session.call("timing", name=of.name, size=size, seconds=patience)[0])
+        return float(session.call("products.timing", name=of.name, size=size, seconds=patience)[0])
 
     size = probes.SIZE
     while (taken := seconds(size, 0)) < _LONG_ENOUGH and size < largest:

@@ -40,7 +40,7 @@ _DIRECTIONS = {
 UNDETERMINED = "undetermined"
 
 
-class Findings(NamedTuple):
+class Traits(NamedTuple):
     input_bits: int
     flushes_inputs: bool
     # None for fp8, whose products are written in a wider format.
@@ -51,12 +51,12 @@ class Findings(NamedTuple):
     error_over_bound: float | None
 
 
-def examine(multiply: Multiply, of: Float) -> Findings:
+def examine(multiply: Multiply, of: Float) -> Traits:
     bits = input_bits(multiply, of)
     fraction_bits = accumulator_bits(multiply)
     direction = accumulator_rounding(multiply, fraction_bits) if fraction_bits else UNDETERMINED
     error = error_over_bound(multiply, of, bits, fraction_bits)
-    return Findings(bits, *flushes(multiply, of), fraction_bits, direction, error)
+    return Traits(bits, *flushes(multiply, of), fraction_bits, direction, error)
 
 
 def result_format(of: Float) -> Float:

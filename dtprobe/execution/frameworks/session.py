@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import subprocess
 import sys
-from functools import partial
 from typing import Any
 
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import RunError
 from dtprobe.execution.frameworks import worker
+from dtprobe.execution.runner import NotApplicableError
 from dtprobe.system import debug
-from dtprobe.system.isolation import end_with, exit_reason
-
-
-class UnsupportedError(RunError):
-    """The library has no such type, or no such operation on it."""
+from dtprobe.system.isolation import exit_reason
 
 
 class Session:
@@ -32,12 +27,7 @@ class Session:
         command = [self._python, worker.__file__, library, device.runtime, str(index)]
         debug.trace(f"starting {command}")
         try:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                preexec_fn=partial(end_with, os.getpid()) if sys.platform == "linux" else None,
-            )
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         except OSError as cause:
             raise RunError(f"could not start {self._python}: {cause.strerror}") from None
         try:
@@ -54,10 +44,12 @@ class Session:
         return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
 
     def call(self, operation: str, *arrays: Any, **arguments: Any) -> Any:
+        """Call `module.function` beside the worker, which gives one array or a JSON value."""
         assert self._process.stdin
         with contextlib.suppress(OSError):  # it has died; reading says how
             worker.send(self._process.stdin, {"operation": operation, **arguments}, arrays)
-        return self._answer()[1][0]
+        header, results = self._answer()
+        return results[0] if results else header["value"]
 
     def _answer(self) -> tuple[dict[str, Any], list[Any]]:
         assert self._process.stdout
@@ -72,7 +64,7 @@ class Session:
                 "name an interpreter that has it with --python"
             )
         if "error" in header:
-            kind = UnsupportedError if header["unsupported"] else RunError
+            kind = NotApplicableError if header["unsupported"] else RunError
             raise kind(f"{self.title}: {header['error']}")
         return header, arrays
 

@@ -1,1 +1,61 @@
-"""dtprobe's own kernels on a device."""
+"""dtprobe's own kernels on a device: open it, compile for its target, launch on its runtime."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+from dtprobe.catalog.gpus import WORK_GROUP
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import RunError
+from dtprobe.documents.findings import Versions
+from dtprobe.execution.native.kernels import targets
+from dtprobe.execution.native.kernels.targets import Target
+
+if TYPE_CHECKING:
+    from dtprobe.execution.native.runtimes import Runtime
+
+
+class OpenDevice(NamedTuple):
+    target: Target
+    runtime: Runtime
+    versions: Versions
+
+
+def open(device: Device) -> OpenDevice:
+    """Call it only in an isolated child, and close the runtime afterwards."""
+    if not find_spec("llvmlite"):
+        raise RunError(
+            "llvmlite, which compiles dtprobe's kernels, is not installed, as it has no wheel for "
+            "this platform; install it from conda-forge or from source, or use --via torch"
+        )
+    # numpy's BLAS is not used, and its idle threads would spin on the cores that do the work.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from dtprobe.execution.native.kernels import compiler
+
+    runtime: Runtime
+    if device.runtime == "cpu":
+        from dtprobe.execution.native.runtimes.host import HostRuntime
+
+        target, runtime = compiler.host_target(device.features), HostRuntime()
+    elif device.runtime == "opencl":
+        from dtprobe.execution.native.runtimes.opencl import OpenClRuntime
+        from dtprobe.probe.opencl import handle
+
+        target, runtime = targets.SPIRV, OpenClRuntime(handle(device), WORK_GROUP)
+    elif device.runtime in ("cuda", "hip"):
+        from dtprobe.execution.native.runtimes.gpu import GpuRuntime
+
+        if device.runtime == "cuda":
+            target = targets.nvidia(device.arch)
+            runtime = gpu = GpuRuntime("cuda", device.index, WORK_GROUP)
+            device.confirm(uuid=gpu.driver.cuda_uuid(gpu.device))
+        else:
+            target = targets.amd(device.arch, device.details.get("overridden_arch"))
+            runtime = gpu = GpuRuntime("hip", device.index, WORK_GROUP)
+            device.confirm(pci_address=gpu.driver.text("pci", gpu.device))
+    else:
+        kind = device.runtime
+        raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")
+    return OpenDevice(target, runtime, {"llvm": compiler.LLVM_VERSION, "runtime": runtime.version})

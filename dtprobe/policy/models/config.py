@@ -3,97 +3,101 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
 
 from dtprobe.catalog.models import OVERFLOW_F16
 from dtprobe.core import formats
 from dtprobe.policy.rules import Model
 from dtprobe.system import jsonfiles
-from dtprobe.system.jsonfiles import NULL, ContentError, Spec, check
+from dtprobe.system.jsonfiles import ContentError
 
 MAX_BYTES = 16 << 20
+_HINT = "--model takes a model's config.json, or the local folder that holds it."
 
-Found = TypeVar("Found")
 
-# Where multimodal models keep their language model.
-_NESTED = ("text_config", "llm_config", "language_config", "thinker_config")
-_QUANTIZATION = ("quantization_config", "compression_config")
-_CONFIG: Spec = {
-    "model_type": (str, NULL),
+class _Scheme(msgspec.Struct):
+    """A quantisation, or a part of one, in the keys of each tool that makes fp8 checkpoints."""
+
+    quant_method: str | None = None
+    quant_algo: str | None = None
+    fmt: str | None = None
+    type: str | None = None
+    dtype: str | None = None
+    num_bits: int | None = None
+    config_groups: dict[str, _Scheme | list[Any]] | None = None
+    weights: _Scheme | None = None
+    global_quant_config: _Scheme | None = None
+    weight: _Scheme | list[Any] | None = None
+    quantization: _Scheme | None = None
+
+
+class _Config(msgspec.Struct):
+    model_type: str | None = None
+    architectures: Any = None
     # An object gives each part of a composite model its own.
-    **dict.fromkeys(("dtype", "torch_dtype"), (str, dict, NULL)),
-    **dict.fromkeys((*_NESTED, *_QUANTIZATION), (dict, NULL)),
-}
-_SCHEME: Spec = {
-    **dict.fromkeys(("quant_method", "quant_algo", "fmt", "type", "dtype"), (str, NULL)),
-    **dict.fromkeys(("config_groups", "global_quant_config", "weights"), (dict, NULL)),
-    "num_bits": (int, NULL),
-}
+    dtype: str | dict[str, str | None] | None = None
+    torch_dtype: str | dict[str, str | None] | None = None
+    quantization_config: _Scheme | None = None
+    compression_config: _Scheme | None = None
+    # Where multimodal models keep their language model.
+    text_config: _Config | None = None
+    llm_config: _Config | None = None
+    language_config: _Config | None = None
+    thinker_config: _Config | None = None
 
 
 def read(path: str) -> Model:
     file = os.path.join(path, "config.json") if os.path.isdir(path) else path
-    model = _read(file, _model)
+    with jsonfiles.naming(file, _HINT):
+        model = _model(jsonfiles.load(jsonfiles.read(file, MAX_BYTES), _Config))
     # ModelOpt, up to 0.29, keeps the scheme only in a file of its own.
     sibling = os.path.join(os.path.dirname(file), "hf_quant_config.json")
     if model.fp8 is None and file != "-" and os.path.exists(sibling):
-        return model._replace(fp8=_read(sibling, _modelopt_fp8))
+        with jsonfiles.naming(sibling, _HINT):
+            scheme = jsonfiles.load(jsonfiles.read(sibling, MAX_BYTES), _Scheme).quantization
+            return model._replace(fp8=_fp8(scheme, "quantization"))
     return model
 
 
-def _read(file: str, interpret: Callable[[Any], Found]) -> Found:
-    try:
-        configs = list(jsonfiles.values(jsonfiles.read_text(file, MAX_BYTES)))
-        if len(configs) > 1:
-            raise ContentError("it holds more than one JSON value")
-        jsonfiles.check_depth(configs[0])
-        return interpret(configs[0])
-    except ContentError as cause:
-        cause.hint = "--model takes a model's config.json, or the local folder that holds it."
-        raise cause.in_file(file) from None
-
-
-def _model(config: Any) -> Model:
-    sections = list(_sections(config, ""))
-    if not any(key in config for key in (*_CONFIG, "architectures")):
+def _model(config: _Config) -> Model:
+    if config == _Config():
         raise ContentError("it is not a model's configuration: it has no model_type or dtype")
-    types = [its["model_type"].lower() for _, its in sections if its.get("model_type")]
+    sections = list(_sections(config, ""))
+    types = [its.model_type.lower() for _, its in sections if its.model_type]
     overflowing = next((name for name in types if name in OVERFLOW_F16), None)
     dtype = next(filter(None, (_dtype(its, where) for where, its in sections)), None)
     flavours = (
-        _fp8(check(its[key], _SCHEME, f"{where}{key}"), f"{where}{key}")
+        _fp8(its.quantization_config or its.compression_config, f"{where}quantization_config")
         for where, its in sections
-        for key in _QUANTIZATION
-        if its.get(key)
     )
     return Model(
-        next(iter(types), None),
-        dtype,
-        next(filter(None, [*flavours, _flavour(dtype)]), None),
-        overflowing and f"{overflowing}: {OVERFLOW_F16[overflowing]}",
+        type=next(iter(types), None),
+        dtype=dtype,
+        fp8=next(filter(None, [*flavours, _flavour(dtype)]), None),
+        overflows_f16=overflowing and f"{overflowing}: {OVERFLOW_F16[overflowing]}",
     )
 
 
-def _sections(config: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _sections(config: _Config, where: str) -> Iterator[tuple[str, _Config]]:
     """The outer configuration first, since transformers lets it win."""
-    yield where, check(config, _CONFIG, where.rstrip("."))
-    for key in _NESTED:
-        if config.get(key):
-            yield from _sections(config[key], f"{where}{key}.")
+    yield where, config
+    for key, nested in msgspec.structs.asdict(config).items():
+        if isinstance(nested, _Config):
+            yield from _sections(nested, f"{where}{key}.")
 
 
-def _dtype(config: dict[str, Any], where: str) -> str | None:
-    key = "dtype" if config.get("dtype") else "torch_dtype"
-    name = config.get(key)
+def _dtype(config: _Config, where: str) -> str | None:
+    name = config.dtype or config.torch_dtype
     if isinstance(name, dict):
-        parts = check(name, dict.fromkeys(name, (str, NULL)), f"{where}{key}")
-        name = parts.get("text_config") or parts.get("")
+        name = name.get("text_config") or name.get("")
     if not name or name == "auto":
         return None
     found = formats.find(name)
     if found is None and name != "uint8":
-        raise ContentError(f"{where}{key} is {name!r}, which is not a number format")
+        raise ContentError(f"{where}dtype is {name!r}, which is not a number format")
     return found.name if found else None
 
 
@@ -102,31 +106,18 @@ def _flavour(name: str | None) -> str | None:
     return found.name if isinstance(found, formats.Float) and found.bits == 8 else None
 
 
-def _modelopt_fp8(config: Any) -> str | None:
-    scheme = check(config, {"quantization": (dict,)}, "").get("quantization", {})
-    return _fp8(check(scheme, _SCHEME, "quantization"), "quantization")
-
-
-def _fp8(scheme: dict[str, Any], where: str) -> str | None:
-    """Each tool that makes fp8 checkpoints has its own way to say so. Plain "fp8" is OCP e4m3."""
-    names = " ".join(scheme.get(key) or "" for key in ("quant_method", "quant_algo")).lower()
-    if "fp8" in names:  # transformers, FBGEMM, ModelOpt
-        spelling = scheme.get("fmt") or formats.E4M3FN.name
-        if flavour := _flavour(spelling):
+def _fp8(scheme: _Scheme | None, where: str) -> str | None:
+    """Plain "fp8" is OCP e4m3."""
+    if scheme is None:
+        return None
+    if "fp8" in f"{scheme.quant_method} {scheme.quant_algo}".lower():
+        if flavour := _flavour(scheme.fmt or formats.E4M3FN.name):
             return flavour
-        raise ContentError(f"{where}.fmt is {spelling!r}, which is not an fp8 format")
-    for name, group in (scheme.get("config_groups") or {}).items():  # compressed-tensors
-        if not isinstance(group, dict):
-            if name.upper().startswith("FP8"):  # a preset's name, with a list of layers
-                return formats.E4M3FN.name
-            continue
-        place = f"{where}.config_groups.{name}"
-        weights = check(
-            check(group, _SCHEME, place).get("weights") or {}, _SCHEME, f"{place}.weights"
-        )
-        if (weights.get("type"), weights.get("num_bits")) == ("float", 8):
+        raise ContentError(f"{where}.fmt is {scheme.fmt!r}, which is not an fp8 format")
+    for name, group in (scheme.config_groups or {}).items():  # compressed-tensors
+        weights = group.weights if isinstance(group, _Scheme) else None
+        preset = isinstance(group, list) and name.upper().startswith("FP8")
+        if preset or (weights and (weights.type, weights.num_bits) == ("float", 8)):
             return formats.E4M3FN.name
-    weight = (scheme.get("global_quant_config") or {}).get("weight")  # Quark
-    if isinstance(weight, dict):
-        return _flavour(check(weight, _SCHEME, f"{where}.global_quant_config.weight").get("dtype"))
-    return None
+    weight = scheme.global_quant_config and scheme.global_quant_config.weight  # Quark
+    return _flavour(weight.dtype) if isinstance(weight, _Scheme) else None

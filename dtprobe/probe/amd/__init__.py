@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dtprobe.catalog.architectures import gfx_name
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Details, Device
 from dtprobe.core.problems import Problem, error, incomplete, warning
 from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
@@ -25,7 +25,7 @@ def assemble(
     elif smi.devices and kfd.absent:
         gpus, problems = smi.devices, smi.problems
         if all(gpu.details["kfd_node"] for gpu in gpus):
-            gpus = sorted(gpus, key=lambda gpu: gpu.details["kfd_node"])
+            gpus = sorted(gpus, key=lambda gpu: gpu.details["kfd_node"] or 0)
     elif kfd.absent and not incomplete(smi.problems):
         return _from_hip(ask_hip())
     else:
@@ -60,7 +60,7 @@ def _merged(kfd: Answer, smi: Answer) -> tuple[list[Device], list[Problem]]:
     gpus = []
     for gpu in kfd.devices:
         if theirs := by_node.get(gpu.details["kfd_node"]) or by_address.get(gpu.pci_address or ""):
-            details = {**gpu.details, "backend": "amdsmi"}
+            details: Details = {**gpu.details, "backend": "amdsmi"}
             gpu = replace(gpu, name=theirs.name or gpu.name, details=details).completed_by(theirs)
         gpus.append(gpu)
     # What amdsmi could not read of one GPU, KFD has supplied.

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dtprobe.catalog.architectures import gfx_name
 from dtprobe.catalog.gpus import AMD_MODELS
-from dtprobe.core.devices import Device, pci_address
+from dtprobe.core.devices import Details, Device, pci_address
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
 from dtprobe.probe.asking import NOT_INSTALLED, Answer
@@ -50,7 +50,7 @@ def read(system: System, *, detailed: bool) -> Answer:
                 message += f"line{'s' * (len(garbled) > 1)} {listing(garbled)}"
                 answer.problems.append(warning("bad-property", message, hint, "hip"))
             device = _gpu(system, folder, facts, f"amd:{len(answer.devices)}", detailed)
-            details = {**device.details, "kfd_node": node, "runtime_node": counted}
+            details: Details = {**device.details, "kfd_node": node, "runtime_node": counted}
             hidden_by = _barred(system, facts, device.id, answer.problems) if has_files else None
             answer.devices.append(replace(device, details=details, hidden_by=hidden_by))
             counted -= hidden_by is not None

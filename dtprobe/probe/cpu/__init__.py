@@ -7,7 +7,7 @@ import re
 import sys
 
 from dtprobe.catalog import cpus
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Details, Device
 from dtprobe.core.problems import Problem, warning
 from dtprobe.probe.cpu import cpuinfo
 from dtprobe.probe.cpu.cpuinfo import Cpu
@@ -39,7 +39,7 @@ def probe(system: System) -> tuple[Device, list[Problem]]:
     if cpu.cores is None:
         cpu = _with_topology(cpu, system)
     memory = cpu.memory_bytes or _memory(system)
-    details = {
+    details: Details = {
         "backend": "host",
         "platform": "macOS" if cpu.macos else _PLATFORMS.get(sys.platform) if system.live else None,
         "sockets": cpu.sockets,
@@ -70,7 +70,7 @@ def apple_gpu(cpu: Device) -> list[Device]:
         return []
     chip = re.search(r"\bM[0-9]+\b", cpu.name or "")
     name, arch = (f"{cpu.name} GPU", f"apple-{chip[0].lower()}") if chip else ("Apple GPU", "apple")
-    details = {"backend": "metal", "platform": "Metal"}
+    details: Details = {"backend": "metal", "platform": "Metal"}
     return [
         Device(
             "metal:0", "gpu", "Apple", name, arch, memory_bytes=cpu.memory_bytes, details=details

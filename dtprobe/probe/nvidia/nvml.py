@@ -9,7 +9,7 @@ from typing import Any
 import pynvml as nvml
 
 from dtprobe.catalog.architectures import sm_name
-from dtprobe.core.devices import Device, normal_pci
+from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.problems import Problem, error
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
@@ -44,7 +44,7 @@ def read() -> Iterator[Device | Problem | str]:
     try:
         system = FieldReader(nvml.NVMLError, UnicodeError)
         runtime = system.read("CUDA version", nvml.nvmlSystemGetCudaDriverVersion)
-        shared = {
+        shared: Details = {
             "backend": "nvml",
             "driver_version": system.read("driver version", _text, nvml.nvmlSystemGetDriverVersion),
             "cuda_version": runtime and cuda_version(runtime),

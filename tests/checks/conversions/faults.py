@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from dtprobe.core.formats import BF16, F32
 from dtprobe.core.operations import Conversion
-from dtprobe.execution.native.kernels.conversions import cpu, portable, program, shell
+from dtprobe.execution.native.kernels import compiler, shell
+from dtprobe.execution.native.kernels.conversions import portable, program
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction
 
 right = portable.convert
 ODD_ONE = 0x4ABC1234
@@ -96,17 +98,18 @@ def prelude(name, how="plant"):
 def plant(name):
     """Also takes the CPU's own instructions away, so that the fault is what runs."""
     portable.convert = globals()[name]
-    cpu._x86 = cpu._aarch64 = lambda _: ()
+    program.instructions = lambda _: []
 
 
 def plant_as_instruction(name):
     """The fault, under the name of an instruction that is known to flush."""
     conversion = Conversion(F32, BF16)
-    instruction = cpu.Instruction(
+    instruction = Instruction(
         "vcvtneps2bf16", conversion, lambda b, x: globals()[name](b, conversion, x), (16,)
     )
-    cpu._x86 = cpu._aarch64 = lambda _: [instruction]
-    program._compile = lambda target, ir, _: program.emit(target, ir)
+    program.instructions = lambda _: [instruction]
+    build = compiler.build
+    compiler.build = lambda target, functions, _=(): build(target, functions)
 
 
 def plant_count(count):

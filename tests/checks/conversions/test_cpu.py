@@ -3,17 +3,19 @@
 import platform
 import sys
 
-import numpy as np
 import pytest
 
 from dtprobe.checks.conversions import check
-from dtprobe.checks.conversions.native import Native
-from dtprobe.checks.conversions.results import Request
-from dtprobe.core.operations import BY_FORMAT, CHECKS
-from dtprobe.execution.native.kernels.conversions import cpu, program
+from dtprobe.checks.conversions.kernels import Kernels
+from dtprobe.checks.conversions.names import BY_FORMAT, CHECKS
+from dtprobe.checks.options import Options
+from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels import compiler, targets
+from dtprobe.execution.native.kernels.conversions import program
 from tests import support
 from tests.checks.conversions import faults
 from tests.checks.conversions.shortened import shorten
+from tests.execution.emulated import Aarch64
 from tests.support import dtprobe
 
 BF16_CHECKS = [each.name for each in BY_FORMAT["bf16"]]
@@ -34,7 +36,7 @@ def test_the_default_run():
     assert {run.results[name]["inputs"] for name in BF16_CHECKS[1:4]} == {65_536}
     assert not run.results["f64-to-bf16"]["exhaustive"]
     assert all(r["route"] == "hardware" for n, r in run.results.items() if n not in BF16_CHECKS)
-    assert run.json["versions"]["cpu"]["llvm"] == program.LLVM_VERSION
+    assert run.json["versions"]["cpu"]["llvm"] == compiler.LLVM_VERSION
 
 
 def test_every_portable_routine_is_right_on_every_input():
@@ -77,48 +79,6 @@ def test_a_haswell_has_no_bf16_instruction():
     assert routes == [("pass", None), ("pass", None), ("pass", "vcvtps2ph")]
 
 
-# Reads the input, runs the kernel and writes the output, by Linux's system calls.
-HARNESS = """
-.macro call number, file, buffer, size
-  mov x8, \\number; mov x0, \\file; ldr x1, =\\buffer; ldr x2, =\\size; svc 0
-.endm
-.lcomm in, {given}; .lcomm out, {wanted}
-.globl _start
-_start:
-  call 63, 0, in, {given}
-  ldr x0, =in; ldr x1, =out; ldr x2, ={count}; bl {kernel}
-  call 64, 1, out, {wanted}
-  call 93, 0, 0, 0
-"""
-
-
-class Aarch64:
-    """A runtime that links each launch into a program of its own, and runs that under QEMU."""
-
-    version = None
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def load(self, code):
-        (self.folder / "kernels.o").write_bytes(code)
-
-    def launch(self, kernel, source, result, team):
-        sizes = {"given": source.nbytes, "wanted": result.nbytes, "count": len(source)}
-        (self.folder / "start.s").write_text(HARNESS.format(kernel=kernel, **sizes))
-        source.tofile(self.folder / "in")
-        assemble, link, qemu = map(
-            support.program, ("aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64")
-        )
-        steps = f"{assemble} start.s -o start.o && {link} start.o kernels.o -o run"
-        done = support.run(
-            ["sh", "-c", f"{steps} && {qemu} -cpu max run <in >out"], cwd=self.folder
-        )
-        assert done.code == 0, done.err
-        result[:] = np.fromfile(self.folder / "out", result.dtype).reshape(result.shape)
-        return 0.0
-
-
 @pytest.mark.parametrize(
     ("name", "instruction"),
     [("f32-to-bf16", "bfcvt"), ("f32-to-f16", "fcvt"), ("f16-to-f32", "fcvt"),
@@ -127,17 +87,36 @@ class Aarch64:
 def test_an_aarch64_cpu_with_bfcvt(tmp_path, monkeypatch, name, instruction):
     shorten(monkeypatch.setattr)
     # As on real Arm CPUs, LLVM does not report the feature, and the probe does.
-    monkeypatch.setattr(program.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
-    monkeypatch.setattr(program.llvm, "get_host_cpu_name", lambda: "generic")
-    monkeypatch.setattr(program.llvm, "get_host_cpu_features", lambda: {"neon": True})
-    backend = Native(program.host_target(["bf16"]), Aarch64(tmp_path), 16 << 20)
-    result = check.run("cpu", backend.prepare(CHECKS[name], sweep=True), Request())
+    monkeypatch.setattr(compiler.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(compiler.llvm, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(compiler.llvm, "get_host_cpu_features", lambda: {"neon": True})
+    opened = OpenDevice(compiler.host_target(["bf16"]), Aarch64(tmp_path), {})
+    result = check.run("cpu", Kernels(opened, CHECKS[name], Options()).subject(), Options())
     assert (result.status, result.instruction) == ("pass", instruction)
 
 
 @pytest.mark.parametrize("name", ["f32-to-bf16", "bf16-to-f32"])
 def test_avx_ne_convert_compiles_to_its_instructions(name):
     features = dict.fromkeys(("avx2", "avxneconvert"), True)
-    target = cpu.target("x86_64-unknown-linux-gnu", "sierraforest", features)
+    target = targets.cpu("x86_64-unknown-linux-gnu", "sierraforest", features)
     built = program.build(target, CHECKS[name], sweep=name == "f32-to-bf16")
     assert built.instruction.startswith("vcvtne")
+
+
+def test_an_instruction_that_rounds_another_way_is_a_check_of_its_own():
+    support.need(platform.machine() == "x86_64", "an x86-64 machine")
+    prelude = """
+from dtprobe.core.formats import F16, F32
+from dtprobe.core.operations import Conversion, Rounding
+from dtprobe.execution.native.kernels.conversions import cpu
+from dtprobe.execution.native.kernels.ir import constant
+def chop(b, x):
+    return b.call("llvm.x86.vcvtps2ph.256", "i16", 8, b.view(x, "float"), constant(3, "i32"))
+more, x86 = cpu.Instruction("vcvtps2ph", Conversion(F32, F16, Rounding.TOWARD_ZERO), chop, (8,)), cpu.x86
+cpu.x86 = lambda target: [more, *x86(target)]
+"""  # noqa: E501
+    run = dtprobe("verify", "-d", "cpu", "--check", "f32-to-f16", "--json", prelude=prelude)
+    assert [(r["check"], r["rounding"], r["status"]) for r in run.json["results"]] == [
+        ("f32-to-f16", "nearest-even", "pass"),
+        ("f32-to-f16-toward-zero", "toward-zero", "pass"),
+    ]

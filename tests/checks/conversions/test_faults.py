@@ -2,7 +2,7 @@
 
 import pytest
 
-from dtprobe.core.operations import CHECKS
+from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.reference.vectors import VECTORS
 from tests.checks.conversions import faults
 from tests.support import dtprobe
@@ -33,7 +33,9 @@ def assert_named(device, fault, check, behaviour, differences, example):
     result = run.results[check]
     assert (run.code, result["status"], result["behaviour"]) == (1, "fail", behaviour)
     assert result["differences"] == (differences or result["differences"]) > 0
-    assert " ".join(list(result["examples"][0].values())[:3]) == example
+    assert (
+        " ".join(result["examples"][0][key] for key in ("input", "expected", "actual")) == example
+    )
 
 
 @pytest.mark.parametrize("row", NAMED, ids=lambda row: f"{row[0]}-{row[1]}")

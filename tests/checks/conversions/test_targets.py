@@ -8,20 +8,27 @@ import numpy as np
 import pytest
 
 from dtprobe.catalog.gpus import BY_ARCH
-from dtprobe.checks.conversions.native import Native
-from dtprobe.core.operations import CHECKS
+from dtprobe.checks.conversions.kernels import Kernels
+from dtprobe.checks.conversions.names import CHECKS
+from dtprobe.checks.options import Options
 from dtprobe.core.problems import RunError
-from dtprobe.execution.native.kernels import spirv
-from dtprobe.execution.native.kernels.conversions import amd, nvidia, program
+from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels import compiler, shell, targets
+from dtprobe.execution.native.kernels.conversions import amd, program
 from dtprobe.execution.native.runtimes import comgr
 from tests import support
 
 SM = [arch for arch in BY_ARCH if arch.startswith("sm_")]
-GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in amd.NOT_IN_LLVM]
+GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
+
+
+def build(target, check):
+    conversion, *_ = program.operations(target, check) or [check]
+    return program.build(target, conversion, sweep=check.source.bits == 32)
 
 
 def programs(target):
-    return [program.build(target, c, sweep=c.source.bits == 32) for c in CHECKS.values()]
+    return [build(target, check) for check in CHECKS.values()]
 
 
 @cache
@@ -46,7 +53,7 @@ def test_ptx_assembles(arch, tmp_path):
         return support.run([assembler, "-arch", target, path, "-o", path.with_suffix(".cubin")]).err
 
     with ThreadPoolExecutor(2) as pool:
-        assert set(pool.map(assemble, programs(nvidia.target(arch)))) == {""}
+        assert set(pool.map(assemble, programs(targets.nvidia(arch)))) == {""}
 
 
 @pytest.fixture
@@ -54,17 +61,18 @@ def assemblies(monkeypatch):
     """The assembly of each program that is built."""
     texts = []
 
-    def compile_both(target, ir, _names):
-        texts.append(program.emit(target, ir, text=True).decode())
-        return program.emit(target, ir)
+    def compile_both(target, functions, _names):
+        ir = shell.module(target, functions)
+        texts.append(compiler.emit(target, ir, text=True).decode())
+        return compiler.emit(target, ir)
 
-    monkeypatch.setattr(program, "_compile", compile_both)
+    monkeypatch.setattr(compiler, "build", compile_both)
     return texts
 
 
 @pytest.mark.parametrize("arch", GFX)
 def test_amdgpu_code_compiles_and_links(arch, assemblies, monkeypatch):
-    built = programs(amd.target(arch))
+    built = programs(targets.amd(arch))
     for each, text in zip(built, assemblies, strict=True):
         assert (each.instruction or "") in text
         assert not re.search(r"s_swap_?pc|s_call", text)
@@ -84,7 +92,7 @@ def test_amdgpu_code_compiles_and_links(arch, assemblies, monkeypatch):
 
 def test_spirv_is_valid_however_many_modules_come_before(tmp_path):
     validate = support.tool("conda/bin/spirv-val")
-    for built in programs(spirv.TARGET):
+    for built in programs(targets.SPIRV):
         done = support.run([validate, "--target-env", "opencl2.2", "-"], stdin=built.code)
         assert done.code == 0, done.err
 
@@ -104,33 +112,36 @@ def test_spirv_is_valid_however_many_modules_come_before(tmp_path):
     ],
 )  # fmt: skip
 def test_each_target_uses_its_own_instructions(arch, check, instruction):
-    target = (nvidia if arch.startswith("sm") else amd).target(arch)
-    assert program.build(target, CHECKS[check], sweep=False).instruction == instruction
+    target = (targets.nvidia if arch.startswith("sm") else targets.amd)(arch)
+    assert build(target, CHECKS[check]).instruction == instruction
 
 
 def test_an_amd_gpu_newer_than_llvm_says_why_it_cannot_run():
     with pytest.raises(RunError, match="cannot compile for gfx1300"):
-        amd.target("gfx1300")
+        targets.amd("gfx1300")
 
 
-def test_hardware_is_not_claimed_without_the_instruction_in_the_assembly():
+def test_hardware_is_not_claimed_without_the_instruction_in_the_assembly(monkeypatch):
     # For gfx942, LLVM lowers gfx950's conversion to integer code.
-    target = amd.target("gfx950")._replace(processor="gfx942")
+    monkeypatch.setattr(program, "instructions", lambda _: list(amd.table(targets.amd("gfx950"))))
+    target = targets.amd("gfx942")
     with pytest.raises(RunError, match="did not use v_cvt_pk_bf16_f32"):
         program.build(target, CHECKS["f32-to-bf16"], sweep=False)
 
 
 def test_launches_stay_short_enough_for_a_watchdog():
     class SlowGpu:
-        version, load, seconds = None, id, []
+        seconds = []  # noqa: RUF012
 
-        def launch(self, kernel, source, result, team):
-            self.seconds.append(source[:, 1].sum(dtype=np.int64) / 1e8)
+        def load(self, _code):
+            return self.launch
+
+        def launch(self, launch):
+            self.seconds.append(launch.inputs[0][:, 1].sum(dtype=np.int64) / 1e8)
             return self.seconds[-1]
 
-    subject = Native(nvidia.target("sm_50"), SlowGpu(), 1 << 20).prepare(
-        CHECKS["f32-to-bf16"], sweep=True
-    )
+    opened = OpenDevice(targets.nvidia("sm_50"), SlowGpu(), {})
+    subject = Kernels(opened, CHECKS["f32-to-bf16"], Options(buffer_bytes=1 << 20)).subject()
     first = np.arange(0, 2**32, 2**16, dtype=np.uint32)
     subject.sweep(first, first + 0xFFFF)
     assert sum(SlowGpu.seconds) == pytest.approx(2**32 / 1e8)

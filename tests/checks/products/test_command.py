@@ -3,10 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from dtprobe.checks.products import measure
-from dtprobe.checks.products.results import Result, conclude
+from dtprobe.checks.products.conclusions import conclude
 from dtprobe.core.devices import Device
 from dtprobe.core.formats import F32
 from dtprobe.core.verdicts import Status
+from dtprobe.documents.matmul import Conclusion, ProductResult
 from tests.stubs import H100
 from tests.support import dtprobe, interpreter, package
 
@@ -60,12 +61,21 @@ def test_host_work_is_not_reported_as_a_gpus(stubs):
 
 def test_a_slow_format_does_not_support_the_policy():
     gpu = Device("cuda:0", "gpu", arch="sm_75")
-    slow = Result("cuda:0", "torch", "f16", Status.PASS, gflops=2, speedup_over_f32=0.02)
-    assert conclude(gpu, [slow])[1:] == ("f16", False, "f16 is 0.02x f32 here")
+    slow = ProductResult(
+        device="cuda:0",
+        via="torch",
+        format="f16",
+        status=Status.PASS,
+        gflops=2,
+        speedup_over_f32=0.02,
+    )
+    assert conclude(gpu, [slow]) == Conclusion("cuda:0", "f16", False, "f16 is 0.02x f32 here")
 
 
 def test_speed_is_not_judged_without_f32_to_compare_with():
-    alone = Result("cuda:0", "torch", "bf16", Status.PASS, gflops=1.0)
+    alone = ProductResult(
+        device="cuda:0", via="torch", format="bf16", status=Status.PASS, gflops=1.0
+    )
     assert conclude(Device("cuda:0", "gpu", arch="sm_80"), [alone]).supported is None
 
 

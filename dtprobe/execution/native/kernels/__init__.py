@@ -1,1 +1,1 @@
-"""The kernels, as LLVM IR: one loop shell, one portable routine, and instruction tables."""
+"""Kernels as LLVM IR, and their compiler. They share no rounding code with the reference."""

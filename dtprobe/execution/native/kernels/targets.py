@@ -1,39 +1,31 @@
-"""What the kernel builder needs to know about a kind of device."""
+"""What the compiler and a kernel's author need to know about a kind of device."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Literal, NamedTuple
 
-from dtprobe.core.operations import Conversion
+from dtprobe.catalog.architectures import sm_number
+from dtprobe.catalog.gpus import BY_ARCH, WORK_GROUP
+from dtprobe.core.problems import RunError
 from dtprobe.execution.native.kernels.ir import Builder, Value
 
-# Takes input codes in i32 or i64 lanes, and gives output codes in integer lanes of any width.
-Emit = Callable[[Builder, Value], Value]
+Family = Literal["x86", "aarch64", "other", "nvidia", "amd", "spirv"]
+
+# What LLVM 22 can name. PTX for one of these runs on every later GPU.
+_PLAIN_SM = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)
+# In the catalog, but dropped from LLVM 22 or newer than it.
+NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
+# Version 5 loads from ROCm 5.3 on; LLVM's default, 6, needs ROCm 6.3.
+_CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+# Without these an AMD kernel would ask the runtime for queues and buffers that it never uses.
+_UNUSED = """implicitarg-ptr dispatch-ptr queue-ptr dispatch-id hostcall-ptr heap-ptr default-queue
+    completion-action multigrid-sync-arg"""
 
 
-class Instruction(NamedTuple):
-    # As it is spelled in assembly.
-    name: str
-    # With the rounding and the overflow that the instruction is defined to have.
-    conversion: Conversion
-    emit: Emit
-    # The lane counts that `emit` accepts, ascending.
-    widths: tuple[int, ...] = (1,)
-    # LLVM features to add, and a processor to name in place of the target's.
-    features: str = ""
-    processor: str | None = None
-
-    def apply(self, b: Builder, inputs: Value) -> Value:
-        """Convert any number of lanes, by padding them or by taking them in turn."""
-        width = next((w for w in self.widths if w >= inputs.lanes), self.widths[-1])
-        starts = range(0, inputs.lanes, width)
-        parts = [self.emit(b, b.pick(inputs, range(start, start + width))) for start in starts]
-        return b.pick(b.join(parts), range(inputs.lanes))
-
-
-class Gpu(NamedTuple):
-    """How a GPU's dialect of LLVM IR spells a kernel."""
+class Dialect(NamedTuple):
+    """How a GPU's LLVM IR spells a kernel."""
 
     convention: str
     # The index of this thread in the whole launch, as an i32.
@@ -44,22 +36,72 @@ class Gpu(NamedTuple):
 
 
 class Target(NamedTuple):
+    family: Family
+    # As LLVM spells them.
     triple: str
     processor: str = ""
     features: str = ""
-    # Inputs that one thread converts in each turn of the sweep.
-    lanes: int = 4
-    # For each conversion, the first is the one swept; any others are its packed forms.
-    instructions: tuple[Instruction, ...] = ()
-    gpu: Gpu | None = None
     attributes: str = ""
+    # A GPU's physical architecture, which decides what instructions it has.
+    arch: str = ""
+    gpu: Dialect | None = None
 
-    def instructions_for(self, check: Conversion) -> list[Instruction]:
-        return [each for each in self.instructions if each.conversion.name == check.name]
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def needing(self, features: str, processor: str | None) -> Target:
+        """With what one instruction needs besides: a PTX version, or a special target."""
+        joined = ",".join(filter(None, [self.features, features]))
+        return self._replace(features=joined, processor=processor or self.processor)
 
 
-def by_llvm(b: Builder, inputs: Value, source: str, target: str) -> Value:
-    """An `fptrunc` or `fpext`, for targets where LLVM selects one known instruction for it."""
-    value = b.view(b.resize(inputs, Value("", source).bits), source)
-    result = b.cast("fpext" if Value("", target).bits > value.bits else "fptrunc", value, target)
-    return b.view(result, f"i{result.bits}")
+def cpu(triple: str, processor: str, features: Mapping[str, bool]) -> Target:
+    """`features` has LLVM's names. An intrinsic that the CPU lacks would abort the process."""
+    flags = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
+    if triple.startswith("x86_64"):
+        # Without these, LLVM keeps to 256 bits on Intel's AVX-512 CPUs.
+        wide = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
+        return Target("x86", triple, processor, flags, attributes=wide)
+    arm = triple.startswith(("aarch64", "arm64"))
+    return Target("aarch64" if arm else "other", triple, processor, flags)
+
+
+def nvidia(arch: str | None) -> Target:
+    sm = sm_number(arch)
+    if arch is None or sm is None or sm < _PLAIN_SM[0]:
+        raise RunError(f"LLVM has no PTX target for {arch or 'an unknown architecture'}")
+    nearest = max(number for number in _PLAIN_SM if number <= sm)
+    index = partial(_thread_index, "llvm.nvvm.read.ptx.sreg.{}.x", "ctaid", "tid")
+    dialect = Dialect("ptx_kernel", index, "device")
+    return Target("nvidia", "nvptx64-nvidia-cuda", f"sm_{nearest}", arch=arch, gpu=dialect)
+
+
+def amd(arch: str | None, loaded_as: str | None = None) -> Target:
+    """`loaded_as` is the architecture that HSA_OVERRIDE_GFX_VERSION makes the runtime ask for."""
+    processor = loaded_as or arch
+    if arch is None or processor not in BY_ARCH or processor in NOT_IN_LLVM:
+        raise RunError(
+            f"this LLVM cannot compile for {processor or 'an unknown architecture'}, and AMD code "
+            "runs only on the architecture it was compiled for"
+        )
+    attributes = f'"amdgpu-flat-work-group-size"="{WORK_GROUP},{WORK_GROUP}"'
+    attributes += "".join(f' "amdgpu-no-{name}"' for name in _UNUSED.split())
+    index = partial(_thread_index, "llvm.amdgcn.{}.id.x", "workgroup", "workitem")
+    dialect = Dialect("amdgpu_kernel", index, "agent", _CODE_OBJECT)
+    return Target("amd", "amdgcn-amd-amdhsa", processor, "", attributes, arch=arch, gpu=dialect)
+
+
+def _thread_index(intrinsic: str, group: str, thread: str, b: Builder) -> Value:
+    outer, inner = (b.call(intrinsic.format(name), "i32", 1) for name in (group, thread))
+    return b.op("add", b.op("mul", outer, WORK_GROUP), inner)
+
+
+def _global_id(b: Builder) -> Value:
+    # get_global_id(0), which LLVM turns into SPIR-V's built-in variable.
+    b.declarations.add("declare spir_func i64 @_Z13get_global_idj(i32)")
+    return b.resize(b.emit("call spir_func i64 @_Z13get_global_idj(i32 0)", "i64"), 32)
+
+
+SPIRV = Target(
+    "spirv", "spirv64v1.2-unknown-unknown", gpu=Dialect("spir_kernel", _global_id, "device")
+)

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
+
+
+class Launch(NamedTuple):
+    kernel: str
+    items: int
+    # The kernel's buffers are the inputs, then the outputs, which it changes in place.
+    inputs: Sequence[NDArray[Any]]
+    outputs: Sequence[NDArray[Any]]
+    # The threads that a GPU starts for each item.
+    team: int = 1
+    # Whether the work is long enough for a CPU to share it among its cores.
+    shared: bool = False
+    # On a CPU, item i runs on the logical CPU units[i], and all run at once.
+    units: Sequence[int] = ()
+
+
+# Runs one of a program's kernels, and gives the seconds that it took.
+Launcher = Callable[[Launch], float]
 
 
 class Runtime(Protocol):
     # The driver or platform version, for the report.
     version: str | None
 
-    def load(self, code: bytes) -> None:
-        """Make this the code whose kernels `launch` runs."""
-
-    def launch(self, kernel: str, source: NDArray[Any], result: NDArray[Any], team: int) -> float:
-        """Run one item for each row of `source`, changing that row of `result` in place.
-
-        A GPU starts `team` threads for each item. Returns the seconds that the kernel took.
-        """
+    def load(self, code: bytes) -> Launcher:
+        """The code stays loaded until `close`."""
 
     def close(self) -> None: ...

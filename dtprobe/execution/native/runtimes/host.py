@@ -1,54 +1,83 @@
-"""The CPU: link an object into this process and call it on every core that it may use."""
+"""The CPU: link an object into this process and call it on the cores that it may use."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
-from numpy.typing import NDArray
 
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32)
+from dtprobe.core.problems import RunError
+from dtprobe.execution.native.runtimes import Launch, Launcher
+
 # More shares than threads, so that a slow or busy core holds up little.
 _SHARES_PER_THREAD = 8
+CAN_PIN = hasattr(os, "sched_setaffinity")
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def usable_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if CAN_PIN else range(os.cpu_count() or 1))
 
 
-class Host:
+class HostRuntime:
     version: str | None = None
 
     def __init__(self) -> None:
-        self._threads = usable_cores()
-        self._pool = ThreadPoolExecutor(self._threads)
-        self._engine: Any = None
+        self._cpus = usable_cpus()
+        # A thread for each CPU, held to it, and started when it is first needed.
+        self._threads = {
+            cpu: ThreadPoolExecutor(1, initializer=_pin, initargs=(cpu,)) for cpu in self._cpus
+        }
 
-    def load(self, code: bytes) -> None:
+    def load(self, code: bytes) -> Launcher:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return partial(self._launch, engine)
 
-    def launch(self, kernel: str, source: NDArray[Any], result: NDArray[Any], team: int) -> float:
-        function = _KERNEL(self._engine.get_function_address(kernel))
-        # Work that a GPU would give to single threads is too brief to be worth sharing out.
-        shares = self._threads * _SHARES_PER_THREAD if team > 1 else 1
-        step = -(-len(source) // shares)
+    def _launch(self, engine: Any, launch: Launch) -> float:
+        buffers = [ctypes.c_void_p(each.ctypes.data) for each in (*launch.inputs, *launch.outputs)]
+        function = ctypes.CFUNCTYPE(None)(engine.get_function_address(launch.kernel))
+        step = -(-launch.items // (len(self._cpus) * _SHARES_PER_THREAD))
+        starts, lock = iter(range(0, launch.items, step)), threading.Lock()
 
-        def run(start: int) -> None:
-            rows = source[start : start + step]
-            function(rows.ctypes.data, result[start:].ctypes.data, len(rows))
+        def run(first: int, count: int) -> None:
+            function(*buffers, min(first + count, launch.items), first)
+
+        def take_shares() -> None:
+            while True:
+                with lock:
+                    first = next(starts, None)
+                if first is None:
+                    return
+                run(first, step)
 
         began = time.perf_counter()
-        list((self._pool.map if shares > 1 else map)(run, range(0, len(source), step)))
+        work = {cpu: partial(run, item, 1) for item, cpu in enumerate(launch.units)}
+        if launch.shared:
+            work = dict.fromkeys(self._cpus, partial(take_shares))
+        if not work:
+            run(0, launch.items)
+        try:
+            for done in [self._threads[cpu].submit(job) for cpu, job in work.items()]:
+                done.result()
+        except RuntimeError as cause:
+            raise RunError(
+                f"could not run a thread on each CPU: {cause}; see `ulimit -u`"
+            ) from None
         return time.perf_counter() - began
 
     def close(self) -> None:
-        self._pool.shutdown()
+        for thread in self._threads.values():
+            thread.shutdown()
+
+
+def _pin(cpu: int) -> None:
+    if CAN_PIN:
+        os.sched_setaffinity(0, [cpu])  # 0 is the calling thread

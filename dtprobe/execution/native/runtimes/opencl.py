@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 
 from dtprobe.core.problems import RunError
+from dtprobe.execution.native.runtimes import Launch, Launcher
 from dtprobe.system import debug
 
 
@@ -25,10 +26,9 @@ def _checked() -> Iterator[None]:
         raise RunError(str(cause).splitlines()[0].partition(" - ")[0]) from None
 
 
-class OpenCl:
-    def __init__(self, device: Any, group: int, buffer_bytes: int) -> None:
+class OpenClRuntime:
+    def __init__(self, device: Any, group: int) -> None:
         self.version: str | None = device.driver_version
-        self._kernels: dict[str, Any] = {}
         languages = ""
         with contextlib.suppress(cl.Error):  # OpenCL before 2.1 does not know the question
             languages = device.il_version
@@ -38,29 +38,28 @@ class OpenCl:
             self._group = min(group, device.max_work_group_size)
             self._context = cl.Context([device])
             self._queue = cl.CommandQueue(self._context)
-            flags = cl.mem_flags.READ_WRITE
-            self._buffers = [cl.Buffer(self._context, flags, buffer_bytes) for _ in range(2)]
 
-    def load(self, code: bytes) -> None:
+    def load(self, code: bytes) -> Launcher:
         with _checked():
-            program = cl.Program(self._context, code).build()
-            self._kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+            kernels = cl.Program(self._context, code).build().all_kernels()
+        return partial(self._launch, {kernel.function_name: kernel for kernel in kernels})
 
-    def launch(self, kernel: str, source: NDArray[Any], result: NDArray[Any], team: int) -> float:
-        function, queue = self._kernels[kernel], self._queue
-        threads = -(-len(source) * team // self._group) * self._group
+    def _launch(self, kernels: dict[str, Any], launch: Launch) -> float:
+        function, queue = kernels[launch.kernel], self._queue
+        threads = -(-launch.items * launch.team // self._group) * self._group
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         with _checked():
-            for buffer, array in zip(self._buffers, (source, result), strict=True):
-                cl.enqueue_copy(queue, buffer, array)
-            for index, argument in enumerate([*self._buffers, np.uint32(len(source))]):
+            arrays = (*launch.inputs, *launch.outputs)
+            buffers = [cl.Buffer(self._context, flags, hostbuf=array) for array in arrays]
+            for index, argument in enumerate([*buffers, np.uint32(launch.items)]):
                 function.set_arg(index, argument)
             began = time.perf_counter()
             cl.enqueue_nd_range_kernel(queue, function, (threads,), (self._group,)).wait()
             seconds = time.perf_counter() - began
-            cl.enqueue_copy(queue, result, self._buffers[1])
+            for buffer, array in zip(buffers[len(launch.inputs) :], launch.outputs, strict=True):
+                cl.enqueue_copy(queue, array, buffer)
         return seconds
 
     def close(self) -> None:
         with _checked():
-            for buffer in self._buffers:
-                buffer.release()
+            self._queue.finish()

@@ -1,56 +1,25 @@
-"""AMDGPU targets and their conversion instructions (the CDNA and RDNA ISA guides)."""
+"""AMD's conversion instructions (the CDNA and RDNA ISA guides)."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
 
-from dtprobe.catalog.gpus import BY_ARCH, WORK_GROUP
 from dtprobe.core.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32
 from dtprobe.core.operations import Conversion
-from dtprobe.core.problems import RunError
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
-from dtprobe.execution.native.kernels.targets import Gpu, Instruction, Target, by_llvm
-
-# In the catalog, but dropped from LLVM 22 or newer than it.
-NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
-# Version 5 loads from ROCm 5.3 on; LLVM's default, 6, needs ROCm 6.3.
-_CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
-# Without these the kernel would ask the runtime for queues and buffers that it never uses.
-_UNUSED = "implicitarg-ptr dispatch-ptr queue-ptr dispatch-id hostcall-ptr heap-ptr default-queue"
-_UNUSED += " completion-action multigrid-sync-arg"
+from dtprobe.execution.native.kernels.targets import Target
 
 _ZERO, _LOW_HALF, _UNIT_SCALE = constant(0, "i32"), constant(0, "i1"), constant(1.0, "float")
 # Four E8M0 scales of 2^0, so that it does not matter which of them is selected.
 _UNIT_SCALES = constant(0x7F7F7F7F, "i32")
 
 
-def target(arch: str | None, loaded_as: str | None = None) -> Target:
-    """`loaded_as` is the architecture that HSA_OVERRIDE_GFX_VERSION makes the runtime ask for."""
-    processor = loaded_as or arch
-    if arch is None or processor not in BY_ARCH or processor in NOT_IN_LLVM:
-        raise RunError(
-            f"this LLVM cannot compile for {processor or 'an unknown architecture'}, and AMD code "
-            "runs only on the architecture it was compiled for"
-        )
-    physical = {(each.name, each.conversion) for each in _instructions(arch)}
-    attributes = [f'"amdgpu-no-{name}"' for name in _UNUSED.split()]
-    return Target(
-        "amdgcn-amd-amdhsa",
-        processor,
-        instructions=tuple(
-            each for each in _instructions(processor) if (each.name, each.conversion) in physical
-        ),
-        gpu=Gpu("amdgpu_kernel", _thread_index, "agent", _CODE_OBJECT),
-        attributes=" ".join(
-            [f'"amdgpu-flat-work-group-size"="{WORK_GROUP},{WORK_GROUP}"', *attributes]
-        ),
-    )
-
-
-def _thread_index(b: Builder) -> Value:
-    group, item = (b.call(f"llvm.amdgcn.{r}.id.x", "i32", 1) for r in ("workgroup", "workitem"))
-    return b.op("add", b.op("mul", group, WORK_GROUP), item)
+def table(target: Target) -> Iterator[Instruction]:
+    """Under HSA_OVERRIDE_GFX_VERSION, only what both architectures have."""
+    physical = {(each.name, each.conversion) for each in _instructions(target.arch)}
+    return (i for i in _instructions(target.processor) if (i.name, i.conversion) in physical)
 
 
 def _instructions(arch: str) -> Iterator[Instruction]:

@@ -1,39 +1,32 @@
-"""CPU targets, and the conversion instructions of x86 and AArch64."""
+"""The conversion instructions of x86 and AArch64."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from dtprobe.core.formats import BF16, F16, F32
 from dtprobe.core.operations import Conversion
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
-from dtprobe.execution.native.kernels.targets import Instruction, Target, by_llvm
+from dtprobe.execution.native.kernels.targets import Target
 
 
-def target(triple: str, processor: str, features: dict[str, bool]) -> Target:
-    """`features` has LLVM's names. An intrinsic that the CPU lacks would abort the process."""
-    present = {name for name, on in features.items() if on}
-    flags = ",".join(("+" if on else "-") + name for name, on in sorted(features.items()))
-    if triple.startswith("x86_64"):
-        lanes = 128 if "avx512bw" in present else 32 if "avx2" in present else 16
-        # Without these, LLVM keeps to 256 bits on Intel's AVX-512 CPUs.
-        wide = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
-        return Target(triple, processor, flags, lanes, tuple(_x86(present)), attributes=wide)
-    instructions = _aarch64(present) if triple.startswith(("aarch64", "arm64")) else ()
-    return Target(triple, processor, flags, 16, tuple(instructions))
+def sweep_lanes(target: Target) -> int:
+    """Inputs that one thread converts in each turn of the sweep."""
+    return 128 if target.has("avx512bw") else 32 if target.has("avx2") else 16
 
 
-def _x86(present: Collection[str]) -> Iterator[Instruction]:
-    if "avx512bf16" in present and "avx512vl" in present:
+def x86(target: Target) -> Iterator[Instruction]:
+    if target.has("avx512bf16") and target.has("avx512vl"):
         yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx512_bf16, (4, 16))
         yield Instruction("vcvtne2ps2bf16", Conversion(F32, BF16), _avx512_bf16_pair, (32,))
-    elif "avxneconvert" in present:
+    elif target.has("avxneconvert"):
         yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx_bf16, (4, 8))
-    if "avxneconvert" in present:
+    if target.has("avxneconvert"):
         yield Instruction("vcvtneebf162ps", Conversion(BF16, F32), _avx_from_bf16, (4,))
-    if "f16c" in present:
-        widths = (4, 8, 16) if "avx512f" in present else (4, 8)
+    if target.has("f16c"):
+        widths = (4, 8, 16) if target.has("avx512f") else (4, 8)
         yield Instruction("vcvtps2ph", Conversion(F32, F16), _f16c, widths)
         widen = partial(by_llvm, source="half", target="float")
         yield Instruction("vcvtph2ps", Conversion(F16, F32), widen, (4,))
@@ -77,9 +70,9 @@ def _codes(b: Builder, result: Value, lanes: int) -> Value:
     return b.pick(b.view(result, "i16"), range(lanes))
 
 
-def _aarch64(present: Collection[str]) -> Iterator[Instruction]:
+def aarch64(target: Target) -> Iterator[Instruction]:
     # The vector forms add a letter to these names: bfcvtn, fcvtn, fcvtl.
-    if "bf16" in present:
+    if target.has("bf16"):
         narrow = partial(by_llvm, source="float", target="bfloat")
         yield Instruction("bfcvt", Conversion(F32, BF16), narrow, (1, 4, 8))
     narrow = partial(by_llvm, source="float", target="half")

@@ -1,4 +1,4 @@
-"""PTX targets and their `cvt` instructions (PTX ISA, "cvt"; each is assembled in the tests)."""
+"""PTX's `cvt` instructions (PTX ISA, "cvt"; each is assembled in the tests)."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from dtprobe.catalog.architectures import sm_number
-from dtprobe.catalog.gpus import WORK_GROUP
 from dtprobe.core.formats import (
     BF16,
     E2M1,
@@ -26,34 +25,13 @@ from dtprobe.core.formats import (
     Format,
 )  # fmt: skip
 from dtprobe.core.operations import Conversion, Rounding
-from dtprobe.core.problems import RunError
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
 from dtprobe.execution.native.kernels.ir import Builder, Value
-from dtprobe.execution.native.kernels.targets import Gpu, Instruction, Target, by_llvm
-
-# What LLVM 22 can name. PTX for one of these runs on every later GPU.
-_PLAIN = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)
+from dtprobe.execution.native.kernels.targets import Target
 
 # PTX's register class for each width, and its names for the formats.
 _REGISTERS = {16: "h", 32: "r", 64: "l"}
 _NAMES = {"i32": "s32", "i64": "s64", "e4m3fn": "e4m3"}
-
-
-def target(arch: str | None) -> Target:
-    sm = sm_number(arch)
-    if sm is None or sm < _PLAIN[0]:
-        raise RunError(f"LLVM has no PTX target for {arch or 'an unknown architecture'}")
-    nearest = max(number for number in _PLAIN if number <= sm)
-    return Target(
-        "nvptx64-nvidia-cuda",
-        f"sm_{nearest}",
-        instructions=tuple(_instructions(sm)),
-        gpu=Gpu("ptx_kernel", _thread_index, "device"),
-    )
-
-
-def _thread_index(b: Builder) -> Value:
-    block, thread = (b.call(f"llvm.nvvm.read.ptx.sreg.{r}.x", "i32", 1) for r in ("ctaid", "tid"))
-    return b.op("add", b.op("mul", block, WORK_GROUP), thread)
 
 
 def _family(sm: int) -> str | None:
@@ -63,7 +41,8 @@ def _family(sm: int) -> str | None:
     return f"sm_{sm // 10}0f" if sm // 10 in (10, 11, 12) else None
 
 
-def _instructions(sm: int) -> Iterator[Instruction]:
+def table(target: Target) -> Iterator[Instruction]:
+    sm = sm_number(target.arch) or 0
     yield _single("cvt.rn", Conversion(F32, F16))
     yield _single("cvt", Conversion(F16, F32))
     if sm >= 80:

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dtprobe.catalog import behaviours
-from dtprobe.catalog.gpus import WORK_GROUP
+from dtprobe.checks.conversions import check, names
 from dtprobe.checks.conversions.subjects import Subject, Swept
+from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import RunError
 from dtprobe.core.text import plural
-from dtprobe.execution.native.kernels.conversions import program, shell
+from dtprobe.documents.report import CheckResult
+from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels.conversions import loops, program
 from dtprobe.execution.native.kernels.conversions.program import Form
-from dtprobe.execution.native.kernels.targets import Target
-from dtprobe.execution.native.runtimes import Runtime
+from dtprobe.execution.native.runtimes import Launch
+from dtprobe.execution.runner import Check
 from dtprobe.reference.rounding import Codes
 
 # No conversion gives this: it is too wide for a narrow code, and too precise for a widened one.
@@ -29,19 +33,33 @@ _FIRST_LAUNCH_INPUTS = 1 << 24
 _GROWTH = 32
 
 
-class Native:
-    def __init__(self, target: Target, runtime: Runtime, buffer_bytes: int) -> None:
-        self._target, self._runtime, self._buffer_bytes = target, runtime, buffer_bytes
-        self._launch_inputs = 0
-        self.versions = {"llvm": program.LLVM_VERSION, "runtime": runtime.version}
+def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
+    def run(name: str, conversion: Conversion) -> list[CheckResult]:
+        kernels = Kernels(opened, conversion, options)
+        return [replace(check.run(device.id, kernels.subject(), options), check=name)]
 
-    def has(self, check: Conversion) -> bool:
-        return bool(self._target.instructions_for(check))
+    found = []
+    operations = partial(program.operations, opened.target)
+    for pair in names.planned(options.conversions, operations):
+        first, *others = operations(pair) or [pair]
+        found.append(Check(pair.name, partial(run, pair.name, first)))
+        for other in others:
+            name = f"{pair.name}-{other.rounding.value}" + "-saturating" * other.saturating
+            found.append(Check(name, partial(run, name, other)))
+    return found
 
-    def prepare(self, check: Conversion, *, sweep: bool) -> Subject:
-        built = program.build(self._target, check, sweep=sweep)
-        self._runtime.load(built.code)
-        self._launch_inputs = _FIRST_LAUNCH_INPUTS if self._target.gpu else 2**32
+
+class Kernels:
+    """One conversion, compiled and loaded."""
+
+    def __init__(self, opened: OpenDevice, conversion: Conversion, options: Options) -> None:
+        self._built = program.build(opened.target, conversion, sweep=options.sweeps(conversion))
+        self._launch = opened.runtime.load(self._built.code)
+        self._on_gpu, self._buffer_bytes = bool(opened.target.gpu), options.buffer_bytes
+        self._launch_inputs = _FIRST_LAUNCH_INPUTS if self._on_gpu else 2**32
+
+    def subject(self) -> Subject:
+        built = self._built
         forms: dict[str, Callable[[Codes], Codes]] = {}
         for form in sorted(built.forms, key=lambda form: (bool(form.packed), -form.lanes)):
             if form.packed:
@@ -50,16 +68,13 @@ class Native:
             else:
                 forms[plural(form.lanes, "lane")] = partial(self._map, form)
         return Subject(
-            built.conversion,
-            "hardware" if built.instruction else "software",
-            built.instruction,
-            behaviours.known(built.instruction, check.name),
-            forms,
-            self._sweep,
+            conversion=built.conversion,
+            route="hardware" if built.instruction else "software",
+            instruction=built.instruction,
+            known=behaviours.known(built.instruction, built.conversion.name),
+            forms=forms,
+            sweep=self._sweep,
         )
-
-    def close(self) -> None:
-        self._runtime.close()
 
     def _map(self, form: Form, inputs: Codes) -> Codes:
         padding = -len(inputs) % form.lanes
@@ -69,7 +84,8 @@ class Native:
         outputs = np.full(rows.shape, _UNWRITTEN, np.uint32)
         step = self._buffer_bytes // rows[0].nbytes
         for at in range(0, len(rows), step):
-            self._runtime.launch(form.kernel, rows[at : at + step], outputs[at : at + step], 1)
+            some = rows[at : at + step]
+            self._launch(Launch(form.kernel, len(some), [some], [outputs[at : at + step]]))
         if missing := np.count_nonzero(outputs == _UNWRITTEN):
             wrote = outputs.size - missing
             raise RunError(
@@ -99,40 +115,11 @@ class Native:
             before = int(reached[start - 1]) if start else 0
             stop = int(np.searchsorted(reached, before + self._launch_inputs, side="right"))
             stop = min(max(stop, start + 1), start + most_items)
-            part = slice(start, stop)
-            seconds = self._runtime.launch(program.SWEEP, items[part], results[part], shell.TEAM)
-            if self._target.gpu:
+            buffers = [items[start:stop]], [results[start:stop]]
+            launch = Launch(program.SWEEP, stop - start, *buffers, team=loops.TEAM, shared=True)
+            seconds = self._launch(launch)
+            if self._on_gpu:
                 factor = min(_LAUNCH_SECONDS / max(seconds, 1e-6), _GROWTH)
                 self._launch_inputs = int((int(reached[stop - 1]) - before) * factor)
             start, total = stop, total + seconds
         return Swept(results[:, 0], results[:, 1], results[:, 2], total)
-
-
-def open_device(device: Device, buffer_bytes: int) -> Native:
-    kind = device.runtime
-    runtime: Runtime
-    if kind == "cpu":
-        from dtprobe.execution.native.runtimes.host import Host
-
-        target, runtime = program.host_target(device.features), Host()
-    elif kind == "opencl":
-        from dtprobe.execution.native.kernels.spirv import TARGET
-        from dtprobe.execution.native.runtimes.opencl import OpenCl
-        from dtprobe.probe.opencl import handle
-
-        target, runtime = TARGET, OpenCl(handle(device), WORK_GROUP, buffer_bytes)
-    elif kind in ("cuda", "hip"):
-        from dtprobe.execution.native.kernels.conversions import amd, nvidia
-        from dtprobe.execution.native.runtimes.gpu import Gpu
-
-        if kind == "cuda":
-            target = nvidia.target(device.arch)
-            runtime = gpu = Gpu("cuda", device.index, WORK_GROUP, buffer_bytes)
-            device.confirm(uuid=gpu.driver.cuda_uuid(gpu.device))
-        else:
-            target = amd.target(device.arch, device.details.get("overridden_arch"))
-            runtime = gpu = Gpu("hip", device.index, WORK_GROUP, buffer_bytes)
-            device.confirm(pci_address=gpu.driver.text("pci", gpu.device))
-    else:
-        raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")
-    return Native(target, runtime, buffer_bytes)

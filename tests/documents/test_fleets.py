@@ -76,9 +76,9 @@ def test_a_large_fleet_prints_as_groups():
 def test_files_folders_arrays_and_its_own_output_give_one_answer(tmp_path):
     write(tmp_path, {f"hosts/{at}.json": json.dumps(each) for at, each in enumerate(FLEET)})
     write(tmp_path, {"array": json.dumps(FLEET), "fleet": fleet(FLEET, "list", "--json").out})
-    wanted = fleet(FLEET, "policy", "--json").json
+    wanted = fleet(FLEET, "policy", "--json").timeless
     for name in ("hosts", "array", "fleet"):
-        assert dtprobe("policy", "--json", "--from", tmp_path / name).json == wanted
+        assert dtprobe("policy", "--json", "--from", tmp_path / name).timeless == wanted
 
 
 def test_a_file_that_a_folder_does_not_read_is_named(tmp_path):

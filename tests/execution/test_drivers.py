@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from dtprobe.core.operations import CHECKS
+from dtprobe.checks.conversions.names import CHECKS
 from tests.stubs import H100, MI210, T4, Nvidia
 from tests.support import tool
 
@@ -113,7 +113,7 @@ def test_buffers_obey_the_allocation_limit(stubs):
     run = with_gpu(stubs, "cuda").dtprobe(
         "verify", "--check", "f32-to-bf16", "-d", "gpu", prelude=SHORT, DTPROBE_MAX_ALLOC_SIZE=9000
     )
-    assert (run.code, {size for _, size in stubs.calls("cuMemAlloc")}) == (0, {9000})
+    assert (run.code, max(size for _, size in stubs.calls("cuMemAlloc")) <= 9000) == (0, True)
 
 
 def test_a_hidden_gpu_is_left_alone(stubs):

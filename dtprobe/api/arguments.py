@@ -1,0 +1,71 @@
+"""Keywords, read as their options are. The messages name the option, which both callers know."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dtprobe.core.problems import InputError
+
+# One word, several, or several joined by commas.
+Words = str | Sequence[str] | None
+Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path] | None
+
+
+def words(given: Words, option: str) -> list[str]:
+    values = _each(given)
+    found = [word.strip() for value in values for word in str(value).split(",") if word.strip()]
+    if values and not found:
+        # Most likely an unset shell variable; the default would answer another question.
+        raise InputError(f"{option} was given an empty value")
+    return found
+
+
+def paths(given: Paths, option: str) -> list[str]:
+    return [path(each, option) for each in _each(given)]
+
+
+def path(given: Path, option: str) -> str:
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fsdecode(given):
+        raise InputError(f"{option} takes a path, not {given!r}")
+    return os.fsdecode(given)
+
+
+def choice(given: str, allowed: Iterable[str], option: str) -> str:
+    if (word := str(given).lower()) not in allowed:
+        raise InputError(f"{option} cannot be {given!r}", f"Use one of: {', '.join(allowed)}.")
+    return word
+
+
+def seconds(given: float | None, option: str) -> float | None:
+    if given is None or (isinstance(given, int | float) and 0 < given < math.inf):
+        return given
+    raise InputError(f"{option} must be a positive number of seconds, not {given!r}")
+
+
+def whole_number(given: int | None, option: str) -> int | None:
+    if given is None or (type(given) is int and 0 <= given < 2**63):
+        return given
+    raise InputError(f"{option} must be a whole number from 0 up, not {given!r}")
+
+
+def interpreter(given: Path | None) -> str | None:
+    if given is None:
+        return None
+    import shutil
+
+    # Not resolved through links: a virtual environment's interpreter is one.
+    if found := shutil.which(name := path(given, "--python")):
+        return os.path.abspath(found)
+    hint = "Name the interpreter itself: .venv/bin/python."
+    raise InputError(f"--python {name!r} is not a program", hint)
+
+
+def _each(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if several else [given]

@@ -1,0 +1,99 @@
+"""`policy`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from dtprobe.api import arguments, sources
+from dtprobe.api.arguments import Path, Paths, Words
+from dtprobe.api.sources import Where
+from dtprobe.core import formats
+from dtprobe.core.problems import InputError, Problem, warning
+from dtprobe.documents.policy import EngineSetting, Policy
+from dtprobe.policy import engines
+from dtprobe.policy.decide import Decision, decide
+from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Model, Request
+from dtprobe.policy.shards import collect
+
+__all__ = ["Policy", "choose_policy"]
+
+REQUIRABLE = (*formats.NAMES, "fp8")
+F32_MATMUL = ("strict", "allow_bf16")
+
+
+def choose_policy(
+    *,
+    device: Words = None,
+    arch: Words = None,
+    from_: Paths = None,
+    expect_gpus: int | None = None,
+    model: Path | None = None,
+    dtype: str | None = None,
+    force_f32: bool = False,
+    needs_range: bool = False,
+    f32_matmul: str | None = None,
+    require: Words = None,
+    for_: str | None = None,
+) -> Policy:
+    """Which dtype to use on each device, and on all together."""
+    engine = for_ and arguments.choice(for_, engines.SPELLINGS, "--for")
+    dtype, origin, ignored = asked_dtype(dtype)
+    product, also_ignored = _f32_matmul(f32_matmul)
+    request = Request(
+        dtype=dtype,
+        dtype_origin=origin,
+        force_f32=force_f32,
+        needs_range=needs_range,
+        f32_matmul=product,
+        model=None if model is None else _read_model(arguments.path(model, "--model")),
+        required=tuple(dict.fromkeys(map(_requirable, arguments.words(require, "--require")))),
+    )
+    decision = decide_for(
+        Where.of(device, arch, from_, expect_gpus), request, ignored + also_ignored
+    )
+    text = None
+    if engine and decision.common:
+        text = engines.SPELLINGS[engine](decision.common, request)
+        decision.problems.extend(engines.cautions(engine, decision, decision.common.activations))
+    return Policy.of(decision, EngineSetting(engine, text) if engine else None)
+
+
+def decide_for(where: Where, request: Request, problems: Sequence[Problem] = ()) -> Decision:
+    chosen = sources.choose(where, "shards", gate=bool(request.required))
+    shards, left_out = collect(chosen.machines, by_default=not where.devices)
+    return decide(shards, request, [*problems, *chosen.problems, *left_out])
+
+
+def asked_dtype(flag: str | None) -> tuple[str | None, str, list[Problem]]:
+    """The activation type that was asked for, by what, and a warning if it is ignored."""
+    if flag is not None:
+        return formats.parse(str(flag), DTYPES).name, "--dtype", []
+    if not (setting := os.environ.get("DTPROBE_DTYPE")):
+        return None, "--dtype", []
+    try:
+        return formats.parse(setting, DTYPES).name, "DTPROBE_DTYPE", []
+    except InputError as cause:
+        ignored = warning("bad-variable", f"DTPROBE_DTYPE is ignored: {cause}", cause.hint)
+        return None, "--dtype", [ignored]
+
+
+def _f32_matmul(flag: str | None) -> tuple[str, list[Problem]]:
+    """oneDAL compares the two spellings exactly, and takes anything else as strict."""
+    if flag is not None:
+        return arguments.choice(flag, F32_MATMUL, "--f32-matmul"), []
+    setting = os.environ.get(ONEDAL_VARIABLE) or "strict"
+    if setting in (*F32_MATMUL, *map(str.upper, F32_MATMUL)):
+        return setting.lower(), []
+    message = f"{ONEDAL_VARIABLE}={setting!r} counts as strict"
+    return "strict", [warning("bad-variable", message, "Set it to ALLOW_BF16 or STRICT.")]
+
+
+def _read_model(path: str) -> Model:
+    from dtprobe.policy.models import config
+
+    return config.read(path)
+
+
+def _requirable(spelling: str) -> str:
+    return "fp8" if formats.means_fp8(spelling) else formats.parse(spelling, REQUIRABLE).name

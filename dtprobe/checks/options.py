@@ -1,0 +1,46 @@
+"""What `verify` is asked, as each kind of check needs it."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NamedTuple
+
+from dtprobe.core.operations import Conversion
+from dtprobe.core.problems import InputError
+from dtprobe.probe.environment import max_allocation
+
+# One item of the widest kernel: 32 lanes of 8 bytes.
+_SMALLEST_BUFFER = 256
+_LARGEST_BUFFER = 16 << 20
+
+
+class Options(NamedTuple):
+    # None for the default, which depends on what the device or library has.
+    conversions: tuple[Conversion, ...] | None = None
+    exhaustive: bool = False
+    via: str = "native"
+    python: str | None = None
+    strict: bool = False
+    buffer_bytes: int = _LARGEST_BUFFER
+
+    def sweeps(self, check: Conversion) -> bool:
+        """Whether to do all 2^32 inputs."""
+        by_default = self.via == "native" and check.source.name == "f32"
+        return check.source.bits == 32 and (self.exhaustive or by_default)
+
+    def command(self, device: str, check: str, *more: str) -> str:
+        """The command that repeats one check."""
+        words = ["dtprobe", "verify", "-d", device, "--check", check, *more]
+        words += ["--via", self.via] if self.via != "native" else []
+        words += ["--python", self.python] if self.python else []
+        return shlex.join(words + ["--exhaustive"] * self.exhaustive + ["--strict"] * self.strict)
+
+
+def buffer_bytes() -> int:
+    limit = min(max_allocation() or _LARGEST_BUFFER, _LARGEST_BUFFER)
+    if limit < _SMALLEST_BUFFER:
+        raise InputError(
+            f"DTPROBE_MAX_ALLOC_SIZE is {limit}, and verify needs {_SMALLEST_BUFFER} bytes",
+            "Raise it, or unset it.",
+        )
+    return limit

@@ -1,0 +1,44 @@
+"""The suite of `verify`: each kind of check on a device, opened once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from dtprobe.checks.conversions import names
+from dtprobe.checks.options import Options
+from dtprobe.core.devices import Device
+from dtprobe.core.verdicts import Status
+from dtprobe.documents.report import CheckResult
+from dtprobe.execution import native
+from dtprobe.execution.runner import Plan
+
+
+class Verify(NamedTuple):
+    options: Options
+
+    def expected(self, device: Device) -> Sequence[str]:
+        return names.expected(self.options.conversions)
+
+    def plan(self, device: Device, cleanup: ExitStack) -> Plan:
+        options = self.options
+        if options.via != "native":
+            from dtprobe.checks.conversions import library
+
+            return library.plan(device, options, cleanup)
+        opened = native.open(device)
+        cleanup.callback(opened.runtime.close)
+        from dtprobe.checks.conversions import kernels
+
+        return Plan(kernels.checks(device, opened, options), opened.versions)
+
+    def not_run(self, device: Device, name: str, status: Status, reason: str) -> CheckResult:
+        return CheckResult(
+            device=device.id,
+            check=name,
+            via=self.options.via,
+            status=status,
+            reason=reason,
+            repeat=self.options.command(device.id, name),
+        )

@@ -1,0 +1,87 @@
+"""What `policy` prints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dtprobe.core.problems import Exit, exit_code
+from dtprobe.documents.base import Document, now
+from dtprobe.policy.decide import Common, Decision, Gain, Requirement, fp8_use
+from dtprobe.policy.rules import AMX_MIN_DIMENSION
+
+
+@dataclass(frozen=True)
+class F32Matmul:
+    requested: str
+    effective: str
+    min_dimension: int | None
+
+
+@dataclass(frozen=True)
+class ShardPolicy:
+    id: str
+    host: str | None
+    name: str | None
+    arch: str | None
+    weights: str
+    compute: str
+    activations: str
+    reason: str
+    f32_matmul: F32Matmul
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    type: str | None
+    dtype: str | None
+    fp8: str | None
+    # The source that says so.
+    overflows_f16: str | None
+    fp8_multiply: bool | None
+    fp8_reason: str | None
+
+
+@dataclass(frozen=True)
+class EngineSetting:
+    name: str
+    text: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(Document):
+    """`dtprobe policy`."""
+
+    kind: Literal["policy"] = "policy"
+    devices: tuple[ShardPolicy, ...]
+    # None when a device that might be a shard could not be read.
+    common: Common | None
+    without_limiting_hosts: Gain | None
+    requirements: tuple[Requirement, ...]
+    model: ModelFacts | None
+    engine: EngineSetting | None
+
+    @property
+    def exit_code(self) -> Exit:
+        return exit_code(self.problems, failed=any(each.lacking for each in self.requirements))
+
+    @classmethod
+    def of(cls, decision: Decision, engine: EngineSetting | None) -> Policy:
+        by_position: dict[int, ShardPolicy] = {}
+        for device, choice, shards in decision.groups:
+            least = AMX_MIN_DIMENSION if choice.f32_matmul == "bf16" else None
+            product = F32Matmul(decision.request.f32_matmul, choice.f32_matmul, least)
+            shared = (device.name, device.arch, choice.weights, choice.weights, choice.activations,
+                      choice.reason, product)  # fmt: skip
+            by_position |= {s.position: ShardPolicy(s.device.id, s.host, *shared) for s in shards}
+        model, use = decision.request.model, fp8_use(decision) or (None, None)
+        return cls(
+            created=now(),
+            problems=tuple(decision.problems),
+            devices=tuple(by_position[position] for position in sorted(by_position)),
+            common=decision.common,
+            without_limiting_hosts=decision.gain,
+            requirements=tuple(decision.requirements),
+            model=model and ModelFacts(*model, *use),
+            engine=engine,
+        )

@@ -1,0 +1,146 @@
+"""numpy, torch and jax behind one interface. This runs in the worker."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+TYPES = {
+    "f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16",
+    "e4m3fn": "float8_e4m3fn", "e5m2": "float8_e5m2",
+    "e4m3fnuz": "float8_e4m3fnuz", "e5m2fnuz": "float8_e5m2fnuz",
+    "e2m3": "float6_e2m3fn", "e3m2": "float6_e3m2fn", "e2m1": "float4_e2m1fn",
+    "i32": "int32", "u32": "uint32", "i64": "int64", "u64": "uint64",
+}  # fmt: skip
+
+
+class Numpy:
+    """numpy, with ml_dtypes' types if that is the library. The others override what differs."""
+
+    def __init__(self, module: Any, kind: str, index: int) -> None:
+        self.module = module
+        self.identity: dict[str, Any] = {}
+
+    def dtype(self, name: str) -> Any:
+        spelling = TYPES.get(name, name)
+        found = getattr(self.module, spelling, None) or getattr(np, spelling, None)
+        if found is None or name not in TYPES:
+            raise NotImplementedError(f"it has no {name} type")
+        return found
+
+    def upload(self, bits: Any, name: str) -> Any:
+        return bits.view(self.dtype(name))
+
+    def download(self, values: Any) -> Any:
+        array = np.asarray(values)
+        return array.view(f"u{array.itemsize}")
+
+    def cast(self, values: Any, name: str, step: int = 1) -> Any:
+        return values[::step].astype(self.dtype(name))
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return a @ b.T
+
+    def wait(self, values: Any) -> None:
+        pass
+
+
+class Torch(Numpy):
+    def __init__(self, module: Any, kind: str, index: int) -> None:
+        super().__init__(module, kind, index)
+        name = {"hip": "cuda", "opencl": "xpu", "metal": "mps"}.get(kind, kind)
+        self.backend: Any = getattr(module, name, None)
+        built_for = "hip" if module.version.hip else "cuda" if module.version.cuda else "cpu"
+        if kind != "cpu":
+            right_build = name != "cuda" or kind == built_for
+            if not (right_build and self.backend and index < self.backend.device_count()):
+                raise RuntimeError(f"it sees no such GPU (this build is for {built_for})")
+        self.device = module.device(name, index)
+        if name in ("cuda", "xpu"):
+            self.backend.set_device(index)
+            found = self.backend.get_device_properties(index)
+            self.identity = {"name": found.name}
+            if kind != "hip" and hasattr(found, "uuid"):
+                self.identity["uuid"] = str(found.uuid)
+            if hasattr(found, "pci_bus_id"):
+                place = (found.pci_domain_id, found.pci_bus_id, found.pci_device_id)
+                self.identity["pci_address"] = "{:04x}:{:02x}:{:02x}.0".format(*place)
+        self.unit = module.ones((), device=self.device)
+
+    def dtype(self, name: str) -> Any:
+        if not hasattr(self.module, TYPES.get(name, "?")):
+            raise NotImplementedError(f"it has no {name} type that can be cast")
+        return getattr(self.module, TYPES[name])
+
+    def upload(self, bits: Any, name: str) -> Any:
+        signed = self.module.from_numpy(bits.view(f"i{bits.itemsize}"))
+        return signed.to(self.device).view(self.dtype(name))
+
+    def download(self, values: Any) -> Any:
+        signed = getattr(self.module, f"int{8 * values.element_size()}")
+        return super().download(values.view(signed).cpu().numpy())
+
+    def cast(self, values: Any, name: str, step: int = 1) -> Any:
+        return values[::step].to(self.dtype(name))
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        if a.element_size() > 1:
+            return a @ b.T
+        if not hasattr(self.module, "_scaled_mm"):
+            raise NotImplementedError("it has no fp8 product")
+        scales = {"scale_a": self.unit, "scale_b": self.unit}
+        result = self.module._scaled_mm(a, b.T, **scales, out_dtype=self.module.float32)
+        return result[0] if isinstance(result, tuple) else result  # a pair before torch 2.5
+
+    def wait(self, values: Any) -> None:
+        if self.device.type != "cpu":
+            self.backend.synchronize()
+
+
+class Jax(Numpy):
+    def __init__(self, module: Any, kind: str, index: int) -> None:
+        super().__init__(module.numpy, kind, index)
+        self.jax, platform = module, {"hip": "rocm"}.get(kind, kind)
+        module.config.update("jax_enable_x64", True)
+        module.config.update("jax_platforms", platform)
+        if kind in ("cuda", "hip"):
+            module.config.update(f"jax_{platform}_visible_devices", str(index))
+        try:
+            devices = module.devices()
+        except Exception as cause:  # RuntimeError or AssertionError, by version
+            raise RuntimeError(f"it sees no such GPU ({cause})") from None
+        self.device = devices[0]
+        if kind != "cpu":
+            if self.device.platform == "cpu" or self.device.local_hardware_id != index:
+                raise RuntimeError(f"it opened {self.device} instead")
+            self.identity = {"name": self.device.device_kind}
+        self.compiled_cast = module.jit(super().cast, static_argnums=(1, 2))
+        self.compiled_multiply = module.jit(self._product)
+
+    def upload(self, bits: Any, name: str) -> Any:
+        return self.jax.device_put(super().upload(bits, name), self.device)
+
+    def cast(self, values: Any, name: str, step: int = 1) -> Any:
+        return self.compiled_cast(values, name, step)
+
+    def _product(self, a: Any, b: Any) -> Any:
+        result = "float32" if a.itemsize == 1 else a.dtype
+        return self.module.matmul(a, b.T, preferred_element_type=result)
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return self.compiled_multiply(a, b)
+
+    def wait(self, values: Any) -> None:
+        values.block_until_ready()
+
+
+def open_library(module: Any, kind: str, index: int) -> Numpy:
+    np.seterr(all="ignore")
+    library = {"torch": Torch, "jax": Jax}.get(module.__name__, Numpy)(module, kind, index)
+    try:
+        library.download(library.cast(library.upload(np.zeros(8, np.uint32), "f32"), "f16"))
+    except Exception as cause:
+        raise RuntimeError(f"it has no working kernels for this device ({cause})") from None
+    library.identity["version"] = module.__version__
+    return library
