@@ -1,0 +1,122 @@
+"""Numbers of 32 bits or fewer, held exactly in float64.
+
+Their products lie between 2**-298 and 2**256, so no float64 here is ever subnormal, and a
+flush-to-zero mode on the host changes nothing. Infinities and NaNs pass through as in IEEE 754.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtprobe.core.formats import Float
+from dtprobe.reference import rounding
+from dtprobe.reference.rounding import Codes
+
+Values = NDArray[np.float64]
+ToInteger = Callable[[Values], Values]
+
+_EXPONENT_FIELD = np.uint64(0x7FF << 52)
+# Above every finite value, yet finite when squared: the binade of an infinity or a NaN.
+_TOP = 2.0**300
+# Below every product, yet normal when divided by any precision: the binade of a sum of nothing.
+BOTTOM = 2.0**-400
+
+
+def decode(of: Float, codes: Codes) -> Values:
+    return _every_value(of).take(codes) if of.bits <= 16 else _decode(of, codes)
+
+
+@cache
+def _every_value(of: Float) -> Values:
+    return _decode(of, np.arange(2**of.bits, dtype=np.uint32))
+
+
+def _decode(of: Float, codes: Codes) -> Values:
+    significand, exponent = unpack(of, codes)
+    return np.ldexp(significand, exponent)
+
+
+def unpack(of: Float, codes: Codes) -> tuple[Values, NDArray[np.int32]]:
+    """Each value as a signed whole number (or infinity, or NaN) and the exponent of its unit."""
+    negative, magnitude = rounding.split_sign(of, codes)
+    exact = rounding.decode(of, magnitude)
+    significand = exact.significand.view(np.int64).astype(np.float64)
+    significand[rounding.is_infinite(of, codes)] = np.inf
+    significand[rounding.is_nan(of, codes)] = np.nan
+    return significand * (1.0 - 2.0 * negative), exact.exponent
+
+
+def encode(of: Float, values: Values) -> Codes:
+    """The codes of values that the format holds."""
+    magnitude = np.fmin(np.abs(values), _limit(of))
+    power = np.maximum(binade(magnitude), of.min_normal)
+    field = (power.view(np.int64) >> 52) - (1024 - of.bias)
+    significand = (magnitude / power * 2.0**of.fraction_bits).astype(np.int64)
+    codes = ((field << of.fraction_bits) + significand).astype(np.uint32)
+    codes = rounding.with_sign(of, codes, np.signbit(values))
+    codes[np.isnan(values)] = of.nan_code
+    return codes
+
+
+def binade(values: Values) -> Values:
+    """The largest power of two that is at most each magnitude; 0 for 0."""
+    return np.minimum((values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64), _TOP)
+
+
+def stored_binade(of: Float, values: Values) -> Values:
+    """The same, as the exponent field has it: a subnormal counts as the least normal number."""
+    return np.maximum(binade(values), (values != 0) * of.min_normal)
+
+
+def on_grid(values: Values, grid: Values, how: ToInteger) -> Values:
+    return how(values / grid) * grid
+
+
+def to_odd(values: Values) -> Values:
+    """Whole numbers stay; the rest go to their odd neighbour."""
+    half = values * 0.5
+    return np.floor(half) + np.ceil(half)
+
+
+def rounded(of: Float, values: Values, how: ToInteger = np.rint, *, flush: bool = False) -> Values:
+    """Round to the format. Overflow gives infinity in every mode.
+
+    A unit that flushes rounds to the full precision first, and then looks at the exponent.
+    """
+    grid = np.maximum(binade(values), BOTTOM if flush else of.min_normal) * 2.0**-of.fraction_bits
+    result = overflowed(of, on_grid(values, grid, how))
+    return flushed(of, result) if flush else result
+
+
+def overflowed(of: Float, values: Values) -> Values:
+    # Scaled so that the format's limit falls on float64's.
+    scale = 2.0**1023 / _limit(of) * 2
+    return values * scale * (1 / scale)
+
+
+def flushed(of: Float, values: Values) -> Values:
+    return values * (np.abs(values) >= of.min_normal)
+
+
+def _limit(of: Float) -> float:
+    """The value that the code of infinity would have, were it finite."""
+    return 2.0 ** (of.bias + 1)
+
+
+def two_sum(x: Values, y: Values) -> tuple[Values, Values]:
+    """The float64 sum, and exactly what it lost (Knuth)."""
+    total = x + y
+    from_y = total - x
+    return total, (x - (total - from_y)) + (y - from_y)
+
+
+def odd_sum(x: Values, y: Values) -> Values:
+    """The sum rounded to odd, so that a second rounding gives what one alone would."""
+    total, lost = two_sum(x, y)
+    # Negative where the sum went away from zero. NaN, which moves nothing, if it is not finite.
+    direction = lost * total
+    return ((total.view(np.int64) - (direction < 0)) | (np.abs(direction) > 0)).view(np.float64)

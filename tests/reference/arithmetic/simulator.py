@@ -1,0 +1,83 @@
+"""Our models beside MMA-Sim's. Run as a program, which keeps torch out of the tests' process."""
+
+import json
+import sys
+
+import numpy as np
+import torch
+from mmasim import amd, nv_ptx
+
+from dtprobe.catalog import units
+from dtprobe.core import formats
+from dtprobe.core.formats import TF32
+from dtprobe.core.operations import MultiplyAdd
+from dtprobe.reference.arithmetic import multiply_add, within_bound
+from dtprobe.reference.rounding import code_type, is_infinite, is_nan, stored
+from tests.reference.arithmetic.cases import differing, operands
+
+SM = {"Volta": 70, "Turing": 75, "Ampere": 80, "Ada Lovelace": 89, "Hopper": 90}
+SM |= {"Blackwell": 100, "RTX Blackwell": 120}
+GFX = {"CDNA1": "gfx908", "CDNA2": "gfx90a", "CDNA3": "gfx942"}
+
+
+def instructions():
+    """Every unscaled instruction that MMA-Sim knows, with our operation and unit."""
+    for arch, sm in SM.items():
+        for name in nv_ptx.isa_mma.mma_shape_and_type[arch]:
+            # Turing keeps Volta's m8n8k4 with Volta's arithmetic.
+            older = name.startswith("m8n8k4") and sm == 75
+            yield f"{arch} {name}", *ptx(nv_ptx.MMA(arch, name), 70 if older else sm)
+    for name in nv_ptx.isa_wgmma.wgmma_shape_and_type["Hopper"]:
+        if name.startswith("m64n8k"):
+            yield f"wgmma {name}", *ptx(nv_ptx.WGMMA("Hopper", name), 90, wgmma=True)
+    for arch, gfx in GFX.items():
+        for name in amd.isa_mfma.arch_mfma_suffix[arch]:
+            theirs = amd.MFMA(arch, name)
+            a, b, to = (formats.find(str(t)) for t in (theirs.a_type, theirs.b_type, theirs.d_type))
+            a, b = (TF32, TF32) if "xf32" in name else (a, b)
+            # We model only the newer of CDNA 2's two kinds of bf16 instruction.
+            if not (arch == "CDNA2" and name.endswith("bf16")):
+                unit = units.amd(gfx, a, matrix=True)
+                yield f"{arch} {name}", theirs, MultiplyAdd(a, b, to, theirs.k), unit
+
+
+def ptx(theirs, sm, wgmma=False):
+    a, b, to = (formats.find(str(t)) for t in (theirs.a_type_ptx, theirs.b_type_ptx, theirs.d_type))
+    return theirs, MultiplyAdd(a, b, to, theirs.k), units.nvidia(sm, a, wgmma=wgmma)
+
+
+def tensors(theirs, operation, a, b, c):
+    def tensor(of, codes, dtype):
+        # An fp4 value sits in bits 5 to 2 of its byte.
+        shift = 2 if of.bits == 4 else of.padding
+        return torch.from_numpy(stored(of, codes << shift)).view(dtype)
+
+    of = operation.a, operation.b, operation.sum
+    return list(map(tensor, of, (a, b, c), (theirs.a_type, theirs.b_type, theirs.d_type)))
+
+
+def codes(of, tensor):
+    return tensor.view(torch.uint8).numpy().view(f"u{of.bits // 8}").astype(code_type(of))
+
+
+def compare(count):
+    """For each distinct model, how many of MMA-Sim's results we miss or would condemn."""
+    wrong, seen = {}, set()
+    for name, theirs, operation, unit in instructions():
+        if (operation, unit, name.split()[0]) in seen:
+            continue
+        seen.add((operation, unit, name.split()[0]))
+        a, b, c = operands(operation, count // operation.terms, seed=len(seen))
+        if unit.name == "cdna3-fp8":
+            # MMA-Sim can drop an infinite or NaN c here. An MI300X does not (rocjitsu).
+            c[is_infinite(operation.sum, c) | is_nan(operation.sum, c)] = 0
+        expected = codes(operation.sum, theirs.dpa(*tensors(theirs, operation, a, b, c)))
+        missed = differing(operation.sum, expected, multiply_add(operation, unit, a, b, c))
+        outside = ~within_bound(operation, a, b, c, expected, unit=unit)
+        wrong[name] = len(missed) + int(np.sum(outside))
+    return wrong
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print(json.dumps(compare(int(sys.argv[1]))))
