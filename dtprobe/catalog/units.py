@@ -52,14 +52,14 @@ class Unit:
     flush: Flush = Flush.NONE
 
 
-FMA = Unit("fma", Method.FUSED, "IEEE 754-2019, 5.4.1", defined=True)
+FMA = Unit("fma", Method.FUSED, "IEEE 754", defined=True)
 FMA_FLUSHING = Unit(
     "fma-flushing",
     Method.FUSED,
-    "OpenCL C, 'Edge Case Behavior in Flush To Zero Mode': subnormals may be flushed",
+    "OpenCL lets a device without CL_FP_DENORM flush subnormals",
     flush=Flush.ALL,
 )
-MUL_ADD = Unit("mul-add", Method.TREE, "IEEE 754-2019, 5.4.1", defined=True)
+MUL_ADD = Unit("mul-add", Method.TREE, "IEEE 754", defined=True)
 WRAPPING = Unit("wrapping", Method.WRAPPING, "two's complement arithmetic", defined=True)
 
 VDPBF16PS = Unit(
@@ -73,11 +73,17 @@ VDPBF16PS = Unit(
 AMX_BF16 = Unit(
     "tdpbf16ps", Method.TWO_CHAINS, "Intel SDM, TDPBF16PS", defined=True, block=32, flush=Flush.ALL
 )
-AMX_FP16 = replace(AMX_BF16, name="tdpfp16ps", source="Intel SDM, TDPFP16PS", flush=Flush.BUT_F16)
+AMX_FP16 = Unit(
+    "tdpfp16ps",
+    Method.TWO_CHAINS,
+    "Bochs's emulation, taken to add in TDPBF16PS's order; not measured",
+    block=32,
+    flush=Flush.BUT_F16,
+)
 BFDOT = Unit(
     "bfdot",
     Method.ODD_TREE,
-    "Arm A64 ISA, BFDOT and BFMMLA with FPCR.EBF = 0",
+    "Arm A64 ISA, BFMMLA with FPCR.EBF = 0; QEMU's vec_helper.c",
     defined=True,
     block=2,
     flush=Flush.ALL,

@@ -51,10 +51,10 @@ class _Terms(NamedTuple):
     subnormal_positive: Values | float
     subnormal_negative: Values | float
     raised: Values | float
-    plus_infinity: Mask | np.bool_
-    minus_infinity: Mask | np.bool_
-    nan: Mask | np.bool_
-    infinity_times_subnormal: Mask | np.bool_
+    plus_infinity: Mask
+    minus_infinity: Mask
+    nan: Mask
+    infinity_times_subnormal: Mask
 
 
 class _Outcomes(NamedTuple):
@@ -138,10 +138,10 @@ def _terms(problem: _Problem, ks: slice, *, flushes: bool) -> _Terms:
     products = multiplied(a.values, b.values)
     subnormal = a.subnormal[ks] | b.subnormal[ks]
     positive, negative = _signed_sums(products)
-    plus = minus = nan = doubtful = np.False_
+    plus = minus = nan = doubtful = np.zeros(positive.shape, bool)
     if not np.isfinite(positive + negative).all():
         plus, minus, nan = positive == np.inf, negative == np.inf, np.isnan(positive)
-        doubtful = (np.isinf(products) & subnormal).any(0) & flushes
+        doubtful = np.asarray((np.isinf(products) & subnormal).any(0) & flushes)
         products = np.where(np.isfinite(products), products, 0.0)
         positive, negative = _signed_sums(products)
     flushable: tuple[Values | float, Values | float] = (0.0, 0.0)

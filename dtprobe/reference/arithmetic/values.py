@@ -58,7 +58,7 @@ def encode(of: Float, values: Values) -> Codes:
     significand = (magnitude / power * 2.0**of.fraction_bits).astype(np.int64)
     codes = ((field << of.fraction_bits) + significand).astype(np.uint32)
     codes = rounding.with_sign(of, codes, np.signbit(values))
-    codes[np.isnan(values)] = of.nan_code
+    codes[np.isnan(values)] = of.nan_code or 0
     return codes
 
 

@@ -69,8 +69,10 @@ def compare(count):
         seen.add((operation, unit, name.split()[0]))
         a, b, c = operands(operation, count // operation.terms, seed=len(seen))
         if unit.name == "cdna3-fp8":
-            # MMA-Sim can drop an infinite or NaN c here. An MI300X does not (rocjitsu).
+            # MMA-Sim can drop a step's infinite or NaN c. An MI300X does not (rocjitsu).
             c[is_infinite(operation.sum, c) | is_nan(operation.sum, c)] = 0
+            for of, each in ((operation.a, a), (operation.b, b)):
+                each[:, :-16][is_nan(of, each[:, :-16])] = 0
         expected = codes(operation.sum, theirs.dpa(*tensors(theirs, operation, a, b, c)))
         missed = differing(operation.sum, expected, multiply_add(operation, unit, a, b, c))
         outside = ~within_bound(operation, a, b, c, expected, unit=unit)

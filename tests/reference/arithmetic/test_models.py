@@ -79,7 +79,7 @@ def test_a_unit_that_nobody_measured_has_no_model():
 
 def test_no_fitted_model_can_condemn_a_device():
     defined = {unit.name for _, unit in CASES if unit.defined}
-    assert defined == {"fma", "mul-add", "vdpbf16ps", "tdpbf16ps", "tdpfp16ps", "bfdot"}
+    assert defined == {"fma", "mul-add", "vdpbf16ps", "tdpbf16ps", "bfdot"}
 
 
 def test_the_operands_reach_every_kind_of_result():

@@ -1,11 +1,10 @@
 """The models against what real GPUs gave."""
 
 import numpy as np
-import pytest
 
 from dtprobe.catalog import units
 from dtprobe.core import formats
-from dtprobe.core.formats import BF16, F16, F32
+from dtprobe.core.formats import F32
 from dtprobe.core.operations import Conversion, MultiplyAdd
 from dtprobe.reference.arithmetic import multiply_add, within_bound
 from dtprobe.reference.rounding import convert
