@@ -5,8 +5,8 @@ import numpy as np
 from dtprobe.catalog import units
 from dtprobe.core import formats
 from dtprobe.core.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E5M2, F16, F32, F64, TF32
-from dtprobe.core.operations import MultiplyAdd
-from dtprobe.reference.rounding import code_type, is_nan, with_sign
+from dtprobe.core.operations import Conversion, MultiplyAdd
+from dtprobe.reference.rounding import code_type, convert, is_nan, with_sign
 
 
 def _case(unit, of, terms, to=F32, b=None):
@@ -111,6 +111,27 @@ def operands(operation, count, *, repeats=1, seed=0):
         b[cancels, 0] = one + rng.integers(-2, 3, cancels.sum())
         c[cancels] = a[cancels, 0] ^ to.sign_bit
     return a, b, c
+
+
+def faint_operands(operation):
+    """A sum at the very bottom of the range, with a term ever fainter that tips it if it is kept.
+
+    Random operands almost never show how fine a unit's grid can get.
+    """
+    to = operation.sum
+    # A tie for an f16 sum, which rounds to nearest; else the least number that truncation keeps.
+    first = to.min_subnormal / (2 if to == F16 else 1)
+    rows = np.zeros((24, operation.terms))
+    rows[:, 0], rows[:, 1] = first, first * 0.5 ** np.arange(24)
+    a = 2.0 ** (np.frexp(rows)[1] // 2) * (rows != 0)
+    b = rows / np.where(a, a, 1)
+    b[:, 1] *= 1 if to == F16 else -1
+    return codes(operation.a, a), codes(operation.b, b), codes(to, np.zeros(24))
+
+
+def codes(of, values):
+    wide = np.array(values, np.float64).view(np.uint64)
+    return wide if of == F64 else convert(Conversion(F64, of), wide)
 
 
 def differing(to, expected, actual):

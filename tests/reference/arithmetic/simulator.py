@@ -13,7 +13,7 @@ from dtprobe.core.formats import TF32
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import multiply_add, within_bound
 from dtprobe.reference.rounding import code_type, is_infinite, is_nan, stored
-from tests.reference.arithmetic.cases import differing, operands
+from tests.reference.arithmetic.cases import differing, faint_operands, operands
 
 SM = {"Volta": 70, "Turing": 75, "Ampere": 80, "Ada Lovelace": 89, "Hopper": 90}
 SM |= {"Blackwell": 100, "RTX Blackwell": 120}
@@ -56,7 +56,7 @@ def tensors(theirs, operation, a, b, c):
     return list(map(tensor, of, (a, b, c), (theirs.a_type, theirs.b_type, theirs.d_type)))
 
 
-def codes(of, tensor):
+def bit_patterns(of, tensor):
     return tensor.view(torch.uint8).numpy().view(f"u{of.bits // 8}").astype(code_type(of))
 
 
@@ -68,12 +68,14 @@ def compare(count):
             continue
         seen.add((operation, unit, name.split()[0]))
         a, b, c = operands(operation, count // operation.terms, seed=len(seen))
+        if unit.method is units.Method.ALIGNED:
+            a, b, c = map(np.concatenate, zip((a, b, c), faint_operands(operation), strict=True))
         if unit.name == "cdna3-fp8":
             # MMA-Sim can drop a step's infinite or NaN c. An MI300X does not (rocjitsu).
             c[is_infinite(operation.sum, c) | is_nan(operation.sum, c)] = 0
             for of, each in ((operation.a, a), (operation.b, b)):
                 each[:, :-16][is_nan(of, each[:, :-16])] = 0
-        expected = codes(operation.sum, theirs.dpa(*tensors(theirs, operation, a, b, c)))
+        expected = bit_patterns(operation.sum, theirs.dpa(*tensors(theirs, operation, a, b, c)))
         missed = differing(operation.sum, expected, multiply_add(operation, unit, a, b, c))
         outside = ~within_bound(operation, a, b, c, expected, unit=unit)
         wrong[name] = len(missed) + int(np.sum(outside))

@@ -8,7 +8,7 @@ from dtprobe.core.formats import BF16, E4M3FN, F16, F32, F64, I32, INT8, TF32, U
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import multiply_add, within_bound
 from tests.reference.arithmetic import twin
-from tests.reference.arithmetic.cases import CASES, IDS, differing, operands
+from tests.reference.arithmetic.cases import CASES, IDS, differing, faint_operands, operands
 
 
 @pytest.mark.parametrize(("operation", "unit"), CASES, ids=IDS)
@@ -67,6 +67,18 @@ def test_what_a_unit_cannot_do_is_refused_and_not_guessed(operation, unit, k):
     codes = np.zeros((1, k), np.uint32)
     with pytest.raises(ValueError, match=r"no model|terms"):
         multiply_add(operation, unit, codes, codes, codes[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("sm", "of", "to", "finest"),
+    [(70, F16, F16, -42), (80, F16, F16, -44), (90, F16, F16, -46), (90, BF16, F32, -158)],
+)
+def test_a_tensor_core_has_a_finest_grid(sm, of, to, finest):
+    operation = MultiplyAdd(of, of, to, 4)
+    a, b, c = faint_operands(operation)
+    results = multiply_add(operation, units.nvidia(sm, of), a, b, c)
+    last_kept = np.flatnonzero(results != results[-1])[-1]
+    assert abs(of.value(int(a[last_kept, 1])) * of.value(int(b[last_kept, 1]))) == 2.0**finest
 
 
 def test_a_unit_that_nobody_measured_has_no_model():
