@@ -49,8 +49,7 @@ def ptx(theirs, sm, wgmma=False):
 def tensors(theirs, operation, a, b, c):
     def tensor(of, codes, dtype):
         # An fp4 value sits in bits 5 to 2 of its byte.
-        shift = 2 if of.bits == 4 else of.padding
-        return torch.from_numpy(stored(of, codes << shift)).view(dtype)
+        return torch.from_numpy(stored(of, codes << 2 * (of.bits == 4))).view(dtype)
 
     of = operation.a, operation.b, operation.sum
     return list(map(tensor, of, (a, b, c), (theirs.a_type, theirs.b_type, theirs.d_type)))
