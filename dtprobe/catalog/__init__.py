@@ -18,12 +18,11 @@ def levels(device: Device) -> Mapping[str, Support]:
 def _levels(
     kind: str, arch: str | None, name: str | None, features: tuple[str, ...]
 ) -> Mapping[str, Support]:
-    if reported.OPENCL_SINGLE in features and arch not in gpus.BY_ARCH:
-        return reported.opencl_levels(features)
-    if kind == "cpu":
-        return cpus.levels(arch, features)
-    return (
-        reported.apple_levels(arch)
-        if arch and arch.startswith("apple")
-        else gpus.levels(arch, name)
-    )
+    if arch not in gpus.BY_ARCH:
+        if reported.OPENCL_SINGLE in features:
+            return reported.opencl_levels(features)
+        if kind == "cpu":
+            return cpus.levels(arch, features)
+        if arch and arch.startswith("apple"):
+            return reported.metal_levels()
+    return gpus.levels(arch, name)

@@ -12,6 +12,8 @@ _GUIDE = "CUDA Programming Guide, compute capabilities"
 _PTXAS = "instructions that ptxas accepts"
 _LLVM = "instructions that LLVM's AMDGPU assembler accepts"
 _LLVM_HIP = f"{_LLVM}; fp8 flavour from HIP's amd_hip_fp8.h"
+_INTEL = "the OpenCL extensions that intel/compute-runtime gives each release"
+_METAL = "Metal Shading Language Specification"
 
 
 class Row(NamedTuple):
@@ -86,6 +88,25 @@ ROWS = (
     Row("gfx1250", "GFX12.5",               "V M - M M M - M M", _LLVM),
     Row("gfx1251", "GFX12.5",               "M M - M M M - M M",
         f"{_LLVM}; f64 from llvm/llvm-project#203141"),
+
+    Row("xe-lp", "Xe-LP",                   "- V - V - - - - D", _INTEL),
+    Row("xe-lpg", "Xe-LPG (Meteor Lake)",   "V V - V - - - - D", _INTEL),
+    Row("xe-lpgplus", "Xe-LPG+ (Arrow Lake H)", "V V - M M - - - M", _INTEL),
+    Row("xe-hpg", "Xe-HPG (Alchemist)",     "- V - M M - - - M", _INTEL),
+    Row("xe-hpc", "Xe-HPC (Ponte Vecchio)", "V V M M M ? - - M", _INTEL),
+    Row("xe-hpc-vg", "Xe-HPC without matrix units", "V V - V ? ? - - D", _INTEL),
+    Row("xe2-hpg", "Xe2 (Battlemage)",      "V V M M M ? - - M", _INTEL),
+    Row("xe2-lpg", "Xe2 (Lunar Lake)",      "V V M M M ? - - M", _INTEL),
+    Row("xe3-lpg", "Xe3 (Panther Lake)",    "V V M M M ? - - M", _INTEL),
+
+    Row("apple-m1 apple-m2", "Apple M1 and M2", "- V - V - - - - ?",
+        f"{_METAL}; bf16 from huggingface/transformers#40458",
+        (("bf16", "Metal emulates it with f32"),)),
+    Row("apple-m3 apple-m4", "Apple M3 and M4", "- V - V V - - - ?",
+        f"{_METAL}; bf16 from philipturner/metal-flash-attention",
+        (("bf16", "the hardware widens it to f32 as it multiplies"),)),
+    Row("apple-m5", "Apple M5",             "- V ? M M ? - ? ?",
+        f"{_METAL}; neural accelerators from ml-explore/mlx#3196 and sonos/tract#2548"),
 )
 # fmt: on
 
@@ -94,9 +115,16 @@ WORK_GROUP = 128
 
 BY_ARCH = {arch: row for row in ROWS for arch in row.archs.split()}
 
+# GPUs that are part of a processor and use its memory: NVIDIA's Tegra and GB10, AMD's APUs
+# (TheRock's therock_amdgpu_targets.cmake), and Intel's low-power designs. The MI300A is left out,
+# as it shares gfx942 with cards and is never the lesser GPU of a machine.
+_INTEGRATED = re.compile(
+    r"sm_(53|62|72|87|88|101|110|121)|gfx(90[29c]|1013|103[35-7]|1103|115.)|xe[23]?-lpg.*|apple.*"
+)
+
 # TU116 and TU117 are sm_75 with f16 units in place of tensor cores. The names are those that
 # ggml (ggml-cuda.cu) and ComfyUI (model_management.py) single out, and the rest of that line.
-_NO_TENSOR_CORES = r"\b(GTX ?16\d\d|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP 30HX)\b"
+_NO_TENSOR_CORES = r"\b(GTX ?16\d\d|MX ?[45]50|T(400|500|550|600|1000|1200|2000)|CMP 30HX)E?\b"
 _TU11X = Row("sm_75", "Turing without tensor cores", "V V - V - - - - D", "ggml", (_F64_32,))
 
 # PCI device ids of AMD's accelerators (libdrm's amdgpu.ids; libhsakmt's topology.c), for when
@@ -134,10 +162,20 @@ _CELLS = {
 }
 
 
+def lacks_tensor_cores(arch: str | None, name: str | None) -> bool:
+    """Whether this is one of the sm_75 cards without them, which only the name tells."""
+    return arch == "sm_75" and re.search(_NO_TENSOR_CORES, name or "", re.IGNORECASE) is not None
+
+
+def is_integrated(arch: str | None) -> bool | None:
+    """None where the architecture does not say: Xe-LP was also sold as a card."""
+    if _INTEGRATED.fullmatch(arch or ""):
+        return True
+    return False if arch in BY_ARCH and arch not in ("xe-lp", "gfx1170") else None
+
+
 def row(arch: str | None, name: str | None = None) -> Row | None:
-    if arch == "sm_75" and name and re.search(_NO_TENSOR_CORES, name, re.IGNORECASE):
-        return _TU11X
-    return BY_ARCH.get(arch or "")
+    return _TU11X if lacks_tensor_cores(arch, name) else BY_ARCH.get(arch or "")
 
 
 def levels(arch: str | None, name: str | None) -> dict[str, Support]:

@@ -1,4 +1,4 @@
-"""Levels for devices that have no row in the architecture table: OpenCL's, and Apple's."""
+"""Levels for devices that have no row in the architecture table: OpenCL's, and a newer Mac's."""
 
 from __future__ import annotations
 
@@ -28,12 +28,10 @@ def opencl_levels(features: tuple[str, ...]) -> dict[str, Support]:
     return supports
 
 
-def apple_levels(arch: str) -> dict[str, Support]:
-    """From the Metal Shading Language Specification, and huggingface/transformers#40458."""
+def metal_levels() -> dict[str, Support]:
+    """What the Metal Shading Language Specification gives every Apple GPU."""
     supports = dict.fromkeys(formats.NAMES, Support(Level.UNKNOWN, "Apple does not document it"))
     supports["f64"] = Support(Level.NONE, "Metal has no double")
     supports["f32"] = Support(Level.VECTOR, "Metal's float")
     supports["f16"] = Support(Level.VECTOR, "Metal's half")
-    if arch in ("apple-m1", "apple-m2"):
-        supports["bf16"] = Support(Level.NONE, "Metal emulates it on this GPU")
     return supports

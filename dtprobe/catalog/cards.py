@@ -1,0 +1,152 @@
+"""Find a product by its name, as people type it or as a driver reports it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from dtprobe.catalog.products import PRODUCTS, Product
+from dtprobe.core.problems import InputError
+from dtprobe.core.text import listing
+
+# Words that tell only the vendor. They keep a Tesla M4 from being taken for Apple's M4.
+_BRANDS = {
+    "nvidia": "NVIDIA", "geforce": "NVIDIA", "tesla": "NVIDIA", "grid": "NVIDIA",
+    "amd": "AMD", "radeon": "AMD", "instinct": "AMD", "intel": "Intel", "apple": "Apple",
+}  # fmt: skip
+# Words that may be left out, where that leaves no doubt: `4090`, `RTX 8000`, `W7900`.
+_SERIES = re.compile("rtx|gtx|^gt|^rx|^arc|quadro|pro|ada|blackwell|jetson|agx|laptop")
+# Words that change neither architecture nor memory.
+_FILLER = re.compile(
+    "graphics|gpus?|generation|edition|datacenter|tensorcore|corporation|accelerator|^[hd]gx(?=.\\d)"
+    "|pcie|sxm[2-6]?|hbm[23]?e?|nvlink|oam|dgxs|fhhl|active|oem|series|(?<=x)[vh]f$"
+)
+_LAPTOP = re.compile("mobile|notebook|(?:with)?maxq(?:design)?")
+# A part of a card: `MIG 1g.10gb`, or a vGPU's `-24Q`.
+_SLICE = re.compile(
+    r"(.+?)(?:[ _-]+(?:mig[ _-]+)?(?:\dc\.)?\dg\.(\d{1,3})gb(?:[+.-]\w+)*"
+    r"|(?:-\d)?-(\d{1,3})[abcq](?:me)?)",
+    re.ASCII,
+)
+
+
+class Card(NamedTuple):
+    product: Product
+    # In GiB. None unless it was named, or the product has only one size.
+    size: int | None
+
+    @property
+    def name(self) -> str:
+        """With the size, where the product's name does not settle it."""
+        settled = self.size is None or self.product.sizes == (self.size,)
+        return self.product.name + ("" if settled else f" {self.size}GB")
+
+
+class _Key(NamedTuple):
+    model: str
+    series: frozenset[str]
+    vendors: frozenset[str]
+
+
+def find(spelling: str) -> Card:
+    text = spelling.strip().lower()
+    if part := _SLICE.fullmatch(text):
+        product, size = find(part[1]).product, int(part[2] or part[3])
+        if not 0 < size <= max(product.sizes, default=size):
+            raise _wrong_size(spelling, product)
+        return Card(product, size)
+    misfit = None
+    for name, size in _readings(text):
+        named = _named(_key(name))
+        if len(named) > 1:
+            names = listing([f"{p.name} ({p.arch})" for p in named])
+            raise InputError(f"{spelling!r} names more than one card: {names}", "Name one in full.")
+        for product in named:
+            if size is None:
+                return Card(product, product.sizes[0] if len(product.sizes) == 1 else None)
+            if size in product.sizes or not product.sizes:
+                return Card(product, size)
+            misfit = misfit or product
+    if misfit:
+        raise _wrong_size(spelling, misfit)
+    hint = "Name a card (T4, RTX 4090, MI300X) or an architecture (sm_75, 7.5, gfx90a)."
+    if near := _near(text):
+        hint = f"Did you mean {either(near)}? Or give its architecture, such as sm_75 or gfx90a."
+    raise InputError(f"{spelling!r} is not a known card or GPU architecture", hint)
+
+
+def short_name(name: str) -> str:
+    """One word, which `find` takes back: `RTX-4090`."""
+    brand = r"^(GeForce|Tesla|Instinct|Radeon(?= [RPA])|Data Center GPU) "
+    return re.sub("[ /]", "-", re.sub(brand, "", name))
+
+
+def either(choices: Sequence[object]) -> str:
+    return " or ".join(filter(None, [", ".join(map(str, choices[:-1])), str(choices[-1])]))
+
+
+def _wrong_size(spelling: str, product: Product) -> InputError:
+    sold = f"comes with {either(product.sizes)} GB" if product.sizes else "has no such size"
+    hint = f"Leave out the size, or ask about {product.arch}."
+    return InputError(f"{spelling!r}: the {product.name} {sold}", hint)
+
+
+def _compact(text: str) -> str:
+    return re.sub(r"\((?:r|tm|nvgpu)\)|[\s_/()+®™-]", "", text.lower())
+
+
+def _readings(text: str) -> Iterator[tuple[str, int | None]]:
+    """The ways to split off a size. Without spaces, `a1024gb` is an A10 and `a10g` has none."""
+    whole = _compact(text)
+    yield whole, None
+    for unit in re.finditer(r"(?<=[0-9])g(?:i?b)?(?![a-gi-z])|(?<=[0-9])gi?b", whole):
+        for digits in (3, 2, 1):
+            name, size = whole[: unit.start()][:-digits], whole[: unit.start()][-digits:]
+            if re.fullmatch("[1-9][0-9]*", size):
+                yield name + whole[unit.end() :], int(size)
+    # As Slurm's resources are often named: `a100_80`.
+    if bare := re.fullmatch(r"(.*[0-9])[_-]([1-9][0-9]{1,2})", text):
+        yield _compact(bare[1]), int(bare[2])
+
+
+def _key(name: str) -> _Key:
+    brands = "|".join(_BRANDS)
+    vendors = frozenset(_BRANDS[word] for word in re.findall(brands, name))
+    name = _FILLER.sub("", _LAPTOP.sub("laptop", re.sub(brands, "", name)))
+    return _Key(_SERIES.sub("", name), frozenset(_SERIES.findall(name)), vendors)
+
+
+@cache
+def _index() -> dict[str, list[tuple[frozenset[str], Product]]]:
+    index: dict[str, list[tuple[frozenset[str], Product]]] = {}
+    for product in PRODUCTS:
+        for name in (product.name, *product.aliases):
+            key = _key(_compact(name))
+            index.setdefault(key.model, []).append((key.series, product))
+    return index
+
+
+def _named(key: _Key) -> list[Product]:
+    found = [
+        (series, product)
+        for series, product in _index().get(key.model, ())
+        if key.series <= series and key.vendors <= {product.vendor}
+    ]
+    if not key.model and not key.series:
+        return []
+    # `RTX 4090` is not the laptop's, which has a word more. No `RTX 6000` is the plainest.
+    plainest = [p for series, p in found if not any(other < series for other, _ in found)]
+    return list(dict.fromkeys(plainest))
+
+
+def _near(text: str) -> list[str]:
+    import difflib
+
+    key = _key(_compact(re.sub(r"(?<![0-9])[0-9]{1,3} ?gi?b", "", text)))
+    models = difflib.get_close_matches(key.model, _index(), n=12, cutoff=0.6)
+    near = [entry for model in models for entry in _index()[model]]
+    # First those that have the series and the vendor that were named.
+    near.sort(key=lambda entry: not (key.series <= entry[0] and key.vendors <= {entry[1].vendor}))
+    return [*dict.fromkeys(product.name for _, product in near)][:4]
