@@ -72,6 +72,7 @@ def test_quick_commands_import_nothing_heavy(words):
         "pynvml",
         "cpuinfo",
         "msgspec",
+        "dtprobe.catalog.products",
     }
 
 
@@ -114,8 +115,8 @@ def test_a_dll_on_the_path_is_found_on_windows(tmp_path):
     (tmp_path / "nvml.dll").touch()
     script = """
 import sys
-from dtprobe.system import drivers
+from dtprobe.system import libraries
 sys.platform = "win32"
-print(drivers.installed(["nvml.dll"]), drivers.installed(["nvcuda.dll"]))
+print(libraries.installed("nvml.dll"), libraries.installed("nvcuda.dll"))
 """
     assert run([sys.executable, "-c", script], env={"PATH": tmp_path}).out == "True False\n"

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dtprobe.catalog import architectures
+from dtprobe.api import absent
 from dtprobe.checks.conversions import names
 from dtprobe.cli.main import main
 from dtprobe.core import formats
@@ -267,7 +267,7 @@ PIECES = ["sm_", "gfx", "9", "0", "a", ".", ":xnack-", "torch.", "F32", "bf16", 
 @example("torch.F32-to-bf16")
 def test_a_name_is_refused_or_has_one_spelling(spelling):
     for parse in (
-        architectures.parse,
+        lambda text: absent.machine([text]).devices[0].arch,
         lambda text: formats.parse(text).name,
         lambda text: names.parse_check(text).name,
     ):

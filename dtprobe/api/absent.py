@@ -2,20 +2,87 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dtprobe.catalog import architectures
+from dtprobe.catalog import architectures, gpus
 from dtprobe.core.devices import Device, Machine
+from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.documents.base import now
 
+MAX_COUNT = 10_000
+MAX_LENGTH = 100
+# `8xH100`; `H100x8` and `H100:8`. The x of `7900xtx`, `rtx4090` and `MI300X 192` is neither.
+_COUNTED = (
+    r"(?!\d{4} ?xt)(?P<count>[0-9]+) ?[x\u00d7*] ?(?P<name>.+)",
+    r"(?P<name>.*[0-9].*?)(?: ?(?<!r)(?<!rt)(?<!gt)x| x | ?[\u00d7*:] ?)(?P<count>[0-9]+)",
+)
 
-def machine(spellings: Sequence[str]) -> Machine:
-    """As if they were on a host without a name."""
+
+def machine(spellings: Sequence[str], *, sized: bool = False) -> Machine:
+    """As if they were on a host without a name. `sized`: the answer depends on their memory."""
     seen: Counter[str] = Counter()
-    devices = []
-    for arch in map(architectures.parse, spellings):
-        seen[arch] += 1
-        name = arch if seen[arch] == 1 else f"{arch}#{seen[arch]}"
-        devices.append(Device(name, "gpu", architectures.vendor(arch), arch=arch))
-    return Machine(None, tuple(devices), created=now())
+    devices, problems = [], []
+    for spelling in spellings:
+        name, count = _counted(spelling)
+        device, doubts = _device(name)
+        problems += doubts if sized else []
+        for _ in range(count):
+            seen[device.id] += 1
+            number = f"#{seen[device.id]}" if seen[device.id] > 1 else ""
+            devices.append(replace(device, id=device.id + number))
+    return Machine(None, tuple(devices), tuple(dict.fromkeys(problems)), created=now())
+
+
+def completions(start: str) -> list[str]:
+    """Whatever comes before the last name, a list or a count, is kept."""
+    from dtprobe.catalog.cards import short_name
+    from dtprobe.catalog.products import PRODUCTS
+
+    rest = re.sub(r"^(.*,)?([0-9]+x)?", "", start)
+    names = [*gpus.BY_ARCH, *(short_name(product.name) for product in PRODUCTS)]
+    return [start.removesuffix(rest) + n for n in names if n.lower().startswith(rest.lower())]
+
+
+def _counted(spelling: str) -> tuple[str, int]:
+    if len(spelling) > MAX_LENGTH:
+        raise InputError(f"--arch {spelling[:20]!r}... is longer than {MAX_LENGTH} characters")
+    for pattern in _COUNTED:
+        if match := re.fullmatch(pattern, spelling.strip(), re.IGNORECASE):
+            if not 0 < int(match["count"]) <= MAX_COUNT:
+                raise InputError(f"{spelling!r}: the count must be from 1 to {MAX_COUNT:,}")
+            return match["name"], int(match["count"])
+    return spelling, 1
+
+
+def _device(spelling: str) -> tuple[Device, list[Problem]]:
+    if arch := architectures.parse(spelling):
+        return _of(arch), []
+    if spelling.strip().lower() == "gfx9010":
+        raise InputError("'gfx9010' is not a GPU architecture", "Some tools print this for gfx90a.")
+    from dtprobe.catalog import cards
+
+    card = cards.find(spelling)
+    product, short = card.product, cards.short_name(card.name)
+    device = replace(
+        _of(product.arch),
+        id=short,
+        name=f"{product.vendor} {card.name}",
+        memory_bytes=card.size and card.size << 30,
+    )
+    if card.size:
+        return device, []
+    why = "it shares the host's" if device.integrated else "the catalog does not have it"
+    if product.sizes:
+        why = f"it comes with {cards.either(product.sizes)} GB"
+    hint = f"Add the size, as in {short}-{max(product.sizes, default=32)}GB."
+    message = f"the memory of the {product.name} is unknown: {why}"
+    return device, [warning("memory-unknown", message, hint, short)]
+
+
+def _of(arch: str) -> Device:
+    return Device(
+        arch, "gpu", architectures.vendor(arch), arch=arch, integrated=gpus.is_integrated(arch)
+    )

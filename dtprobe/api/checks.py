@@ -8,7 +8,6 @@ from dtprobe.api.sources import Where
 from dtprobe.checks.conversions import names
 from dtprobe.checks.options import Options, buffer_bytes
 from dtprobe.checks.verify import Verify
-from dtprobe.core.problems import InputError
 from dtprobe.documents.report import Report
 from dtprobe.execution import runner
 from dtprobe.execution.frameworks import CPU_ONLY
@@ -35,8 +34,6 @@ def run_checks(
     """Prove on each device that conversions are right, bit for bit."""
     via = arguments.choice(via, VIA, "--via")
     interpreter = arguments.interpreter(python)
-    if interpreter and via == "native":
-        raise InputError("--python has no effect without --via", "Add --via torch, for example.")
     chosen = names.choose(arguments.words(formats, "--format"), arguments.words(checks, "--check"))
     options = Options(
         conversions=chosen or None,
@@ -48,6 +45,6 @@ def run_checks(
     )
     seconds = arguments.seconds(timeout, "--timeout") or (3600 if exhaustive else 300)
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device), expect_gpus=expect_gpus)
-    machine, part = sources.to_run_on(where)
+    machine, part = sources.to_run_on(where, interpreter)
     how = Settings(seconds, strict, progress=progress)
     return runner.run(Verify(options), Report, machine, chosen=part, how=how)

@@ -43,8 +43,18 @@ class Chosen(NamedTuple):
     unread: list[Problem]
 
 
-def choose(where: Where, default: Default, *, detailed: bool = False, gate: bool = False) -> Chosen:
-    """With `--arch` alone this machine is left out. `gate` is as in `select`."""
+def choose(
+    where: Where,
+    default: Default,
+    *,
+    detailed: bool = False,
+    gate: bool = False,
+    sized: bool = False,
+) -> Chosen:
+    """With `--arch` alone this machine is left out.
+
+    `gate` is as in `select`. `sized`: the answer depends on the devices' memory.
+    """
     chosen = Chosen([], [], [])
     if where.paths:
         chosen = _saved(where, default, gate)
@@ -54,18 +64,25 @@ def choose(where: Where, default: Default, *, detailed: bool = False, gate: bool
     if where.archs:
         from dtprobe.api import absent
 
-        chosen.machines.insert(0, absent.machine(where.archs))
+        asked_about = absent.machine(where.archs, sized=sized or default == "listed")
+        chosen.machines.insert(0, asked_about)
+        chosen.problems.extend(asked_about.problems)
     return chosen
 
 
-def to_run_on(where: Where) -> tuple[Machine, Machine]:
-    """This whole machine, and the part of it that checks should run on."""
+def to_run_on(where: Where, python: str | None = None) -> tuple[Machine, Machine]:
+    """This whole machine, and the part of it that checks should run on.
+
+    ROCm is looked for first in the environment of `python`.
+    """
     if os.environ.get("DTPROBE_SYSROOT"):
         raise InputError(
             "DTPROBE_SYSROOT describes another machine, and this command runs on this one",
             "Unset DTPROBE_SYSROOT.",
         )
-    machine = _probe(where, detailed=False)
+    from dtprobe import probe
+
+    machine = replace(probe.machine(where.devices, to_run=True, python=python), created=now())
     return machine, select(machine, where.devices, "usable", gate=True)
 
 

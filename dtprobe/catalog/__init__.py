@@ -2,11 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from dtprobe.catalog import cpus, gpus, reported
 from dtprobe.core.devices import Device, Support
+from dtprobe.core.problems import InputError
+
+
+def completed(device: Device) -> Device:
+    """With what the catalog can add where a driver, or an older snapshot, was silent."""
+    if device.integrated is not None and (device.arch or device.vendor != "Intel"):
+        return device
+    arch, integrated = device.arch, device.integrated
+    if device.kind == "cpu":
+        return replace(device, integrated=False)
+    if device.vendor == "Intel":
+        arch = arch or _intel_architecture(device.name or "")
+        if integrated is None and device.pci_address:
+            integrated = gpus.is_built_in_intel(device.pci_address)
+        if integrated is None and re.search(r"\bU?HD Graphics|Iris(?!.*MAX)", device.name or ""):
+            integrated = True
+    if integrated is None:
+        integrated = gpus.is_integrated(arch)
+    return replace(device, arch=arch, integrated=integrated)
+
+
+@lru_cache(maxsize=256)
+def _intel_architecture(name: str) -> str | None:
+    from dtprobe.catalog import cards
+
+    try:
+        return cards.find(f"Intel {name[:100]}").product.arch
+    except InputError:
+        return None
 
 
 def levels(device: Device) -> Mapping[str, Support]:

@@ -57,7 +57,9 @@ def gfx_version(arch: str | None) -> tuple[int, int, int] | None:
 def intel_name(ip_version: int) -> str | None:
     """From CL_DEVICE_IP_VERSION_INTEL: 10 bits of architecture, then 8 of release."""
     major, release = ip_version >> 22, ip_version >> 14 & 0xFF
-    return next((name for name, (m, some) in _INTEL.items() if m == major and release in some), None)
+    return next(
+        (name for name, (m, some) in _INTEL.items() if m == major and release in some), None
+    )
 
 
 def vendor(arch: str) -> str:

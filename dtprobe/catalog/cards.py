@@ -53,10 +53,10 @@ class _Key(NamedTuple):
 def find(spelling: str) -> Card:
     text = spelling.strip().lower()
     if part := _SLICE.fullmatch(text):
-        product, size = find(part[1]).product, int(part[2] or part[3])
-        if not 0 < size <= max(product.sizes, default=size):
+        product, share = find(part[1]).product, int(part[2] or part[3])
+        if not 0 < share <= max(product.sizes, default=share):
             raise _wrong_size(spelling, product)
-        return Card(product, size)
+        return Card(product, share)
     misfit = None
     for name, size in _readings(text):
         named = _named(_key(name))

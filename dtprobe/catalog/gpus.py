@@ -174,6 +174,11 @@ def is_integrated(arch: str | None) -> bool | None:
     return False if arch in BY_ARCH and arch not in ("xe-lp", "gfx1170") else None
 
 
+def is_built_in_intel(pci_address: str) -> bool:
+    """Intel's built-in graphics is on bus 0, and its cards never are."""
+    return pci_address.split(":")[1:2] == ["00"]
+
+
 def row(arch: str | None, name: str | None = None) -> Row | None:
     return _TU11X if lacks_tensor_cores(arch, name) else BY_ARCH.get(arch or "")
 

@@ -16,6 +16,8 @@ _EFFECTS = {
     "ACCELERATE_MIXED_PRECISION": "the default of accelerate's mixed precision",
     "DTPROBE_DTYPE": "the activation type that `dtprobe policy` gives",
     "CUDA_VISIBLE_DEVICES": "chooses and orders NVIDIA GPUs, and AMD's if HIP's is unset",
+    "NVIDIA_VISIBLE_DEVICES": "chooses the NVIDIA GPUs that a container is given",
+    "CUDA_MPS_PIPE_DIRECTORY": "where CUDA finds an MPS daemon, which renumbers GPUs",
     "CUDA_DEVICE_ORDER": "how CUDA numbers GPUs",
     "ROCR_VISIBLE_DEVICES": "chooses and orders AMD GPUs, before HIP does",
     "HIP_VISIBLE_DEVICES": "chooses and orders AMD GPUs",

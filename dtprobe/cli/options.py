@@ -20,10 +20,10 @@ def completing(words: Callable[[], Iterable[str]]) -> Callable[[Any, Any, str], 
     return lambda _context, _option, start: [w for w in words() if w.startswith(start.lower())]
 
 
-def architecture_names() -> Iterable[str]:
-    from dtprobe.catalog.gpus import BY_ARCH
+def _complete_arch(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+    from dtprobe.api import absent
 
-    return BY_ARCH
+    return absent.completions(start)
 
 
 def _set_debug(_context: click.Context, _option: click.Parameter, on: bool) -> None:
@@ -58,9 +58,9 @@ from_option = click.option(
 arch_option = click.option(
     "--arch",
     multiple=True,
-    metavar="ARCH",
-    shell_complete=completing(architecture_names),
-    help="Ask about a GPU that is not here: sm_75, 7.5, gfx90a. Repeatable.",
+    metavar="NAME",
+    shell_complete=_complete_arch,
+    help="Ask about a GPU that is not here: T4, 8xH100, sm_75, gfx90a. Repeatable.",
 )
 expect_gpus_option = click.option(
     "--expect-gpus", type=int, metavar="N", help="Exit 1 where a host has another number of GPUs."

@@ -11,6 +11,9 @@ from typing import Literal, TypedDict
 from dtprobe.core import bounds
 from dtprobe.core.problems import Problem, RunError
 
+# A GPU whose index is not known, or that is hidden, is named after its vendor.
+_DRIVER_OF = {"nvidia": "cuda", "amd": "hip"}
+
 
 class Level(str, Enum):
     """The best thing that hardware does with a format, best first."""
@@ -59,6 +62,10 @@ class Details(TypedDict, total=False):
     default_work_group_size: bounds.Count | None
     sub_group_sizes: list[bounds.Count] | None
     ecc: bool | None
+    # Memory errors that ECC could not correct, since the driver was loaded.
+    uncorrected_ecc_errors: bounds.Count | None
+    # Which processes may use an NVIDIA GPU: default, exclusive-process or prohibited.
+    compute_mode: str | None
     # Whether MPI can use the device's memory directly, and how that is known.
     mpi_direct: bool | None
     mpi_evidence: str | None
@@ -71,6 +78,8 @@ class Details(TypedDict, total=False):
     runtime_node: bounds.Count | None
     # What HSA_OVERRIDE_GFX_VERSION makes ROCm take the GPU for.
     overridden_arch: str | None
+    # The HIP library that runs work on it.
+    runtime_library: str | None
     # An OpenCL device's index among those of its vendor, and what its arithmetic has.
     vendor_index: bounds.Count | None
     half_config: list[str] | None
@@ -92,6 +101,8 @@ class Device:
     # None when it cannot be told whether a mask hides the device.
     visible: bool | None = True
     hidden_by: str | None = None
+    # Whether it is a GPU inside a processor, with the host's memory. None when nothing says.
+    integrated: bool | None = None
     # Sorted.
     features: tuple[str, ...] = ()
     details: Details = field(default_factory=Details)
@@ -102,9 +113,14 @@ class Device:
         return self.id.partition(":")[0]
 
     @property
+    def driver(self) -> str:
+        """`cuda` for cuda:0, and for nvidia:0 too."""
+        return _DRIVER_OF.get(self.runtime, self.runtime)
+
+    @property
     def index(self) -> int:
         """What a visible device is opened by."""
-        return int(self.id.partition(":")[2] or 0)
+        return int(self.id.partition(":")[2].partition(".")[0] or 0)
 
     @property
     def model(self) -> tuple[str, str | None, str | None, tuple[str, ...]]:
@@ -120,17 +136,23 @@ class Device:
     def why_unusable(self) -> str:
         if self.hidden_by:
             return f"{self.id} is hidden by {self.hidden_by}"
-        return f"the index of {self.id} is unknown, so it cannot be opened"
+        return f"the index of {self.id} is unknown, as its driver could not be asked"
+
+    def has_uuid(self, uuid: str) -> bool:
+        """Some drivers name a MIG slice by its parent."""
+        return bare_uuid(uuid) in map(bare_uuid, (self.uuid, self.details.get("parent_uuid")))
+
+    def is_at(self, pci_address: str) -> bool:
+        """Partitions of one card differ in the function, which runtimes leave out."""
+        here, there = normal_pci(self.pci_address), normal_pci(pci_address)
+        return not (here and there) or here[:-1] == there[:-1]
 
     def confirm(self, *, uuid: str | None = None, pci_address: str | None = None) -> None:
         """Refuse to work on another device than this one, whatever index it was opened by."""
-        ours, theirs = bare_uuid(self.uuid), bare_uuid(uuid)
-        # Some drivers name a MIG slice by its parent.
-        if ours and theirs and theirs not in (ours, bare_uuid(self.details.get("parent_uuid"))):
+        if self.uuid and uuid and not self.has_uuid(uuid):
             raise RunError(f"{self.id} should be {self.uuid}, but the device opened is {uuid}")
-        # Partitions of one card differ in the function, which runtimes leave out.
-        here, there = normal_pci(self.pci_address), normal_pci(pci_address)
-        if here and there and here[:-1] != there[:-1]:
+        if pci_address and not self.is_at(pci_address):
+            here, there = self.pci_address, normal_pci(pci_address)
             raise RunError(f"{self.id} should be at {here}, but the device opened is at {there}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from dtprobe.core import standins
 from dtprobe.core.devices import Device, Machine, bare_uuid, normal_pci
 from dtprobe.core.problems import ORDER_UNKNOWN, InputError, Problem, error, incomplete, warning
 from dtprobe.core.text import listing
@@ -13,9 +14,6 @@ from dtprobe.core.text import listing
 # What a command takes without `-d`: all that is listed; the visible GPUs, or else the CPU;
 # or the CPU and the visible GPUs.
 Default = Literal["listed", "shards", "usable"]
-
-# A GPU whose index is not known, or that is hidden, is named after its vendor.
-_RUNTIME_OF = {"nvidia": "cuda", "amd": "hip"}
 
 
 class UnknownDeviceError(InputError):
@@ -31,6 +29,8 @@ def select(
     might belong here could not be read. A `gate` is a question whose yes lets work go ahead.
     """
     devices, problems = _selected(machine, wanted, default)
+    if gate and not wanted and (refusal := standins.refusal(machine)):
+        devices, problems = (), (*problems, refusal)
     return Machine(machine.host, devices, problems, machine.environment, machine.created)
 
 
@@ -44,12 +44,16 @@ def _selected(
     hidden = {d.id for d in machine.devices if d.visible is False} if machine.problems else ()
     general = tuple(problem for problem in machine.problems if problem.device not in hidden)
     if not wanted:
+        gpus, general = _without_integrated(gpus, general)
         with_cpu = default == "usable" or not gpus
         cpus = [d for d in machine.devices if d.id == "cpu"] if with_cpu else []
         # Often a leftover in the shell, and then the CPU's answer is not the one wanted.
         if not gpus and (masks := [m for m in _hiders(machine) if m.endswith("_DEVICES")]):
             message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
             general += (warning("gpus-hidden", message, "`-d cpu` asks for that outright."),)
+        # The answer is then a stand-in's, and the user must hear why.
+        if all(gpu.integrated for gpu in gpus):
+            general += tuple(p for p in standins.causes(machine) if p not in general)
         return (*cpus, *gpus), general
 
     devices: dict[str, Device] = {}
@@ -59,8 +63,8 @@ def _selected(
             found = [d for d in machine.devices if d.visible is not False or default == "listed"]
             problems += machine.problems if default == "listed" else general
         elif word.lower() == "gpu":
-            found = gpus
-            problems += general
+            found, concerns = _without_integrated(gpus, general)
+            problems += concerns
             if not gpus and not incomplete(general):
                 problems.append(_no_gpu(machine))
         else:
@@ -70,10 +74,22 @@ def _selected(
     return tuple(devices.values()), tuple(dict.fromkeys(problems))
 
 
+def _without_integrated(
+    gpus: list[Device], problems: tuple[Problem, ...]
+) -> tuple[list[Device], tuple[Problem, ...]]:
+    """A machine has one integrated GPU at most, so any other GPU beside it is a discrete one."""
+    left_out = [gpu.id for gpu in gpus if gpu.integrated]
+    if len(left_out) in (0, len(gpus)):
+        return gpus, problems
+    message = f"{listing(left_out)} is left out, as it is an integrated GPU beside a discrete one"
+    note = warning("integrated-left-out", message, "Its id or `-d all` brings it in.")
+    kept = (problem for problem in problems if problem.device not in left_out)
+    return [gpu for gpu in gpus if not gpu.integrated], (*kept, note)
+
+
 def concerning(machine: Machine, devices: Sequence[Device]) -> list[Problem]:
     """The problems of these devices, of their driver, and of the machine as a whole."""
-    prefixes = {device.runtime for device in devices}
-    names = {None, *(device.id for device in devices), *(_RUNTIME_OF.get(p, p) for p in prefixes)}
+    names = {None, *(device.id for device in devices), *(device.driver for device in devices)}
     return [problem for problem in machine.problems if problem.device in names]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dtprobe import __version__
-from dtprobe.catalog import levels
+from dtprobe.catalog import completed, levels
 from dtprobe.core.devices import Device, Machine, Support
 from dtprobe.core.problems import Problem
 from dtprobe.core.text import size
@@ -100,4 +100,5 @@ def _machines(documents: Iterable[_Saved]) -> Iterator[Machine]:
                 f"its host name, problems and environment, repeated for each of {len(devices):,} "
                 f"devices, are larger than the limit of {size(MAX_REPEATED_CHARACTERS)}"
             )
+        devices = tuple(map(completed, devices))
         yield Machine(saved.host, devices, saved.problems, saved.environment, saved.created)

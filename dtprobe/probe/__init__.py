@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dtprobe.catalog import completed
 from dtprobe.core.devices import Device, Machine
 from dtprobe.probe import cpu, environment, gpus
 from dtprobe.probe.system import System
@@ -14,20 +15,28 @@ _RUNTIMES = {"nvml": "CUDA", "cuda": "CUDA", "amdsmi": "ROCm", "kfd": "ROCm", "h
 _RUNTIME_ALIGNMENT = 256
 
 
-def machine(wanted: Sequence[str] = (), *, detailed: bool = False) -> Machine:
+def machine(
+    wanted: Sequence[str] = (),
+    *,
+    detailed: bool = False,
+    to_run: bool = False,
+    python: str | None = None,
+) -> Machine:
     """Probe this machine.
 
     `wanted` is what `-d` said, so that no library is asked about devices that nobody wants.
     `detailed` adds the facts that are slow to get, and that only `show` prints.
+    `to_run` says that the devices will be opened, so their indices must be the driver's own.
+    ROCm is looked for first in the environment of `python`.
     """
     system = System.current()
     host, problems = cpu.probe(system)
     devices = [host, *cpu.apple_gpu(host)]
     if {word.lower() for word in wanted} != {"cpu"}:
-        found, more = gpus.probe(system, wanted, detailed=detailed)
+        found, more = gpus.probe(system, wanted, detailed=detailed, to_run=to_run, python=python)
         devices += found
         problems += more
-    devices = [_with_limits(device, host) for device in devices]
+    devices = [_with_limits(completed(device), host) for device in devices]
     if detailed:
         devices = _with_mpi(devices, system)
     problems += environment.problems()
@@ -40,7 +49,7 @@ def _with_limits(device: Device, host: Device) -> Device:
         details |= {"platform": platform, "base_alignment_bytes": _RUNTIME_ALIGNMENT}
     # Only OpenCL and Metal set a limit below the memory itself.
     own = details.get(
-        "max_allocation_bytes", device.memory_bytes if platform or device is host else None
+        "max_allocation_bytes", device.memory_bytes if platform or device.id == host.id else None
     )
     details["max_allocation_bytes"] = environment.max_allocation() or own
     details["max_host_allocation_bytes"] = environment.max_allocation() or host.memory_bytes

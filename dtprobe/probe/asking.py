@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, error
-from dtprobe.probe import environment
+from dtprobe.probe import limits
 from dtprobe.system import debug
 
 # A string says why the library has nothing to offer, which by itself is no fault.
@@ -23,15 +23,26 @@ class Answer(NamedTuple):
 
 NOT_INSTALLED = Answer([], [], "not installed")
 
+_REINSTALL = "Reinstall the driver; `dmesg` may show a GPU fault."
+_FAILURES = {
+    "not-started": (limits.RESOURCE_LIMIT, "Raise that limit, and try again."),
+    "refused": ("driver-error", _REINSTALL),
+    "timed-out": (
+        "probe-timed-out",
+        "A GPU may be stuck: see `dmesg`. DTPROBE_PROBE_TIMEOUT allows more seconds.",
+    ),
+}
+_VAGUE = ("probe-crashed", "probe-timed-out", "driver-error", "no-permission", "amdsmi-mismatch")
 
-def ask(jobs: Mapping[tuple[str, str], Job]) -> dict[str, Answer]:
+
+def ask(jobs: Mapping[tuple[str, str], Job], patience: float) -> dict[str, Answer]:
     """Jobs are keyed by the library's name and the id prefix of its devices."""
     if not jobs:
         return {}
     from dtprobe.system import isolation
 
     answers = {library: Answer([], []) for library, _ in jobs}
-    for (library, prefix), item in isolation.run(jobs, environment.patience(), renew=True):
+    for (library, prefix), item in isolation.run(jobs, patience, renew=True):
         answer = answers[library]
         debug.trace(f"{library}: {item}")
         if isinstance(item, Device):
@@ -41,14 +52,19 @@ def ask(jobs: Mapping[tuple[str, str], Job]) -> dict[str, Answer]:
         elif isinstance(item, str):
             answers[library] = answer._replace(absent=item)
         else:
-            code, hint = "probe-crashed", "Reinstall the driver; `dmesg` may show a GPU fault."
-            if item.cause == "timed-out":
-                code = "probe-timed-out"
-                hint = "A GPU may be stuck: see `dmesg`. DTPROBE_PROBE_TIMEOUT allows more seconds."
-            elif item.cause == "refused":
-                code = "driver-error"
+            code, hint = _FAILURES.get(item.cause, ("probe-crashed", _REINSTALL))
             answer.problems.append(error(code, item.describe(library), hint, prefix))
-    return answers
+    return {library: _under_limits(answers[library], library, prefix) for library, prefix in jobs}
+
+
+def _under_limits(answer: Answer, library: str, prefix: str) -> Answer:
+    """A library that runs out of files or threads reports something else, or that it is absent."""
+    vague = [p for p in answer.problems if p.code in _VAGUE and p.device == prefix]
+    if not (vague or answer.absent) or not (shortage := limits.shortage()):
+        return answer
+    message = f"{library} could not be asked: {shortage}"
+    problem = error(limits.RESOURCE_LIMIT, message, "Raise that limit, and try again.", prefix)
+    return Answer(answer.devices, [problem, *(p for p in answer.problems if p not in vague)])
 
 
 class FieldReader:

@@ -15,6 +15,7 @@ from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.problems import Problem, RunError, error
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
+from dtprobe.probe.nvidia.health import COMPUTE_MODES
 from dtprobe.system import drivers
 from dtprobe.system.drivers import Api, Driver, DriverError
 
@@ -25,6 +26,8 @@ CUDA_ATTRIBUTES = {
     "WARP_SIZE": 10,
     "CLOCK_RATE": 13,
     "MULTIPROCESSOR_COUNT": 16,
+    "INTEGRATED": 18,
+    "COMPUTE_MODE": 20,
     "ECC_ENABLED": 32,
     "L2_CACHE_SIZE": 38,
     "COMPUTE_CAPABILITY_MAJOR": 75,
@@ -34,16 +37,16 @@ CUDA_ATTRIBUTES = {
 _HIP_PROPERTIES_BYTES = 1 << 14
 
 
-def read(api: Api) -> Iterator[Device | Problem | str]:
+def read(api: Api, library: str) -> Iterator[Device | Problem | str]:
     try:
-        driver = Driver(api)
+        driver = Driver(api, library)
         count = driver.get("count")
     except DriverError as cause:
         # CUDA gives INVALID_DEVICE for a mask with a repeat; older HIP, for no GPU at all.
         if cause.status == drivers.STUB_LIBRARY:
             yield str(cause)
         elif cause.status not in (drivers.NO_DEVICE, drivers.INVALID_DEVICE):
-            hint = "No GPU program will start until this works. See `dmesg`, or reboot."
+            hint = "No GPU program will start until this works. `dmesg` may say more."
             yield error("driver-error", str(cause), hint, api)
         return
     except RunError as cause:
@@ -81,12 +84,14 @@ def _cuda(device: Device, driver: Driver, handle: int, fields: FieldReader) -> D
         "clock_mhz": (values["CLOCK_RATE"] or 0) // 1000 or None,
         "compute_units": values["MULTIPROCESSOR_COUNT"] or None,
         "ecc": None if values["ECC_ENABLED"] is None else bool(values["ECC_ENABLED"]),
+        "compute_mode": COMPUTE_MODES.get(values["COMPUTE_MODE"]),
         "cache_bytes": values["L2_CACHE_SIZE"] or None,
     }
     return replace(
         device,
         vendor="NVIDIA",
         arch=sm_name(major, minor) if major and minor is not None else None,
+        integrated=None if values["INTEGRATED"] is None else bool(values["INTEGRATED"]),
         uuid=uuid and f"GPU-{uuid}",
         details={**device.details, **details},
     )

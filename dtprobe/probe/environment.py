@@ -23,9 +23,13 @@ def max_allocation() -> int | None:
     return number(os.environ.get(_MAX_ALLOCATION)) or None
 
 
-def patience() -> int:
-    """Seconds that a vendor library may take over one step. A cold GPU needs several."""
-    return number(os.environ.get(_PATIENCE)) or 20
+def patience(gpus: int = 0) -> int:
+    """Seconds that a vendor library may take over one step.
+
+    Without persistence mode NVML starts each GPU in turn: 8 have taken over 25 s
+    (Azure/AgentBaker#2829).
+    """
+    return number(os.environ.get(_PATIENCE)) or max(60, 15 * gpus)
 
 
 def mpi_override() -> bool | None:

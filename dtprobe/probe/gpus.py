@@ -6,41 +6,50 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.machinery import PathFinder
 
+from dtprobe.catalog import completed
 from dtprobe.core.devices import Device
-from dtprobe.core.problems import Problem, warning
-from dtprobe.probe import pci
+from dtprobe.core.problems import Problem, RunError, warning
+from dtprobe.probe import environment, pci
 from dtprobe.probe.amd import kfd
 from dtprobe.probe.asking import NOT_INSTALLED, Answer, Job, ask
 from dtprobe.probe.system import System
-from dtprobe.system import debug, drivers
+from dtprobe.system import debug, drivers, libraries, rocm
 
-_NVML = ["nvml.dll"] if sys.platform == "win32" else ["libnvidia-ml.so.1"]
+_NVML = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 # OpenCL drivers that add no GPU to what NVML and KFD find.
 _REDUNDANT_ICDS = ("nvidia", "amdocl", "pocl")
 
 
 def probe(
-    system: System, wanted: Sequence[str], *, detailed: bool
+    system: System, wanted: Sequence[str], *, detailed: bool, to_run: bool, python: str | None
 ) -> tuple[list[Device], list[Problem]]:
-    def installed(names: list[str]) -> bool:
-        found = system.live and drivers.installed(names)
-        debug.trace(f"{os.path.basename(names[-1])}: {'found' if found else 'not found'}")
-        return found
+    def installed(name: str) -> str | None:
+        found = system.live and libraries.installed(name)
+        debug.trace(f"{name}: {'found' if found else 'not found'}")
+        return name if found else None
 
-    def ask_runtime(api: drivers.Api) -> Answer:
-        if not installed(drivers.library_names(api)):
+    def ask_runtime(api: drivers.Api, library: str | None) -> Answer:
+        if not library:
             return NOT_INSTALLED
-        return ask({(api.upper(), api): partial(_read, "driver", api)})[api.upper()]
+        job = partial(_read, "driver", api, library)
+        return ask({(api.upper(), api): job}, patience)[api.upper()]
 
+    on_bus = pci.gpus(system)
+    patience = environment.patience(len(on_bus))
+    topology = kfd.read(system, detailed=detailed)
+    folders, problems = _rocm_folders(system, python, ask_python=bool(topology.devices))
+    hip, smi_library = (
+        rocm.find(stem, folders) if system.live else None for stem in (rocm.HIP, rocm.SMI)
+    )
     jobs: dict[tuple[str, str], Job] = {}
-    problems: list[Problem] = []
     if installed(_NVML):
         jobs["NVML", "cuda"] = partial(_read, "nvidia.nvml")
-    if installed(drivers.rocm_library("amd_smi", ())):
-        jobs["amdsmi", "hip"] = partial(_read, "amd.smi")
+    if smi_library:
+        jobs["amdsmi", "hip"] = partial(_read, "amd.smi", smi_library, *folders)
     by_name = any(word.lower().startswith("opencl:") for word in wanted)
     everything = by_name or "all" in map(str.lower, wanted)
     if system.live and (everything or _may_have_opencl_gpus()):
@@ -49,28 +58,44 @@ def probe(
         elif by_name:
             hint = "Install dtprobe with its `opencl` extra."
             problems.append(warning("no-pyopencl", "pyopencl is not installed", hint, "opencl"))
-    answers = ask(jobs)
+    answers = ask(jobs, patience)
     nvml, smi, opencl = (answers.get(name, NOT_INSTALLED) for name in ("NVML", "amdsmi", "OpenCL"))
-    topology = kfd.read(system, detailed=detailed)
 
     devices: list[Device] = []
-    if not nvml.absent or installed(drivers.library_names("cuda")):
+    if (cuda := installed(drivers.CUDA_LIBRARY)) or not nvml.absent:
         from dtprobe.probe import nvidia
 
-        devices, found = nvidia.assemble(nvml, partial(ask_runtime, "cuda"), detailed=detailed)
+        # With one GPU there is no order to get wrong.
+        confirm = detailed or (len(nvml.devices) > 1 and (to_run or nvidia.under_mps(system)))
+        devices, found = nvidia.assemble(nvml, partial(ask_runtime, "cuda", cuda), confirm=confirm)
         problems += found
-    if not topology.absent or "amdsmi" in answers or installed(drivers.library_names("hip")):
+    if hip or smi_library or not topology.absent:
         from dtprobe.probe import amd
 
-        radeons, found = amd.assemble(topology, smi, partial(ask_runtime, "hip"))
-        devices += radeons
+        radeons, found = amd.assemble(topology, smi, partial(ask_runtime, "hip", hip))
+        devices += [replace(d, details={**d.details, "runtime_library": hip}) for d in radeons]
         problems += found
     devices += [
         d for d in opencl.devices if _is_new(d, devices) and (everything or d.kind == "gpu")
     ]
     problems += opencl.problems
     nvml_said = nvml.absent if "NVML" in answers else None
-    return devices, problems + pci.unreached(system, devices, problems, nvml_said)
+    devices = [*map(completed, devices)]
+    return devices, problems + pci.unreached(system, on_bus, devices, problems, nvml_said=nvml_said)
+
+
+def _rocm_folders(
+    system: System, python: str | None, *, ask_python: bool
+) -> tuple[list[str], list[Problem]]:
+    """An interpreter is started only where an AMD GPU makes that worth the time."""
+    packages, problems = rocm.packages_beside(python) if python else [], []
+    if python and ask_python:
+        try:
+            packages = rocm.packages_of(python, environment.patience())
+        except RunError as cause:
+            message = f"--python could not be asked where its ROCm is: {cause}"
+            problems.append(warning("python-not-asked", message, "Try it by hand.", "hip"))
+    return rocm.folders(system.root, packages) if system.live else [], problems
 
 
 def _read(module: str, *arguments: str) -> Iterable[Device | Problem | str]:

@@ -11,7 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from dtprobe.catalog import reported
-from dtprobe.catalog.architectures import gfx_version, sm_name
+from dtprobe.catalog.architectures import gfx_version, intel_name, sm_name
 from dtprobe.core.devices import Device, pci_address
 from dtprobe.core.problems import Problem, RunError, error
 from dtprobe.probe.asking import FieldReader
@@ -30,6 +30,7 @@ _QUERIES = {
     "cl_khr_device_uuid": 0x106A,
     "cl_khr_pci_bus_info": 0x410F,
     "cl_intel_required_subgroup_size": 0x4108,
+    "cl_intel_device_attribute_query": 0x4250,
 }
 
 
@@ -90,16 +91,20 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     if "cl_nv_device_attribute_query" in extensions:
         arch = sm_name(its.compute_capability_major_nv, its.compute_capability_minor_nv)
     ecc = get("error_correction_support")
-    raw_uuid, place, sizes = map(extended, _QUERIES)
+    raw_uuid, place, sizes, ip_version = map(extended, _QUERIES)
+    is_cpu, shares_memory = bool(its.type & cl.device_type.CPU), get("host_unified_memory")
+    if len(ip_version) == 4 and not is_cpu:
+        arch = intel_name(*struct.unpack("I", ip_version))
     return Device(
         f"opencl:{index}",
-        "cpu" if its.type & cl.device_type.CPU else "gpu",
+        "cpu" if is_cpu else "gpu",
         VENDORS.get(get("vendor_id")) or (get("vendor") or "").strip() or None,
         name,
         arch,
         str(uuid.UUID(bytes=raw_uuid)) if len(raw_uuid) == 16 and any(raw_uuid) else None,
         pci_address(*struct.unpack("4I", place)) if len(place) == 16 else None,
         get("global_mem_size"),
+        integrated=None if is_cpu or shares_memory is None else bool(shares_memory),
         features=tuple(sorted(features | extensions & reported.OPENCL_MATRIX.keys())),
         details={
             "backend": "opencl",

@@ -5,17 +5,23 @@ The vendors' binding packages are tied to one release; these calls work with old
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import os
 import sys
 import uuid
-from collections.abc import Iterable
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, Literal
 
 from dtprobe.core.problems import RunError
+from dtprobe.system import libraries, rocm
 
 Api = Literal["cuda", "hip"]
+
+CUDA_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+CUDA_FIX = (
+    "Install the NVIDIA driver's compute libraries. In a container, put `compute` in "
+    "NVIDIA_DRIVER_CAPABILITIES."
+)
 
 _INT, _HANDLE = POINTER(c_int), POINTER(c_void_p)
 _LAUNCH = (c_void_p, *[c_uint] * 7, c_void_p, _HANDLE, _HANDLE)
@@ -39,6 +45,7 @@ CALLS: dict[str, tuple[str, str, tuple[Any, ...]]] = {
     "release": ("cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxRelease", "", (c_int,)),
     "set_device": ("", "hipSetDevice", (c_int,)),
     "load": ("cuModuleLoadData", "hipModuleLoadData", (_HANDLE, c_char_p)),
+    "load_with": ("cuModuleLoadDataEx", "", (_HANDLE, c_char_p, c_uint, _INT, _HANDLE)),
     "function": ("cuModuleGetFunction", "hipModuleGetFunction", (_HANDLE, c_void_p, c_char_p)),
     "unload": ("cuModuleUnload", "hipModuleUnload", (c_void_p,)),
     "allocate": ("cuMemAlloc_v2", "hipMalloc", (POINTER(c_uint64), c_size_t)),
@@ -50,22 +57,35 @@ CALLS: dict[str, tuple[str, str, tuple[Any, ...]]] = {
 }
 
 # CUresult values; hipError_t uses the same numbers.
-STUB_LIBRARY, NO_DEVICE, INVALID_DEVICE = 34, 100, 101
+STUB_LIBRARY, NO_DEVICE, INVALID_DEVICE, _INVALID_PTX = 34, 100, 101, 218
+_MPS = "check nvidia-cuda-mps-control and CUDA_MPS_PIPE_DIRECTORY"
 _MEANINGS = {
     2: "the device is out of memory",
     STUB_LIBRARY: "this is the toolkit's stub library, not a driver",
     35: "the driver is too old",
     36: "the driver is too old",
-    46: "the device is busy, or in exclusive mode",
+    46: "the device is busy, or its compute mode is exclusive or prohibited",
     209: "the driver cannot run code for this architecture",
+    214: "the GPU's memory had an uncorrectable ECC error; reset the GPU, and replace it if the "
+    "error comes back",
+    _INVALID_PTX: "the driver could not compile the kernel",
     221: "the driver's PTX compiler, libnvidia-ptxjitcompiler, is missing",
     222: "the driver is too old for this PTX version; update it",
     223: "PTX compilation is turned off; unset CUDA_DISABLE_PTX_JIT",
+    304: "a system call failed; check `ulimit -a` and the permissions of the GPU's device files",
     702: "the display watchdog stopped the kernel",
     802: "the system is not ready; with NVSwitch, start nvidia-fabricmanager",
     803: "the kernel module and the driver library differ in version; reboot or reload it",
     804: "the container's cuda-compat library does not support this GPU; remove it",
+    805: f"the MPS daemon or server could not be reached; {_MPS}",
+    806: f"a call to the MPS server failed; {_MPS}",
+    807: "the MPS server is not ready, and may be recovering from a fault",
+    808: "the MPS server has no room for another client",
+    809: "the MPS server has no room for another connection",
+    810: "the MPS server ended this client",
 }
+# CUjit_option: the buffer for the compiler's errors, and its size.
+_JIT_LOG_OPTIONS = (5, 6)
 
 
 class DriverError(RunError):
@@ -78,71 +98,21 @@ def cuda_version(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
-def rocm_roots() -> list[str]:
-    """Where ROCm may be: by its variables, installed by pip, or in its usual place."""
-    named = [os.environ.get(name) for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")]
-    by_pip = [os.path.join(p, "_rocm_sdk_core") for p in sys.path if p.endswith("-packages")]
-    return [root for root in (*named, *by_pip, "/opt/rocm") if root and os.path.isdir(root)]
-
-
-def rocm_library(stem: str, versions: Iterable[int]) -> list[str]:
-    """Names to try. Without ROCm's development packages only the versioned one exists."""
-    if sys.platform == "win32":
-        import glob
-
-        # The SDK puts its release in the name: amd_comgr0604.dll.
-        folders = (glob.escape(os.path.join(root, "bin")) for root in rocm_roots())
-        shipped = [path for each in folders for path in glob.glob(f"{each}/{stem}*.dll")]
-        return [*shipped, *(f"{stem}_{version}.dll" for version in versions), f"{stem}.dll"]
-    names = [f"lib{stem}.so", *(f"lib{stem}.so.{version}" for version in versions)]
-    return [*(os.path.join(root, "lib", name) for root in rocm_roots() for name in names), *names]
-
-
-def library_names(api: Api) -> list[str]:
+def _library(api: Api, path: str | None) -> ctypes.CDLL:
     if api == "hip":
-        return rocm_library("amdhip64", (7, 6, 5))
-    return ["nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"]
-
-
-def installed(names: list[str]) -> bool:
-    """Whether the loader finds one of these, without running any of its code."""
-    for name in names:
-        if os.path.isabs(name):
-            if os.path.exists(name):
-                return True
-        elif sys.platform == "win32":
-            # Not shutil.which, which before Python 3.12 would look for nvml.dll.exe.
-            if any(os.path.isfile(os.path.join(folder, name)) for folder in os.get_exec_path()):
-                return True
-        elif sys.platform == "linux":
-            try:
-                # glibc looks for the file, and fails without a message if it is there.
-                ctypes.CDLL(name, os.RTLD_NOLOAD)
-            except OSError as cause:
-                if str(cause).startswith(f"{name}: cannot open"):
-                    continue
-            return True
-    return False
-
-
-def load(names: list[str]) -> ctypes.CDLL:
-    causes = []
-    for name in names:
-        try:
-            return ctypes.CDLL(name)
-        except OSError as cause:
-            causes.append((name, str(cause)))
-    # A library that is there and fails to load says more than those that are not there.
-    telling = [cause for name, cause in causes if not cause.startswith(f"{name}: cannot open")]
-    raise RunError(f"could not load {os.path.basename(names[0])}: {(telling or causes[-1][1:])[0]}")
+        return rocm.load(rocm.HIP, path)
+    if not libraries.installed(CUDA_LIBRARY):
+        raise RunError(f"the CUDA driver library, {CUDA_LIBRARY}, was not found. {CUDA_FIX}")
+    return libraries.load(CUDA_LIBRARY)
 
 
 class Driver:
     """Every call's status is checked."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, path: str | None = None) -> None:
+        """`path` is where the probe found HIP."""
         self.api = api
-        self._library = load(library_names(api))
+        self._library = _library(api, path)
         self.call("init", 0)
 
     def call(self, operation: str, *arguments: Any) -> None:
@@ -162,6 +132,26 @@ class Driver:
         answer = CALLS[operation][2][0]._type_()
         self.call(operation, ctypes.byref(answer), *arguments)
         return answer.value
+
+    def load(self, image: bytes) -> int:
+        """A module. If its PTX does not compile, the error has the compiler's own words."""
+        try:
+            module: int = self.get("load", image)
+        except DriverError as cause:
+            if self.api == "cuda" and cause.status == _INVALID_PTX and (log := self._log(image)):
+                raise DriverError(f"{cause}: {log}", cause.status) from None
+            raise
+        return module
+
+    def _log(self, image: bytes) -> str:
+        log = ctypes.create_string_buffer(4096)
+        # The driver takes the size in place of a pointer.
+        values = (c_void_p * 2)(ctypes.addressof(log), len(log) - 1)
+        with contextlib.suppress(RunError):
+            options = (c_int * 2)(*_JIT_LOG_OPTIONS)
+            self.call("unload", self.get("load_with", image, len(options), options, values))
+        lines = log.value.decode(errors="replace").splitlines()
+        return "; ".join(" ".join(line.split()) for line in lines[:3])
 
     def text(self, operation: str, device: int) -> str:
         buffer = ctypes.create_string_buffer(256)

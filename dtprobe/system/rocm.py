@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import sys
@@ -14,9 +15,10 @@ HIP, COMGR, SMI = "amdhip64", "amd_comgr", "amd_smi"
 # For the loader, which must be asked by full name. Without ROCm's development packages only the
 # versioned names exist.
 _VERSIONS = {HIP: range(8, 4, -1), COMGR: range(4, 1, -1), SMI: range(28, 22, -1)}
-FIX = (
-    "Install ROCm's HIP runtime, or say where it is: set ROCM_PATH, or pass --python with the "
-    "interpreter of an environment that has ROCm or PyTorch for ROCm."
+_NAMES = {HIP: "HIP runtime", COMGR: "code object manager", SMI: "management library"}
+_FIX = (
+    "Install ROCm, or say where it is: set ROCM_PATH, or pass --python with the interpreter of an "
+    "environment that has ROCm or PyTorch for ROCm."
 )
 
 
@@ -27,11 +29,7 @@ def folders(root: str = "/", packages: Sequence[str] = ()) -> list[str]:
     """
     named = [os.environ.get(name) for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")]
     active = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    theirs = [
-        f"{python}/site-packages"
-        for prefix in filter(None, active)
-        for python in _newest_first(f"{prefix}/lib", r"python3\.\d+t?")
-    ]
+    theirs = [folder for prefix in active if prefix for folder in _site_packages(prefix)]
     roots = [
         *_in_packages(packages),
         *named,
@@ -63,22 +61,38 @@ def find(stem: str, places: Sequence[str]) -> str | None:
     return found
 
 
+def load(stem: str, beside: str | None) -> ctypes.CDLL:
+    """`beside` is the HIP library that the probe found. Its own ROCm's libraries match it."""
+    own = [os.path.dirname(beside)] if beside and os.path.isabs(beside) else []
+    if found := beside if stem == HIP and beside else find(stem, [*own, *folders()]):
+        return libraries.load(found)
+    file = f"{stem}.dll" if sys.platform == "win32" else f"lib{stem}.so"
+    raise RunError(f"ROCm's {_NAMES[stem]}, {file}, was not found. {_FIX}")
+
+
+def packages_beside(python: str) -> list[str]:
+    """An interpreter's package folders, if it lies in its environment."""
+    return _site_packages(os.path.dirname(os.path.dirname(python)))
+
+
 def packages_of(python: str, timeout: float) -> list[str]:
-    """An interpreter's `sys.path`. It is asked, since it may be a wrapper."""
+    """An interpreter's `sys.path`, from itself, as it may be a shim or a wrapper."""
     import subprocess
 
-    script = "import sys; print(); print(*sys.path, sep='\\n')"
+    command = [python, "-c", "import sys; print('', *sys.path, sep='\\n')"]
     try:
-        done = subprocess.run(
-            [python, "-c", script], stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
-        )
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=timeout)
     except (OSError, subprocess.TimeoutExpired) as cause:
-        raise RunError(f"--python {python} could not be asked for its ROCm: {cause}") from None
+        raise RunError(getattr(cause, "strerror", None) or "it did not answer") from None
     if done.returncode:
         said = os.fsdecode(done.stderr).strip().rpartition("\n")[2][:200]
-        cause_text = said or f"it ended with status {done.returncode}"
-        raise RunError(f"--python {python} could not be asked for its ROCm: {cause_text}")
+        raise RunError(said or f"it ended with status {done.returncode}")
     return list(filter(os.path.isabs, os.fsdecode(done.stdout).splitlines()))
+
+
+def _site_packages(prefix: str) -> list[str]:
+    versions = _newest_first(os.path.join(prefix, "lib"), r"python3\.\d+t?")
+    return [os.path.join(each, "site-packages") for each in (*versions, f"{prefix}/Lib")]
 
 
 def _in_packages(packages: Sequence[str]) -> list[str]:

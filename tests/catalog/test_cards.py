@@ -90,7 +90,8 @@ def test_the_names_that_the_probe_gives_amds_accelerators_are_cards_too():
 
 @pytest.mark.parametrize(
     ("spelling", "count"),
-    [("8xH100", 8), ("8 x H100", 8), ("2×RTX 4090", 2), ("H100:8", 8), ("MI300Xx4", 4),
+    [("8xH100", 8), ("8 x H100", 8), ("2\u00d7RTX 4090", 2), ("H100:8", 8),
+     ("MI300Xx4", 4),
      ("2xT4", 2), ("T4 x2", 2), ("4x7900xtx", 4), ("2xsm_90", 2), ("7900 XTX", 1), ("RX 580", 1)],
 )  # fmt: skip
 def test_a_count_gives_that_many_devices(spelling, count):
@@ -162,5 +163,10 @@ def test_list_compares_cards_and_claims_no_size_that_was_not_given():
 def test_completion_offers_what_find_takes():
     assert absent.completions("rtx-509")[0] == "RTX-5090"
     assert absent.completions("sm_9") == ["sm_90"]
-    assert absent.completions("L4,8xh20") == ["L4,8xH20", "L4,8xH20-3e", "L4,8xH200", "L4,8xH200-NVL"]
+    assert absent.completions("L4,8xh20") == [
+        "L4,8xH20",
+        "L4,8xH20-3e",
+        "L4,8xH200",
+        "L4,8xH200-NVL",
+    ]
     assert len(devices(*absent.completions(""))) > len(PRODUCTS)

@@ -44,17 +44,14 @@ def open(device: Device) -> OpenDevice:
         from dtprobe.probe.opencl import handle
 
         target, runtime = targets.SPIRV, OpenClRuntime(handle(device), WORK_GROUP)
-    elif device.runtime in ("cuda", "hip"):
+    elif device.driver in ("cuda", "hip"):
         from dtprobe.execution.native.runtimes.gpu import GpuRuntime
 
-        if device.runtime == "cuda":
+        runtime = GpuRuntime(device, WORK_GROUP)
+        if device.driver == "cuda":
             target = targets.nvidia(device.arch)
-            runtime = gpu = GpuRuntime("cuda", device.index, WORK_GROUP)
-            device.confirm(uuid=gpu.driver.cuda_uuid(gpu.device))
         else:
             target = targets.amd(device.arch, device.details.get("overridden_arch"))
-            runtime = gpu = GpuRuntime("hip", device.index, WORK_GROUP)
-            device.confirm(pci_address=gpu.driver.text("pci", gpu.device))
     else:
         kind = device.runtime
         raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")

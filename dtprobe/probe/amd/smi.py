@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import importlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dtprobe.catalog.architectures import gfx_name, gfx_version
@@ -13,16 +15,13 @@ from dtprobe.core.devices import Device, normal_pci
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
-from dtprobe.system import drivers
 
 _NO_PERMISSION = 10
 
 
-def read() -> Iterator[Device | Problem | str]:
-    # ROCm's own copy of the binding matches its library; one from elsewhere may not.
-    sys.path[:0] = [os.path.join(root, "share", "amd_smi") for root in drivers.rocm_roots()]
+def read(library: str, *folders: str) -> Iterator[Device | Problem | str]:
     try:
-        import amdsmi as smi
+        smi = _binding(library, folders)
     except ImportError:
         yield "the amdsmi package is not installed"
         return
@@ -46,6 +45,20 @@ def read() -> Iterator[Device | Problem | str]:
     for index, handle in enumerate(handles):
         yield from _gpu(smi, handle, f"amd:{index}")
     FieldReader(smi.AmdSmiException).read(None, smi.amdsmi_shut_down)
+
+
+def _binding(library: str, folders: Sequence[str]) -> Any:
+    # ROCm's own copy of the binding matches its library; one from elsewhere may not.
+    roots = map(os.path.dirname, [os.path.dirname(library), *folders])
+    sys.path[:0] = [os.path.join(root, "share", "amd_smi") for root in roots if root]
+
+    # It looks only for libamd_smi.so, in a few places, and has no way to be told another.
+    class Redirected(ctypes.CDLL):
+        def __init__(self, name: Any, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(library if "libamd_smi" in str(name) else name, *arguments, **keywords)
+
+    vars(ctypes)["CDLL"] = Redirected
+    return importlib.import_module("amdsmi")
 
 
 def _gpu(smi: Any, handle: Any, name: str) -> Iterator[Device | Problem]:

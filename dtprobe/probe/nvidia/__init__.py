@@ -8,16 +8,33 @@ from dataclasses import replace
 
 from dtprobe.core.devices import Device, bare_uuid
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, broken_devices, incomplete, warning
+from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
-from dtprobe.probe.asking import Answer
+from dtprobe.probe.asking import NOT_INSTALLED, Answer
+from dtprobe.probe.nvidia import health
+from dtprobe.probe.system import System
+from dtprobe.system.drivers import CUDA_FIX, CUDA_LIBRARY
 
 _MASK = "CUDA_VISIBLE_DEVICES"
+_BY_DRIVER = "the CUDA driver"
+
+
+def under_mps(system: System) -> bool:
+    """Whether CUDA may go through an MPS daemon, which shows its clients only its own GPUs."""
+    return "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(system.path("tmp/nvidia-mps"))
 
 
 def assemble(
-    nvml: Answer, ask_cuda: Callable[[], Answer], *, detailed: bool
+    nvml: Answer, ask_cuda: Callable[[], Answer], *, confirm: bool
 ) -> tuple[list[Device], list[Problem]]:
-    """CUDA takes a while to start, so it is asked only for what NVML cannot tell."""
+    """CUDA takes a while to start, so it is asked only to `confirm`, or where NVML cannot tell."""
+    devices, problems = _numbered(nvml, ask_cuda, confirm)
+    return devices, [*problems, *health.warnings(devices)]
+
+
+def _numbered(
+    nvml: Answer, ask_cuda: Callable[[], Answer], confirm: bool
+) -> tuple[list[Device], list[Problem]]:
     if nvml.absent:
         cuda = ask_cuda()
         return numbering.finish({device.id: device for device in cuda.devices}, cuda.problems)
@@ -27,13 +44,15 @@ def assemble(
     gpus = _by_bus(nvml.devices)
     usable = [gpu for gpu in gpus if not gpu.hidden_by]
     order, problems = _order(usable, mask, len(usable) < len(gpus)), list(nvml.problems)
-    if order is None or detailed or incomplete(problems) or not all(gpu.arch for gpu in gpus):
+    unasked = None
+    if order is None or confirm or incomplete(problems) or not all(gpu.arch for gpu in gpus):
         cuda = ask_cuda()
         problems += [problem for problem in cuda.problems if problem.severity == "error"]
         if not cuda.absent and not incomplete(cuda.problems):
             return numbering.finish(*_joined(gpus, cuda.devices, mask, problems))
+        unasked = cuda.absent
     if order is None:
-        return numbering.finish(_unnumbered(gpus, mask), [*problems, _order_unknown(mask)])
+        return numbering.finish(_unnumbered(gpus, mask), [*problems, _order_unknown(mask, unasked)])
     positions = [gpus.index(usable[at]) for at in order]
     return numbering.finish(
         numbering.assign_ids(gpus, positions, "cuda", lambda _: _MASK), problems
@@ -93,13 +112,17 @@ def _joined(
     def hidden_by(at: int) -> str:
         if mask is not None:
             return _MASK
-        return "MIG" if any("parent_uuid" in gpu.details for gpu in gpus) else "the CUDA driver"
+        return "MIG" if any("parent_uuid" in gpu.details for gpu in gpus) else _BY_DRIVER
 
     devices = numbering.assign_ids(gpus, order, "cuda", hidden_by)
     for name, device in devices.items():
         # Without a mask, a GPU that CUDA leaves out for a fault was meant to be used.
         if name in broken and not device.visible and mask is None:
             devices[name] = replace(device, visible=None, hidden_by=None)
+    if missing := [gpu.id for gpu in devices.values() if gpu.hidden_by == _BY_DRIVER]:
+        message = f"CUDA does not offer {listing(missing)}, though NVML finds no fault"
+        hint = "An MPS daemon offers only the GPUs that it was started with. Else see `dmesg`."
+        problems = [*problems, warning("gpu-not-offered", message, hint, "cuda")]
     return devices, problems
 
 
@@ -125,11 +148,10 @@ def _unnumbered(gpus: list[Device], mask: str | None) -> dict[str, Device]:
     return {gpu.id: replace(gpu, visible=False if gpu.hidden_by else visible) for gpu in gpus}
 
 
-def _order_unknown(mask: str | None) -> Problem:
+def _order_unknown(mask: str | None, unasked: str | None) -> Problem:
     what = "CUDA's order of these GPUs" if mask is None else f"which GPUs {_MASK} means"
-    return warning(
-        ORDER_UNKNOWN,
-        f"NVML cannot tell {what}, and the CUDA driver could not be asked",
-        f"Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in {_MASK}.",
-        "cuda",
-    )
+    message = f"NVML cannot tell {what}, and the CUDA driver could not be asked"
+    hint = f"Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in {_MASK}."
+    if unasked == NOT_INSTALLED.absent:
+        unasked, hint = f"{CUDA_LIBRARY} was not found", f"{CUDA_FIX} Without CUDA: s{hint[1:]}"
+    return warning(ORDER_UNKNOWN, f"{message}: {unasked}" if unasked else message, hint, "cuda")

@@ -11,8 +11,10 @@ import pynvml as nvml
 from dtprobe.catalog.architectures import sm_name
 from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.problems import Problem, error
+from dtprobe.core.standins import MIG_MODE
 from dtprobe.probe.asking import FieldReader
 from dtprobe.probe.numbering import unread_fields
+from dtprobe.probe.nvidia.health import COMPUTE_MODES
 from dtprobe.system.drivers import cuda_version
 
 # nvmlReturn_t: (problem code, cause, fix).
@@ -31,7 +33,9 @@ _FAULTS = {
 }
 # No driver is loaded, no library, or a library without the calls (Jetson's stub).
 _ABSENT = (9, 12, 13)
-_NOT_FOUND = 6
+# An empty MIG slot is NOT_FOUND, or INVALID_ARGUMENT on some drivers (go-nvlib skips both).
+_EMPTY_SLOT = (6, 2)
+_UNCORRECTED_SINCE_LOAD = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
 _LOST = (nvml.NVMLError_GpuIsLost, nvml.NVMLError_ResetRequired)
 
 
@@ -93,11 +97,15 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
         ),
         # The memory of a GPU in MIG mode takes privilege to read.
         memory_bytes=read(None if mig else "memory", _memory, handle),
-        hidden_by="MIG mode" if mig else None,
+        hidden_by=MIG_MODE if mig else None,
         details={
             **blank.details,
             "clock_mhz": read(None, nvml.nvmlDeviceGetMaxClockInfo, handle, nvml.NVML_CLOCK_SM),
             "ecc": ecc and bool(ecc[0]),
+            "uncorrected_ecc_errors": read(
+                None, nvml.nvmlDeviceGetTotalEccErrors, handle, *_UNCORRECTED_SINCE_LOAD
+            ),
+            "compute_mode": COMPUTE_MODES.get(read(None, nvml.nvmlDeviceGetComputeMode, handle)),
         },
     )
     found: list[Device | Problem] = [gpu]
@@ -106,7 +114,7 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
         try:
             found += _slice(gpu, slot, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot))
         except nvml.NVMLError as cause:
-            if cause.value != _NOT_FOUND:  # an empty slot, which may have full ones after it
+            if cause.value not in _EMPTY_SLOT:  # which may have full ones after it
                 found.append(_fault(cause, "cuda"))
     return found
 

@@ -7,16 +7,22 @@ import ctypes
 import time
 from functools import partial
 
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import RunError
 from dtprobe.execution.native.runtimes import Launch, Launcher, comgr
-from dtprobe.system.drivers import Api, Driver
+from dtprobe.system import rocm
+from dtprobe.system.drivers import Driver
 
 
 class GpuRuntime:
-    def __init__(self, api: Api, index: int, group: int) -> None:
-        self.driver = driver = Driver(api)
-        self.device: int = driver.get("device", index)
+    def __init__(self, device: Device, group: int) -> None:
+        found = device.details.get("runtime_library")
+        self.driver = driver = Driver("hip" if device.driver == "hip" else "cuda", found)
+        self._comgr = rocm.load(rocm.COMGR, found) if driver.api == "hip" else None
+        self._index = _index_of(device, driver)
+        self.device: int = driver.get("device", self._index)
         self.version: str | None = driver.version()
-        self._index, self._group, self._open = index, group, False
+        self._group, self._open = group, False
         # By a launch's order of buffers: each one's address and size.
         self._buffers: dict[int, tuple[int, int]] = {}
         # HIP may read an image at the first launch, so each is kept.
@@ -25,8 +31,7 @@ class GpuRuntime:
 
     def load(self, code: bytes) -> Launcher:
         driver = self.driver
-        self._images.append(comgr.link(code) if driver.api == "hip" else code)
-        # Only now does the device get a context, after the caller has seen that it is the one.
+        self._images.append(comgr.link(self._comgr, code) if self._comgr else code)
         if not self._open and driver.api == "cuda":
             context = driver.get("retain", self.device)
             self._cleanup.callback(driver.call, "release", self.device)
@@ -34,7 +39,7 @@ class GpuRuntime:
         elif not self._open:
             driver.call("set_device", self._index)
         self._open = True
-        module = driver.get("load", self._images[-1])
+        module = driver.load(self._images[-1])
         self._cleanup.callback(driver.call, "unload", module)
         return partial(self._launch, module)
 
@@ -68,3 +73,21 @@ class GpuRuntime:
         with self._cleanup:
             for address, _ in self._buffers.values():
                 self.driver.call("free", address)
+
+
+def _index_of(device: Device, driver: Driver) -> int:
+    """Find it by its UUID or address: MPS, for one, numbers GPUs in its own way."""
+    numbered = device.runtime == driver.api
+    # Its own index comes first, as it tells partitions and MIG slices apart where nothing else can.
+    for index in sorted(range(driver.get("count")), key=lambda index: index != device.index):
+        handle = driver.get("device", index)
+        if driver.api == "cuda" and device.uuid:
+            same = device.has_uuid(driver.cuda_uuid(handle))
+        elif device.pci_address:
+            same = device.is_at(driver.text("pci", handle))
+        else:
+            same = numbered and index == device.index
+        if same:
+            return index
+    which = (driver.api == "cuda" and device.uuid) or device.pci_address or "no UUID or address"
+    raise RunError(f"{device.id} ({which}) is not among the GPUs that {driver.api.upper()} offers")

@@ -1,0 +1,73 @@
+"""When the CPU, or an integrated GPU, would stand in for a discrete GPU that cannot be used."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from dtprobe.core.devices import Device, Machine
+from dtprobe.core.problems import Problem, error, warning
+from dtprobe.core.text import listing
+
+NO_DRIVER = "no-driver"
+PROHIBITED = "prohibited"
+MIG_MODE = "MIG mode"
+
+
+def refusal(machine: Machine) -> Problem | None:
+    """Why a gate cannot pass here, unless it is told which devices to use."""
+    if any(map(_is_usable_card, machine.devices)) or not any(causes(machine)):
+        return None
+    return error(
+        "gpu-unusable",
+        "this machine has a GPU that cannot be used, and no other device stands in for it",
+        "Repair the GPU, or say what to use in its place: `-d cpu`.",
+    )
+
+
+def causes(machine: Machine) -> Iterator[Problem]:
+    """What keeps discrete GPUs from being used, other than a variable that hides them."""
+    for problem in machine.problems:
+        if problem.code == NO_DRIVER and not _hides_all(machine.environment, problem.device):
+            yield problem
+    sliced = {device.details.get("parent_uuid") for device in machine.devices} - {None}
+    barred: dict[str, list[str]] = {}
+    for device in machine.devices:
+        if device.kind == "cpu" or device.integrated or device.uuid in sliced:
+            continue
+        if (why := _barred_by(device)) and not _hides_all(machine.environment, device.driver):
+            barred.setdefault(why, []).append(device.id)
+    for why, names in barred.items():
+        hint = "`dtprobe list` shows every GPU, and what is wrong with it."
+        if why == MIG_MODE:
+            why = "MIG mode is on, with no slice"
+            hint = "Make a slice (`nvidia-smi mig -cgi PROFILE -C`), or turn MIG mode off."
+        yield warning("gpu-barred", f"{listing(names)} cannot be used: {why}", hint)
+
+
+def _is_usable_card(device: Device) -> bool:
+    discrete = device.kind == "gpu" and not device.integrated
+    return discrete and device.visible is not False and not _barred_by(device)
+
+
+def _barred_by(device: Device) -> str | None:
+    if device.visible is not False:
+        prohibited = device.details.get("compute_mode") == PROHIBITED
+        return "the compute mode is prohibited" if prohibited else None
+    if not device.hidden_by or device.hidden_by.endswith("_DEVICES"):
+        return None
+    return MIG_MODE if device.hidden_by == MIG_MODE else f"hidden by {device.hidden_by}"
+
+
+def _hides_all(environment: Mapping[str, str], driver: str | None) -> bool:
+    """Whether a mask starts with something that names no GPU, such as "", -1 or NoDevFiles."""
+    names: tuple[str, ...] = ()
+    if driver == "cuda":
+        if environment.get("NVIDIA_VISIBLE_DEVICES") in ("", "none", "void"):
+            return True
+        names = ("CUDA_VISIBLE_DEVICES",)
+    elif driver == "hip":
+        own = "HIP_VISIBLE_DEVICES" in environment
+        names = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES" if own else "CUDA_VISIBLE_DEVICES")
+    masks = (environment[name] for name in names if name in environment)
+    return any(not re.match(r"\s*(\+?[0-9]|GPU-|MIG-)", mask, re.IGNORECASE) for mask in masks)

@@ -1,0 +1,36 @@
+"""Whether this process's own limits, and not a driver, are why a library failed."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+RESOURCE_LIMIT = "resource-limit"
+# A driver opens several files for each GPU, and starts a few threads.
+_FILES, _THREADS = 48, 8
+
+
+def shortage() -> str | None:
+    """Found by trying, since a cgroup, or files that are already open, can cause it too."""
+    if sys.platform == "win32":
+        return None
+    import resource
+    import threading
+
+    files: list[int] = []
+    done = threading.Event()
+    try:
+        while len(files) < _FILES:
+            files.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(_THREADS):
+            threading.Thread(target=done.wait, daemon=True).start()
+    except OSError:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return f"too few files can be opened (`ulimit -n` is {limit})"
+    except RuntimeError:
+        return "too few processes or threads can be started (`ulimit -u`, or a container's limit)"
+    finally:
+        done.set()
+        for file in files:
+            os.close(file)
+    return None
