@@ -27,7 +27,11 @@ def machine(spellings: Sequence[str], *, sized: bool = False) -> Machine:
     devices, problems = [], []
     for spelling in spellings:
         name, count = _counted(spelling)
-        device, doubts = _device(name)
+        try:
+            device, doubts = _device(name)
+        except InputError as cause:
+            whole = "" if repr(spelling) in str(cause) else f"in {spelling!r}, "
+            raise InputError(f"{whole}{cause}", cause.hint) from None
         problems += doubts if sized else []
         for _ in range(count):
             seen[device.id] += 1

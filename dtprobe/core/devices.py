@@ -87,6 +87,11 @@ class Details(TypedDict, total=False):
     double_config: list[str] | None
 
 
+class WrongDeviceError(RunError):
+    def __init__(self, name: str, expected: str | None, found: str | None) -> None:
+        super().__init__(f"{name} should be {expected}, but the device opened is {found}")
+
+
 @dataclass(frozen=True)
 class Device:
     id: str
@@ -138,22 +143,16 @@ class Device:
             return f"{self.id} is hidden by {self.hidden_by}"
         return f"the index of {self.id} is unknown, as its driver could not be asked"
 
-    def has_uuid(self, uuid: str) -> bool:
-        """Some drivers name a MIG slice by its parent."""
-        return bare_uuid(uuid) in map(bare_uuid, (self.uuid, self.details.get("parent_uuid")))
-
-    def is_at(self, pci_address: str) -> bool:
-        """Partitions of one card differ in the function, which runtimes leave out."""
-        here, there = normal_pci(self.pci_address), normal_pci(pci_address)
-        return not (here and there) or here[:-1] == there[:-1]
-
     def confirm(self, *, uuid: str | None = None, pci_address: str | None = None) -> None:
         """Refuse to work on another device than this one, whatever index it was opened by."""
-        if self.uuid and uuid and not self.has_uuid(uuid):
-            raise RunError(f"{self.id} should be {self.uuid}, but the device opened is {uuid}")
-        if pci_address and not self.is_at(pci_address):
-            here, there = self.pci_address, normal_pci(pci_address)
-            raise RunError(f"{self.id} should be at {here}, but the device opened is at {there}")
+        ours, theirs = bare_uuid(self.uuid), bare_uuid(uuid)
+        # Some drivers name a MIG slice by its parent.
+        if ours and theirs and theirs not in (ours, bare_uuid(self.details.get("parent_uuid"))):
+            raise WrongDeviceError(self.id, self.uuid, uuid)
+        # Partitions of one card differ in the function, which runtimes leave out.
+        here, there = normal_pci(self.pci_address), normal_pci(pci_address)
+        if here and there and here[:-1] != there[:-1]:
+            raise WrongDeviceError(self.id, f"at {here}", f"at {there}")
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,8 @@ def folders(root: str = "/", packages: Sequence[str] = ()) -> list[str]:
         *active,
     ]
     inner = ("bin",) if sys.platform == "win32" else ("lib", "lib64")
-    found = (os.path.join(each, name) for each in roots if each for name in inner)
-    return [folder for folder in dict.fromkeys(found) if os.path.isdir(folder)]
+    present = (each for each in dict.fromkeys(roots) if each and os.path.isdir(each))
+    return [os.path.join(each, name) for each in present for name in inner]
 
 
 def find(stem: str, places: Sequence[str]) -> str | None:

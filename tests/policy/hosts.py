@@ -1,5 +1,6 @@
 """Snapshots of made-up hosts, as `dtprobe list --json` would save them."""
 
+from dtprobe.catalog import completed
 from dtprobe.core.devices import Device, Machine
 from dtprobe.documents.snapshot import Snapshot
 
@@ -22,4 +23,4 @@ def host(name, *archs, problems=(), serial=0):
         uuid, address = f"GPU-{serial:08x}-0000-0000-0000-{at:012x}", f"0000:{at + 16:02x}:00.0"
         facts = ("NVIDIA", NAMES.get(arch), arch, uuid, address, 80 << 30)
         devices.append(Device(f"cuda:{at}", "gpu", *facts, details=GPU_DETAILS))
-    return Snapshot.of(Machine(name, tuple(devices), tuple(problems))).to_dict()
+    return Snapshot.of(Machine(name, tuple(map(completed, devices)), tuple(problems))).to_dict()

@@ -7,7 +7,7 @@ import ctypes
 import time
 from functools import partial
 
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Device, WrongDeviceError
 from dtprobe.core.problems import RunError
 from dtprobe.execution.native.runtimes import Launch, Launcher, comgr
 from dtprobe.system import rocm
@@ -77,17 +77,18 @@ class GpuRuntime:
 
 def _index_of(device: Device, driver: Driver) -> int:
     """Find it by its UUID or address: MPS, for one, numbers GPUs in its own way."""
-    numbered = device.runtime == driver.api
-    # Its own index comes first, as it tells partitions and MIG slices apart where nothing else can.
+    refusals = []
+    # Its own index comes first, as that alone tells the partitions of one card apart.
     for index in sorted(range(driver.get("count")), key=lambda index: index != device.index):
         handle = driver.get("device", index)
-        if driver.api == "cuda" and device.uuid:
-            same = device.has_uuid(driver.cuda_uuid(handle))
-        elif device.pci_address:
-            same = device.is_at(driver.text("pci", handle))
-        else:
-            same = numbered and index == device.index
-        if same:
+        try:
+            if driver.api == "cuda" and device.uuid:
+                device.confirm(uuid=driver.cuda_uuid(handle))
+            elif device.pci_address:
+                device.confirm(pci_address=driver.text("pci", handle))
+            elif device.id != f"{driver.api}:{index}":
+                continue
             return index
-    which = (driver.api == "cuda" and device.uuid) or device.pci_address or "no UUID or address"
-    raise RunError(f"{device.id} ({which}) is not among the GPUs that {driver.api.upper()} offers")
+        except WrongDeviceError as refusal:
+            refusals.append(f"{refusal}, and {driver.api.upper()} offers no other that matches")
+    raise RunError(refusals[0] if refusals else f"{driver.api.upper()} does not offer {device.id}")
