@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from dtprobe.core.formats import Format, Integer
+from dtprobe.core.formats import F16, Format, Integer
 
 
 class Method(Enum):
@@ -50,6 +50,9 @@ class Unit:
     # How many binades below the sum's least normal number that exponent can go.
     extra_binades: int = 0
     flush: Flush = Flush.NONE
+
+    def flushes(self, of: Format) -> bool:
+        return self.flush is not Flush.NONE and not (self.flush is Flush.BUT_F16 and of == F16)
 
 
 FMA = Unit("fma", Method.FUSED, "IEEE 754", defined=True)

@@ -16,16 +16,18 @@ def run(_folder):
         # In a process of its own, as torch would swell this one and every later child.
         output = subprocess.check_output(python("-m", __name__), cwd=ROOT)
         for what, ours, theirs in json.loads(output):
-            row(f"Tensor-core model, {what}", ours, "mmasim", theirs)
+            row(f"Tensor-core model, {what}", ours, "mmasim, also on one core", theirs)
 
 
 def measure():
+    import torch
     from mmasim import nv_ptx
 
     from dtprobe.reference.arithmetic import multiply_add
     from tests.reference.arithmetic import simulator
     from tests.reference.arithmetic.cases import codes
 
+    torch.set_num_threads(1)
     theirs, operation, unit = simulator.ptx(nv_ptx.MMA("Hopper", "m16n8k16.f32.bf16.bf16.f32"), 90)
     rng = np.random.default_rng(0)
     for what, shapes in {

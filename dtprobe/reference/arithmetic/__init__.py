@@ -7,15 +7,21 @@ other and against `c`: a tile is a[m, 1, K], b[1, n, K] and c[m, n].
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from dtprobe.catalog.units import Flush, Method, Unit
 from dtprobe.core.formats import F16, F32, F64, Float, Format, Integer
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import aligned, bound, double, stepwise
-from dtprobe.reference.arithmetic.values import Values, decode, encode, flushed, stored_binade
+from dtprobe.reference.arithmetic.values import Values, decode, encode, flushed
 from dtprobe.reference.rounding import Codes, Mask, code_type
 
+# About what fits in a core's second-level cache.
+_TERMS_AT_ONCE = 250_000
 _STEPWISE = {
     Method.FUSED: stepwise.fused,
     Method.TWO_CHAINS: stepwise.two_chains,
@@ -39,11 +45,11 @@ def multiply_add(operation: MultiplyAdd, unit: Unit, a: Codes, b: Codes, c: Code
     shape = _result_shape(operation, a, b, c)
     if isinstance(operation.sum, Integer):
         return _wrapping(operation, a, b, c)
-    a, b, c = _k_first(operation.a, a, shape), _k_first(operation.b, b, shape), _spread(c, shape)
-    with np.errstate(all="ignore"):
-        if operation.sum == F64:
-            return double.multiply_add(unit, a, b, c).reshape(shape)
-        return _in_steps(operation, unit, a, b, c).reshape(shape)
+    a, b, c = (each.astype(code_type(operation.sum), copy=False) for each in (a, b, c))
+    if operation.sum == F64:
+        return _in_pieces(partial(double.multiply_add, unit), shape, (a, b, c), width=4)
+    width = min(unit.block, operation.terms)
+    return _in_pieces(partial(_in_steps, operation, unit), shape, (a, b, c), width=width)
 
 
 def within_bound(
@@ -54,41 +60,59 @@ def within_bound(
     if isinstance(operation.sum, Integer):
         return _wrapping(operation, a, b, c) == actual
     is_code = actual <= 2**operation.sum.bits - 1
-    a, b = _k_first(operation.a, a, shape), _k_first(operation.b, b, shape)
-    codes = a, b, _spread(c, shape), _spread(actual * is_code, shape)
+    a, b, c, actual = (
+        each.astype(code_type(operation.sum), copy=False) for each in (a, b, c, actual * is_code)
+    )
+    within = partial(bound.within, _floats(operation), terms=operation.terms, unit=unit)
+    return is_code & _in_pieces(within, shape, (a, b, c, actual), width=operation.terms)
+
+
+def _in_pieces(
+    function: Callable[..., Codes], shape: tuple[int, ...], codes: tuple[Codes, ...], *, width: int
+) -> Codes:
+    """Call `function` on a, b and the rest, for as many results at once as stay in the cache.
+
+    It is given k as the first axis of a and b, so that a sum over k adds whole rows. `width` is
+    how many terms it holds for each result, beside a few of its own.
+    """
+    full = shape or (1,)
+    factors = [x.reshape((1,) * (len(full) + 1 - x.ndim) + x.shape) for x in codes[:2]]
+    sums = [np.broadcast_to(each, full) for each in codes[2:]]
+    rows = max(_TERMS_AT_ONCE // max(math.prod(full[1:]) * (width + 4), 1), 1)
+    pieces = []
     with np.errstate(all="ignore"):
-        inside = bound.within(_floats(operation), codes, terms=operation.terms, unit=unit)
-    return inside.reshape(shape) & is_code
+        for first in range(0, full[0] or 1, rows):
+            piece = slice(first, first + rows)
+            a, b = (np.moveaxis(x[piece] if len(x) > 1 else x, -1, 0) for x in factors)
+            pieces.append(function(a, b, *(each[piece] for each in sums)))
+    return np.concatenate(pieces).reshape(shape)
 
 
 def _in_steps(operation: MultiplyAdd, unit: Unit, a: Codes, b: Codes, c: Codes) -> Codes:
     of_a, of_b, to = _floats(operation)
-    x, y, total = _operand(unit, of_a, a), _operand(unit, of_b, b), decode(to, c)
-    if unit.method is Method.WIDENED:
-        of_a = of_b = F16
     if unit.method in _ALIGNED:
-        x_binade, y_binade = stored_binade(of_a, x), stored_binade(of_b, y)
-    size = min(unit.block, operation.terms)
-    for k in range(0, len(x), size):
-        if unit.flush is not Flush.NONE and k % operation.terms == 0:
+        left, right = aligned.operands(unit, of_a, a), aligned.operands(unit, of_b, b)
+
+        def step(ks: slice, c: Values) -> Values:
+            return _ALIGNED[unit.method](unit, to, left.part(ks).times(right.part(ks)), c)
+    else:
+        x, y = _read(unit, of_a, decode(of_a, a)), _read(unit, of_b, decode(of_b, b))
+
+        def step(ks: slice, c: Values) -> Values:
+            return _STEPWISE[unit.method](unit, to, x[ks] * y[ks], c)
+
+    total, size = decode(to, c), min(unit.block, operation.terms)
+    for k in range(0, len(a), size):
+        if k % operation.terms == 0:
             total = _read(unit, to, total)
-        ks = slice(k, k + size)
-        if unit.method in _ALIGNED:
-            block = aligned.Block(x[ks] * y[ks], x_binade[ks] * y_binade[ks])
-            total = _ALIGNED[unit.method](unit, to, block, total)
-        else:
-            total = _STEPWISE[unit.method](unit, to, x[ks] * y[ks], total)
+        total = step(slice(k, k + size), total)
     return encode(to, total)
 
 
-def _operand(unit: Unit, of: Float, codes: Codes) -> Values:
-    values = decode(of, codes)
-    kept = unit.flush is Flush.NONE or (unit.flush is Flush.BUT_F16 and of == F16)
-    return values if kept else _read(unit, of, values)
-
-
 def _read(unit: Unit, of: Float, values: Values) -> Values:
-    """Values as a unit that flushes them takes them in."""
+    """Values as an instruction takes them in."""
+    if not unit.flushes(of):
+        return values
     values = flushed(of, values)
     return values + 0.0 if unit.flush is Flush.TO_PLUS_ZERO else values
 
@@ -125,13 +149,3 @@ def _result_shape(operation: MultiplyAdd, a: Codes, b: Codes, c: Codes) -> tuple
     if a.shape[-1] != b.shape[-1] or a.shape[-1] % operation.terms:
         raise ValueError(f"k is {a.shape[-1]} and {b.shape[-1]}, for {operation.terms} terms")
     return np.broadcast_shapes(a.shape[:-1], b.shape[:-1], c.shape)
-
-
-def _k_first(of: Format, codes: Codes, shape: tuple[int, ...]) -> Codes:
-    """With k first, a sum over k adds whole rows. The other axes still broadcast."""
-    padded = codes.reshape((1,) * (max(len(shape), 1) + 1 - codes.ndim) + codes.shape)
-    return np.ascontiguousarray(np.moveaxis(padded, -1, 0), code_type(of))
-
-
-def _spread(codes: Codes, shape: tuple[int, ...]) -> Codes:
-    return np.broadcast_to(codes, shape or (1,))

@@ -1,106 +1,170 @@
 """Units that shift their terms to a common grid and add them as integers.
 
 Each function is one step, with k as the first axis. Products are not normalised: each is aligned
-by the product of its operands' binades. No sum has over 40 bits, so float64 adds them exactly.
+by the sum of its operands' exponents. No sum has over 40 bits, so float64 adds them exactly.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dtprobe.catalog.units import Unit
+from dtprobe.catalog.units import Method, Unit
 from dtprobe.core.formats import F16, Float
 from dtprobe.reference.arithmetic.values import (
     BOTTOM,
-    ToInteger,
     Values,
     binade,
+    decode,
+    encode,
+    least_normal,
     odd_sum,
     on_grid,
-    overflowed,
     rounded,
-    stored_binade,
+    unpack,
 )
+from dtprobe.reference.rounding import Codes
+
+# Far enough down that a product with a zero never sets the grid.
+_EXPONENT_OF_ZERO = -400
 
 
-class Block(NamedTuple):
-    products: Values
-    # 0 for a product that is 0.
-    binades: Values
+class Terms(NamedTuple):
+    """Operands, or their products, as significand * 2**exponent.
 
-    def part(self, positions: slice | list[int]) -> Block:
-        return Block(self.products[positions], self.binades[positions])
+    Nearly all the time goes on these arrays, so they are as narrow as they can be. float32 holds
+    the product of two 11-bit significands, and never becomes subnormal here.
+    """
+
+    significands: NDArray[np.float32]
+    exponents: NDArray[np.int16]
+    finite: bool
+
+    def part(self, positions: slice | list[int]) -> Terms:
+        return Terms(self.significands[positions], self.exponents[positions], self.finite)
+
+    def times(self, other: Terms) -> Terms:
+        significands = self.significands * other.significands
+        return Terms(significands, self.exponents + other.exponents, self.finite and other.finite)
+
+    def top(self, least: float = BOTTOM) -> Values:
+        """The binade of the largest exponent, or `least` if that is more."""
+        field = np.left_shift(self.exponents.max(0) + 1023, 52, dtype=np.int64)
+        return field.view(np.float64).clip(least, np.inf)
+
+    def sum_on_grid(self, grid: Values, *, floor: bool = False) -> Values:
+        """Truncate or floor each term to a grid at most 25 bits below `top`, and add."""
+        place = (grid.view(np.int64) >> 52).astype(np.int16) - 1023
+        # Any shift that leaves less than one place has the same effect.
+        shifts = np.maximum(self.exponents, place - 64)
+        shifts -= place - 127
+        scaled = np.left_shift(shifts, 23, dtype=np.int32).view(np.float32)
+        scaled *= self.significands
+        if floor or not self.finite:
+            return (np.floor if floor else np.trunc)(scaled).sum(0, dtype=np.float64) * grid
+        # The cast truncates. Each term is below 2**27.
+        return scaled.sum(0, dtype=np.int32 if len(scaled) <= 16 else np.int64) * grid
 
 
-def tensor_core(unit: Unit, to: Float, block: Block, c: Values) -> Values:
-    least = to.min_normal * 2.0**-unit.extra_binades
-    top = np.maximum(np.maximum(block.binades.max(0), least), stored_binade(to, c))
+def operands(unit: Unit, of: Float, codes: Codes) -> Terms:
+    if of.bits <= 16:
+        table, index = _table(unit, of), codes.astype(np.intp, order="C")
+        # Every code is in range, and numpy is quickest when it need not raise.
+        significands, exponents = (
+            table[0].take(index, mode="wrap"),
+            table[1].take(index, mode="wrap"),
+        )
+    else:
+        significands, exponents = _split(unit, of, codes)
+    extent = significands.max(initial=0) - significands.min(initial=0)
+    return Terms(significands, exponents, finite=math.isfinite(extent))
+
+
+@cache
+def _table(unit: Unit, of: Float) -> tuple[NDArray[np.float32], NDArray[np.int16]]:
+    return _split(unit, of, np.arange(2**of.bits, dtype=np.uint32))
+
+
+def _split(unit: Unit, of: Float, codes: Codes) -> tuple[NDArray[np.float32], NDArray[np.int16]]:
+    if unit.method is Method.WIDENED:
+        of, codes = F16, encode(F16, decode(of, codes))
+    significands, exponents = unpack(of, codes)
+    significands *= 2.0**-of.fraction_bits
+    if unit.flushes(of):
+        significands *= np.abs(significands) >= 1
+    exponents[significands == 0] = _EXPONENT_OF_ZERO
+    return significands, exponents
+
+
+def tensor_core(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
+    # A subnormal c counts as the least normal number, and zero as nothing.
+    top = binade(c, least_normal(to)) * (c != 0)
+    top = np.maximum(top, block.top(least_normal(to) * 2.0**-unit.extra_binades))
     grid = top * _last_place(unit)
-    total = _sum_on_grid(block.products, grid, np.trunc) + on_grid(c, grid, np.trunc)
+    total = block.sum_on_grid(grid) + on_grid(c, grid, np.trunc)
     if to == F16:
         return rounded(to, total) + 0.0
     return rounded(_narrowed(to, unit.kept_bits), total, np.trunc) + 0.0
 
 
-def widened(unit: Unit, to: Float, block: Block, c: Values) -> Values:
+def widened(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     total = np.zeros_like(c)
     for half in (0, 1):
-        positions = [k for k in range(len(block.products)) if k // 2 % 2 == half]
+        positions = [k for k in range(len(block.exponents)) if k // 2 % 2 == half]
         total = tensor_core(unit, to, block.part(positions), total)
     return rounded(to, odd_sum(total, c))
 
 
-def cdna3(unit: Unit, to: Float, block: Block, c: Values) -> Values:
+def cdna3(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     last_place = _last_place(unit)
-    block = Block(overflowed(to, block.products), block.binades)
+    if block.exponents.max(initial=0) >= to.bias:
+        too_large = block.exponents + (np.abs(block.significands) >= 2) > to.bias
+        block.significands[too_large] *= np.inf
+        block = block._replace(finite=False)
     groups = [block.part(slice(first, None, unit.groups)) for first in range(unit.groups)]
-    sums, top = _group_sums(groups, last_place, np.trunc)
-    dot = _sum_on_grid(sums, top * last_place, np.floor)
-    c_binade = np.maximum(binade(c), to.min_normal)
+    sums, top = _group_sums(groups, last_place, floor=False)
+    dot = on_grid(sums, top * last_place, np.floor).sum(0)
+    c_binade = binade(c, least_normal(to))
     top = np.maximum(top, c_binade)
     if unit.groups > 1:
         c = c * (c_binade >= top * 2.0**-25)
     total = on_grid(dot, top * 2.0**-32, np.floor) + on_grid(c, top * last_place, np.floor)
-    total = on_grid(total, np.maximum(binade(total), to.min_normal) * 2.0**-31, np.floor)
+    total = on_grid(total, binade(total, least_normal(to)) * 2.0**-31, np.floor)
     return rounded(to, total + 0.0)
 
 
-def rdna3(unit: Unit, to: Float, block: Block, c: Values) -> Values:
-    top = np.maximum(block.binades.max(0), BOTTOM)
-    grid = np.maximum(top * _last_place(unit), binade(c) * 2.0**-26)
+def rdna3(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
+    grid = np.maximum(block.top() * _last_place(unit), binade(c, BOTTOM) * 2.0**-26)
     sign = np.copysign(1.0, c)
     # A product whose sign is not c's is complemented, not negated: it counts one less.
-    opposed = (np.signbit(block.products) != np.signbit(c)).sum(0)
-    total = _sum_on_grid(block.products, grid, np.trunc) + on_grid(c, grid, np.trunc)
+    opposed = (np.signbit(block.significands) != np.signbit(c)).sum(0)
+    total = block.sum_on_grid(grid) + on_grid(c, grid, np.trunc)
     return rounded(to, total - sign * opposed * grid, flush=True) + 0.0
 
 
-def rdna4(unit: Unit, to: Float, block: Block, c: Values) -> Values:
+def rdna4(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     last_place, size = _last_place(unit), unit.block // unit.groups
-    groups = [block.part(slice(k, k + size)) for k in range(0, len(block.products), size)]
-    sums, top = _group_sums(groups, last_place, np.floor)
-    grid = np.maximum(top * last_place, np.maximum(binade(c), to.min_normal) * 2.0**-26)
+    groups = [block.part(slice(k, k + size)) for k in range(0, len(block.exponents), size)]
+    sums, top = _group_sums(groups, last_place, floor=True)
+    grid = np.maximum(top * last_place, binade(c, least_normal(to)) * 2.0**-26)
     # A negative c that is wholly below the grid counts as 0, not -1, except on the finest grids.
-    c = c * ((np.abs(c) >= grid) | (grid <= to.min_normal))
-    return rounded(to, _sum_on_grid(sums, grid, np.floor) + on_grid(c, grid, np.floor)) + 0.0
+    c = c * ((np.abs(c) >= grid) | (grid <= least_normal(to)))
+    return rounded(to, on_grid(sums, grid, np.floor).sum(0) + on_grid(c, grid, np.floor)) + 0.0
 
 
-def _group_sums(groups: list[Block], last_place: float, how: ToInteger) -> tuple[Values, Values]:
+def _group_sums(groups: list[Terms], last_place: float, *, floor: bool) -> tuple[Values, Values]:
     """Each group's sum on its own grid, and the largest binade of all."""
-    tops = np.maximum([group.binades.max(0) for group in groups], BOTTOM)
+    tops = np.array([group.top() for group in groups])
     sums = [
-        _sum_on_grid(group.products, top * last_place, how)
-        for group, top in zip(groups, tops, strict=True)
+        each.sum_on_grid(top * last_place, floor=floor)
+        for each, top in zip(groups, tops, strict=True)
     ]
     return np.array(sums), tops.max(0)
-
-
-def _sum_on_grid(terms: Values, grid: Values, how: ToInteger) -> Values:
-    return how(terms * (1 / grid)).sum(0) * grid
 
 
 def _last_place(unit: Unit) -> float:

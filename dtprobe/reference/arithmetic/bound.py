@@ -69,8 +69,7 @@ class _Outcomes(NamedTuple):
 
 def within(
     formats: tuple[Float, Float, Float],
-    codes: tuple[Codes, Codes, Codes, Codes],
-    *,
+    *codes: Codes,
     terms: int,
     unit: Unit | None,
 ) -> Mask:
@@ -175,7 +174,7 @@ def _scaled(*codes: Codes) -> _Problem:
     (a, a_exponent), (b, b_exponent), (c, c_exponent), (d, d_exponent) = (
         unpack(F64, each) for each in codes
     )
-    exponents = a_exponent + b_exponent
+    exponents = a_exponent + b_exponent - F64.fraction_bits
     top = np.maximum(exponents.max(0), c_exponent)
 
     def weight(exponent: Codes | int) -> Values:
@@ -183,7 +182,7 @@ def _scaled(*codes: Codes) -> _Problem:
         return np.ldexp(1.0, np.clip(exponent - top + 400, -900, 900))
 
     factors = _factors(a, 2.0**52), _factors(b, 2.0**52)
-    limits = 2.0**52 * weight(-1074), (2.0**53 - 1) * weight(971)
+    limits = 2.0**52 * weight(-1022), (2.0**53 - 1) * weight(1023)
     return _Problem(
         *factors, weight(exponents), c * weight(c_exponent), d * weight(d_exponent), *limits
     )

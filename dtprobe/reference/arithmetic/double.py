@@ -92,7 +92,7 @@ def _decode(codes: Codes, flush: bool) -> Number:
     significand, exponent = unpack(F64, codes)
     if flush:
         significand = significand * (np.abs(significand) >= 2.0**52)
-    return _normalised(Number(significand, exponent))
+    return _normalised(Number(significand, exponent.astype(np.int32) - F64.fraction_bits))
 
 
 def _encode(number: Number) -> Codes:

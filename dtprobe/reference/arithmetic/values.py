@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dtprobe.core.formats import Float
+from dtprobe.core.formats import Float, Specials
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes
 
 Values = NDArray[np.float64]
-ToInteger = Callable[[Values], Values]
+ToInteger = Callable[[NDArray[Any]], NDArray[Any]]
 
 _EXPONENT_FIELD = np.uint64(0x7FF << 52)
 # Above every finite value, yet finite when squared: the binade of an infinity or a NaN.
@@ -37,23 +38,32 @@ def _every_value(of: Float) -> Values:
 
 def _decode(of: Float, codes: Codes) -> Values:
     significand, exponent = unpack(of, codes)
-    return np.ldexp(significand, exponent)
+    return np.ldexp(significand, exponent - of.fraction_bits, dtype=np.float64)
 
 
-def unpack(of: Float, codes: Codes) -> tuple[Values, NDArray[np.int32]]:
-    """Each value as a signed whole number (or infinity, or NaN) and the exponent of its unit."""
-    negative, magnitude = rounding.split_sign(of, codes)
-    exact = rounding.decode(of, magnitude)
-    significand = exact.significand.view(np.int64).astype(np.float64)
-    significand[rounding.is_infinite(of, codes)] = np.inf
-    significand[rounding.is_nan(of, codes)] = np.nan
-    return significand * (1.0 - 2.0 * negative), exact.exponent
+def unpack(of: Float, codes: Codes) -> tuple[NDArray[Any], NDArray[np.int16]]:
+    """Each value's significand as a signed whole number (or infinity, or NaN), and its exponent.
+
+    The significands are floats as wide as the codes. A subnormal has the least normal exponent.
+    """
+    codes = np.ascontiguousarray(codes)
+    width = codes.itemsize
+    magnitude = (codes & (of.sign_bit - 1)).view(f"i{width}")
+    field = magnitude >> of.fraction_bits
+    below = field - (field > 0)
+    significand = (magnitude - (below << of.fraction_bits)).astype(f"f{width}")
+    if of.specials is Specials.FNUZ or magnitude.max(initial=0) > of.max_code:
+        significand[rounding.is_infinite(of, codes)] = np.inf
+        significand[rounding.is_nan(of, codes)] = np.nan
+    bits = significand.view(codes.dtype)
+    bits |= codes >> (of.bits - 1) << (8 * width - 1)
+    return significand, below.astype(np.int16) + (1 - of.bias)
 
 
 def encode(of: Float, values: Values) -> Codes:
     """The codes of values that the format holds."""
     magnitude = np.fmin(np.abs(values), _limit(of))
-    power = np.maximum(binade(magnitude), of.min_normal)
+    power = binade(magnitude, least_normal(of))
     field = (power.view(np.int64) >> 52) - (1024 - of.bias)
     significand = (magnitude / power * 2.0**of.fraction_bits).astype(np.int64)
     codes = ((field << of.fraction_bits) + significand).astype(np.uint32)
@@ -62,14 +72,14 @@ def encode(of: Float, values: Values) -> Codes:
     return codes
 
 
-def binade(values: Values) -> Values:
-    """The largest power of two that is at most each magnitude; 0 for 0."""
-    return np.minimum((values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64), _TOP)
+def binade(values: Values, least: float) -> Values:
+    """The largest power of two that is at most each magnitude, or `least` if that is more."""
+    return (values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64).clip(least, _TOP)
 
 
-def stored_binade(of: Float, values: Values) -> Values:
-    """The same, as the exponent field has it: a subnormal counts as the least normal number."""
-    return np.maximum(binade(values), (values != 0) * of.min_normal)
+def least_normal(of: Float) -> float:
+    """`of.min_normal`, cheap enough for every step of a chain."""
+    return 2.0 ** (1 - of.bias)
 
 
 def on_grid(values: Values, grid: Values, how: ToInteger) -> Values:
@@ -87,19 +97,19 @@ def rounded(of: Float, values: Values, how: ToInteger = np.rint, *, flush: bool 
 
     A unit that flushes rounds to the full precision first, and then looks at the exponent.
     """
-    grid = np.maximum(binade(values), BOTTOM if flush else of.min_normal) * 2.0**-of.fraction_bits
-    result = overflowed(of, on_grid(values, grid, how))
+    grid = binade(values, BOTTOM if flush else least_normal(of)) * 2.0**-of.fraction_bits
+    result = _overflowed(of, on_grid(values, grid, how))
     return flushed(of, result) if flush else result
 
 
-def overflowed(of: Float, values: Values) -> Values:
+def _overflowed(of: Float, values: Values) -> Values:
     # Scaled so that the format's limit falls on float64's.
     scale = 2.0**1023 / _limit(of) * 2
     return values * scale * (1 / scale)
 
 
 def flushed(of: Float, values: Values) -> Values:
-    return values * (np.abs(values) >= of.min_normal)
+    return values * (np.abs(values) >= least_normal(of))
 
 
 def _limit(of: Float) -> float:

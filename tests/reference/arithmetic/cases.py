@@ -63,7 +63,7 @@ CASES = [
 IDS = [f"{unit.name}-{each.a.name}-{each.sum.name}" for each, unit in CASES]
 
 
-def operands(operation, count, *, repeats=1, seed=0):
+def operands(operation, count, *, repeats=1, seed=0, special=True):
     """Rows whose terms are near each other, anywhere in the range, or far apart.
 
     Some have few bits, which gives ties; some cancel; some hold zeros, infinities and NaNs.
@@ -93,7 +93,7 @@ def operands(operation, count, *, repeats=1, seed=0):
 
     spread, sparse = per_row(0, 1, 3, 12, 30, to.bias), per_row(False, True)
     zeros, negatives = per_row(0, 0, 0, 0.3, 0.9), per_row(0, 0.5, 0.5, 0.5, 1)
-    specials = per_row(0, 0, 0, 0, 1 / (k + 2))
+    specials = per_row(0, 0, 0, 0, special / (k + 2))
     # The exponent of the products: anywhere, or where the sum underflows or overflows.
     reach = of_a.bias + of_b.bias
     anywhere = rng.integers(-min(reach, to.bias + 30), min(reach, to.bias + 3) + 1, (count, 1))

@@ -66,7 +66,8 @@ def compare(count):
         if (operation, unit, name.split()[0]) in seen:
             continue
         seen.add((operation, unit, name.split()[0]))
-        a, b, c = operands(operation, count // operation.terms, seed=len(seen))
+        special = len(seen) % 3 > 0
+        a, b, c = operands(operation, count // operation.terms, seed=len(seen), special=special)
         if unit.method is units.Method.ALIGNED:
             a, b, c = map(np.concatenate, zip((a, b, c), faint_operands(operation), strict=True))
         if unit.name == "cdna3-fp8":

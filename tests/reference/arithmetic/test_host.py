@@ -11,7 +11,7 @@ import pytest
 from dtprobe.catalog import units
 from dtprobe.core.formats import BF16, F32, F64
 from dtprobe.core.operations import MultiplyAdd
-from dtprobe.reference.arithmetic import multiply_add, values, within_bound
+from dtprobe.reference.arithmetic import aligned, multiply_add, values, within_bound
 from dtprobe.reference.rounding import stored
 from tests.reference.arithmetic.cases import CASES, differing, operands
 from tests.support import program
@@ -67,6 +67,7 @@ def test_vdpbf16ps_equals_the_real_instruction(host):
 def test_flush_to_zero_on_the_host_changes_nothing(host):
     def answers():
         values._every_value.cache_clear()
+        aligned._table.cache_clear()
         for (operation, unit), rows in zip(CASES, inputs, strict=True):
             results = multiply_add(operation, unit, *rows)
             yield results.tolist(), within_bound(operation, *rows, results ^ 8, unit=unit).tolist()

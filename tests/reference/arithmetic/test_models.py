@@ -8,13 +8,15 @@ from dtprobe.core.formats import BF16, E4M3FN, F16, F32, F64, I32, INT8, TF32, U
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import multiply_add, within_bound
 from tests.reference.arithmetic import twin
-from tests.reference.arithmetic.cases import CASES, IDS, differing, faint_operands, operands
+from tests.reference.arithmetic.cases import CASES, IDS, codes, differing, faint_operands, operands
 
 
 @pytest.mark.parametrize(("operation", "unit"), CASES, ids=IDS)
 def test_each_model_equals_its_twin(operation, unit):
-    for repeats in (1, 2):
-        rows = operands(operation, 600 // (operation.terms * repeats + 2), repeats=repeats)
+    # One special operand anywhere sends the whole call down another path.
+    for repeats, special in ((1, True), (1, False), (2, True)):
+        count = 500 // (operation.terms * repeats + 2)
+        rows = operands(operation, count, repeats=repeats, special=special)
         results = multiply_add(operation, unit, *rows).tolist()
         for *row, result in zip(*(each.tolist() for each in rows), results, strict=True):
             expected = twin.multiply_add(operation, unit, *row)
@@ -36,6 +38,24 @@ def test_a_chained_tile_equals_its_results_taken_one_instruction_at_a_time(opera
     assert within_bound(operation, a, b, c, tile, unit=unit).tolist() == [[True] * 4] * 3
     single = multiply_add(operation, unit, a[0, 0], b[0, 0], np.array(c[0, 0]))
     assert (single.shape, single) == ((), tile[0, 0])
+
+
+def test_a_tile_too_large_to_work_on_at_once_gives_the_same_results():
+    operation, unit = MultiplyAdd(BF16, BF16, F32, 16), units.nvidia(90, BF16)
+    a, b, c = operands(operation, 300)
+    tile = multiply_add(operation, unit, a[:, None], b, c)
+    assert tile.tolist() == [multiply_add(operation, unit, row, b, c).tolist() for row in a]
+    assert within_bound(operation, a[:, None], b, c, tile, unit=unit).all()
+    assert multiply_add(operation, unit, a[:0], b[:0], c[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize(("sm", "of", "terms"), [(90, F16, 16), (120, E4M3FN, 32)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_significands_do_not_overflow_the_model(sm, of, terms, sign):
+    largest = 2 - 2.0**-of.fraction_bits
+    a, b = codes(of, [largest] * terms), codes(of, [sign * largest] * terms)
+    result = multiply_add(MultiplyAdd(of, of, F32, terms), units.nvidia(sm, of), a, b, a[:1] * 0)
+    assert F32.value(int(result[0])) == sign * terms * largest**2
 
 
 @pytest.mark.parametrize(("of_a", "of_b"), [(INT8, INT8), (U8, INT8), (U8, U8)])
