@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from dtprobe.catalog import gpus
 from dtprobe.catalog.products import PRODUCTS, Product
 from dtprobe.core.problems import InputError
 from dtprobe.core.text import listing
@@ -72,7 +73,9 @@ def find(spelling: str) -> Card:
     if misfit:
         raise _wrong_size(spelling, misfit)
     hint = "Name a card (T4, RTX 4090, MI300X) or an architecture (sm_75, 7.5, gfx90a)."
-    if near := _near(text):
+    if archs := _generation(text):
+        hint = f"That is a generation. Name a card, or its architecture: {either(archs)}."
+    elif near := _near(text):
         hint = f"Did you mean {either(near)}? Or give its architecture, such as sm_75 or gfx90a."
     raise InputError(f"{spelling!r} is not a known card or GPU architecture", hint)
 
@@ -141,11 +144,19 @@ def _named(key: _Key) -> list[Product]:
     return list(dict.fromkeys(plainest))
 
 
+def _generation(text: str) -> list[str]:
+    """The architectures of `hopper` or `rdna3`."""
+    rows = [row for row in gpus.ROWS if _compact(row.family) == _compact(text)]
+    return [arch for row in rows for arch in row.archs.split()]
+
+
 def _near(text: str) -> list[str]:
     import difflib
 
     key = _key(_compact(re.sub(r"(?<![0-9])[0-9]{1,3} ?gi?b", "", text)))
-    models = difflib.get_close_matches(key.model, _index(), n=12, cutoff=0.6)
+    models = difflib.get_close_matches(key.model, filter(None, _index()), n=20, cutoff=0.6)
+    # Swapped digits are the commonest slip, and difflib counts them as two.
+    models.sort(key=lambda model: sorted(model) != sorted(key.model))
     near = [entry for model in models for entry in _index()[model]]
     # First those that have the series and the vendor that were named.
     near.sort(key=lambda entry: not (key.series <= entry[0] and key.vendors <= {entry[1].vendor}))

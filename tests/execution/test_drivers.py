@@ -77,6 +77,14 @@ def test_every_status_is_checked(stubs, api, call):
         ("cuda", {"cuMemAlloc_v2": 2}, "out of memory"),
         ("hip", {"hipMalloc": 2}, "hipErrorOutOfMemory"),
         ("cuda", {"cuModuleLoadData": 222}, "driver is too old"),
+        (
+            "cuda",
+            {"cuModuleLoadData": 218},
+            "kernel: ptxas line 7; error : Unknown modifier; ptxas",
+        ),
+        ("cuda", {"cuCtxSynchronize": 214}, "uncorrectable ECC error"),
+        ("cuda", {"cuInit": 805}, "MPS daemon"),
+        ("cuda", {"cuDevicePrimaryCtxRetain": 806}, "MPS server"),
         ("cuda", {"idle": 1}, "wrote nothing"),
         ("hip", {"idle": 1}, "wrote nothing"),
         ("cuda", {"cuda_uuid_0": "ab" * 16}, "the device opened is"),
@@ -99,6 +107,28 @@ def test_a_missing_symbol_or_library_is_an_error(stubs):
     assert "libcuda.so.1" in stubs.nvml(H100).dtprobe(*WIDEN, "-d", "gpu").err
     run = stubs.cuda(H100, without="cuLaunchKernel").dtprobe(*WIDEN, "-d", "gpu")
     assert (run.code, "too old" in run.err) == (3, True)
+
+
+def test_unlike_gpus_without_libcuda_get_the_real_cause(stubs):
+    run = stubs.nvml(T4, H100).dtprobe(*WIDEN, "-d", "gpu")
+    assert (run.code, len(run.json["results"])) == (3, 2)
+    assert all("libcuda.so.1, was not found" in r["reason"] for r in run.json["results"])
+    assert "NVIDIA_DRIVER_CAPABILITIES" in run.json["problems"][0]["hint"]
+
+
+def test_under_mps_the_gpus_that_cuda_offers_are_checked(stubs):
+    gpus = [H100.at(bus) for bus in (1, 2, 3)]
+    run = stubs.nvml(*gpus).cuda(gpus[2], gpus[1]).dtprobe(*WIDEN, "-d", "gpu")
+    uuids = {device["id"]: device["uuid"] for device in run.json["snapshot"]["devices"]}
+    ran = [(uuids[result["device"]], result["status"]) for result in run.json["results"]]
+    assert ran == [(gpus[2].uuid, "pass"), (gpus[1].uuid, "pass")]
+    assert (run.code, run.problems) == (0, [("warning", "gpu-not-offered")])
+
+
+def test_a_gpu_is_opened_by_its_uuid_whatever_its_index(stubs):
+    run = stubs.nvml(H100).cuda(T4, H100).dtprobe(*WIDEN, "-d", "gpu")
+    assert run.code == 0
+    assert stubs.calls("cuDevicePrimaryCtxRetain") == [("cuDevicePrimaryCtxRetain", 1)]
 
 
 def test_a_crash_costs_one_device_and_a_failure_elsewhere_wins(stubs):

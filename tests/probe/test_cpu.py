@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from dtprobe.probe.cpu import cpuid
+from dtprobe.probe.cpu import cpuid, probe
+from dtprobe.probe.system import System
 from tests.support import dtprobe, write
 
 # architecture, and the levels of f16, bf16 and int8
@@ -145,3 +146,8 @@ def test_a_sysroot_must_exist_and_cannot_run_kernels(tmp_path):
     assert dtprobe("list", env={"DTPROBE_SYSROOT": tmp_path / "no"}).refused("not a folder")
     for name in ("verify", "matmul"):
         assert dtprobe(name, env={"DTPROBE_SYSROOT": tmp_path}).refused("DTPROBE_SYSROOT")
+
+
+def test_x86_flags_that_only_look_like_arms_are_no_features(tmp_path):
+    write(tmp_path, {"proc/cpuinfo": "processor: 0\nflags: lm sse2 smep sme avx512dq\n"})
+    assert probe(System(str(tmp_path), live=False))[0].features == ("avx512dq", "sse2")

@@ -1,5 +1,6 @@
 import pytest
 
+from dtprobe.probe import environment
 from tests.stubs import H100, T4, Nvidia
 from tests.support import dtprobe
 
@@ -146,6 +147,55 @@ def test_cuda_says_which_mig_slice_a_process_gets(stubs):
     run = stubs.cuda(first).dtprobe("list", "--json")
     assert uuids(run) == [f"MIG-{first.uuid[4:]}"]
     assert run.devices["nvidia:0.2"]["hidden_by"] == "MIG"
+
+
+def test_an_empty_mig_slot_may_be_an_invalid_argument(stubs):
+    (only,) = stubs.nvml(H100).set(empty_is_invalid=1).slices(0, 3)
+    run = stubs.dtprobe("list", "--json")
+    assert (run.code, uuids(run)) == (0, [f"MIG-{only.uuid[4:]}"])
+
+
+def test_ids_are_cudas_where_an_mps_daemon_may_run(stubs):
+    (stubs.nvml(*FOUR).cuda(FOUR[3]).root / "tmp/nvidia-mps").mkdir(parents=True)
+    run = stubs.dtprobe("list", "--json")
+    assert (uuids(run), run.problems) == ([FOUR[3].uuid], [("warning", "gpu-not-offered")])
+
+
+def test_uncorrected_ecc_errors_and_a_prohibited_gpu_are_told(stubs):
+    run = stubs.nvml(*FOUR).set(1, ecc_errors=2).set(3, prohibited=1).dtprobe("list", "--json")
+    told = [(problem["code"], problem["device"]) for problem in run.json["problems"]]
+    assert told == [("ecc-errors", "cuda:1"), ("compute-prohibited", "cuda:3")]
+    assert run.devices["cuda:1"]["details"]["uncorrected_ecc_errors"] == 2
+
+
+def test_cold_gpus_get_more_time_the_more_there_are():
+    assert 25 < environment.patience(1) < environment.patience(8)
+
+
+@pytest.mark.parametrize("files", [5, 8, 12])
+def test_a_low_limit_on_files_is_named_or_harmless(stubs, files):
+    limit = f"import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, ({files}, {files}))"
+    run = stubs.nvml(H100).dtprobe("list", "--json", prelude=limit)
+    if "cuda:0" not in run.devices:
+        assert (run.code, run.problems) == (3, [("error", "resource-limit")])
+        assert ("ulimit -n" in run.err, "Reinstall" in run.err) == (True, False)
+
+
+def test_a_driver_that_fails_under_a_low_limit_is_not_blamed(stubs):
+    limit = "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))"
+    run = stubs.nvml(H100).set(nvmlInitWithFlags=999).dtprobe("list", "--json", prelude=limit)
+    assert (run.problems, "`ulimit -n` is 20" in run.err) == ([("error", "resource-limit")], True)
+
+
+def test_a_low_limit_on_processes_is_named(stubs):
+    """The limit does not bind root, so the refusal is planted."""
+    refuse = "import os\ndef fork(): raise BlockingIOError(11, os.strerror(11))\nos.fork = fork"
+    run = stubs.nvml(H100).dtprobe("list", "--json", prelude=refuse)
+    assert (run.code, run.problems, "ulimit -u" in run.err) == (
+        3,
+        [("error", "resource-limit")],
+        True,
+    )
 
 
 def test_an_index_beside_a_gpu_in_mig_mode_is_not_guessed(stubs):

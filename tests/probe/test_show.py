@@ -1,5 +1,6 @@
 import pytest
 
+from dtprobe import list_devices
 from tests.stubs import H100, MI210
 from tests.support import dtprobe, program, write
 
@@ -91,6 +92,23 @@ def posing_as(vendor_id, kind):
 def test_opencl_adds_only_gpus_that_nothing_else_found(stubs, pocl, vendor_id, kind, ids):
     del stubs.nvml(H100).env["OCL_ICD_VENDORS"]
     assert list(stubs.dtprobe("list", "--json", prelude=posing_as(vendor_id, kind)).devices) == ids
+
+
+def test_an_intel_gpu_gets_the_row_of_its_ip_version(stubs, pocl):
+    del stubs.env["OCL_ICD_VENDORS"]
+    battlemage = (
+        "cl.Device.extensions = 'cl_intel_device_attribute_query'\n"
+        "cl.Device.host_unified_memory = 0\n"
+        "from dtprobe.probe import opencl\n"
+        "opencl._raw_info = lambda _, query: (0x05004000).to_bytes(4, 'little') * (query == 0x4250)"
+    )
+    run = stubs.dtprobe("list", "--json", prelude=posing_as(0x8086, "GPU") + battlemage)
+    gpu, card = run.devices["opencl:0"], list_devices(arch="Arc B580").to_dict()["devices"][0]
+    assert [gpu[key] for key in ("arch", "integrated", "formats")] == [
+        "xe2-hpg",
+        False,
+        card["formats"],
+    ]
 
 
 def test_a_lost_gpu_is_described_without_guesses(stubs):

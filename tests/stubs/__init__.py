@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 import uuid
 from functools import cache
@@ -53,6 +54,7 @@ H100 = Nvidia("NVIDIA H100 80GB HBM3", 90, 0x1A)
 T4 = Nvidia("Tesla T4", 75, 0x0B, 15)
 MI210 = Amd("AMD Instinct MI210", "gfx90a", 0x63)
 RX6600 = Amd("AMD Radeon RX 6600", "gfx1032", 0x03, 8)
+RAPHAEL = Amd("AMD Radeon Graphics", "gfx1036", 0x7A, 2)
 
 
 def bound_symbols(name):
@@ -121,6 +123,14 @@ class Stubs:
     def smi(self, *gpus, without=None):
         return self._install("amd_smi", "smi", gpus, without, lambda u: u[4:])
 
+    def copy(self, name, path):
+        """Put a stub where the loader will not look."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = build(self._built, name, None)
+        self._folders.remove(str(folder))
+        self.env["LD_LIBRARY_PATH"] = ":".join(self._folders)
+        return shutil.copy(folder / LIBRARIES[name][0], path)
+
     def slices(self, index, *slots):
         """Put a GPU in MIG mode. Returns its slices."""
         self.set(index, nvml_slots=sum(1 << slot for slot in slots))
@@ -146,9 +156,12 @@ class Stubs:
         write(self.root, files)
         return self
 
-    def pci(self, vendor, address="0000:3b:00.0", kind="0x030200"):
+    def pci(self, vendor, address="0000:3b:00.0", kind="0x030200", model=0x744C):
         folder = self.root / "sys/bus/pci/devices" / address
-        write(folder, {"vendor": f"{vendor:#06x}\n", "class": f"{kind}\n"})
+        write(
+            folder,
+            {"vendor": f"{vendor:#06x}\n", "class": f"{kind}\n", "device": f"{model:#06x}\n"},
+        )
         return self
 
     def prelude(self):

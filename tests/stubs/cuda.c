@@ -48,6 +48,8 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice gpu) 
         GIVE(MAX_THREADS_PER_BLOCK, 1024) GIVE(MAX_SHARED_MEMORY_PER_BLOCK, 49152)
         GIVE(WARP_SIZE, 32) GIVE(CLOCK_RATE, 1980000) GIVE(MULTIPROCESSOR_COUNT, 132)
         GIVE(ECC_ENABLED, 1) GIVE(L2_CACHE_SIZE, 50 << 20)
+        GIVE(INTEGRATED, number("integrated", AT(gpu)))
+        GIVE(COMPUTE_MODE, number("prohibited", AT(gpu)) ? CU_COMPUTEMODE_PROHIBITED : 0)
         default: return CUDA_ERROR_INVALID_VALUE;
     }
 }
@@ -82,6 +84,19 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image) {
     if (pclose(translator)) return CUDA_ERROR_INVALID_PTX;
     *out = dlopen(library, RTLD_NOW);
     return 0;
+}
+/* Only a compilation that has already failed is repeated with options. */
+CUresult cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CUjit_option *options,
+                            void **values) {
+    char *log = NULL;
+    size_t size = 0;
+    IN_CONTEXT(0);
+    for (unsigned at = 0; at < count; at++) {
+        if (options[at] == CU_JIT_ERROR_LOG_BUFFER) log = values[at];
+        if (options[at] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = (size_t)values[at];
+    }
+    snprintf(log, size, "ptxas line 7; error   : Unknown modifier\nptxas fatal   : aborted");
+    return CUDA_ERROR_INVALID_PTX;
 }
 CUresult cuModuleUnload(CUmodule module) { IN_CONTEXT(0); return dlclose(module); }
 CUresult cuModuleGetFunction(CUfunction *out, CUmodule module, const char *name) {

@@ -48,6 +48,18 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t gpu, nvmlClockType_t kind, u
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t gpu, nvmlEnableState_t *now, nvmlEnableState_t *next) {
     ENTER(AT(gpu)); *now = NVML_FEATURE_ENABLED, *next = NVML_FEATURE_DISABLED; return 0;
 }
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t kind,
+                                         nvmlEccCounterType_t counter, unsigned long long *out) {
+    ENTER(AT(gpu));
+    int wanted = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
+    *out = wanted ? number("ecc_errors", AT(gpu)) : 1000;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t gpu, nvmlComputeMode_t *out) {
+    ENTER(AT(gpu));
+    *out = number("prohibited", AT(gpu)) ? NVML_COMPUTEMODE_PROHIBITED : NVML_COMPUTEMODE_DEFAULT;
+    return 0;
+}
 /* nvml_slots has a bit for each slot that holds a slice. */
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t gpu, unsigned *now, unsigned *next) {
     ENTER(AT(gpu));
@@ -57,7 +69,8 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t gpu, unsigned *now, unsigned *nex
 nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t gpu, unsigned slot, nvmlDevice_t *out) {
     ENTER(AT(gpu));
     *out = HANDLE(100 * (AT(gpu) + 1) + slot);
-    return number("nvml_slots", AT(gpu)) >> slot & 1 ? 0 : NVML_ERROR_NOT_FOUND;
+    if (number("nvml_slots", AT(gpu)) >> slot & 1) return 0;
+    return number("empty_is_invalid", 0) ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_NOT_FOUND;
 }
 nvmlReturn_t nvmlDeviceGetAttributes(nvmlDevice_t gpu, nvmlDeviceAttributes_t *out) {
     ENTER(AT(gpu)); out->multiprocessorCount = 16; return 0;
