@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Paths, Words
 from dtprobe.api.sources import Where
+from dtprobe.catalog.blocks import BLOCK_FORMATS
 from dtprobe.core import formats
 from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.documents.policy import EngineSetting, Policy
-from dtprobe.policy import engines
 from dtprobe.policy.decide import Decision, decide
-from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Model, Request
+from dtprobe.policy.rules import DTYPES, ENGINES, ONEDAL_VARIABLE, TRAINING_ENGINES, Request
 from dtprobe.policy.shards import collect
+
+if TYPE_CHECKING:
+    from dtprobe.policy.models.checkpoint import Checkpoint
 
 __all__ = ["Policy", "choose_policy"]
 
-REQUIRABLE = (*formats.NAMES, "fp8")
+REQUIRABLE = (*formats.NAMES, "fp8", *BLOCK_FORMATS)
 F32_MATMUL = ("strict", "allow_bf16")
 
 
@@ -29,6 +34,7 @@ def choose_policy(
     from_: Paths = None,
     expect_gpus: int | None = None,
     model: Path | None = None,
+    training: bool = False,
     dtype: str | None = None,
     force_f32: bool = False,
     needs_range: bool = False,
@@ -37,7 +43,9 @@ def choose_policy(
     for_: str | None = None,
 ) -> Policy:
     """Which dtype to use on each device, and on all together."""
-    engine = for_ and arguments.choice(for_, engines.SPELLINGS, "--for")
+    engine = for_ and arguments.choice(for_, ENGINES, "--for")
+    training = bool(training) or engine in TRAINING_ENGINES
+    name = None if model is None else arguments.path(model, "--model")
     dtype, origin, ignored = asked_dtype(dtype)
     product, also_ignored = _f32_matmul(f32_matmul)
     request = Request(
@@ -46,21 +54,25 @@ def choose_policy(
         force_f32=force_f32,
         needs_range=needs_range,
         f32_matmul=product,
-        model=None if model is None else _read_model(arguments.path(model, "--model")),
+        model=None if name is None else _read_model(name, engine, training=training),
         required=tuple(dict.fromkeys(map(_requirable, arguments.words(require, "--require")))),
+        training=training,
+        engine=engine,
     )
     decision = decide_for(
         Where.of(device, arch, from_, expect_gpus), request, ignored + also_ignored
     )
-    text = None
-    if engine and decision.common:
-        text = engines.SPELLINGS[engine](decision.common, request)
-        decision.problems.extend(engines.cautions(engine, decision, decision.common.activations))
-    return Policy.of(decision, EngineSetting(engine, text) if engine else None)
+    facts = None
+    if request.model:
+        from dtprobe.policy import loading
+
+        facts, problems = loading.describe(request.model, decision)
+        decision.problems.extend(problems)
+    return Policy.of(decision, facts, _setting(engine, decision) if engine else None)
 
 
 def decide_for(where: Where, request: Request, problems: Sequence[Problem] = ()) -> Decision:
-    chosen = sources.choose(where, "shards", gate=bool(request.required))
+    chosen = sources.choose(where, "shards", gate=bool(request.required), sized=bool(request.model))
     shards, left_out = collect(chosen.machines, by_default=not where.devices)
     return decide(shards, request, [*problems, *chosen.problems, *left_out])
 
@@ -89,11 +101,20 @@ def _f32_matmul(flag: str | None) -> tuple[str, list[Problem]]:
     return "strict", [warning("bad-variable", message, "Set it to ALLOW_BF16 or STRICT.")]
 
 
-def _read_model(path: str) -> Model:
-    from dtprobe.policy.models import config
+def _read_model(name: str, engine: str | None, *, training: bool) -> Checkpoint:
+    from dtprobe.policy import loading, models
 
-    return config.read(path)
+    return loading.under(engine, models.read(name), training=training)
+
+
+def _setting(engine: str, decision: Decision) -> EngineSetting:
+    from dtprobe.policy import spellings
+
+    dtype = decision.advice.dtype if decision.advice else None
+    return EngineSetting(engine, dtype and spellings.spell(engine, dtype, decision), dtype)
 
 
 def _requirable(spelling: str) -> str:
+    if (block := re.sub("[-_]", "", spelling.strip().lower())) in BLOCK_FORMATS:
+        return block
     return "fp8" if formats.means_fp8(spelling) else formats.parse(spelling, REQUIRABLE).name

@@ -1,10 +1,28 @@
-"""Model types whose activations overflow f16."""
+"""The names that models go by, and which of them are convolutional."""
 
-# _FLOAT16_NOT_SUPPORTED_MODELS in vLLM's config/model.py, which looks at the outer type alone.
-VLLM_REFUSES_F16 = ("gemma2", "gemma3", "gemma3_text", "shieldgemma2", "glm4")
+from __future__ import annotations
 
-# config.json's model_type: the source.
-OVERFLOW_F16 = {
-    **dict.fromkeys(VLLM_REFUSES_F16, "vLLM refuses float16 for it (config/model.py)"),
-    "plamo2": "vLLM 0.11 refuses float16 for it (config/model.py)",
-}
+import re
+from collections.abc import Iterable
+
+# Models that are mostly convolutions, or start with a stack of them. timm's names
+# carry a size, as in resnet50.
+_CONVOLUTIONAL = (
+    r"(resnet|resnext|wideresnet|seresnet|seresnext|regnet|convnext|(tf)?efficientnet|mobilenet"
+    r"|mobilevit|densenet|vgg|inception|xception|hgnet|rtdetr|wav2vec2).*"
+    r"|bit|upernet|(conditional|deformable)?detr|tabletransformer|whisper|hubert|wavlm|encodec"
+    r"|dac|vits"
+)
+_ENDING = (
+    r"For[A-Z]\w*|(Encoder|LMHead|Transformer[123]D|Transformer|ControlNet)?Model"
+    r"|(Edit|EditPlus|Img2Img|Inpaint)?Pipeline"
+)
+
+
+def key(name: str) -> str:
+    """One spelling for `gemma3_text` and `Gemma3TextModel`, or for `gpt-oss` and `GptOssModel`."""
+    return re.sub(r"[-_]", "", re.sub(f"(?:{_ENDING})$", "", name)).lower()
+
+
+def is_convolutional(names: Iterable[str]) -> bool:
+    return any(re.fullmatch(_CONVOLUTIONAL, key(name)) for name in names)

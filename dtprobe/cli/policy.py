@@ -7,8 +7,8 @@ import click
 from dtprobe.api.policy import F32_MATMUL, REQUIRABLE, choose_policy
 from dtprobe.cli import options, output
 from dtprobe.core.problems import Exit, InputError
-from dtprobe.policy import engines
-from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
+from dtprobe.policy.facts import PARTS_DIFFER
+from dtprobe.policy.rules import DTYPES, ENGINES, ONEDAL_VARIABLE
 
 
 @click.command(
@@ -17,6 +17,7 @@ from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
         "policy",
         "policy --arch sm_75 --arch gfx90a",
         "policy --model ./gemma-3-4b --for vllm",
+        "policy --model hf://Qwen/Qwen3-32B-FP8 --arch 2xL4",
         "policy --from snapshots/ --require bf16",
     ),
 )
@@ -24,7 +25,14 @@ from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
 @options.arch_option
 @options.from_option
 @options.expect_gpus_option
-@click.option("--model", type=click.Path(readable=False), help="A config.json, or its folder.")
+@click.option(
+    "--model",
+    type=click.Path(readable=False),
+    metavar="MODEL",
+    help="A folder, config.json, .safetensors or .gguf; org/name in the Hugging Face cache; or "
+    "hf://org/name on the Hub.",
+)
+@click.option("--training", is_flag=True, help="Choose for training, not for inference.")
 @click.option(
     "--dtype",
     metavar="FORMAT",
@@ -48,9 +56,9 @@ from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE
 @click.option(
     "--for",
     "for_",
-    type=click.Choice(list(engines.SPELLINGS), case_sensitive=False),
+    type=click.Choice(ENGINES, case_sensitive=False),
     metavar="ENGINE",
-    help=f"Print only what to paste into one of: {', '.join(engines.SPELLINGS)}.",
+    help=f"Print only what to paste into one of: {', '.join(ENGINES)}.",
 )
 @click.option("--value", is_flag=True, help="Print only the common activation type.")
 @options.json_option
@@ -61,6 +69,7 @@ def command(value: bool, as_json: bool, **asked: Any) -> Exit:
         other = "--json" if as_json else "--for"
         raise InputError(f"--value and {other} both choose the output", "Use one of them.")
     policy = choose_policy(**asked)
+    problems = policy.problems
     if as_json:
         output.print_json(policy)
     elif policy.engine or value:
@@ -70,5 +79,6 @@ def command(value: bool, as_json: bool, **asked: Any) -> Exit:
         from dtprobe.render.policy import show_policy
 
         show_policy(policy)
-    output.print_problems(policy.problems)
+        problems = tuple(each for each in problems if each.code != PARTS_DIFFER)  # in line one
+    output.print_problems(problems)
     return policy.exit_code

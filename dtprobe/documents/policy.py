@@ -7,7 +7,8 @@ from typing import Literal
 
 from dtprobe.core.problems import Exit, exit_code
 from dtprobe.documents.base import Document, now
-from dtprobe.policy.decide import Common, Decision, Gain, Requirement, fp8_use
+from dtprobe.policy.decide import Common, Decision, Gain, Requirement
+from dtprobe.policy.facts import ModelFacts
 from dtprobe.policy.rules import AMX_MIN_DIMENSION
 
 
@@ -32,20 +33,12 @@ class ShardPolicy:
 
 
 @dataclass(frozen=True)
-class ModelFacts:
-    type: str | None
-    dtype: str | None
-    fp8: str | None
-    # The source that says so.
-    overflows_f16: str | None
-    fp8_multiply: bool | None
-    fp8_reason: str | None
-
-
-@dataclass(frozen=True)
 class EngineSetting:
     name: str
+    # None when the engine refuses, or there is no common policy.
     text: str | None
+    # The type that the text sets, which is not the common one if the engine refuses that.
+    dtype: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +53,18 @@ class Policy(Document):
     requirements: tuple[Requirement, ...]
     model: ModelFacts | None
     engine: EngineSetting | None
+    training: bool = False
 
     @property
     def exit_code(self) -> Exit:
-        return exit_code(self.problems, failed=any(each.lacking for each in self.requirements))
+        refused = bool(self.common and self.engine and self.engine.text is None)
+        unmet = any(each.lacking for each in self.requirements)
+        return exit_code(self.problems, failed=refused or unmet)
 
     @classmethod
-    def of(cls, decision: Decision, engine: EngineSetting | None) -> Policy:
+    def of(
+        cls, decision: Decision, model: ModelFacts | None, engine: EngineSetting | None
+    ) -> Policy:
         by_position: dict[int, ShardPolicy] = {}
         for device, choice, shards in decision.groups:
             least = AMX_MIN_DIMENSION if choice.f32_matmul == "bf16" else None
@@ -74,7 +72,6 @@ class Policy(Document):
             shared = (device.name, device.arch, choice.weights, choice.weights, choice.activations,
                       choice.reason, product)  # fmt: skip
             by_position |= {s.position: ShardPolicy(s.device.id, s.host, *shared) for s in shards}
-        model, use = decision.request.model, fp8_use(decision) or (None, None)
         return cls(
             created=now(),
             problems=tuple(decision.problems),
@@ -82,6 +79,7 @@ class Policy(Document):
             common=decision.common,
             without_limiting_hosts=decision.gain,
             requirements=tuple(decision.requirements),
-            model=model and ModelFacts(*model, *use),
+            model=model,
             engine=engine,
+            training=decision.request.training,
         )

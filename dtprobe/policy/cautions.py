@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from dtprobe.catalog import gpus
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing
-from dtprobe.policy.rules import Request, is_known, not_native
+from dtprobe.policy.rules import CONVOLUTIONS_FAIL, Request, is_known, not_native
 from dtprobe.policy.shards import Group, labels, lacking
 
 
@@ -21,12 +22,8 @@ def about(groups: Sequence[Group], request: Request, activations: str | None) ->
         hint = f"Expect emulation or a refusal. Without {request.dtype_origin} the type is native."
         message = f"{dtype} is {verdict} on {listing(labels(without))}"
         yield warning("dtype-not-native", message, hint)
-    if activations == "f16" and request.range_matters:
-        message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
-        yield warning("range-lost", message, "Expect infinities and NaNs.")
-    elif activations == "f16" and request.model and request.model.dtype == "bf16":
-        message = "the checkpoint is bf16, and f16 has less range"
-        yield warning("range-lost", message, "If the output is NaN or empty, pass --needs-range.")
+    if activations == "f16":
+        yield from _about_f16(groups, request)
     if len(archs := sorted({d.arch for d in devices if d.kind == "gpu" and d.arch})) > 1:
         message = f"the shards have different architectures: {listing(archs)}"
         hint = "A kernel built for one may not run on another, whatever the dtype."
@@ -36,3 +33,18 @@ def about(groups: Sequence[Group], request: Request, activations: str | None) ->
             f"hidden, and counted only because -d names it: {listing([s.label for s in hidden])}"
         )
         yield warning("device-hidden", message)
+
+
+def _about_f16(groups: Sequence[Group], request: Request) -> Iterator[Problem]:
+    model, hint = request.model, "If the output is NaN or empty, pass --needs-range."
+    if request.range_matters:
+        message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
+        yield warning("range-lost", message, "Expect infinities and NaNs.")
+    elif model and model.family:
+        yield warning("range-lost", f"{model.label} overflows f16 {model.family.where}", hint)
+    elif model and model.dtype == "bf16":
+        yield warning("range-lost", "the checkpoint is bf16, and f16 has less range", hint)
+    if bare := [g for g in groups if gpus.lacks_tensor_cores(g.device.arch, g.device.name)]:
+        message = f"{CONVOLUTIONS_FAIL}: {listing(labels(bare), 4)}"
+        hint = "Use f32 for a convolutional or diffusion model. With --model, dtprobe does."
+        yield warning("no-tensor-cores", message, hint)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
 from dtprobe.core.text import listing
 from dtprobe.policy import cautions
 from dtprobe.policy.rules import (
-    DOUBLED,
     DTYPES,
     Request,
     fp8_flavour,
@@ -18,6 +17,9 @@ from dtprobe.policy.rules import (
     not_native,
 )
 from dtprobe.policy.shards import Group, Shard, group, labels, lacking
+
+if TYPE_CHECKING:
+    from dtprobe.policy.engines import Advice
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Decision(NamedTuple):
     gain: Gain | None
     requirements: list[Requirement]
     problems: list[Problem]
+    # None without an engine, or without a common policy.
+    advice: Advice | None
 
 
 def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem] = ()) -> Decision:
@@ -68,9 +72,16 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
     complete = not incomplete(problems)
     common = _common(groups, request) if complete else None
     gain = _gain(groups, common, request) if common and common.mixed else None
-    problems += cautions.about(groups, request, common.activations if common else None)
+    advice, activations = None, common.activations if common else None
+    if activations and request.engine:
+        from dtprobe.policy import engines
+
+        advice = engines.advise(groups, request, activations)
+        activations = advice.activations
+        problems += advice.problems
+    problems += cautions.about(groups, request, activations)
     requirements = [_requirement(name, groups, complete, problems) for name in request.required]
-    return Decision(request, groups, common, gain, requirements, problems)
+    return Decision(request, groups, common, gain, requirements, problems, advice)
 
 
 def _common(groups: Sequence[Group], request: Request) -> Common:
@@ -94,7 +105,7 @@ def _common(groups: Sequence[Group], request: Request) -> Common:
         reason += " overflows"
     # A reason that all the shards share has said this itself.
     if len(reasons) > 1 and request.range_matters and weights == "f32":
-        reason += f"; {DOUBLED}"
+        reason += request.cost_of_f32
     fp8 = fp8_flavour(each.device for each in groups)
     return Common(weights, weights, activations, fp8, mixed, limited_by, reason)
 
@@ -150,17 +161,3 @@ def _undecidable(groups: Sequence[Group], request: Request) -> list[Problem]:
         for (_, host), found in answers.items()
         if len(found) > 1
     ]
-
-
-def fp8_use(policy: Decision) -> tuple[bool, str] | None:
-    """For an fp8 checkpoint: whether every shard can multiply its flavour, and the sentence."""
-    flavour = policy.request.model and policy.request.model.fp8
-    if not flavour or not policy.common:
-        return None
-    without = lacking(policy.groups, flavour)
-    if not without:
-        return True, f"every shard can multiply the checkpoint's {flavour}"
-    text = f"{listing(labels(without), 4)} can only store the checkpoint's {flavour}"
-    if other := fp8_flavour(each.device for each in without):
-        return False, f"{text}; the weights must be converted to {other} to be multiplied as fp8"
-    return False, f"{text}, and must widen it to {policy.common.compute} to multiply"

@@ -1,75 +1,186 @@
-"""The common policy in each engine's own spelling, and where an engine will not honour it."""
+"""Choose among the types that an engine accepts, or say why there is none and what would work."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtprobe.catalog.architectures import sm_number
-from dtprobe.catalog.models import VLLM_REFUSES_F16
-from dtprobe.core.problems import Problem, warning
+from dtprobe.catalog.engines import LIMITS, LLAMA_CPP_CACHE, TITLES, Limit
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
-from dtprobe.policy.decide import Common, Decision
-from dtprobe.policy.rules import DTYPES, ONEDAL_VARIABLE, Request
-from dtprobe.policy.shards import labels
-
-# vLLM's config/model.py and SGLang's server_args.py take these, and neither bf16 nor f16.
-_LONG = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-# accelerate's commands/launch.py.
-_MIXED = {"f32": "no", "f16": "fp16", "bf16": "bf16"}
-
-
-def _deepspeed(common: Common, _: Request) -> str:
-    """Both are named, so that the fragment overrides a configuration that enables the other."""
-    on = _MIXED[common.activations]
-    return json.dumps({name: {"enabled": name == on} for name in ("bf16", "fp16")})
-
-
-def _env(common: Common, request: Request) -> str:
-    # Not DTPROBE_DTYPE, which would force this answer on every later question.
-    values = {
-        "DTPROBE_WEIGHTS": common.weights,
-        "DTPROBE_COMPUTE": common.compute,
-        "DTPROBE_ACTIVATIONS": common.activations,
-        "DTPROBE_FP8": common.fp8 or "",
-        ONEDAL_VARIABLE: request.f32_matmul.upper(),
-    }
-    return "\n".join(f"export {name}='{value}'" for name, value in values.items())
-
-
-SPELLINGS: dict[str, Callable[[Common, Request], str]] = {
-    "vllm": lambda common, _: f"--dtype {_LONG[common.activations]}",
-    "sglang": lambda common, _: f"--dtype {_LONG[common.activations]}",
-    "accelerate": lambda common, _: f"--mixed_precision {_MIXED[common.activations]}",
-    # common/arg.cpp: the key and value caches are the only activations with a setting.
-    "llama.cpp": lambda common, _: (
-        f"--cache-type-k {common.activations} --cache-type-v {common.activations}"
-    ),
-    "deepspeed": _deepspeed,
-    "torch": lambda common, _: f"torch.{_LONG[common.activations]}",
-    "env": _env,
-}
-
-# engine, activation types, NVIDIA architectures, what it does there.
-_OVERRIDES = (
-    ("vllm", ("bf16",), range(75, 80), "vLLM refuses bfloat16 below sm_80"),
-    ("vllm", DTYPES, range(75), "current vLLM needs sm_75 or later"),
-    ("sglang", ("bf16", "f32"), range(75, 80), "SGLang switches to float16 below sm_80"),
-    ("sglang", DTYPES, range(75), "SGLang refuses to run below sm_75"),
-    ("deepspeed", ("f16",), range(60, 70), "DeepSpeed needs DS_ALLOW_DEPRECATED_FP16=1 for f16"),
-    ("deepspeed", ("f16",), range(60), "DeepSpeed refuses f16 below sm_60"),
+from dtprobe.policy.rules import (
+    CONVOLUTIONS_FAIL,
+    DTYPES,
+    TRAINING_ENGINES,
+    Request,
+    convolutions_fail,
+    is_native,
 )
+from dtprobe.policy.shards import Group, labels
+
+if TYPE_CHECKING:
+    from dtprobe.policy.models.checkpoint import Checkpoint, Scheme
+
+_NEWER_CARDS = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100")
 
 
-def cautions(engine: str, policy: Decision, dtype: str) -> Iterator[Problem]:
-    model = policy.request.model
-    for name, dtypes, archs, behaviour in _OVERRIDES:
-        affected = [g for g in policy.groups if sm_number(g.device.arch) in archs]
-        if name == engine and dtype in dtypes and affected:
-            risk = "This model overflows in float16." if policy.request.range_matters else None
-            yield warning("engine-overrides", f"{behaviour}: {listing(labels(affected), 4)}", risk)
-    if engine == "vllm" and dtype == "f16" and model and model.type in VLLM_REFUSES_F16:
-        yield warning("engine-overrides", f"vLLM refuses float16 for {model.type}")
+class Advice(NamedTuple):
+    # The type to spell. None when the engine refuses all that are safe.
+    dtype: str | None
+    problems: Sequence[Problem] = ()
+    # The type that the activations then have, if the setting decides it.
+    activations: str | None = None
+    # The type that the weights are then loaded in, if the setting decides it.
+    loads_as: str | None = None
+    # The engine converts quantised weights to that type too.
+    expands: bool = False
+
+
+class _Met(NamedTuple):
+    """A limit that applies."""
+
+    limit: Limit
+    # Its `says`, filled in.
+    says: str
+
+
+def advise(groups: Sequence[Group], request: Request, wanted: str) -> Advice:
+    """`wanted` is the shards' common activation type."""
+    engine, devices = request.engine or "", [each.device for each in groups]
+    if engine not in LIMITS:
+        return Advice(wanted, activations=wanted)
+    met = _limits(engine, devices, request)
+    notes = [
+        warning("engine-limit", f"{TITLES[engine]} {says}", limit.remedy)
+        for limit, says in met
+        if limit.effect != "refuses"
+    ]
     if engine == "llama.cpp":
-        message = "llama.cpp takes the weights' type from the GGUF file; these set only the cache"
-        yield warning("engine-overrides", message)
+        return Advice(request.forced or LLAMA_CPP_CACHE, notes)
+    dtype = _first_accepted(met, _candidates(devices, request, wanted))
+    if dtype is None:
+        return Advice(None, [_refusal(met, groups, request, wanted)])
+    if dtype != wanted:
+        message = f"{TITLES[engine]} {_against(met, wanted)}, so the setting is {dtype}"
+        emulated = not all(is_native(device, dtype) for device in devices)
+        hint = f"{dtype} is not native here: expect it to be slow." if emulated else None
+        notes.append(warning("engine-overrides", message, hint))
+    trains = engine in TRAINING_ENGINES or (request.training and engine == "transformers")
+    expands = any(limit.effect == "expands" for limit, _ in met)
+    return Advice(dtype, notes, dtype, None if trains else dtype, expands)
+
+
+def _candidates(devices: Sequence[Device], request: Request, wanted: str = "") -> list[str]:
+    """The safe types, best first. One that is emulated is slow, but right."""
+    if request.forced:
+        return [request.forced]
+    native = [name for name in ("bf16", "f16") if all(is_native(d, name) for d in devices)]
+    ranked = filter(None, [wanted, *native, "f32", "bf16", "f16"])
+    return [name for name in dict.fromkeys(ranked) if name != "f16" or not _risk(devices, request)]
+
+
+def _risk(devices: Sequence[Device], request: Request) -> str | None:
+    if request.range_matters:
+        return request.overflow_reason
+    return CONVOLUTIONS_FAIL if any(convolutions_fail(d, request) for d in devices) else None
+
+
+def _first_accepted(met: Sequence[_Met], candidates: Sequence[str]) -> str | None:
+    return next((name for name in candidates if not _against(met, name)), None)
+
+
+def _against(met: Sequence[_Met], dtype: str) -> str | None:
+    refusing = (m for m in met if m.limit.effect == "refuses" and dtype in m.limit.dtypes.split())
+    return next((each.says for each in refusing), None)
+
+
+def _limits(engine: str, devices: Sequence[Device], request: Request) -> list[_Met]:
+    model, met = request.model, []
+    for limit in LIMITS[engine]:
+        if not any(_on(limit, device) for device in devices) or not _for(limit, request):
+            continue
+        schemes = [each for each in model.schemes if _in(limit, each)] if model else []
+        if schemes or not (limit.methods or limit.methods_other_than):
+            method = schemes[0].method if schemes else None
+            met.append(_Met(limit, limit.says.format(method=method, type=model and model.type)))
+    return met
+
+
+def _on(limit: Limit, device: Device) -> bool:
+    if limit.below and (sm_number(device.arch) or limit.below) >= limit.below:
+        return False
+    return bool(
+        re.match(limit.on, "cpu" if device.kind == "cpu" else f"{device.arch} {device.name}")
+    )
+
+
+def _for(limit: Limit, request: Request) -> bool:
+    model: Checkpoint | None = request.model
+    if limit.types and not (model and model.type in limit.types.split()):
+        return False
+    traits = {
+        None: True,
+        "diffusion": model and model.diffusion,
+        "not-gguf": model and not model.gguf,
+        "overflows": request.range_matters,
+    }
+    return bool(traits[limit.trait])
+
+
+def _in(limit: Limit, scheme: Scheme) -> bool:
+    if limit.methods_other_than:
+        return scheme.method not in (None, *limit.methods_other_than.split())
+    return (
+        scheme.method in limit.methods.split()
+        and (not limit.formats or scheme.format in limit.formats.split())
+        and limit.weights_only in (None, scheme.weights_only)
+        and limit.detail in (None, scheme.detail)
+    )
+
+
+def _refusal(
+    met: Sequence[_Met], groups: Sequence[Group], request: Request, wanted: str
+) -> Problem:
+    engine, devices = request.engine or "", [each.device for each in groups]
+    total = [m for m in met if m.limit.effect == "refuses" and m.limit.dtypes == " ".join(DTYPES)]
+    if total:
+        limit, message = total[0]
+        if limit.below or limit.on:
+            blamed = labels(each for each in groups if _on(limit, each.device))
+            message += f", which rules out {listing(blamed, 4)}"
+    else:
+        causes = (_against(met, name) for name in _candidates(devices, request, wanted))
+        message = ", and ".join(filter(None, dict.fromkeys(causes)))
+        if not request.forced and (risk := _risk(devices, request)):
+            message += f"; {risk}"
+    ways = list(_alternatives(engine, devices, request))
+    hint = f"What would work: {'; '.join(ways)}." if ways else None
+    remedy = total[0].limit.remedy if total else None
+    return error("engine-refuses", f"{TITLES[engine]} {message}", remedy or hint)
+
+
+def _alternatives(engine: str, devices: Sequence[Device], request: Request) -> Iterator[str]:
+    """Each is one change to the question, after which no known limit applies."""
+
+    def accepted(engine: str, devices: Sequence[Device], request: Request) -> str | None:
+        return _first_accepted(_limits(engine, devices, request), _candidates(devices, request))
+
+    free = request._replace(dtype=None, force_f32=False)
+    if request.forced and (dtype := accepted(engine, devices, free)):
+        yield f"{dtype}, without {request.forced_by}"
+        return
+    for arch in _NEWER_CARDS:
+        if dtype := accepted(engine, [Device(arch, "gpu", arch=arch)], free):
+            yield f"{dtype} on {arch} or later"
+            break
+    if request.model and request.model.schemes:
+        plain = free._replace(model=replace(request.model, schemes=()))
+        if dtype := accepted(engine, devices, plain):
+            yield f"the unquantised model in {dtype}"
+    for other in ("vllm", "sglang", "transformers"):
+        if other != engine and (dtype := accepted(other, devices, free)):
+            yield f"--for {other}, in {dtype}"

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dtprobe.catalog import architectures, cpus, gpus, levels
+from dtprobe.catalog.blocks import BLOCK_FORMATS, block_level
 from dtprobe.core.devices import Device, Level
 
+if TYPE_CHECKING:
+    from dtprobe.policy.models.checkpoint import Checkpoint
+
 DTYPES = ("f32", "f16", "bf16")
+ENGINES = (
+    "vllm", "sglang", "transformers", "accelerate", "llama.cpp", "deepspeed", "torch", "env", "nfd"
+)  # fmt: skip
+TRAINING_ENGINES = ("accelerate", "deepspeed")
 # oneDAL uses AMX only when every dimension of the product is at least this.
 AMX_MIN_DIMENSION = 64
+# ultralytics/yolov5#3280; ComfyUI turns f16 off on the same cards.
+CONVOLUTIONS_FAIL = "sm_75 cards without tensor cores are known to give NaNs in f16 convolutions"
 ONEDAL_VARIABLE = "ONEDAL_FLOAT32_MATMUL_PRECISION"
-DOUBLED = "f32 doubles the memory that 16-bit weights take"
-
-
-class Model(NamedTuple):
-    type: str | None = None
-    dtype: str | None = None
-    # The flavour of its weights, if they are fp8.
-    fp8: str | None = None
-    # Who says that it overflows f16, if anyone does.
-    overflows_f16: str | None = None
 
 
 class Request(NamedTuple):
@@ -31,13 +31,43 @@ class Request(NamedTuple):
     force_f32: bool = False
     needs_range: bool = False
     f32_matmul: str = "strict"
-    model: Model | None = None
+    model: Checkpoint | None = None
     # Formats that every shard must have natively; "fp8" is either e4m3.
     required: tuple[str, ...] = ()
+    training: bool = False
+    engine: str | None = None
+
+    @property
+    def overflows(self) -> bool:
+        """Whether the model's family rules out f16 for this use."""
+        family = self.model and self.model.family
+        return bool(family and family.rules_out_f16(training=self.training))
 
     @property
     def range_matters(self) -> bool:
-        return self.needs_range or bool(self.model and self.model.overflows_f16)
+        return self.needs_range or self.overflows
+
+    @property
+    def overflow_reason(self) -> str:
+        if not (self.model and self.model.family and self.overflows):
+            return "the model overflows f16"
+        use = " in training" if self.model.family.when == "training" else ""
+        return f"{self.model.label} overflows f16{use}"
+
+    @property
+    def cost_of_f32(self) -> str:
+        """The end of a reason. Quantised weights keep their size."""
+        if self.model and (self.model.schemes or self.model.gguf):
+            return ""
+        return "; f32 doubles the memory that 16-bit weights take"
+
+    @property
+    def forced(self) -> str | None:
+        return "f32" if self.force_f32 else self.dtype
+
+    @property
+    def forced_by(self) -> str:
+        return "--force-f32" if self.force_f32 else self.dtype_origin
 
 
 class Choice(NamedTuple):
@@ -57,20 +87,32 @@ def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choic
     reason = _table_reason(device, activations)
     if request.range_matters:
         weights = activations = "bf16" if native_bf16 else "f32"
-        known = request.model and request.model.overflows_f16 and request.model.type
-        reason = f"{known or 'the model'} overflows f16, and {_has(device, 'bf16')}"
-        if not native_bf16:
-            reason += f"; {DOUBLED}"
+        reason = f"{request.overflow_reason}, and {_has(device, 'bf16')}"
+        reason += "" if native_bf16 else request.cost_of_f32
+    elif convolutions_fail(device, request):
+        weights = activations = "f32"
+        reason = f"{CONVOLUTIONS_FAIL}{request.cost_of_f32}"
+    elif request.training and native_bf16:
+        weights = activations = "bf16"
+        reason = f"training is safest with bf16's range, and {_has(device, 'bf16')}"
     elif keep_f16:
         weights = activations = "f16"
         reason = f"the checkpoint is f16, and {_has(device, 'f16')}"
-    if forced := "f32" if request.force_f32 else request.dtype:
-        origin = "--force-f32" if request.force_f32 else request.dtype_origin
+    elif device.kind == "cpu" and native_bf16 and request.model and request.model.dtype == "bf16":
+        weights = activations = "bf16"
+        reason = f"the checkpoint is bf16, and {_has(device, 'bf16')}"
+    if forced := request.forced:
         # Where the roles differ, the reason so far is about the activations.
         reason = reason if weights == activations else _has(device, weights)
-        activations, reason = forced, f"{origin} sets the activations; for the weights, {reason}"
+        reason = f"{request.forced_by} sets the activations; for the weights, {reason}"
+        activations = forced
     amx = request.f32_matmul == "allow_bf16" and cpus.has_amx_bf16(device.arch, device.features)
     return Choice(weights, activations, reason, "bf16" if amx else "f32")
+
+
+def convolutions_fail(device: Device, request: Request) -> bool:
+    convolves = request.model and (request.model.convolutional or request.model.diffusion)
+    return bool(convolves) and gpus.lacks_tensor_cores(device.arch, device.name)
 
 
 def table_type(device: Device) -> str:
@@ -79,14 +121,21 @@ def table_type(device: Device) -> str:
         return "f32"
     if sm := architectures.sm_number(device.arch):
         return "bf16" if sm >= 80 else "f16" if sm >= 70 or sm == 60 else "f32"
+    if (device.arch or "").startswith(("apple", "xe")):
+        native = (name for name in ("bf16", "f16") if levels(device)[name].level.native)
+        return next(native, "f32")
     major, minor, step = architectures.gfx_version(device.arch) or (0, 0, 0)
     if major in (11, 12) or (major == 9 and (minor in (4, 5) or (minor, step) == (0, 10))):
         return "bf16"
     return "f16" if major in (9, 10) else "f32"
 
 
+def _level(device: Device, name: str) -> Level:
+    return block_level(device, name) if name in BLOCK_FORMATS else levels(device)[name].level
+
+
 def is_native(device: Device, name: str) -> bool:
-    level = levels(device)[name].level
+    level = _level(device, name)
     if level is Level.UNKNOWN:
         # A GPU newer than the catalog still has what its generation's rule gives it.
         return DTYPES.index(table_type(device)) >= DTYPES.index(name) if name in DTYPES else False
@@ -95,7 +144,7 @@ def is_native(device: Device, name: str) -> bool:
 
 def not_native(devices: Iterable[Device], name: str) -> str:
     """How to say that these lack a format, where the catalog may only be silent."""
-    unsure = any(levels(device)[name].level is Level.UNKNOWN for device in devices)
+    unsure = any(_level(device, name) is Level.UNKNOWN for device in devices)
     return "not known to be native" if unsure else "not native"
 
 

@@ -56,7 +56,7 @@ def group(shards: Sequence[Shard], request: Request) -> list[Group]:
     for shard in shards:
         alike.setdefault(shard.device.model, []).append(shard)
     devices = [members[0].device for members in alike.values()]
-    is_f16 = request.model is not None and request.model.dtype == "f16"
+    is_f16 = request.model is not None and request.model.dtype == "f16" and not request.training
     keep_f16 = is_f16 and all(is_native(device, "f16") for device in devices)
     return [
         Group(device, choose(device, request, keep_f16=keep_f16), members)
@@ -74,3 +74,9 @@ def labels(groups: Iterable[Group]) -> list[str]:
     found = [shard for each in groups for shard in each.shards]
     found.sort(key=lambda shard: (shard.host or "", len(shard.label), shard.label))
     return [shard.label for shard in found]
+
+
+def subject(groups: Sequence[Group]) -> str:
+    """What to call them all in a sentence."""
+    shards = [shard for each in groups for shard in each.shards[:2]]
+    return shards[0].label if len(shards) == 1 else "every shard"

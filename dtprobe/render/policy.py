@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dtprobe.catalog import gpus
-from dtprobe.core.text import listing, plural
+from dtprobe.core.text import listing, plural, size
 from dtprobe.documents.policy import Policy, ShardPolicy
+from dtprobe.policy.facts import ModelFacts
 from dtprobe.render.terminal import Screen
+
+_OVERFLOW = {
+    "always": "known to overflow f16",
+    "training": "overflows f16 in training",
+    "sometimes": "overflows f16 in some uses",
+    None: "f16 overflow unknown",
+}
 
 
 def show_policy(policy: Policy) -> None:
     screen, common = Screen(), policy.common
-    screen.line(f"Use {common.activations}" if common else "No common policy.", "bold")
+    screen.line(_answer(policy), "bold")
+    if policy.model:
+        screen.line(f"Model: {_summary(policy.model)}.")
     if common:
         screen.line(f"Why: {common.reason}.")
     groups: dict[object, list[ShardPolicy]] = {}
@@ -27,12 +37,39 @@ def show_policy(policy: Policy) -> None:
     if common and len(groups) > 1:
         rows.append(("together", "", common.weights, common.compute, common.activations))
     screen.line()
-    screen.table(("Shards", "Device", "Weights", "Compute", "Activations"), rows)
-    screen.line()
+    heading = "Shards" if len(policy.devices) > 1 else "Id"
+    screen.table((heading, "Device", "Weights", "Compute", "Activations"), rows)
+    if policy.model and len(policy.model.parts) > 1:
+        screen.line()
+        parts = [(part.name, part.dtype, part.reason) for part in policy.model.parts]
+        screen.table(("Part", "Type", "Why"), parts)
     reasons = list(dict.fromkeys(shards[0].reason for shards in groups.values()))
     # A reason that all the shards share is the common one.
-    for note in ([] if common and len(reasons) == 1 else reasons) + _notes(policy, fleet):
+    if notes := ([] if common and len(reasons) == 1 else reasons) + _notes(policy, fleet):
+        screen.line()
+    for note in notes:
         screen.line(f"- {note}.", hang=2)
+
+
+def _answer(policy: Policy) -> str:
+    if (common := policy.common) is None:
+        return "No common policy."
+    parts = policy.model.parts if policy.model else ()
+    if others := [f"{p.name} in {p.dtype}" for p in parts if p.dtype != common.activations]:
+        return f"Use {common.activations}, with {listing(others)}"
+    if common.weights != common.activations:
+        return f"Use {common.activations} for activations; weights and compute are {common.weights}"
+    return f"Use {common.activations}"
+
+
+def _summary(model: ModelFacts) -> str:
+    formats = [each.format for each in model.quantized]
+    stored = "+".join(formats[:3] + ["more"] * (len(formats) > 3)) or model.dtype
+    weight = "size unknown" if model.stored_bytes is None else size(model.stored_bytes)
+    overflow = _OVERFLOW[model.overflow]
+    if model.overflow == "always" and not model.overflows_f16:
+        overflow = "a part overflows f16"
+    return f"{', '.join(filter(None, [model.type or 'type unknown', stored, weight]))}; {overflow}"
 
 
 def _model(shard: ShardPolicy) -> str | None:
@@ -48,7 +85,7 @@ def _members(shards: list[ShardPolicy], fleet: bool) -> str:
         where = plural(len(hosts), "host") if len(hosts) > 1 else shards[0].host
         return f"{len(shards):,} on {where}"
     labels = [f"{s.host}/{s.id}" if fleet and s.host else s.id for s in shards]
-    return listing(labels, 3 if len(shards) > 4 else 4)
+    return listing(labels, 2 if len(shards) > 4 else 4)
 
 
 def _notes(policy: Policy, fleet: bool) -> list[str]:
@@ -59,10 +96,8 @@ def _notes(policy: Policy, fleet: bool) -> list[str]:
             f"Without {listing(gain.hosts)}, the other {plural(gain.shards_left, 'shard')} "
             f"could use {gain.activations}{extra}"
         )
-    if policy.model and policy.model.fp8_reason:
-        notes.append(f"fp8: {policy.model.fp8_reason}")
-    elif common:
-        notes.append(f"fp8: {common.fp8 or 'no flavour'} is native on every shard")
+    if policy.model:
+        notes += policy.model.notes
     if policy.devices[0].f32_matmul.requested != "strict":
         amx = [shard for shard in policy.devices if shard.f32_matmul.effective == "bf16"]
         notes.append(
@@ -72,5 +107,7 @@ def _notes(policy: Policy, fleet: bool) -> list[str]:
             else "f32 matmul: stays f32, since allow_bf16 needs a CPU with AMX-BF16"
         )
     if met := [each.format for each in policy.requirements if each.met]:
-        notes.append(f"As required, every shard has {listing(met)}")
+        named = [f"fp8 ({common.fp8})" if common and each == "fp8" else each for each in met]
+        subject = "every shard" if len(policy.devices) > 1 else policy.devices[0].id
+        notes.append(f"As required, {subject} has {listing(named)}")
     return notes

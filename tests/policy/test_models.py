@@ -1,20 +1,22 @@
-import json
+"""What a model changes in the policy."""
 
 import pytest
 
-from tests.support import dtprobe, run, write
+from dtprobe import choose_policy
+from dtprobe.catalog.overflows import FAMILIES
+from dtprobe.render.policy import show_policy
+from tests.policy.asking import codes, on_cpu, quantised, said
+from tests.policy.models.files import GEMMA, LLAMA, SDXL, gguf, safetensors, save, sharded
+from tests.support import ROOT, dtprobe
 
-GEMMA = {"model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "dtype": "bfloat16"}}
-FP8_GROUP = {"group_0": {"weights": {"type": "float", "num_bits": 8}}}
+F16 = {"model_type": "llama", "torch_dtype": "float16"}
+NVFP4 = quantised(LLAMA, "modelopt", quant_algo="NVFP4")
+AVX512_BF16 = "avx2 avx512f avx512bw avx512vl avx512_bf16"
 
 
-@pytest.fixture
-def policy(tmp_path):
-    def ask(config, archs, *more):
-        write(tmp_path, {"config.json": json.dumps(config)})
-        return dtprobe("policy", "--model", tmp_path, "--arch", archs, *(more or ["--json"]))
-
-    return ask
+def shown(policy, capsys):
+    show_policy(policy)
+    return capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -22,97 +24,219 @@ def policy(tmp_path):
     [
         (GEMMA, "sm_75", "f32"),
         (GEMMA, "gfx908", "bf16"),
+        ({"model_type": "gemma3n"}, "sm_75", "f32"),
+        ({"architectures": ["Gemma3ForCausalLM"]}, "sm_75", "f32"),
+        ({"architectures": ["UMT5EncoderModel"]}, "sm_75", "f32"),
+        ({"_class_name": "ZImageTransformer2DModel"}, "sm_75", "f32"),
         ({"model_type": "paligemma", "text_config": {"model_type": "gemma2"}}, "sm_75", "f32"),
+        ({"model_type": "paligemma", "text_config": {"model_type": "gemma"}}, "sm_75", "f16"),
+        ({"model_type": "speecht5"}, "sm_75", "f16"),
         ({"model_type": "gemma2", "torch_dtype": "float16"}, "sm_90", "bf16"),
-        ({"model_type": "llama", "torch_dtype": "float16"}, "sm_90,gfx90a", "f16"),
+        (F16, "sm_90,gfx90a", "f16"),
         ({"model_type": "llava", "text_config": {"dtype": "float16"}}, "sm_90", "f16"),
-        ({"model_type": "llama", "torch_dtype": "float16"}, "sm_90,sm_61", "f32"),
-        ({"model_type": "llama", "dtype": "bfloat16"}, "sm_75", "f16"),
+        (F16, "sm_90,sm_61", "f32"),
+        (LLAMA, "sm_75", "f16"),
         ({"model_type": "bert", "torch_dtype": None}, "sm_80", "bf16"),
+        (LLAMA, "M1 Pro", "f16"),
+        (GEMMA, "apple-m2", "f32"),
+        (GEMMA, "apple-m3", "bf16"),
+        (LLAMA, "xe-lp", "f16"),
+        (LLAMA, "Arc B580", "bf16"),
+        (LLAMA, "Quadro T1000", "f16"),
+        ({"model_type": "resnet"}, "Quadro T1000", "f32"),
+        ({"architecture": "convnext_tiny"}, "GTX 1660", "f32"),
+        ({"_class_name": "UNet2DConditionModel"}, "GTX 1650", "f32"),
+        ({"model_type": "resnet"}, "T4", "f16"),
     ],
 )
-def test_a_models_needs(policy, config, archs, dtype):
-    common = policy(config, archs).json["common"]
-    assert (common["weights"], common["activations"]) == (dtype, dtype)
+def test_a_models_needs(ask, config, archs, dtype):
+    common = ask(config, archs).common
+    assert (common.weights, common.activations) == (dtype, dtype)
 
 
-def test_the_cost_of_f32_is_stated(policy):
-    assert "doubles the memory" in policy(GEMMA, "sm_75,sm_90").json["common"]["reason"]
+def test_a_card_without_tensor_cores_is_warned_of_and_convolutions_are_seen(ask, tmp_path):
+    assert codes(choose_policy(arch="Quadro T1000")) == ["no-tensor-cores"]
+    assert codes(choose_policy(arch="T4")) == []
+    path = safetensors(tmp_path / "net.safetensors", {"conv.weight": ("F16", 8, 8, 3, 3)})
+    assert ask(path, "Quadro T1000").common.activations == "f32"
 
 
 @pytest.mark.parametrize(
-    ("scheme", "arch", "multiplies", "says"),
+    ("name", "in_training", "warns"),
     [
-        ({"quant_method": "fp8", "fmt": "e4m3"}, "sm_90", True, "can multiply"),
-        ({"quant_method": "fp8"}, "sm_86", False, "only store"),
-        (
-            {"quant_method": "compressed-tensors", "config_groups": FP8_GROUP},
-            "gfx942",
-            False,
-            "fnuz",
-        ),
-        ({"quant_method": "gptq", "bits": 4}, "sm_90", None, ""),
+        ("qwen2", "f16", "attention"),
+        ("gemma4", "f32", "training"),
+        ("qwen3_moe", "f32", "training"),
     ],
 )
-def test_an_fp8_checkpoint(policy, scheme, arch, multiplies, says):
-    model = policy({"model_type": "llama", "quantization_config": scheme}, arch).json["model"]
-    assert (model["fp8_multiply"], says in (model["fp8_reason"] or "")) == (multiplies, True)
+def test_a_family_that_overflows_only_sometimes_keeps_f16_with_a_warning(
+    ask, name, in_training, warns
+):
+    config = {"model_type": name, "dtype": "bfloat16"}
+    policy = ask(config, "sm_75")
+    assert (policy.common.activations, codes(policy)) == ("f16", ["range-lost"])
+    assert (warns in said(policy), policy.model.overflows_f16) == (True, None)
+    assert ask(config, "sm_75", training=True).common.activations == in_training
+    assert codes(ask(config, "sm_80")) == []
 
 
-def test_modelopts_own_file_is_read(policy, tmp_path):
-    write(tmp_path, {"hf_quant_config.json": '{"quantization": {"quant_algo": "FP8"}}'})
-    assert policy({"model_type": "llama"}, "sm_90").json["model"]["fp8"] == "e4m3fn"
+def test_training_takes_bf16_wherever_it_is_native(ask):
+    found = [ask(F16, arch, training=True).common.activations for arch in ("9.0", "gfx908", "7.5")]
+    assert found == ["bf16", "bf16", "f16"]
+    assert on_cpu(AVX512_BF16, training=True).common.activations == "bf16"
+    assert on_cpu("avx2", training=True).common.activations == "f32"
+
+
+def test_a_bf16_checkpoint_stays_bf16_on_a_cpu_that_has_it():
+    asked = ((AVX512_BF16, LLAMA), ("avx2", LLAMA), (AVX512_BF16, F16), (AVX512_BF16, None))
+    assert [on_cpu(*each).common.weights for each in asked] == ["bf16", "f32", "f32", "f32"]
+
+
+def test_f32_for_a_family_states_its_cost_and_points_to_trial(ask):
+    policy = ask(GEMMA, "sm_75,sm_90")
+    assert "doubles the memory" in policy.common.reason
+    assert any("dtprobe trial" in note for note in policy.model.notes)
+    assert "doubles" not in ask(quantised(GEMMA, "awq"), "sm_75").common.reason
+    assert ask(LLAMA, "sm_75", needs_range=True).model.notes == ()
 
 
 @pytest.mark.parametrize(
-    ("config", "cause"),
-    [([], "should be an object"), ({"vocab": {}}, "not a model's"),
-     ({"model_type": 3}, "model_type"),
-     ({"text_config": {"dtype": "float17"}}, "text_config.dtype")],
-)  # fmt: skip
-def test_a_bad_config_is_refused(policy, config, cause):
-    assert policy(config, "sm_90").refused("config.json", cause)
-
-
-@pytest.mark.parametrize(
-    ("engine", "spellings"),
+    ("config", "native_on", "widened_on"),
     [
-        ("vllm", "--dtype bfloat16|--dtype float16|--dtype float32"),
-        ("sglang", "--dtype bfloat16|--dtype float16|--dtype float32"),
-        ("accelerate", "--mixed_precision bf16|--mixed_precision fp16|--mixed_precision no"),
-        ("torch", "torch.bfloat16|torch.float16|torch.float32"),
-        (
-            "llama.cpp",
-            "|".join(f"--cache-type-k {t} --cache-type-v {t}" for t in ("bf16", "f16", "f32")),
-        ),
+        (quantised(LLAMA, "fp8"), "sm_89 gfx950 gfx1201", "sm_86 gfx942 sm_90,sm_80"),
+        (NVFP4, "sm_100 sm_120 gfx1250", "sm_90 gfx950"),
+        (quantised(LLAMA, "mxfp4"), "sm_100 gfx950", "sm_90 gfx942"),
+        (quantised(LLAMA, "mxfp8"), "sm_103 gfx950", "sm_90 gfx1201"),
+        (quantised(LLAMA, "w8a8_int8"), "sm_75 gfx90a", "sm_60"),
+        (quantised(LLAMA, "gptq", bits=8), "", "sm_90"),
+        (quantised(LLAMA, "awq"), "", "sm_75 sm_100"),
     ],
 )
-def test_each_engine_gets_its_own_spelling(engine, spellings):
-    lines = [
-        dtprobe("policy", "--arch", arch, "--for", engine).out for arch in ("9.0", "7.5", "6.1")
+def test_whether_the_shards_multiply_a_format_as_stored(ask, config, native_on, widened_on):
+    for archs in f"{native_on} {widened_on}".split():
+        model = ask(config, archs).model
+        native = archs in native_on.split()
+        assert [each.native for each in model.quantized] == [native], archs
+        assert ("can multiply" in model.notes[0]) == native
+
+
+def test_fp8_in_another_flavour_must_be_converted(ask):
+    model = ask(quantised(LLAMA, "fp8"), "gfx942").model
+    assert (model.fp8, model.fp8_multiply, "fnuz" in model.fp8_reason) == ("e4m3fn", False, True)
+
+
+def test_an_unknown_scheme_is_named(ask):
+    policy = ask(quantised(LLAMA, "trellis"), "sm_90")
+    assert policy.to_dict()["model"]["quantized"] == [{"format": "unknown", "native": False}]
+    assert (codes(policy), "trellis" in said(policy)) == (["quantization-unknown"], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [("NVFP4", ["sm_90", "gfx950"]), ("mxfp4", ["sm_90"]), ("mx_fp8", ["sm_90"])],
+)
+def test_block_formats_can_be_required(name, lacking):
+    policy = choose_policy(arch="sm_90,sm_100,gfx950", require=name)
+    assert (policy.exit_code, policy.requirements[0].lacking) == (1, lacking)
+    assert choose_policy(arch="sm_120", require=name).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "arch", "gib", "fits"),
+    [
+        (LLAMA, "T4", 12, True),
+        (GEMMA, "T4", 24, False),
+        (GEMMA, "2xT4", 24, True),
+        (GEMMA, "sm_75", 24, None),
+        (LLAMA, "T4,sm_75", 12, True),
+    ],
+)
+def test_the_weights_under_this_policy_are_set_beside_the_memory(
+    ask, tmp_path, config, arch, gib, fits
+):
+    policy = ask(
+        sharded(tmp_path, [{"a": ("BF16", 3 << 30)}, {"b": ("BF16", 3 << 30)}], config), arch
+    )
+    assert (policy.model.weight_bytes, policy.model.fits, policy.exit_code) == (gib << 30, fits, 0)
+    assert ("does-not-fit" in codes(policy)) == (fits is False)
+    assert "Caches and activations come on top" in policy.model.notes[0]
+
+
+def test_nothing_is_estimated_without_headers(ask):
+    model = ask({**LLAMA, "hidden_size": 4096, "num_hidden_layers": 32}, "T4").model
+    assert (model.weight_bytes, model.fits) == (None, None)
+
+
+def test_a_gguf_keeps_its_size_whatever_the_policy(ask, tmp_path):
+    model = ask(gguf(tmp_path / "m.gguf", {"w": ("q8_0", 3200)}, "gemma3"), "T4").model
+    assert (model.weight_bytes, model.quantized[0].format, model.fits) == (3400, "q8_0", True)
+
+
+@pytest.mark.parametrize(
+    ("arch", "asked", "dtypes"),
+    [
+        ("T4", {}, "f16 f16 f32 f32"),
+        ("H100", {}, "bf16 bf16 bf16 bf16"),
+        ("H100", {"dtype": "f16"}, "f16 f16 bf16 bf16"),
+        ("GTX 1660", {}, "f32 f32 f32 f32"),
+    ],
+)
+def test_a_pipeline_gets_a_type_for_each_part(ask, tmp_path, arch, asked, dtypes):
+    save(tmp_path / "model_index.json", {**SDXL, "t5": ["transformers", "T5EncoderModel"]})
+    for part in ("text_encoder", "unet", "vae", "t5"):
+        safetensors(tmp_path / part / "model.safetensors", {"w": ("F32", 10)})
+    policy = ask(tmp_path, arch, for_="torch", **asked)
+    assert " ".join(part.dtype for part in policy.model.parts) == dtypes
+    assert policy.model.weight_bytes == 80 + 20 * dtypes.count("f32")
+    assert ("parts-differ" in codes(policy)) == (len({*dtypes.split()}) > 1)
+
+
+def test_published_models(ask, test_data, capsys):
+    models = test_data / "models"
+    assert shown(ask(models / "sdxl", "T4"), capsys).startswith("Use f16, with vae in f32\n")
+    assert ask(models / "sdxl/vae", "T4").common.activations == "f32"
+    for folder in models.glob("*NVFP4"):
+        for arch, native in (("sm_90", False), ("sm_100", True)):
+            found = ask(folder, arch).to_dict()["model"]["quantized"]
+            assert {"format": "nvfp4", "native": native} in found
+
+
+def test_the_answer_is_the_dtype_then_the_model_then_why(tmp_path):
+    words = (
+        "policy",
+        "--arch",
+        "T4",
+        "--model",
+        sharded(tmp_path, [{"w": ("BF16", 4 << 30)}], GEMMA),
+    )
+    text = dtprobe(*words).out
+    first, second, third, *_ = text.splitlines()
+    assert (first, second) == ("Use f32", "Model: gemma3, bf16, 8 GiB; known to overflow f16.")
+    assert (third[:4], "fp8" in text, "shard" in text.lower()) == ("Why:", False, False)
+    assert dtprobe(*words, "--json").json["model"]["weight_bytes"] == 16 << 30
+
+
+def test_one_card_is_never_called_a_shard(ask, capsys):
+    text = shown(ask(quantised(LLAMA, "fp8"), "sm_90", require="fp8"), capsys)
+    assert "f16 overflow unknown" in text
+    assert ("shard" in text.lower(), "sm_90 has fp8 (e4m3fn)" in text) == (False, True)
+
+
+def test_a_forced_type_says_what_it_sets(capsys):
+    text = shown(choose_policy(arch="sm_61", dtype="bf16"), capsys)
+    assert text.startswith("Use bf16 for activations; weights and compute are f32\n")
+
+
+def test_a_models_words_stay_text(ask, capsys):
+    text = shown(ask({"model_type": "[red]x\x1b[2J\n"}, "sm_90"), capsys)
+    assert "Model: [red]x\\x1b[2j\\n, " in text
+
+
+def test_the_manual_lists_each_family_as_the_catalog_has_it():
+    page = (ROOT / "docs/models.md").read_text()
+    table = page[page.index("| Family |") :].partition("\n\n")[0].splitlines()[2:]
+    names = (" ".join(f"`{name}`" for name in row.names.split()) or "-" for row in FAMILIES)
+    assert table == [
+        f"| {row.title} | {its} | {row.when} | {row.where} | {row.source} |"
+        for row, its in zip(FAMILIES, names, strict=True)
     ]
-    assert lines == [f"{line}\n" for line in spellings.split("|")]
-
-
-def test_deepspeed_gets_a_json_fragment():
-    fragment = json.loads(dtprobe("policy", "--arch", "7.5", "--for", "deepspeed").out)
-    assert fragment == {"bf16": {"enabled": False}, "fp16": {"enabled": True}}
-
-
-def test_env_can_be_evaluated():
-    script = 'eval "$(dtprobe policy --arch gfx942 --f32-matmul allow_bf16 --for env)"; env'
-    lines = set(run(["sh", "-c", script]).out.splitlines())
-    assert {"DTPROBE_FP8=e4m3fnuz", "ONEDAL_FLOAT32_MATMUL_PRECISION=ALLOW_BF16"} <= lines
-
-
-@pytest.mark.parametrize(
-    ("arch", "options", "says"),
-    [
-        ("sm_75", ["--for", "sglang"], "switches to float16"),
-        ("sm_70", ["--for", "vllm"], "needs sm_75"),
-        ("sm_90", ["--for", "vllm", "--dtype", "f16"], "refuses float16 for gemma3"),
-    ],
-)
-def test_an_engine_that_overrides_the_choice_is_named_on_stderr(policy, arch, options, says):
-    done = policy(GEMMA, arch, *options)
-    assert (done.code, len(done.out.split()), says in done.err) == (0, 2, True)

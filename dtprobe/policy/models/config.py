@@ -1,123 +1,151 @@
-"""Read what matters to precision out of a Hugging Face `config.json`."""
+"""Read what matters to precision out of a `config.json` and the files that go with it."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from dtprobe.catalog.models import OVERFLOW_F16
+from dtprobe.catalog import overflows
+from dtprobe.catalog.models import is_convolutional
 from dtprobe.core import formats
-from dtprobe.policy.rules import Model
+from dtprobe.policy.models import quantisation
+from dtprobe.policy.models.checkpoint import Checkpoint, Scheme
+from dtprobe.policy.models.folders import Folder
+from dtprobe.policy.models.quantisation import Record
 from dtprobe.system import jsonfiles
-from dtprobe.system.jsonfiles import ContentError
+from dtprobe.system.jsonfiles import ContentError, naming
 
 MAX_BYTES = 16 << 20
-_HINT = "--model takes a model's config.json, or the local folder that holds it."
+HINT = "--model takes a model's folder, config.json, .safetensors or .gguf, or its name."
+
+_MAX_NAME = 200
+# Where multimodal models keep their language model.
+_NESTED = ("text_config", "llm_config", "language_config", "thinker_config", "vlm_config")
+_QUANTIZATION = ("quantization_config", "compression_config")
+_MODEL_KEYS = (
+    "model_type", "architectures", "architecture", "_class_name", "dtype", "torch_dtype",
+    *_NESTED, *_QUANTIZATION,
+)  # fmt: skip
+# Files in which a quantiser keeps its scheme, and the tool that writes each.
+_SIDE_FILES = {
+    "hf_quant_config.json": "modelopt",
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+}
+# diffusers' autoencoders whose force_upcast is true when the key is absent.
+_UPCAST_BY_DEFAULT = ("AutoencoderKL", "AutoencoderKLAllegro", "AutoencoderKLTemporalDecoder")
 
 
 class _Scheme(msgspec.Struct):
-    """A quantisation, or a part of one, in the keys of each tool that makes fp8 checkpoints."""
-
     quant_method: str | None = None
     quant_algo: str | None = None
     fmt: str | None = None
-    type: str | None = None
-    dtype: str | None = None
-    num_bits: int | None = None
-    config_groups: dict[str, _Scheme | list[Any]] | None = None
-    weights: _Scheme | None = None
-    global_quant_config: _Scheme | None = None
-    weight: _Scheme | list[Any] | None = None
-    quantization: _Scheme | None = None
+    config_groups: Record | None = None
+    global_quant_config: Record | None = None
 
 
 class _Config(msgspec.Struct):
+    """The keys that every tool gives one meaning, so that another type is a mistake."""
+
     model_type: str | None = None
-    architectures: Any = None
     # An object gives each part of a composite model its own.
     dtype: str | dict[str, str | None] | None = None
     torch_dtype: str | dict[str, str | None] | None = None
     quantization_config: _Scheme | None = None
     compression_config: _Scheme | None = None
-    # Where multimodal models keep their language model.
     text_config: _Config | None = None
     llm_config: _Config | None = None
     language_config: _Config | None = None
     thinker_config: _Config | None = None
+    vlm_config: _Config | None = None
 
 
-def read(path: str) -> Model:
-    file = os.path.join(path, "config.json") if os.path.isdir(path) else path
-    with jsonfiles.naming(file, _HINT):
-        model = _model(jsonfiles.load(jsonfiles.read(file, MAX_BYTES), _Config))
-    # ModelOpt, up to 0.29, keeps the scheme only in a file of its own.
-    sibling = os.path.join(os.path.dirname(file), "hf_quant_config.json")
-    if model.fp8 is None and file != "-" and os.path.exists(sibling):
-        with jsonfiles.naming(sibling, _HINT):
-            scheme = jsonfiles.load(jsonfiles.read(sibling, MAX_BYTES), _Scheme).quantization
-            return model._replace(fp8=_fp8(scheme, "quantization"))
+def load(folder: Folder, name: str) -> Record:
+    with naming(folder.path(name), HINT):
+        return jsonfiles.load(folder.json(name, MAX_BYTES), Record)
+
+
+def describes_model(config: Record) -> bool:
+    return any(key in config for key in _MODEL_KEYS)
+
+
+def interpret(config: Record) -> Checkpoint:
+    msgspec.convert(config, _Config)
+    sections = list(_sections(config, ""))
+    if not describes_model(config):
+        raise ContentError("it is not a model's configuration: it has no model_type or dtype")
+    types = [name.lower() for _, its in sections for name in _names(its.get("model_type"))]
+    classes = [name for _, its in sections for name in _names(its.get("architectures"))]
+    # diffusers' name for the model, and timm's.
+    others = [*_names(config.get("_class_name")), *_names(config.get("architecture"))]
+    dtype = next(filter(None, (_dtype(its, where) for where, its in sections)), None)
+    schemes = [scheme for _, its in sections for scheme in _schemes(its)]
+    if not schemes and (flavour := quantisation.fp8_flavour(dtype)):
+        schemes = [Scheme(None, flavour)]
+    names = [*types, *classes, *others]
+    return Checkpoint(
+        type=next(iter([*types, *others]), None),
+        architectures=tuple(dict.fromkeys(classes)),
+        dtype=dtype,
+        schemes=quantisation.merged(schemes),
+        family=overflows.find(names) or _flagged_family(config),
+        convolutional=is_convolutional(names),
+        diffusion=bool(config.get("_class_name")),
+    )
+
+
+def with_side_files(model: Checkpoint, folder: Folder, names: Collection[str]) -> Checkpoint:
+    """The configuration's own scheme wins, as it does in the engines."""
+    for name, method in _SIDE_FILES.items():
+        if name in names and not any(scheme.method for scheme in model.schemes):
+            found = quantisation.schemes(load(folder, name), method)
+            model = replace(model, schemes=quantisation.merged(found) or model.schemes)
     return model
 
 
-def _model(config: _Config) -> Model:
-    if config == _Config():
-        raise ContentError("it is not a model's configuration: it has no model_type or dtype")
-    sections = list(_sections(config, ""))
-    types = [its.model_type.lower() for _, its in sections if its.model_type]
-    overflowing = next((name for name in types if name in OVERFLOW_F16), None)
-    dtype = next(filter(None, (_dtype(its, where) for where, its in sections)), None)
-    flavours = (
-        _fp8(its.quantization_config or its.compression_config, f"{where}quantization_config")
-        for where, its in sections
-    )
-    return Model(
-        type=next(iter(types), None),
-        dtype=dtype,
-        fp8=next(filter(None, [*flavours, _flavour(dtype)]), None),
-        overflows_f16=overflowing and f"{overflowing}: {OVERFLOW_F16[overflowing]}",
-    )
+def _names(value: Any) -> list[str]:
+    found = value[:16] if isinstance(value, list) else [value]
+    return [name[:_MAX_NAME] for name in found if name and isinstance(name, str)]
 
 
-def _sections(config: _Config, where: str) -> Iterator[tuple[str, _Config]]:
+def _sections(config: Record, where: str) -> Iterator[tuple[str, Record]]:
     """The outer configuration first, since transformers lets it win."""
     yield where, config
-    for key, nested in msgspec.structs.asdict(config).items():
-        if isinstance(nested, _Config):
-            yield from _sections(nested, f"{where}{key}.")
+    for key in _NESTED:
+        if config.get(key):
+            yield from _sections(config[key], f"{where}{key}.")
 
 
-def _dtype(config: _Config, where: str) -> str | None:
-    name = config.dtype or config.torch_dtype
+def _dtype(config: Record, where: str) -> str | None:
+    key = "dtype" if config.get("dtype") else "torch_dtype"
+    name = config.get(key)
     if isinstance(name, dict):
         name = name.get("text_config") or name.get("")
     if not name or name == "auto":
         return None
     found = formats.find(name)
     if found is None and name != "uint8":
-        raise ContentError(f"{where}dtype is {name!r}, which is not a number format")
+        raise ContentError(f"{where}{key} is {name!r}, which is not a number format")
     return found.name if found else None
 
 
-def _flavour(name: str | None) -> str | None:
-    found = formats.find(name or "")
-    return found.name if isinstance(found, formats.Float) and found.bits == 8 else None
+def _schemes(config: Record) -> list[Scheme]:
+    # MLX calls its own `quantization`, and copies it to the usual key only in later versions.
+    keys = [k for k in (*_QUANTIZATION, "quantization") if isinstance(config.get(k), dict)]
+    key = next((each for each in keys if config[each]), None)
+    found = quantisation.schemes(config[key]) if key else []
+    # DeepSeek-V4 says outside its fp8 scheme that its experts are fp4: MXFP4, unless requantised.
+    if config.get("expert_dtype") == "fp4" and not any("fp4" in each.format for each in found):
+        found.append(Scheme(found[0].method if found else None, "mxfp4"))
+    if (bits := config.get("quantization_bit")) in (4, 8):  # ChatGLM's own code
+        found.append(Scheme(None, f"int{bits:.0f}", weights_only=True))
+    return found
 
 
-def _fp8(scheme: _Scheme | None, where: str) -> str | None:
-    """Plain "fp8" is OCP e4m3."""
-    if scheme is None:
-        return None
-    if "fp8" in f"{scheme.quant_method} {scheme.quant_algo}".lower():
-        if flavour := _flavour(scheme.fmt or formats.E4M3FN.name):
-            return flavour
-        raise ContentError(f"{where}.fmt is {scheme.fmt!r}, which is not an fp8 format")
-    for name, group in (scheme.config_groups or {}).items():  # compressed-tensors
-        weights = group.weights if isinstance(group, _Scheme) else None
-        preset = isinstance(group, list) and name.upper().startswith("FP8")
-        if preset or (weights and (weights.type, weights.num_bits) == ("float", 8)):
-            return formats.E4M3FN.name
-    weight = scheme.global_quant_config and scheme.global_quant_config.weight  # Quark
-    return _flavour(weight.dtype) if isinstance(weight, _Scheme) else None
+def _flagged_family(config: Record) -> overflows.Family | None:
+    if config.get("force_upcast", config.get("_class_name") in _UPCAST_BY_DEFAULT):
+        return overflows.UPCAST_VAE
+    return overflows.UPCAST_ATTENTION if config.get("upcast_attention") else None

@@ -1,0 +1,103 @@
+"""Model families whose activations are reported to overflow f16. A new family is one row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from dtprobe.catalog.models import key
+
+
+class Family(NamedTuple):
+    title: str
+    # `model_type`s, GGUF architectures and class names without their endings; see `key`.
+    names: str
+    # always: f16 is never chosen. training: it is chosen for inference only. sometimes: it is
+    # chosen, with a warning.
+    when: Literal["always", "training", "sometimes"]
+    # Ends the sentence "It overflows f16 ...".
+    where: str
+    source: str
+    # An engine that keeps the layers at risk in f32 by itself, for inference.
+    guarded_by: str | None = None
+
+    def rules_out_f16(self, *, training: bool) -> bool:
+        return self.when == "always" or (training and self.when == "training")
+
+
+_VLLM = "vLLM refuses float16 for it (config/model.py)"
+_UNSLOTH = "FORCE_FLOAT32 in unsloth-zoo 2026.12.13"
+
+# These two are told by a key of their configuration, not by a name.
+UPCAST_VAE = Family(
+    "A VAE with force_upcast", "", "always", "in its decoder, which gives black images",
+    "huggingface/candle#1060, huggingface/diffusers#7765",
+)  # fmt: skip
+UPCAST_ATTENTION = Family(
+    "A UNet with upcast_attention", "", "sometimes", "where attention is neither fused nor upcast",
+    "invoke-ai/InvokeAI#2329",
+)  # fmt: skip
+
+# The worst come first, since the first that matches stands for a composite model.
+# fmt: off
+FAMILIES = (
+    Family("T5, Flan-T5, mT5, UMT5", "t5 mt5 umt5 t5encoder", "always",
+           "in its feed-forward output, wo, under .half() or autocast",
+           "huggingface/transformers#5651, #10956, #23918", guarded_by="transformers"),
+    Family("Gemma 2", "gemma2 shieldgemma2", "always", "in a place not stated", _VLLM),
+    Family("Gemma 3, EmbeddingGemma", "gemma3 gemma3_text gemma-embedding", "always",
+           "after its norms", f"huggingface/transformers#36822, #39972; {_VLLM}"),
+    Family("Gemma 3n", "gemma3n gemma3n_text", "always", "in a place not stated",
+           f"unslothai/unsloth#5055; {_UNSLOTH}"),
+    Family("EmbeddingGemma 2", "embedding_gemma2 embedding_gemma2_text", "always",
+           "in a place not stated", _UNSLOTH),
+    Family("GLM-4-0414", "glm4", "always", "in its feed-forward down projection",
+           f"ggml-org/llama.cpp#13101; {_VLLM}"),
+    Family("gpt-oss", "gpt_oss", "always", "in its last layers",
+           f"microsoft/onnxruntime-genai#2444; {_UNSLOTH}"),
+    Family("PLaMo 2", "plamo2", "always", "in a place not stated",
+           "vLLM 0.11 refuses float16 for it (config/model.py)"),
+    Family("Qwen-Image", "qwen_image", "always", "in its transformer, which gives black images",
+           "Comfy-Org/ComfyUI#10751"),
+    Family("Z-Image", "z_image", "always", "in its transformer, which gives black images",
+           "Tongyi-MAI/Z-Image#14"),
+    Family("HunyuanVideo", "hunyuan_video hyvid", "always", "and gives black frames",
+           "Tencent-Hunyuan/HunyuanVideo#60"),
+    Family("MiniMax H3", "minimax_h3", "always", "in a place not stated",
+           "Comfy-Org/ComfyUI#15262"),
+    Family("Stable Cascade's prior", "stable_cascade_prior", "always", "and gives black images",
+           "huggingface/diffusers#6970"),
+    UPCAST_VAE,
+    Family("Gemma 4", "gemma4 gemma4_text gemma4_unified gemma4_unified_text", "training",
+           "in training, and on images in vLLM or in transformers before 5.10.1",
+           "unslothai/unsloth#4875, unslothai/unsloth-zoo#600, vllm-project/vllm#40290, #48231, "
+           "huggingface/transformers#46277"),
+    Family("Qwen3.5", "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text", "training",
+           "in training, in its gated delta layers", _UNSLOTH),
+    Family("Qwen3 MoE", "qwen3_moe", "training", "in training, in the backward pass", _UNSLOTH),
+    Family("GLM-4 MoE", "glm4_moe glm4_moe_lite", "training", "in training, in the backward pass",
+           _UNSLOTH),
+    Family("Qwen2.5-VL", "qwen2_5_vl qwen2_5_vl_text", "sometimes", "on some images, at 3B",
+           "vllm-project/vllm#13817"),
+    Family("Qwen2, Qwen2-VL", "qwen2 qwen2_vl qwen2_vl_text", "sometimes",
+           "in unfused (eager) attention, but not in kernels that accumulate in f32",
+           "QwenLM/Qwen3#826, #868, huggingface/transformers#33294"),
+    Family("Phi-2", "phi phi2 phi-msft", "sometimes",
+           "where queries and keys are multiplied in f16 (Phi-2, not Phi-1 or 1.5)",
+           "huggingface/transformers#28163, mlc-ai/mlc-llm#1870"),
+    Family("GLM-4 9B", "glm chatglm", "sometimes", "where attention scores are f16 (GLM-4 9B)",
+           "ggml-org/llama.cpp#9130"),
+    Family("DeepSeek-V2", "deepseek_v2", "sometimes",
+           "at full size, except in vLLM, which rescales it",
+           "deepseek-ai/DeepSeek-V2#93; vLLM's models/deepseek_v2.py"),
+    Family("Flux, Chroma, CogView3+", "flux flux2 chroma cogview3_plus", "sometimes",
+           "unless its activations are clipped, as diffusers does",
+           "huggingface/diffusers#9097; diffusers 0.44's models/transformers/"),
+    UPCAST_ATTENTION,
+)
+# fmt: on
+
+
+def find(names: Iterable[str]) -> Family | None:
+    keys = set(map(key, names))
+    return next((row for row in FAMILIES if not keys.isdisjoint(map(key, row.names.split()))), None)

@@ -1,0 +1,79 @@
+"""A model's folder, on disk or on the Hub, as the readers see it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from dtprobe.system import jsonfiles
+from dtprobe.system.jsonfiles import ContentError
+
+Found = TypeVar("Found")
+
+MAX_FILES = 10_000
+LFS_POINTER = b"version https://git-lfs"
+
+
+class Folder(Protocol):
+    def path(self, name: str) -> str:
+        """What to call a file in a message."""
+
+    def names(self) -> Collection[str]:
+        """The files in it. There are none if the folder is not there."""
+
+    def child(self, name: str) -> Folder: ...
+
+    def json(self, name: str, limit: int) -> bytes:
+        """A whole JSON file, as UTF-8."""
+
+    def read(self, name: str, start: int, count: int) -> tuple[bytes, int]:
+        """Up to `count` bytes, and the size of the whole file."""
+
+    def each(self, read: Callable[[str], Found], names: Sequence[str]) -> list[Found]: ...
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    root: str
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    def names(self) -> Collection[str]:
+        try:
+            with os.scandir(self.root or ".") as entries:
+                return {entry.name for entry in entries if entry.is_file()}
+        except OSError:
+            return set()
+
+    def child(self, name: str) -> Folder:
+        return LocalFolder(self.path(name))
+
+    def json(self, name: str, limit: int) -> bytes:
+        return jsonfiles.read(self.path(name), limit)
+
+    def read(self, name: str, start: int, count: int) -> tuple[bytes, int]:
+        # Opening a pipe would wait for its writer.
+        if not stat.S_ISREG((found := os.stat(self.path(name))).st_mode):
+            raise ContentError("it is not a regular file")
+        with open(self.path(name), "rb") as file:
+            file.seek(start)
+            return file.read(count), found.st_size
+
+    def each(self, read: Callable[[str], Found], names: Sequence[str]) -> list[Found]:
+        return [read(name) for name in names]
+
+
+def split_names(name: str) -> list[str]:
+    """All the files of the set that `model-00002-of-00004.gguf` belongs to."""
+    match = re.fullmatch(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\..*)", name)
+    if not match or not 1 <= int(match[2]) <= int(match[4]):
+        return [name]
+    if int(match[4]) > MAX_FILES:
+        raise ContentError(f"it is one of more files than the limit of {MAX_FILES:,}")
+    digits = len(match[2]) if match[2].startswith("0") else 0
+    return [f"{match[1]}{at:0{digits}}{match[3]}" for at in range(1, int(match[4]) + 1)]

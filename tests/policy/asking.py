@@ -1,0 +1,25 @@
+"""Asking for a policy in this process."""
+
+from dtprobe.core.devices import Device
+from dtprobe.policy.decide import decide
+from dtprobe.policy.models import config
+from dtprobe.policy.rules import Request
+from dtprobe.policy.shards import Shard
+
+
+def on_cpu(features, model=None, **more):
+    device = Device("cpu", "cpu", arch="x86_64", features=tuple(sorted(features.split())))
+    request = Request(model=model and config.interpret(model), **more)
+    return decide([Shard(0, 0, "host", device, "cpu")], request)
+
+
+def quantised(model, method, **more):
+    return {**model, "quantization_config": {"quant_method": method, **more}}
+
+
+def codes(policy):
+    return [problem.code for problem in policy.problems]
+
+
+def said(policy):
+    return " ".join(f"{problem.message} {problem.hint}" for problem in policy.problems)
