@@ -111,12 +111,16 @@ def _why_absent(machine: Machine, word: str) -> list[Problem]:
     prefix, _, index = word.lower().partition(":")
     by_id = index.isdigit()
     if by_id or normal_pci(word) or word.lower().startswith(("gpu-", "mig-")):
-        unread = {d.id for d in machine.devices if d.arch is None and d.kind == "gpu"}
+        gpus = [d for d in machine.devices if d.kind == "gpu"]
+        if by_id:
+            suspects = {prefix, *(d.id for d in gpus if d.visible is None and d.driver == prefix)}
+        else:
+            suspects = {"cuda", "hip", *(d.id for d in gpus if d.arch is None)}
         causes = [
             replace(problem, severity="error")
             for problem in machine.problems
             if (problem.severity == "error" or (by_id and problem.code == ORDER_UNKNOWN))
-            and (problem.device == prefix if by_id else problem.device in {"cuda", "hip", *unread})
+            and problem.device in suspects
         ]
         if causes:
             return causes

@@ -27,8 +27,13 @@ def refusal(machine: Machine) -> Problem | None:
 
 def causes(machine: Machine) -> Iterator[Problem]:
     """What keeps discrete GPUs from being used, other than a variable that hides them."""
+    # A container that was given no GPU has no driver. One that got its GPUs through CDI may say
+    # `void` too, so this variable excuses nothing else.
+    given_none = machine.environment.get("NVIDIA_VISIBLE_DEVICES") in ("", "none", "void")
     for problem in machine.problems:
-        if problem.code == NO_DRIVER and not _hides_all(machine.environment, problem.device):
+        if problem.code != NO_DRIVER or (given_none and problem.device == "cuda"):
+            continue
+        if not _hides_all(machine.environment, problem.device):
             yield problem
     sliced = {device.details.get("parent_uuid") for device in machine.devices} - {None}
     barred: dict[str, list[str]] = {}
@@ -63,8 +68,6 @@ def _hides_all(environment: Mapping[str, str], driver: str | None) -> bool:
     """Whether a mask starts with something that names no GPU, such as "", -1 or NoDevFiles."""
     names: tuple[str, ...] = ()
     if driver == "cuda":
-        if environment.get("NVIDIA_VISIBLE_DEVICES") in ("", "none", "void"):
-            return True
         names = ("CUDA_VISIBLE_DEVICES",)
     elif driver == "hip":
         own = "HIP_VISIBLE_DEVICES" in environment

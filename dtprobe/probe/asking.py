@@ -24,8 +24,9 @@ class Answer(NamedTuple):
 NOT_INSTALLED = Answer([], [], "not installed")
 
 _REINSTALL = "Reinstall the driver; `dmesg` may show a GPU fault."
+_RAISE = "Raise that limit, and try again."
 _FAILURES = {
-    "not-started": (limits.RESOURCE_LIMIT, "Raise that limit, and try again."),
+    "not-started": (limits.RESOURCE_LIMIT, _RAISE),
     "refused": ("driver-error", _REINSTALL),
     "timed-out": (
         "probe-timed-out",
@@ -58,13 +59,15 @@ def ask(jobs: Mapping[tuple[str, str], Job], patience: float) -> dict[str, Answe
 
 
 def _under_limits(answer: Answer, library: str, prefix: str) -> Answer:
-    """A library that runs out of files or threads reports something else, or that it is absent."""
-    vague = [p for p in answer.problems if p.code in _VAGUE and p.device == prefix]
-    if not (vague or answer.absent) or not (shortage := limits.shortage()):
+    """Short of files or threads, a library reports an unknown error, or that there is no GPU."""
+    vague = [p for p in answer.problems if p.code in _VAGUE]
+    silent = not answer.devices and not answer.problems
+    if not (vague or silent) or not (shortage := limits.shortage()):
         return answer
     message = f"{library} could not be asked: {shortage}"
-    problem = error(limits.RESOURCE_LIMIT, message, "Raise that limit, and try again.", prefix)
-    return Answer(answer.devices, [problem, *(p for p in answer.problems if p not in vague)])
+    subjects = dict.fromkeys(p.device for p in vague) or [prefix]
+    named = [error(limits.RESOURCE_LIMIT, message, _RAISE, subject) for subject in subjects]
+    return Answer(answer.devices, [*named, *(p for p in answer.problems if p not in vague)])
 
 
 class FieldReader:

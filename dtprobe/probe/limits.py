@@ -19,11 +19,12 @@ def shortage() -> str | None:
 
     files: list[int] = []
     done = threading.Event()
+    threads = [threading.Thread(target=done.wait) for _ in range(_THREADS)]
     try:
         while len(files) < _FILES:
             files.append(os.open(os.devnull, os.O_RDONLY))
-        for _ in range(_THREADS):
-            threading.Thread(target=done.wait, daemon=True).start()
+        for thread in threads:
+            thread.start()
     except OSError:
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         return f"too few files can be opened (`ulimit -n` is {limit})"
@@ -31,6 +32,8 @@ def shortage() -> str | None:
         return "too few processes or threads can be started (`ulimit -u`, or a container's limit)"
     finally:
         done.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
         for file in files:
             os.close(file)
     return None

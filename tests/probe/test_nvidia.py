@@ -181,10 +181,19 @@ def test_a_low_limit_on_files_is_named_or_harmless(stubs, files):
         assert ("ulimit -n" in run.err, "Reinstall" in run.err) == (True, False)
 
 
-def test_a_driver_that_fails_under_a_low_limit_is_not_blamed(stubs):
+@pytest.mark.parametrize("call", ["nvmlInitWithFlags", "nvmlDeviceGetHandleByIndex_v2", "cuInit"])
+def test_a_driver_that_fails_under_a_low_limit_is_not_blamed(stubs, call):
+    """With 10 files a real NVML gave "Unknown Error" for the GPU alone."""
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))"
-    run = stubs.nvml(H100).set(nvmlInitWithFlags=999).dtprobe("list", "--json", prelude=limit)
+    stubs.nvml(H100).cuda(H100).set(**{call: 100 if call == "cuInit" else 999})
+    run = stubs.dtprobe("show", "--json", prelude=limit)
     assert (run.problems, "`ulimit -n` is 20" in run.err) == ([("error", "resource-limit")], True)
+
+
+def test_an_id_that_a_faulty_gpu_may_have_had_is_no_typing_error(stubs):
+    stubs.nvml(H100).cuda().set(nvmlDeviceGetHandleByIndex_v2=15)
+    run = stubs.dtprobe("list", "--json", "-d", "cuda:0")
+    assert (run.code, run.problems) == (3, [("error", "gpu-lost")])
 
 
 def test_a_low_limit_on_processes_is_named(stubs):

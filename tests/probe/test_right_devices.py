@@ -113,6 +113,7 @@ def test_a_gate_refuses_a_stand_in_unless_told_to_use_it(devices, problems, caus
 def test_a_gate_passes_where_a_card_works_or_was_hidden_on_purpose():
     assert chosen(CARD, IN_MIG_MODE) == (["cuda:0"], [])
     assert chosen(problems=(NO_DRIVER,), NVIDIA_VISIBLE_DEVICES="void") == (["cpu"], ["no-driver"])
+    assert chosen(IN_MIG_MODE, NVIDIA_VISIBLE_DEVICES="void")[0] == []
     hidden = {"visible": False, "hidden_by": "CUDA_VISIBLE_DEVICES"}
     its_slice = Device("nvidia:0.1", "gpu", details={"parent_uuid": "GPU-1"}, **hidden)
     assert chosen(IN_MIG_MODE, its_slice, CUDA_VISIBLE_DEVICES="7") == (["cpu"], ["gpus-hidden"])
