@@ -1,0 +1,58 @@
+"""NVIDIA's own assembler, compiler and disassembler, as judges of what a GPU would run."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from tests import support
+
+# By a driver's CUDA version: the ptxas of that release, which stands in for the driver's own.
+OLD_RELEASES = ("11.8", "12.0")
+
+
+def _program(folder, name):
+    path = support.package("nvidia") / folder / "bin" / name
+    return support.need(path.exists() and path, f"{name} in nvidia/{folder}")
+
+
+def ptxas(arch, release=None):
+    """CUDA 13 dropped the targets below sm_75, and renamed sm_101."""
+    if release:
+        return support.tool(f"ptxas-{release}/nvidia/cuda_nvcc/bin/ptxas")
+    sm = int(arch[3:])
+    return _program("cuda_nvcc" if sm < 75 or sm == 101 else "cu13", "ptxas")
+
+
+def _output(program, source, name, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_bytes(source)
+        done = support.run([program, *options, name, "-o", "out"], cwd=folder)
+        assert (done.code, done.err) == (0, "")
+        return Path(folder, "out").read_bytes()
+
+
+def assemble(ptx, arch, release=None):
+    """A cubin. Like the driver, it takes the architecture's special target if the PTX asks."""
+    target = arch + "a" * (f".target {arch}a".encode() in ptx)
+    return _output(ptxas(arch, release), ptx, "in.ptx", "-arch", target)
+
+
+def nvcc(source, target):
+    """A cubin of CUDA C++, for a target such as sm_90 or sm_100a."""
+    support.program("g++")
+    options = ("-cubin", "-arch", target, "-allow-unsupported-compiler")
+    return _output(_program("cu13", "nvcc"), source.encode(), "in.cu", *options)
+
+
+def opcodes(cubin):
+    """By kernel: its opcodes in order, such as F2FP.BF16.F32.PACK_AB. From sm_75 on."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(cubin)
+        file.flush()
+        done = support.run([_program("cu13", "nvdisasm"), "--print-code", file.name])
+    assert done.code == 0, done.err
+    parts = re.split(r"^\.text\.(\w+):$", done.out, flags=re.MULTILINE)[1:]
+    return {
+        name: re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ )?([A-Z][\w.]*)", text)
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    }
