@@ -57,6 +57,8 @@ def _needs(capability: int, what: str, source: str, **conditions: object) -> Lim
 
 
 # fmt: off
+_NO_T5 = Limit("has no model class of its own for {type}", "its list of models", "notes",
+               types="t5 mt5 umt5", remedy="It needs a plugin. transformers runs it.")
 _VLLM_16_BIT = (
     "awq gptq fp8 fbgemm_fp8 modelopt modelopt_mixed quark auto-round mxfp4 mxfp8 experts_int8 "
     "moe_wna16 w4afp8 humming inkling2"
@@ -74,6 +76,9 @@ _VLLM = (
           methods="modelopt", formats="nvfp4"),
     Limit("has no loader for this ModelOpt algorithm", "quantization/modelopt.py",
           methods="modelopt", formats="int4"),
+    _needs(90, "{type}'s attention", "deepseek_v4/sparse_mla.py", types="deepseek_v4"),
+    Limit("takes only bfloat16 for {type}", "deepseek_v4/sparse_mla.py", dtypes="f32 f16", on="sm_",
+          types="deepseek_v4"),
     _needs(80, "ModelOpt's fp8", "quantization/modelopt.py", methods="modelopt", formats=_FP8),
     _needs(80, "{method}", "quantization/", methods="fbgemm_fp8 experts_int8 inkling2"),
     _needs(80, "mxfp4", "quantization/mxfp4.py", methods=f"mxfp4 fp8 auto-round {_CT}",
@@ -96,6 +101,7 @@ _VLLM = (
     Limit("refuses bfloat16 on the Arc A770", "platforms/xpu.py", dtypes="bf16", on=".*A770"),
     Limit("refuses float16 for {type}", "config/model.py", dtypes="f16",
           types="gemma2 gemma3 gemma3_text shieldgemma2 glm4"),
+    _NO_T5,
     Limit("loads GGUF only through a plugin", "its extra-quant extra", "notes", methods="gguf",
           remedy="pip install vllm-gguf-plugin"),
 )
@@ -136,6 +142,7 @@ _SGLANG = (
           on=_AMD, methods="awq gptq"),
     Limit("refuses float32 for {method} checkpoints", "model_loader/loader.py", dtypes="f32",
           methods=_SGLANG_16_BIT),
+    _NO_T5,
 )
 
 _EXPANDS = "expands {method} weights to the whole type here, so they take more memory"

@@ -52,7 +52,7 @@ def advise(groups: Sequence[Group], request: Request, wanted: str) -> Advice:
     """`wanted` is the shards' common activation type."""
     engine, devices = request.engine or "", [each.device for each in groups]
     if engine not in LIMITS:
-        return Advice(wanted, activations=wanted)
+        return Advice(wanted, activations=wanted, loads_as=wanted if engine == "torch" else None)
     met = _limits(engine, devices, request)
     notes = [
         warning("engine-limit", f"{TITLES[engine]} {says}", limit.remedy)

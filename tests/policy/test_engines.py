@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -11,7 +12,7 @@ from dtprobe.policy.rules import ENGINES
 from tests.policy.asking import codes, on_cpu, quantised, said
 from tests.policy.hosts import host
 from tests.policy.models.files import GEMMA, LLAMA, gguf, save, sharded
-from tests.support import ROOT, dtprobe, run
+from tests.support import ROOT, dtprobe, package, run
 
 T5, F16 = {"model_type": "t5"}, {"model_type": "llama", "torch_dtype": "float16"}
 GPT_OSS = quantised({"model_type": "gpt_oss"}, "mxfp4")
@@ -97,6 +98,7 @@ def test_the_type_is_one_that_the_engine_accepts(ask, engine, config, arch, dtyp
         ("vllm", LLAMA, "sm_75", {"dtype": "bf16"}, "below sm_80", "f16, without --dtype"),
         ("vllm", quantised(LLAMA, "exl2"), "sm_90", {}, "no loader for exl2", "unquantised"),
         ("vllm", quantised(LLAMA, "bitsandbytes"), "sm_90", {}, "no loader", "--for transformers"),
+        ("vllm", {"model_type": "deepseek_v4"}, "sm_89", {}, "needs sm_90", "bf16 on sm_90"),
         ("vllm", UNET, "sm_90", {}, "diffusion", "--for torch"),
         ("sglang", GEMMA, "sm_75", {}, "switches to float16", "--for vllm, in f32"),
         ("sglang", FP8, "sm_75", {}, "needs sm_80", "--for vllm, in f16"),
@@ -148,6 +150,23 @@ def test_transformers_keeps_t5s_weak_layer_in_f32_so_inference_gets_f16(ask):
         assert ask(T5, "sm_75", for_="transformers", **more).engine.dtype == "f32"
 
 
+def test_the_real_transformers_takes_the_setting_and_loads_that_many_bytes(tmp_path):
+    package("torch")
+    package("transformers")
+    script = """
+import dtprobe, sys, torch, transformers as t
+sizes = dict(hidden_size=16, intermediate_size=32, num_hidden_layers=2, num_attention_heads=2)
+made = t.LlamaForCausalLM(t.LlamaConfig(vocab_size=64, tie_word_embeddings=True, **sizes))
+made.bfloat16().save_pretrained(sys.argv[1], max_shard_size="4KB")
+for arch in ("sm_61", "sm_75", "sm_90"):
+    policy = dtprobe.choose_policy(model=sys.argv[1], arch=arch, for_="transformers")
+    model = eval(f"t.AutoModelForCausalLM.from_pretrained(sys.argv[1], {policy.engine.text})")
+    print(model.dtype, sum(each.nbytes for each in model.parameters()) - policy.model.weight_bytes)
+"""
+    done = run([sys.executable, "-c", script, tmp_path])
+    assert done.out == "torch.float32 0\ntorch.float16 0\ntorch.bfloat16 0\n", done.err
+
+
 def test_an_engine_that_expands_the_weights_changes_their_size(ask, tmp_path):
     sharded(tmp_path, [{"w": ("F8_E4M3", 1000)}], FP8)
     asked = (("sm_86", "transformers"), ("sm_89", "transformers"), ("sm_86", "vllm"))
@@ -164,7 +183,13 @@ def test_llama_cpp_keeps_its_own_cache_type(ask, tmp_path):
     assert on_cpu("avx2", engine="llama.cpp").advice.dtype == "f16"
     assert ask(path, "sm_90", for_="llama.cpp", dtype="bf16").engine.dtype == "bf16"
     assert "only GGUF" in said(ask(LLAMA, "sm_90", for_="llama.cpp"))
-    assert "vllm-gguf-plugin" in said(ask(path, "sm_90", for_="vllm"))
+
+
+def test_what_an_engine_loads_only_through_a_plugin_is_warned_of(ask, tmp_path):
+    for model in (T5, gguf(tmp_path / "packed/m.gguf", {"w": ("q4_k", 256)})):
+        policy = ask(model, "sm_90", for_="vllm")
+        assert (policy.exit_code, codes(policy)) == (0, ["engine-limit"])
+        assert "plugin" in said(policy)
 
 
 def labels(**asked):

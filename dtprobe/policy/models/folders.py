@@ -68,12 +68,14 @@ class LocalFolder:
         return [read(name) for name in names]
 
 
-def split_names(name: str) -> list[str]:
+def split_names(name: str, present: Collection[str]) -> list[str]:
     """All the files of the set that `model-00002-of-00004.gguf` belongs to."""
     match = re.fullmatch(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\..*)", name)
-    if not match or not 1 <= int(match[2]) <= int(match[4]):
+    if not match or int(match[2]) > int(match[4]):
         return [name]
     if int(match[4]) > MAX_FILES:
         raise ContentError(f"it is one of more files than the limit of {MAX_FILES:,}")
     digits = len(match[2]) if match[2].startswith("0") else 0
-    return [f"{match[1]}{at:0{digits}}{match[3]}" for at in range(1, int(match[4]) + 1)]
+    names = [f"{match[1]}{at:0{digits}}{match[3]}" for at in range(int(match[4]) + 1)]
+    # Most sets count from 1. gpt-oss's counts from 0, and has one file more than it says.
+    return names if names[0] == name or names[0] in present else names[1:]

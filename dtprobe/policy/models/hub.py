@@ -31,9 +31,8 @@ def open_folder(name: str) -> tuple[Folder, str | None]:
         message = f"{HUB_PREFIX} needs huggingface_hub: pip install 'dtprobe[hub]'"
         raise InputError(message) from None
     with _asking(wanted):
-        found = HfApi().model_info(
-            wanted.repository, revision=wanted.revision, timeout=TIMEOUT_SECONDS
-        )
+        revision = None if wanted.revision == "main" else wanted.revision
+        found = HfApi().model_info(wanted.repository, revision=revision, timeout=TIMEOUT_SECONDS)
     files = frozenset(each.rfilename for each in found.siblings or ())
     if wanted.inside in files:
         inside, file = posixpath.split(wanted.inside)

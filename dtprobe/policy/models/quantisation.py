@@ -45,7 +45,8 @@ def schemes(record: Record, method: str | None = None) -> list[Scheme]:
     record = {**record, **_object(record, "quantization"), **_object(record, "quant_config")}
     method = _method(record) or method
     found = list(_read(record, method))
-    if not found and not (record.get("kv_cache_scheme") or record.get("kv_cache_quant_algo")):
+    cache_only = record.get("kv_cache_scheme") or record.get("kv_cache_quant_algo")
+    if not found and not (cache_only and method in ("compressed-tensors", "modelopt")):
         found = [_unknown(method, None)]
     return found
 

@@ -24,7 +24,7 @@ _NOT_A_MODEL = r"Scheduler|Tokenizer|Processor|FeatureExtractor|Guidance|Guider|
 
 def read_folder(folder: Folder) -> Checkpoint:
     names = folder.names()
-    for name in (_PIPELINE, _CONFIG):
+    for name in (_PIPELINE, _CONFIG, "modular_model_index.json"):
         if name in names:
             return read_file(folder, name)
     if _ADAPTER in names:

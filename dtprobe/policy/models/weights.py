@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from dtprobe.policy.models.safetensors import Header, Index
 from dtprobe.system.jsonfiles import naming
 
 INDEX = ".index"
+_INDEX_ENDING = ".safetensors.index.json"
 # What loaders look for, in their order. Variants such as model.fp16.safetensors come after.
 _STEMS = ("model", "diffusion_pytorch_model", "consolidated", "pytorch_model")
 _FLOATS = {"F64": "f64", "F32": "f32", "F16": "f16", "BF16": "bf16"}
@@ -45,7 +47,7 @@ _SINGLE_FILE = {
 
 
 def is_index(name: str) -> bool:
-    return name.endswith(".json") and INDEX in name
+    return name.lower().endswith(".json") and INDEX in name
 
 
 def choices(names: Collection[str]) -> list[str]:
@@ -78,9 +80,11 @@ def first_files(names: Collection[str]) -> list[str]:
 
 def add(model: Checkpoint, folder: Folder, name: str, *, required: bool) -> Checkpoint:
     """The model, with what an index or a safetensors file adds. `required`: the user named it."""
+    its_index = re.sub(r"(\.safetensors)?-[0-9]+-of-[0-9]+\.safetensors$", _INDEX_ENDING, name)
+    name = its_index if its_index in folder.names() else name
     with naming(folder.path(name)):
         index = safetensors.index(folder, name) if is_index(name) else None
-        files = index.files if index else split_names(name)
+        files = index.files if index else split_names(name, folder.names())
     here = {
         posixpath.join(inner, each)
         for inner in {posixpath.dirname(file) for file in files}
@@ -163,9 +167,11 @@ def _bytes(elements: Counter[str]) -> int:
 
 
 def _seen_family(headers: Sequence[Header]) -> overflows.Family | None:
-    """T5's encoder is often kept alone, with no configuration."""
-    is_t5 = any("DenseReluDense" in name for each in headers for name in each.tensors)
-    return overflows.find(["t5"]) if is_t5 else None
+    """T5's encoder and VAEs are often kept alone, with no configuration."""
+    names = [name for each in headers for name in each.tensors]
+    if any("DenseReluDense" in name for name in names):
+        return overflows.find(["t5"])
+    return overflows.UPCAST_VAE if any(name.startswith("decoder.mid") for name in names) else None
 
 
 def _seen_schemes(headers: Sequence[Header], stored: int) -> tuple[Scheme, ...]:

@@ -44,6 +44,18 @@ def test_an_index_gives_the_size_until_the_shards_are_there(tmp_path):
     assert read(str(tmp_path)).weights is None  # 300 bytes of an unknown type
 
 
+@pytest.mark.parametrize("name", ["", "model-00000-of-00001.safetensors"])
+def test_shards_that_count_from_zero_need_no_index(tmp_path, name):
+    for at in (0, 1):
+        safetensors(tmp_path / f"model-0000{at}-of-00001.safetensors", {f"w{at}": ("F16", 8)})
+    assert read(str(tmp_path / name)).parameters == 16
+
+
+def test_a_lone_shard_takes_the_size_from_its_index(tmp_path):
+    (sharded(tmp_path, SHARDS) / "model-00001-of-00002.safetensors").unlink()
+    assert read(str(tmp_path / "model-00002-of-00002.safetensors")).stored_bytes == 768 * 2 + 32
+
+
 def test_copies_of_the_weights_are_not_counted_twice(tmp_path):
     sharded(tmp_path, SHARDS)
     for name in ("consolidated", "model.fp16", "adapter_model"):
@@ -191,6 +203,11 @@ def test_a_pipeline_is_its_models_and_takes_the_denoisers_dtype(tmp_path):
     assert (model.is_pipeline, model.dtype, model.parameters) == (True, "f32", None)
     families = {name: bool(part.family) for name, part in model.parts}
     assert families == {"text_encoder": False, "unet": False, "vae": True}
+
+
+def test_a_vae_without_its_configuration_is_taken_to_upcast(tmp_path):
+    path = safetensors(tmp_path / "vae.safetensors", {"decoder.mid.block_1.bias": ("F32", 8)})
+    assert read(str(path)).family.when == "always"
 
 
 def test_a_diffusion_model_in_one_file_has_its_parts(tmp_path):

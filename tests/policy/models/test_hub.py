@@ -18,7 +18,7 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         words = self.path.partition("?")[0].strip("/").split("/")
         listing = words[0] == "api"
-        name, _, revision, *inside = words[3:] if listing else words[1:]
+        name, _, revision, *inside = [*words[3:], "", "main"] if listing else words[1:]
         folder = self.server.root / name
         if name == "gated" and not listing and not self.headers["Authorization"]:
             self.answer(401, b"", **{"X-Error-Code": "GatedRepo"})
@@ -33,6 +33,8 @@ class Hub(BaseHTTPRequestHandler):
         elif listing:
             files = [{"rfilename": str(path.relative_to(folder))} for path in folder.rglob("*.*")]
             self.answer(200, json.dumps({"id": f"org/{name}", "siblings": files}).encode())
+        elif name == "big" and "?" not in self.path:  # as the Hub hands files to its CDN
+            self.answer(302, b"", Location=f"{self.path}?signed")
         elif name == "mirror":
             self.answer(200, folder.joinpath(*inside).read_bytes())
         else:
