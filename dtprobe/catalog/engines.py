@@ -64,9 +64,9 @@ _VLLM_16_BIT = (
     "moe_wna16 w4afp8 humming inkling2"
 )
 _VLLM = (
-    Limit("needs sm_75 or later", "its builds' CUDA architectures", below=75),
     Limit("does not run diffusion models", "models/registry.py", trait="diffusion",
           remedy=_PIPELINE),
+    Limit("needs sm_75 or later", "its builds' CUDA architectures", below=75),
     Limit(_UNREAD, "quantization/__init__.py",
           methods_other_than=f"{_VLLM_16_BIT} {_CT} torchao inc gguf"),
     Limit(f"{_UNREAD} on ROCm", "platforms/rocm.py", on=_AMD, methods="moe_wna16 w4afp8 humming"),
@@ -111,9 +111,9 @@ _SGLANG_16_BIT = (
     "w8a8_int8 w8a8_fp8 blockwise_int8 humming inkling2"
 )
 _SGLANG = (
-    Limit("refuses to run below sm_75", "load_model_utils.py", below=75),
     Limit("takes no --dtype for diffusion models", "multimodal_gen/", trait="diffusion",
           remedy=_PIPELINE),
+    Limit("refuses to run below sm_75", "load_model_utils.py", below=75),
     Limit(_UNREAD, "quantization/__init__.py",
           methods_other_than=f"{_SGLANG_16_BIT} bitsandbytes gguf modelslim mlx"),
     Limit(_UNREAD, "quantization/__init__.py", on="sm_|gfx|xe", methods="mlx"),

@@ -157,8 +157,9 @@ def _refusal(
         message = ", and ".join(filter(None, dict.fromkeys(causes)))
         if not request.forced and (risk := _risk(devices, request)):
             message += f"; {risk}"
-    ways = list(_alternatives(engine, devices, request))
-    hint = f"What would work: {'; '.join(ways)}." if ways else None
+    # transformers has no limit on a model that is not quantised.
+    ways = [*_alternatives(engine, devices, request)] or ["the unquantised model, in transformers"]
+    hint = f"What would work: {'; '.join(ways)}."
     remedy = total[0].limit.remedy if total else None
     return error("engine-refuses", f"{TITLES[engine]} {message}", remedy or hint)
 

@@ -65,7 +65,12 @@ class _Config(msgspec.Struct):
 
 def load(folder: Folder, name: str) -> Record:
     with naming(folder.path(name), HINT):
-        return jsonfiles.load(folder.json(name, MAX_BYTES), Record)
+        found = jsonfiles.load(folder.json(name, MAX_BYTES), Record)
+        try:
+            msgspec.json.encode(found)
+        except UnicodeEncodeError:
+            raise ContentError("it holds half of a surrogate pair, which is not text") from None
+        return found
 
 
 def describes_model(config: Record) -> bool:

@@ -98,6 +98,7 @@ def test_an_alignment_of_zero(tmp_path):
         ("model_index.json", {**SDXL, "../up": ["a", "B"]}, "not the name of a part"),
         ("model_index.json", {"_class_name": "EmptyPipeline"}, "names 0 models"),
         ("m-00001-of-99999.gguf", b"", "limit of 10,000"),
+        ("config.json", {"model_type": "x", "\ud800": 1}, "surrogate"),
         ("config.json", [], "should be an object"),
         ("config.json", {"vocab": {}}, "not a model's"),
         ("config.json", {"model_type": 3}, "model_type"),
