@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Words
 from dtprobe.api.sources import Where
-from dtprobe.checks.conversions import names
-from dtprobe.checks.options import Options, buffer_bytes
+from dtprobe.checks import selection
+from dtprobe.checks.options import buffer_bytes
 from dtprobe.checks.verify import Verify
+from dtprobe.core.problems import InputError
 from dtprobe.documents.report import Report
 from dtprobe.execution import runner
 from dtprobe.execution.frameworks import CPU_ONLY
@@ -28,17 +31,31 @@ def run_checks(
     via: str = "native",
     python: Path | None = None,
     timeout: float | None = None,
+    duration: float | None = None,
+    seed: int | None = None,
     expect_gpus: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Prove on each device that conversions are right, bit for bit."""
+    """Prove on each device that conversions and arithmetic are right, bit for bit."""
     via = arguments.choice(via, VIA, "--via")
     interpreter = arguments.interpreter(python)
-    chosen = names.choose(arguments.words(formats, "--format"), arguments.words(checks, "--check"))
-    options = Options(
-        conversions=chosen or None,
+    options, required = selection.choose(
+        arguments.words(formats, "--format"), arguments.words(checks, "--check"), via
+    )
+    duration, seed = (
+        arguments.seconds(duration, "--duration"),
+        arguments.whole_number(seed, "--seed"),
+    )
+    if duration and (via != "native" or not (options.arithmetic or options.arithmetic_formats)):
+        hint = "Leave out --via, or add one with --check: fma-f32, for example."
+        raise InputError("--duration repeats the arithmetic checks, and none is chosen", hint)
+    if seed is None:
+        # A brief run is the same each time. Each long one covers new ground.
+        seed = int.from_bytes(os.urandom(4), "little") if duration else 0
+    options = options._replace(
+        duration=duration,
+        seed=seed,
         exhaustive=exhaustive,
-        via=via,
         python=interpreter,
         strict=strict,
         buffer_bytes=buffer_bytes(),
@@ -46,5 +63,5 @@ def run_checks(
     seconds = arguments.seconds(timeout, "--timeout") or (3600 if exhaustive else 300)
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device), expect_gpus=expect_gpus)
     machine, part = sources.to_run_on(where, interpreter)
-    how = Settings(seconds, strict, progress=progress)
+    how = Settings(seconds + (duration or 0), strict, progress=progress, required=required)
     return runner.run(Verify(options), Report, machine, chosen=part, how=how)

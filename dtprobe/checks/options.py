@@ -5,6 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import NamedTuple
 
+from dtprobe.checks.arithmetic.names import format_of
+from dtprobe.core import formats
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import InputError
 from dtprobe.probe.environment import max_allocation
@@ -17,6 +19,12 @@ _LARGEST_BUFFER = 16 << 20
 class Options(NamedTuple):
     # None for the default, which depends on what the device or library has.
     conversions: tuple[Conversion, ...] | None = None
+    # Arithmetic checks by name, and the formats whose arithmetic to check where a device has it.
+    arithmetic: frozenset[str] = frozenset()
+    arithmetic_formats: frozenset[str] = frozenset(formats.NAMES)
+    # Seconds of arithmetic in all, if it is to be more than brief.
+    duration: float | None = None
+    seed: int = 0
     exhaustive: bool = False
     via: str = "native"
     python: str | None = None
@@ -27,6 +35,11 @@ class Options(NamedTuple):
         """Whether to do all 2^32 inputs."""
         by_default = self.via == "native" and check.source.name == "f32"
         return check.source.bits == 32 and (self.exhaustive or by_default)
+
+    def wants(self, check: str, *, present: bool) -> bool:
+        """Whether to run this arithmetic check."""
+        by_format = present and format_of(check) in self.arithmetic_formats
+        return self.via == "native" and (by_format or check in self.arithmetic)
 
     def command(self, device: str, check: str, *more: str) -> str:
         """The command that repeats one check."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from dtprobe.checks.arithmetic import names as arithmetic
 from dtprobe.checks.conversions import names
 from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device
@@ -19,7 +20,10 @@ class Verify(NamedTuple):
     options: Options
 
     def expected(self, device: Device) -> Sequence[str]:
-        return names.expected(self.options.conversions)
+        sums = (
+            c for c in arithmetic.CHECKS if self.options.wants(c, present=c in arithmetic.ALWAYS)
+        )
+        return [*names.expected(self.options.conversions), *sums]
 
     def plan(self, device: Device, cleanup: ExitStack) -> Plan:
         options = self.options
@@ -29,9 +33,11 @@ class Verify(NamedTuple):
             return library.plan(device, options, cleanup)
         opened = native.open(device)
         cleanup.callback(opened.runtime.close)
+        from dtprobe.checks.arithmetic.check import Arithmetic
         from dtprobe.checks.conversions import kernels
 
-        return Plan(kernels.checks(device, opened, options), opened.versions)
+        first, last = Arithmetic(device, opened, options).checks(cleanup)
+        return Plan([*first, *kernels.checks(device, opened, options), *last], opened.versions)
 
     def not_run(self, device: Device, name: str, status: Status, reason: str) -> CheckResult:
         return CheckResult(

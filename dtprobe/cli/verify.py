@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dtprobe.checks.conversions import names
+from dtprobe.checks import selection
 from dtprobe.cli import options, running
 from dtprobe.core.problems import Exit
 
@@ -14,6 +14,7 @@ from dtprobe.core.problems import Exit
     epilog=options.examples(
         "verify",
         "verify -d gpu -f all --junit report.xml",
+        "verify --duration 600",
         "verify --via torch --python .venv/bin/python",
     ),
 )
@@ -24,7 +25,7 @@ from dtprobe.core.problems import Exit
     "formats",
     multiple=True,
     metavar="FORMAT",
-    shell_complete=options.completing(lambda: (*names.BY_FORMAT, "all")),
+    shell_complete=options.completing(lambda: selection.FORMATS),
     help="Check this format, or 'all'. Repeatable. Default: bf16, and each format that the "
     "device has an instruction for.",
 )
@@ -33,10 +34,17 @@ from dtprobe.core.problems import Exit
     "checks",
     multiple=True,
     metavar="NAME",
-    shell_complete=options.completing(lambda: names.CHECKS),
-    help="Run this check, such as f32-to-bf16. Repeatable.",
+    shell_complete=options.completing(lambda: selection.CHECKS),
+    help="Run this check, such as f32-to-bf16 or matrix-bf16. Repeatable.",
 )
 @click.option("--exhaustive", is_flag=True, help="Sweep all 2^32 inputs of every 32-bit source.")
+@click.option(
+    "--duration",
+    type=float,
+    metavar="SECONDS",
+    help="Keep every core and SM doing checked arithmetic for this long.",
+)
+@click.option("--seed", type=int, metavar="N", help="The seed of the arithmetic's operands.")
 @running.strict_option
 @click.option(
     "--via",
@@ -45,14 +53,14 @@ from dtprobe.core.problems import Exit
     help="Check a library's casts, not the device's own instructions.",
 )
 @running.python_option
-@running.timeout_option("300, or 3600 with --exhaustive")
+@running.timeout_option("300, or 3600 with --exhaustive; --duration comes on top")
 @options.expect_gpus_option
 @running.junit_option
 @running.markdown_option
 @options.json_option
 @options.debug_option
 def command(**asked: Any) -> Exit:
-    """Prove on each device that conversions are right, bit for bit."""
+    """Prove conversions and arithmetic on each device, bit for bit."""
     from dtprobe.api.checks import run_checks
 
     return running.run(run_checks, asked)

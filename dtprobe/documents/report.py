@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from dtprobe.core import bounds
+from dtprobe.core.formats import Format, bits_text, value_text
 from dtprobe.core.operations import Overflow, Rounding
 from dtprobe.documents.findings import Findings, Result
 
@@ -25,6 +26,22 @@ class Example:
     input_value: str | None = None
     expected_value: str | None = None
     actual_value: str | None = None
+    # For arithmetic, whose `input` is the c of c + a * b: the factors, and where it happened.
+    a: tuple[bounds.Bits, ...] = ()
+    b: tuple[bounds.Bits, ...] = ()
+    a_values: tuple[str, ...] = ()
+    b_values: tuple[str, ...] = ()
+    unit: bounds.Count | None = None
+    lane: bounds.Count | None = None
+
+    @staticmethod
+    def codes(source: Format, target: Format, codes: tuple[int, int, int]) -> dict[str, Any]:
+        """The fields for an input, the expected output and the actual one."""
+        fields = {}
+        keys, types = ("input", "expected", "actual"), (source, target, target)
+        for key, of, code in zip(keys, types, map(int, codes), strict=True):
+            fields[key], fields[f"{key}_value"] = bits_text(of, code), value_text(of, code)
+        return fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +66,16 @@ class CheckResult(Result):
     # The sweep with its reference and comparison, and the part of that spent in kernels.
     sweep_seconds: float | None = None
     device_seconds: float | None = None
+    # The rest is for arithmetic. Whether results were held to a bit-exact model, or to a bound.
+    reference: Literal["exact", "bound"] | None = None
+    # A multiply-add counts as two.
+    operations: int | None = None
+    # The logical CPUs, SMs or compute units that were seen to do the work, of how many.
+    units: bounds.Count | None = None
+    units_total: bounds.Count | None = None
+    faulty_units: tuple[bounds.Count, ...] = ()
+    # That of the operands, or of the first operands on which it failed.
+    seed: int | None = None
 
     @property
     def name(self) -> str:

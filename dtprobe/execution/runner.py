@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from dtprobe import __version__
 from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import INTERRUPTED, Exit, Problem, RunError, error
+from dtprobe.core.text import listing
 from dtprobe.core.verdicts import NOT_RUN, Status
 from dtprobe.documents.base import now
 from dtprobe.documents.findings import AnyFindings, Result, Versions, summarise
@@ -64,6 +65,8 @@ class Settings(NamedTuple):
     # For work that is timed, since devices share the host's cores.
     one_at_a_time: bool = False
     progress: Progress | None = None
+    # The checks that were asked for by name, which may not be skipped.
+    required: frozenset[str] = frozenset()
 
 
 class _Planned(NamedTuple):
@@ -110,13 +113,17 @@ class _Tally:
                 self.results[name] = suite.not_run(self.device, name, Status.ERROR, reason)
         self.done, self.left = self.done + len(self.left), []
 
-    def shortfalls(self) -> list[Problem]:
+    def shortfalls(self, required: frozenset[str]) -> list[Problem]:
         """The problems that the results amount to. To skip everything is no pass."""
         name, results = self.device.id, self.results.values()
         if all(result.status is Status.SKIP for result in results):
             return [*self.problems, error("nothing-ran", f"nothing ran on {name}", None, name)]
         reasons = dict.fromkeys(r.reason for r in results if r.status is Status.ERROR)
-        return [*self.problems, *(error(NOT_RUN, f"{name}: {why}", None, name) for why in reasons)]
+        found = [*self.problems, *(error(NOT_RUN, f"{name}: {why}", None, name) for why in reasons)]
+        if missed := [r.name for r in results if r.status is Status.SKIP and r.name in required]:
+            message = f"{name}: asked for, and did not run: {listing(missed)}"
+            found.append(error("asked-not-run", message, None, name))
+        return found
 
 
 def run(
@@ -142,7 +149,10 @@ def run(
     results = tuple(result for tally in tallies.values() for result in tally.results.values())
     findings = document(
         created=now(),
-        problems=(*problems, *(each for tally in tallies.values() for each in tally.shortfalls())),
+        problems=(
+            *problems,
+            *(each for tally in tallies.values() for each in tally.shortfalls(how.required)),
+        ),
         results=results,
         summary=summarise(results, strict=how.strict, seconds=time.perf_counter() - began),
         dtprobe=__version__,

@@ -10,7 +10,6 @@ import numpy as np
 from dtprobe.checks.conversions import diagnosis
 from dtprobe.checks.conversions.diagnosis import Runs
 from dtprobe.checks.conversions.subjects import Subject
-from dtprobe.core.formats import bits_text, value_text
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.report import Example
 from dtprobe.reference import rounding
@@ -98,10 +97,7 @@ class Evidence:
 
     def _example(self, form: str, given: int, right: int, got: int) -> Example:
         source, target = self._conversion.source, self._conversion.target
-        codes = {"input": (source, given), "expected": (target, right), "actual": (target, got)}
-        bits = {key: bits_text(of, int(code)) for key, (of, code) in codes.items()}
-        values = {f"{key}_value": value_text(of, int(code)) for key, (of, code) in codes.items()}
-        return Example(form=form, **bits, **values)
+        return Example(form=form, **Example.codes(source, target, (given, right, got)))
 
 
 def _among(codes: Codes, wanted: Iterable[int]) -> Mask:

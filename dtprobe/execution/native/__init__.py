@@ -21,6 +21,8 @@ class OpenDevice(NamedTuple):
     target: Target
     runtime: Runtime
     versions: Versions
+    # A GPU's SMs or compute units, where that is known.
+    units: int | None = None
 
 
 def open(device: Device) -> OpenDevice:
@@ -35,6 +37,7 @@ def open(device: Device) -> OpenDevice:
     from dtprobe.execution.native.kernels import compiler
 
     runtime: Runtime
+    units = device.details.get("compute_units")
     if device.runtime == "cpu":
         from dtprobe.execution.native.runtimes.host import HostRuntime
 
@@ -46,13 +49,18 @@ def open(device: Device) -> OpenDevice:
         target, runtime = targets.SPIRV, OpenClRuntime(handle(device), WORK_GROUP)
     elif device.driver in ("cuda", "hip"):
         from dtprobe.execution.native.runtimes.gpu import GpuRuntime
+        from dtprobe.probe.driver import CUDA_ATTRIBUTES
 
         runtime = GpuRuntime(device, WORK_GROUP)
         if device.driver == "cuda":
             target = targets.nvidia(device.arch)
+            # The driver's count, since a MIG slice or an MPS client has only a part of the card.
+            count = CUDA_ATTRIBUTES["MULTIPROCESSOR_COUNT"]
+            units = runtime.driver.get("attribute", count, runtime.device)
         else:
             target = targets.amd(device.arch, device.details.get("overridden_arch"))
     else:
         kind = device.runtime
         raise RunError(f"dtprobe has no kernels for {kind} devices; try --via torch, or -d cpu")
-    return OpenDevice(target, runtime, {"llvm": compiler.LLVM_VERSION, "runtime": runtime.version})
+    versions = {"llvm": compiler.LLVM_VERSION, "runtime": runtime.version}
+    return OpenDevice(target, runtime, versions, units)

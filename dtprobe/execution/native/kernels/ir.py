@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
@@ -124,12 +124,38 @@ class Builder:
             value = self.op(name, low, high)
         return value
 
+    def call_for_effect(self, name: str, *arguments: Value) -> None:
+        self.declarations.add(f"declare void @{name}({', '.join(a.type for a in arguments)})")
+        self.lines.append(f"call void @{name}({', '.join(map(str, arguments))})")
+
+    def reserve(self, element: str, lanes: int) -> Value:
+        """A pointer to room on the stack."""
+        slot = Value(f"%slot{len(self.slots)}", "ptr")
+        self.slots.append(f"{slot.ref} = alloca {type_of(element, lanes)}")
+        return slot
+
     def spill(self, value: Value) -> Value:
         """A pointer to a copy, for instructions that read only memory."""
-        slot = Value(f"%slot{len(self.slots)}", "ptr")
-        self.slots.append(f"{slot.ref} = alloca {value.type}")
+        slot = self.reserve(value.element, value.lanes)
         self.lines.append(f"store {value}, {slot}")
         return slot
+
+    def loop(
+        self, count: Value, start: Sequence[Value], body: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]:
+        """Call `body(index, *values)` for the next values, `count` times and at least once."""
+        name, start = f"loop{len(self.lines)}", [constant(0, count.element), *start]
+        index, *values = now = [v._replace(ref=f"%{name}.{at}") for at, v in enumerate(start)]
+        self.lines += [f"br label %{name}.in", f"{name}.in:", f"br label %{name}", f"{name}:"]
+        head = len(self.lines) - 1
+        following = [self.op("add", index, 1), *body(index, *values)]
+        more = self.compare("ult", following[0], count)
+        self.lines += [f"br label %{name}.on", f"{name}.on:"]
+        self.lines += [f"br {more}, label %{name}, label %{name}.out", f"{name}.out:"]
+        for value, first, later in zip(now, start, following, strict=True):
+            sources = f"[{first.ref}, %{name}.in], [{later.ref}, %{name}.on]"
+            self.lines[head] += f"\n{value.ref} = phi {value.type} {sources}"
+        return following[1:]
 
 
 def _alike(left: Value | int, right: Value | int) -> tuple[Value, Value]:

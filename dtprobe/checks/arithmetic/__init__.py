@@ -1,0 +1,1 @@
+"""Proving multiply-add instructions on every core and SM, against bit-exact models."""

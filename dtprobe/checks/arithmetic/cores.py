@@ -1,0 +1,59 @@
+"""What a CPU needs before its instructions run: permission, and proof that each core has them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from dtprobe.core.problems import RunError
+from dtprobe.execution.native.runtimes import host
+from dtprobe.system import isolation
+
+# Linux's Documentation/arch/x86/xstate.rst.
+_SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA = 158, 0x1023, 18
+_PATIENCE = 60
+_AT_ONCE = 32
+
+# Runs one instruction on these CPUs.
+Attempt = Callable[[list[int]], object]
+
+
+def ask_for_amx() -> None:
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None, use_errno=True)
+        if libc.syscall(_SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA):
+            raise RunError(f"Linux refused permission for AMX: {os.strerror(ctypes.get_errno())}")
+
+
+def lacking(attempts: Mapping[str, Attempt]) -> dict[str, list[int]]:
+    """For each instruction that is illegal on some CPUs, those CPUs.
+
+    An illegal instruction ends its process, so these run in copies of this one. Call it before
+    any thread has started.
+    """
+    if not (host.CAN_PIN and attempts):
+        return {}
+    cpus = host.usable_cpus()
+    if not _illegal({0: partial(_attempting, list(attempts.values()), cpus)}):
+        return {}
+    found: dict[str, list[int]] = {name: [] for name in attempts}
+    for name, attempt in attempts.items():
+        for start in range(0, len(cpus), _AT_ONCE):
+            some = cpus[start : start + _AT_ONCE]
+            found[name] += _illegal({cpu: partial(_attempting, [attempt], [cpu]) for cpu in some})
+    return {name: cpus for name, cpus in found.items() if cpus}
+
+
+def _attempting(attempts: list[Attempt], cpus: list[int]) -> Iterator[None]:
+    for attempt in attempts:
+        attempt(cpus)
+    yield from ()
+
+
+def _illegal(jobs: Mapping[int, isolation.Job[None]]) -> list[int]:
+    """Any other failure is left for the check itself to meet and report."""
+    endings = isolation.run(jobs, _PATIENCE)
+    return sorted(key for key, ending in endings if ending and "SIGILL" in ending.message)

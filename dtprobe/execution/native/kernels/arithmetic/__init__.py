@@ -1,0 +1,1 @@
+"""Multiply-add kernels: one loop, and each target's instructions with their register layouts."""

@@ -1,0 +1,63 @@
+"""AArch64's Advanced SIMD multiply-add instructions (Arm A64 instruction set)."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from dtprobe.catalog import units
+from dtprobe.core.formats import BF16, F16, F32, F64, I32, INT8, Format
+from dtprobe.core.operations import MultiplyAdd
+from dtprobe.execution.native.kernels.arithmetic.instructions import (
+    Blocking,
+    Instruction,
+    Layout,
+    intrinsic,
+    lanewise,
+    llvm_fma,
+)
+from dtprobe.execution.native.kernels.targets import Target
+
+# Four pipes with a latency of up to five cycles.
+_TWENTY = Blocking(5, 4)
+
+
+def table(_target: Target, features: Collection[str]) -> Iterator[Instruction]:
+    """LLVM does not report all of these features on Arm, so the probe's word counts."""
+    of: Format
+    for of in (F64, F32, F16) if "asimdhp" in features else (F64, F32):
+        yield Instruction(
+            kind="fma",
+            name="fmla",
+            operation=MultiplyAdd(of, of, of, 1),
+            unit=units.FMA,
+            layout=lanewise(128 // of.bits, 1),
+            registers=llvm_fma(of),
+            blocking=_TWENTY,
+            features="+fullfp16" if of is F16 else "",
+        )
+    # The feature, LLVM's name for it, the instruction, and its intrinsic's suffix.
+    for feature, enable, name, suffix, of in (
+        ("bf16", "+bf16", "bfmmla", "", BF16),
+        ("bf16", "+bf16", "bfdot", ".v4f32.v8bf16", BF16),
+        ("i8mm", "+i8mm", "smmla", ".v4i32.v16i8", INT8),
+        ("asimddp", "+dotprod", "sdot", ".v4i32.v16i8", INT8),
+    ):
+        if feature not in features:
+            continue
+        # The "mmla" forms multiply 2 x 2 matrices, whose rows are half a register each.
+        square = name.endswith("mmla")
+        terms = (64 if square else 32) // of.bits
+        by_row = np.arange(2 * terms)
+        types = ("bfloat", "float") if of is BF16 else ("i8", "i32")
+        yield Instruction(
+            kind="dot",
+            name=name,
+            operation=MultiplyAdd(of, of, F32 if of is BF16 else I32, terms),
+            unit=units.BFDOT if of is BF16 else units.WRAPPING,
+            layout=Layout(1, 2, 2, by_row, by_row, np.arange(4)) if square else lanewise(4, terms),
+            registers=intrinsic(f"llvm.aarch64.neon.{name}{suffix}", *types),
+            blocking=_TWENTY,
+            features=enable,
+        )

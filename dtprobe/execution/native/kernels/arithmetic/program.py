@@ -1,0 +1,50 @@
+"""A device's multiply-add instructions, and the kernels of one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from dtprobe.catalog import levels
+from dtprobe.core.devices import Device, Level
+from dtprobe.execution.native.kernels import compiler
+from dtprobe.execution.native.kernels.arithmetic import amd, arm, loop, nvidia, opencl, x86
+from dtprobe.execution.native.kernels.arithmetic.instructions import Blocking, Instruction
+from dtprobe.execution.native.kernels.targets import Target
+
+# One sum at a time, and as many as keep the unit busy.
+PLAIN, BUSY = "plain", "busy"
+
+
+def instructions(target: Target, device: Device) -> list[Instruction]:
+    found: Iterable[Instruction] = ()
+    if target.family in ("x86", "aarch64"):
+        found = (x86 if target.family == "x86" else arm).table(target, device.features)
+    elif target.family in ("nvidia", "amd"):
+        found = (nvidia if target.family == "nvidia" else amd).table(target)
+    elif target.family == "spirv":
+        found = opencl.table(device.details)
+    # An assembler takes a matrix instruction for cards that only emulate it.
+    matrix = {name for name, each in levels(device).items() if each.level is Level.MATRIX}
+    return [each for each in found if each.kind != "matrix" or each.operation.b.name in matrix]
+
+
+def untested(target: Target, device: Device, name: str) -> str:
+    """Why a native format has no instruction in the table."""
+    if target.family == "nvidia" and levels(device)[name].level is Level.MATRIX:
+        return nvidia.untested(target)
+    return f"dtprobe has no kernel for this unit ({levels(device)[name].note})"
+
+
+def unit_reader(target: Target) -> loop.UnitReader | None:
+    if target.family == "amd":
+        return amd.unit_reader(target)
+    return nvidia.unit_number if target.family == "nvidia" else None
+
+
+def build(target: Target, what: Instruction) -> bytes:
+    unit = unit_reader(target)
+    kernels = [
+        loop.kernel(target, name, what, blocking=blocking, unit=unit)
+        for name, blocking in ((PLAIN, Blocking()), (BUSY, what.blocking))
+    ]
+    return compiler.build(target.needing(what.features, what.processor), kernels, [what.name])

@@ -1,0 +1,146 @@
+"""Dense random operands for tiles a[..., m, k] * b[..., n, k] + c[..., m, n].
+
+Each row has a scale and a character of its own, so that a tile holds every pairing of them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtprobe.core.formats import F64, Float, Format, Integer
+from dtprobe.core.operations import Conversion, MultiplyAdd
+from dtprobe.reference import rounding
+from dtprobe.reference.arithmetic.values import decode
+from dtprobe.reference.rounding import Codes, Mask
+
+Shape = tuple[int, ...]
+Powers = NDArray[np.int64]
+
+
+class Operands(NamedTuple):
+    a: Codes
+    b: Codes
+    c: Codes
+
+
+class Dice:
+    """SplitMix64, so that a seed gives the same operands with every numpy."""
+
+    def __init__(self, seed: int) -> None:
+        self._drawn = seed * 0xD1342543DE82EF95 % 2**64
+
+    def bits(self, shape: Shape) -> Codes:
+        count = math.prod(shape)
+        bits = (np.arange(1, count + 1, dtype=np.uint64) + self._drawn) * 0x9E3779B97F4A7C15
+        self._drawn = (self._drawn + count) % 2**64
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+        return (bits ^ bits >> 31).reshape(shape)
+
+    def between(self, low: int | Powers, high: int | Powers, shape: Shape) -> Powers:
+        """Both ends included."""
+        return ((self.bits(shape) >> 32).view(np.int64) * (high - low + 1) >> 32) + low
+
+    def chance(self, one_in: int, shape: Shape) -> Mask:
+        return self.bits(shape) < 2**64 // one_in
+
+
+def wide(dice: Dice, operation: MultiplyAdd, a: Shape, b: Shape) -> Operands:
+    """For single instructions: all exponents, subnormals, cancellation, infinities and NaNs."""
+    c = (*a[:-1], b[-2])
+    if isinstance(operation.sum, Integer):
+        return _integers(dice, operation, (a, b, c))
+    of_a, of_b, of_c = _floats(operation)
+    (x, x_scale), (y, y_scale) = _wide_rows(dice, of_a, a), _wide_rows(dice, of_b, b)
+    if operation.terms > 1:
+        # Where two such rows meet, each product cancels its neighbour.
+        for codes, sign in ((x, of_a.sign_bit), (y, 0)):
+            paired = dice.chance(4, (*codes.shape[:-1], 1))
+            codes[..., 1::2] = np.where(paired, codes[..., ::2] ^ sign, codes[..., 1::2])
+    reach = np.where(dice.chance(2, c), 2, of_c.precision + 4)
+    z = _codes(dice, of_c, x_scale + y_scale.swapaxes(-1, -2) + dice.between(-reach, reach, c))
+    z = np.where(dice.chance(4, c), _cancelling(dice, operation, x, y), z)
+    return Operands(x, y, np.where(dice.chance(16, c), _specials(dice, of_c, c), z))
+
+
+def level(dice: Dice, operation: MultiplyAdd, a: Shape, b: Shape) -> Operands:
+    """For long chains: finite sums that keep their size, so that an early error is carried on.
+
+    The shapes broadcast against each other but for their last two axes.
+    """
+    c = (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-2])
+    if isinstance(operation.sum, Integer):
+        return _integers(dice, operation, (a, b, c))
+    of_a, of_b, of_c = _floats(operation)
+    room = max(min(of_a.bias - 4, (of_c.bias - 15) // 2), 0)
+    x_scale, y_scale = (dice.between(-room, room, (*shape[:-1], 1)) for shape in (a, b))
+    x = _codes(dice, of_a, x_scale + dice.between(-2, 1, a))
+    y = _codes(dice, of_b, y_scale + dice.between(-2, 1, b))
+    scale = x_scale + y_scale.swapaxes(-1, -2) + dice.between(0, min(of_c.precision // 2, 9), c)
+    return Operands(x, y, _codes(dice, of_c, scale))
+
+
+def _floats(operation: MultiplyAdd) -> tuple[Float, Float, Float]:
+    a, b, c = operation.a, operation.b, operation.sum
+    assert isinstance(a, Float) and isinstance(b, Float) and isinstance(c, Float)
+    return a, b, c
+
+
+def _integers(dice: Dice, operation: MultiplyAdd, shapes: tuple[Shape, Shape, Shape]) -> Operands:
+    def draw(of: Format, shape: Shape) -> Codes:
+        codes = (dice.bits(shape) >> 64 - of.bits).astype(np.uint32)
+        # Rows of only the largest and smallest values, signed and unsigned, whose sums wrap.
+        extreme = (codes & 1) * np.uint32(2**of.bits - 1) ^ (codes & 2) << of.bits - 2
+        return np.where(dice.chance(8, (*shape[:-1], 1)), extreme, codes)
+
+    return Operands(*map(draw, (operation.a, operation.b, operation.sum), shapes))
+
+
+def _wide_rows(dice: Dice, of: Float, shape: Shape) -> tuple[Codes, Powers]:
+    rows, top = (*shape[:-1], 1), (of.max_code >> of.fraction_bits) - of.bias
+    least = -of.bias - of.fraction_bits
+    # Half lie near 1, a quarter anywhere, and an eighth at each end of the range.
+    ranges = np.array([*[(-3, 3)] * 4, *[(least, top)] * 2, (least, 2 - of.bias), (top - 2, top)])
+    kind = dice.between(0, 7, rows)
+    scale = dice.between(ranges[kind, 0], ranges[kind, 1], rows)
+    spread = np.array([0, 1, 4, 14])[dice.between(0, 3, rows)]
+    codes = _codes(dice, of, scale + dice.between(-spread, spread, shape))
+    special = dice.chance(8, rows) & (dice.between(1, shape[-1], shape) <= 2)
+    return np.where(special, _specials(dice, of, shape), codes), scale
+
+
+def _codes(dice: Dice, of: Float, powers: Powers) -> Codes:
+    """Finite values of about 2^power, with random signs and fractions."""
+    bits, field = dice.bits(powers.shape), np.minimum(powers + of.bias, 2**of.exponent_bits - 1)
+    significand = bits >> 64 - of.fraction_bits | 1 << of.fraction_bits
+    below = np.clip(1 - field, 0, of.fraction_bits).view(np.uint64)
+    magnitude = (np.maximum(field - 1, 0).view(np.uint64) << of.fraction_bits) + (
+        significand >> below
+    )
+    magnitude -= (magnitude > of.max_code).astype(np.uint64) << of.fraction_bits
+    return rounding.with_sign(of, magnitude.astype(rounding.code_type(of)), bits & 1 == 1)
+
+
+def _specials(dice: Dice, of: Float, shape: Shape) -> Codes:
+    normal = 1 << of.fraction_bits
+    listed = [0, 0, 1, normal - 1, normal, of.max_code, of.infinity_code or 0, of.nan_code or 0]
+    magnitudes = np.array(listed, rounding.code_type(of))[dice.between(0, len(listed) - 1, shape)]
+    return rounding.with_sign(of, magnitudes, dice.chance(2, shape))
+
+
+def _cancelling(dice: Dice, operation: MultiplyAdd, x: Codes, y: Codes) -> Codes:
+    """Minus the sum of the products, give or take a few last places. It need not be exact."""
+    of_a, of_b, of_c = _floats(operation)
+    with np.errstate(all="ignore"):
+        left, right = (
+            v.view(np.float64) if of == F64 else decode(of, v) for of, v in ((of_a, x), (of_b, y))
+        )
+        sums = -np.einsum("...mk,...nk->...mn", left, right).astype(np.float64)
+    codes = sums.view(np.uint64)
+    if of_c != F64:
+        codes = rounding.convert(Conversion(F64, of_c), codes.ravel()).reshape(sums.shape)
+    return codes ^ (dice.between(0, 3, sums.shape) * np.isfinite(sums)).astype(codes.dtype)
