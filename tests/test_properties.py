@@ -22,7 +22,6 @@ from dtprobe.core.problems import InputError
 from dtprobe.documents import snapshot
 from dtprobe.probe import masks
 from dtprobe.probe.system import number
-from dtprobe.system import jsonfiles
 from tests.support import dtprobe, validator
 
 GPU = {
@@ -138,11 +137,11 @@ def test_an_unknown_fp8_flavour_is_not_taken_for_e4m3(folder):
     assert "quantization_config.fmt is 'e9m9'" in err
 
 
-def test_a_snapshot_cut_anywhere_is_said_to_be_cut_off():
+def test_a_snapshot_cut_anywhere_is_said_to_be_cut_off(folder):
     text = json.dumps(SNAPSHOT, indent=1)
     for length in range(1, len(text)):
-        with pytest.raises(jsonfiles.ContentError, match="cut off"):
-            jsonfiles.decode_all(text[:length].encode(), dict)
+        with pytest.raises(InputError, match="cut off"):
+            snapshot.read(str(written(folder, text[:length])))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
@@ -170,7 +169,7 @@ def _crowded(**more):
         (lambda: '{"host": "b\n' + " " * 200_000 + "x y", "at line 1"),
         (lambda: '{"a" "' + " " * 200_000 + "\nx y", "not JSON"),
         (lambda: "[" * 200_000, "nested deeper"),
-        (_long_key, "devices[0].kind: invalid"),
+        (_long_key, "devices[0].kind cannot be"),
         (lambda: _crowded(host="h" * 10**5), "larger than the limit"),
         (lambda: _crowded(problems=SNAPSHOT["problems"] * 2000), "larger than the limit"),
     ],

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtprobe.api import arguments
 from dtprobe.api.arguments import Paths, Words
 from dtprobe.core.devices import Machine
-from dtprobe.core.problems import InputError, Problem, warning
-from dtprobe.core.selection import Default, UnknownDeviceError, select
-from dtprobe.core.text import listing
+from dtprobe.core.problems import GPU_COUNT, InputError, Problem, broken_devices, error, warning
+from dtprobe.core.selection import Default, UnknownDeviceError, select, usable_gpus
+from dtprobe.core.text import listing, plural
 from dtprobe.documents.base import now
+
+_UNCOUNTED = "gpu-count-unknown"
 
 
 class Where(NamedTuple):
@@ -59,8 +61,11 @@ def choose(
     if where.paths:
         chosen = _saved(where, default, gate)
     elif where.devices or not where.archs:
-        here = select(_probe(where, detailed=detailed), where.devices, default, gate=gate)
+        whole = _probe(where, detailed=detailed)
+        here = counted(select(whole, where.devices, default, gate=gate), whole, where.expect_gpus)
         chosen = Chosen([here], list(here.problems), [])
+    elif where.expect_gpus is not None:
+        raise InputError("--expect-gpus has no host to count with --arch alone", "Leave it out.")
     if where.archs:
         from dtprobe.api import absent
 
@@ -80,27 +85,48 @@ def to_run_on(where: Where, python: str | None = None) -> tuple[Machine, Machine
             "DTPROBE_SYSROOT describes another machine, and this command runs on this one",
             "Unset DTPROBE_SYSROOT.",
         )
+    machine = _probe(where, to_run=True, python=python)
+    part = select(machine, where.devices, "usable", gate=True)
+    return machine, counted(part, machine, where.expect_gpus)
+
+
+def _probe(where: Where, **how: Any) -> Machine:
     from dtprobe import probe
 
-    machine = replace(probe.machine(where.devices, to_run=True, python=python), created=now())
-    return machine, select(machine, where.devices, "usable", gate=True)
+    # To count the GPUs takes them all, whichever devices are wanted.
+    wanted = where.devices if where.expect_gpus is None else ()
+    return replace(probe.machine(wanted, **how), created=now())
 
 
-def _probe(where: Where, *, detailed: bool) -> Machine:
-    from dtprobe import probe
-
-    return replace(probe.machine(where.devices, detailed=detailed), created=now())
+def counted(part: Machine, whole: Machine, expected: int | None) -> Machine:
+    """`part`, with an error unless the whole machine has the expected number of usable GPUs."""
+    if expected is None:
+        return part
+    problems = [each for each in part.problems if each.code not in (GPU_COUNT, _UNCOUNTED)]
+    errors = [p for p in whole.problems if p.code not in (GPU_COUNT, _UNCOUNTED)]
+    # An error that is no listed device's may be keeping any number of them from us.
+    unread = broken_devices(errors) - {device.id for device in whole.devices}
+    count = len(usable_gpus(whole))
+    if unread and count <= expected:
+        message = f"the GPUs cannot be counted, so there may not be {expected}"
+        problems.append(error(_UNCOUNTED, message, "`dtprobe list` shows what is wrong."))
+    elif count != expected:
+        message = f"{plural(count, 'GPU')} can be used, not {expected}"
+        hint = "`dtprobe list` shows every GPU, and what hides or bars one."
+        problems.append(error(GPU_COUNT, message, hint))
+    return replace(part, problems=tuple(problems))
 
 
 def _saved(where: Where, default: Default, gate: bool) -> Chosen:
     from dtprobe.documents import files, snapshot
 
-    chosen = Chosen([], [], [])
+    names, skipped = files.named_by(where.paths)
+    chosen = Chosen([], [], skipped)
     hosts: list[Machine] = []
-    for path in where.paths:
-        names, skipped = files.named_by(path)
-        hosts += [host for name in names for host in snapshot.read(name)]
-        chosen.unread.extend(skipped)
+    for name in names:
+        machines, problems = snapshot.read(name)
+        hosts += machines
+        chosen.unread.extend(problems)
     # A device need not be on every host, but it must be on one.
     lacking: dict[str, list[str]] = {word: [] for word in where.devices}
     refusals: dict[str, UnknownDeviceError] = {}
@@ -117,10 +143,10 @@ def _saved(where: Where, default: Default, gate: bool) -> Chosen:
             machine = replace(whole, devices=(), problems=())
         else:
             machine = select(whole, present, default, gate=gate)
+        machine = counted(machine, whole, where.expect_gpus)
         chosen.machines.append(machine)
-        chosen.problems.extend(
-            replace(each, message=f"{whole.label}: {each.message}") for each in machine.problems
-        )
+        if machine.problems:
+            chosen.problems.extend(snapshot.named_problems(machine))
     for word, without in lacking.items():
         if len(without) == len(hosts):
             raise refusals[word]

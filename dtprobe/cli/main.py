@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
+import re
 from collections.abc import Sequence
 
 import click
@@ -49,6 +51,10 @@ def dtprobe(context: click.Context) -> None:
 
 def main(arguments: Sequence[str]) -> int:
     debug.enabled = False
+    # Some runners and `docker exec` give a size of 0, at which rich prints nothing.
+    for name in ("COLUMNS", "LINES"):
+        if not re.fullmatch("[1-9][0-9]{0,4}", os.environ.get(name, "1")):
+            del os.environ[name]
     try:
         return int(dtprobe.main(arguments, "dtprobe", standalone_mode=False) or Exit.OK)
     except InputError as cause:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable
 
@@ -35,7 +36,8 @@ def print_problems(problems: Iterable[Problem]) -> None:
 
 def complain(severity: str, message: str, hint: str | None = None) -> None:
     lines = [f"{severity}: {printable(message)}", *([f"  {printable(hint)}"] if hint else [])]
-    if sys.stderr.isatty():
+    # Off a terminal an error stays on one line, for logs and for grep.
+    if sys.stderr.isatty() or (severity == "warning" and "COLUMNS" in os.environ):
         import shutil
         import textwrap
 

@@ -6,8 +6,6 @@ which is looked up only when a file is read.
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-MAX_COUNT = 2**63 - 1
-
 if TYPE_CHECKING:
     Count = int
     # A code in hex, as it is stored.
@@ -20,5 +18,5 @@ else:
         from msgspec import Meta
 
         if name == "Count":
-            return Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+            return Annotated[int, Meta(ge=0)]
         return Annotated[str, Meta(pattern="^0x[0-9A-F]+$")]

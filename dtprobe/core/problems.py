@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -28,6 +28,8 @@ class InputError(ValueError):
 # The one problem that is a warning in a list, and an error where an answer depends on it.
 ORDER_UNKNOWN = "order-unknown"
 INTERRUPTED = "interrupted"
+# The one error that is a certain failure, and leaves the rest of an answer whole.
+GPU_COUNT = "gpu-count"
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,16 @@ def error(code: str, message: str, hint: str | None = None, device: str | None =
 
 
 def incomplete(problems: Iterable[Problem]) -> bool:
-    return any(problem.severity == "error" for problem in problems)
+    return any(each.severity == "error" and each.code != GPU_COUNT for each in problems)
 
 
 def broken_devices(problems: Iterable[Problem]) -> set[str | None]:
     return {problem.device for problem in problems if problem.severity == "error"}
 
 
-def exit_code(problems: Iterable[Problem], *, failed: bool = False) -> Exit:
+def exit_code(problems: Collection[Problem], *, failed: bool = False) -> Exit:
     """A failure is certain, so it wins over whatever could not be found out."""
-    if failed:
+    if failed or any(problem.code == GPU_COUNT for problem in problems):
         return Exit.FAILED
     return Exit.UNKNOWN if incomplete(problems) else Exit.OK
 

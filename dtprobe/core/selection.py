@@ -8,7 +8,15 @@ from typing import Literal
 
 from dtprobe.core import standins
 from dtprobe.core.devices import Device, Machine, bare_uuid, normal_pci
-from dtprobe.core.problems import ORDER_UNKNOWN, InputError, Problem, error, incomplete, warning
+from dtprobe.core.problems import (
+    ORDER_UNKNOWN,
+    InputError,
+    Problem,
+    broken_devices,
+    error,
+    incomplete,
+    warning,
+)
 from dtprobe.core.text import listing
 
 # What a command takes without `-d`: all that is listed; the visible GPUs, or else the CPU;
@@ -85,6 +93,17 @@ def _without_integrated(
     note = warning("integrated-left-out", message, "Its id or `-d all` brings it in.")
     kept = (problem for problem in problems if problem.device not in left_out)
     return [gpu for gpu in gpus if not gpu.integrated], (*kept, note)
+
+
+def usable_gpus(machine: Machine) -> list[Device]:
+    """The GPUs that a job would get: visible, not barred, and without an error of their own."""
+    gpus = [d for d in machine.devices if d.kind == "gpu" and d.visible is not False]
+    broken = broken_devices(machine.problems)
+    return [
+        gpu
+        for gpu in _without_integrated(gpus, ())[0]
+        if gpu.id not in broken and gpu.details.get("compute_mode") != standins.PROHIBITED
+    ]
 
 
 def concerning(machine: Machine, devices: Sequence[Device]) -> list[Problem]:

@@ -27,5 +27,7 @@ def listing(names: Sequence[str], limit: int = 8) -> str:
 def size(count: int) -> str:
     for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >> shift:
-            return f"{count / (1 << shift):.1f}".removesuffix(".0") + f" {unit}"
+            # In whole numbers, since a count from a file may be too large for a float.
+            whole, tenths = divmod((count * 20 >> shift) + 1 >> 1, 10)
+            return f"{whole}.{tenths}".removesuffix(".0") + f" {unit}"
     return f"{count} B"

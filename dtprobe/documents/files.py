@@ -3,74 +3,147 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.core.text import listing
+from dtprobe.documents import streams
 from dtprobe.documents.base import SCHEMA_VERSION
 from dtprobe.system import jsonfiles
-from dtprobe.system.jsonfiles import ContentError
+from dtprobe.system.jsonfiles import ContentError, NotJsonError
 
 MAX_BYTES = 384 << 20
+_READ = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_STRAY = "It may stand for a host that did not answer. Collect that host again, or remove the line."
 
 
-@dataclass(frozen=True)
-class Envelope:
-    """What says how to read the rest of a document."""
-
-    kind: Any = None
-    schema_version: Any = None
-
-
-def named_by(path: str) -> tuple[list[str], list[Problem]]:
+def named_by(paths: Sequence[str]) -> tuple[list[str], list[Problem]]:
     """The files to read, and a warning about any that a folder holds besides."""
-    if path == "-" or not os.path.isdir(path):
-        return [path], []
-    with jsonfiles.naming(path):
-        names = sorted(os.listdir(path))
-    chosen = [name for name in names if name.lower().endswith(".json") and name[0] != "."]
-    if not chosen:
-        raise InputError(f"{path}: the folder holds no .json file")
-    others = sorted(set(names).difference(chosen))
-    message = f"{path}: only visible .json files are read, not {listing(others)}"
-    skipped = warning("files-skipped", message, "Name a file with --from to read it.")
-    return [os.path.join(path, name) for name in chosen], [skipped] if others else []
+    chosen: list[str] = []
+    problems = []
+    for path in paths:
+        if path == "-" or not os.path.isdir(path):
+            chosen.append(path)
+            continue
+        names = {name: _is_read(os.path.basename(name)) for name in _walk(path, set())}
+        if not any(names.values()):
+            raise InputError(f"{path}: the folder holds no .json, .jsonl or .json.gz file")
+        chosen += (name for name, is_read in names.items() if is_read)
+        if others := [os.path.relpath(name, path) for name in names if not names[name]]:
+            message = f"{path}: only visible JSON files are read, not {listing(others)}"
+            hint = "Name a file with --from to read it."
+            problems.append(warning("files-skipped", message, hint))
+    return chosen, problems
+
+
+def _is_read(name: str) -> bool:
+    return not name.startswith(".") and bool(_READ.search(name))
+
+
+def _walk(folder: str, seen: set[str]) -> list[str]:
+    """Links are followed, but each folder is read once. A hidden one counts as a file."""
+    seen.add(os.path.realpath(folder))
+    names = []
+    with jsonfiles.naming(folder), os.scandir(folder) as entries:
+        listed = sorted((each.path, each.is_dir() and each.name[0] != ".") for each in entries)
+    for path, is_folder in listed:
+        if not is_folder:
+            names.append(path)
+        elif os.path.realpath(path) not in seen:
+            names += _walk(path, seen)
+    return names
 
 
 def documents(path: str, shape: Any, kinds: Sequence[str]) -> list[Any]:
-    """A file holds one document, an array of them, or several in a row.
+    """A file holds one document, an array of them, or several in a row, with labels or without.
 
-    Call it inside `jsonfiles.naming`.
+    `shape` must require its `kind` and `schema_version`. Call this inside `jsonfiles.naming`.
     """
     data = jsonfiles.read(path, MAX_BYTES)
-    try:
-        found = _decode(data, shape)
-    except msgspec.ValidationError:
-        # Another kind or a newer version is the better explanation, if it applies.
-        _check(_decode(data, Envelope), kinds)
-        raise
-    _check(found, kinds)
+    if (found := _quickly(data, shape)) is None:
+        text, found = data.decode(), []
+        del data
+        for stream in streams.split(text):
+            own = "".join(stream.pieces).encode()
+            found += _quickly(own, shape) or _carefully(text, stream, shape, kinds)
     if not found:
         raise ContentError(f"it holds no {kinds[0]}")
     return found
 
 
-def _decode(data: bytes, shape: Any) -> list[Any]:
-    values = jsonfiles.decode_all(data, shape | list[shape])
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape | list[shape])
+
+
+def _quickly(data: bytes, shape: Any) -> list[Any] | None:
+    try:
+        values = _decoder(shape).decode_lines(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    jsonfiles.check_depth(data)
     return [each for value in values for each in (value if type(value) is list else [value])]
 
 
-def _check(found: Sequence[Envelope], kinds: Sequence[str]) -> None:
-    for each in found:
-        if each.kind not in kinds:
-            what = f"a document of the kind {each.kind!r}, " if isinstance(each.kind, str) else ""
-            raise ContentError(f"it is {what}not a dtprobe {kinds[0]}")
-        if type(version := each.schema_version) is not int or version < 1:
-            raise ContentError("schema_version should be a whole number from 1 up")
-        if version > SCHEMA_VERSION:
-            cause = f"its schema_version {version} is newer than this dtprobe's {SCHEMA_VERSION}"
-            raise ContentError(cause, "Update dtprobe.")
+def _carefully(text: str, stream: streams.Stream, shape: Any, kinds: Sequence[str]) -> list[Any]:
+    """Read what msgspec's decoder refuses, or say on which line of the file the fault is."""
+    own, found = "".join(stream.pieces), []
+    jsonfiles.check_depth(own.encode())
+    try:
+        for at, value in jsonfiles.objects(own):
+            try:
+                found.append(_converted(value, shape, kinds))
+            except ContentError as error:
+                line = text.count("\n", 0, stream.in_file(at)) + 1
+                place = f"the document at line {line}: " if line > 1 else ""
+                raise ContentError(f"{place}{error}", error.hint) from None
+    except NotJsonError as error:
+        raise _located(error, text, stream.in_file(error.at)) from None
+    return found
+
+
+def _converted(value: dict[str, Any], shape: Any, kinds: Sequence[str]) -> Any:
+    # Another kind or a newer version is a better explanation than the first field that differs.
+    _check_kind(value, kinds, "")
+    for place, snapshot in _snapshots_in(value):
+        if isinstance(snapshot, dict):
+            _check_kind(snapshot, ["snapshot"], place)
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise ContentError(jsonfiles.misfit(error)) from None
+    except UnicodeEncodeError as error:
+        raise ContentError(f"{error.object!r} is not a value that its field can have") from None
+
+
+def _snapshots_in(value: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    yield "snapshot: ", value.get("snapshot")
+    if isinstance(several := value.get("snapshots"), list):
+        yield from ((f"snapshots[{at}]: ", each) for at, each in enumerate(several))
+
+
+def _check_kind(value: dict[str, Any], kinds: Sequence[str], place: str) -> None:
+    if (kind := value.get("kind")) not in kinds:
+        what = f"is a document of the kind {kind!r}," if kind else "has no 'kind', so it is"
+        raise ContentError(f"{place}it {what} not a dtprobe {kinds[0]}")
+    if type(version := value.get("schema_version")) is not int or version < 1:
+        raise ContentError(f"{place}schema_version should be a whole number from 1 up")
+    if version > SCHEMA_VERSION:
+        cause = f"its schema_version {version} is newer than this dtprobe's {SCHEMA_VERSION}"
+        raise ContentError(place + cause, "Update dtprobe.")
+
+
+def _located(error: NotJsonError, text: str, at: int) -> ContentError:
+    number, start = text.count("\n", 0, at) + 1, text.rfind("\n", 0, at) + 1
+    line = text[start : start + 200].partition("\n")[0].strip()
+    # A line of a document, and the rest of one that was broken, has a quoted word and a colon.
+    if error.fault == "" or (line and not re.search(r'":|^(\S+:)?\s*["{}\[\]\d][^ ]*$', line)):
+        return ContentError(f"line {number} is not JSON: {line!r}", _STRAY)
+    if text.startswith(("\n", "\r"), at):
+        error = NotJsonError(at, None)
+    return error.on(number, at - start + 1)

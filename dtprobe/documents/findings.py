@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TypedDict, TypeVar, cast
+from dataclasses import dataclass, field, make_dataclass, replace
+from functools import cache
+from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
 
+from dtprobe.core.devices import Machine
 from dtprobe.core.problems import INTERRUPTED, Exit, exit_code
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import Document
-from dtprobe.documents.snapshot import Snapshot
+from dtprobe.documents.snapshot import SavedSnapshot, Snapshot
 
 Summary = TypedDict(
     "Summary",
@@ -81,10 +83,50 @@ def by_device(results: Sequence[AnyResult]) -> dict[str, list[AnyResult]]:
     return groups
 
 
+@dataclass(frozen=True)
+class Saved(Generic[AnyFindings]):
+    """A saved document, with its snapshot apart: a fleet's levels take long to derive."""
+
+    findings: AnyFindings
+    machine: Machine | None
+    path: str
+
+    @property
+    def label(self) -> str:
+        return (self.machine and self.machine.host) or self.path
+
+    def whole(self) -> AnyFindings:
+        return replace(self.findings, snapshot=Snapshot.of(self.machine) if self.machine else None)
+
+
 def read(path: str, document: type[AnyFindings]) -> list[AnyFindings]:
     """The saved documents of this type in one file."""
+    return [saved.whole() for saved in read_apart(path, document)]
+
+
+def read_apart(path: str, document: type[AnyFindings]) -> list[Saved[AnyFindings]]:
     from dtprobe.documents import files
     from dtprobe.system.jsonfiles import naming
 
-    with naming(path):
-        return files.documents(path, document, [document.kind])
+    command = "verify" if document.kind == "report" else document.kind
+    with naming(path, f"Save one with `dtprobe {command} --json`."):
+        found = files.documents(path, _as_saved(cast(type, document)), [document.kind])
+    return [
+        Saved(
+            document(**vars(each) | {"snapshot": None}),
+            each.snapshot and each.snapshot.machine(),
+            "standard input" if path == "-" else path,
+        )
+        for each in found
+    ]
+
+
+@cache
+def _as_saved(document: type[Findings]) -> type:
+    """The same fields, but a file must say what it is."""
+    fields: list[tuple[str, Any, Any]] = [
+        ("kind", Literal[document.kind], field()),
+        ("schema_version", Literal[1], field()),
+        ("snapshot", SavedSnapshot | None, None),
+    ]
+    return make_dataclass(document.__name__, fields, bases=(document,), frozen=True, kw_only=True)

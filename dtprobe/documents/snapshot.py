@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dtprobe import __version__
@@ -60,45 +60,77 @@ class Fleet(Document):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Saved:
-    """A snapshot or a fleet, less the levels, which are derived again and so are not read."""
+class SavedSnapshot:
+    """A snapshot as it is read: without the levels, which are derived again."""
 
-    kind: str
-    schema_version: int
+    kind: Literal["snapshot"]
+    schema_version: Literal[1]
     created: str | None = None
     problems: tuple[Problem, ...]
     host: str | None = None
-    devices: tuple[Device, ...] | None = None
+    devices: tuple[Device, ...]
     environment: dict[str, str] = field(default_factory=dict)
-    snapshots: tuple[_Saved, ...] = ()
 
-
-def read(path: str) -> list[Machine]:
-    """The machines of the snapshots in one file."""
-    from dtprobe.documents import files
-    from dtprobe.system.jsonfiles import naming
-
-    with naming(path, "Save one with `dtprobe list --json`."):
-        return list(_machines(files.documents(path, _Saved, ("snapshot", "fleet"))))
-
-
-def _machines(documents: Iterable[_Saved]) -> Iterator[Machine]:
-    from dtprobe.system.jsonfiles import ContentError
-
-    for saved in documents:
-        if saved.kind == "fleet":
-            yield from _machines(saved.snapshots)
-            continue
-        if (devices := saved.devices) is None:
-            raise ContentError("it has no 'devices'")
+    def __post_init__(self) -> None:
+        """msgspec adds the place to a ValueError."""
+        devices, problems = self.devices, self.problems
         if len({device.id for device in devices}) < len(devices):
-            raise ContentError("two of its devices have the same id")
-        for_each = len(repr(saved.problems)) + len(repr(saved.environment))
-        repeats = len(devices) + len(saved.problems)
-        if repeats * len(saved.host or "") + len(devices) * for_each > MAX_REPEATED_CHARACTERS:
-            raise ContentError(
+            raise ValueError("two of its devices have the same id")
+        for at, device in enumerate(devices):
+            if (device.memory_bytes or 0) >> 64:
+                raise ValueError(f"devices[{at}].memory_bytes is out of range")
+        repeated = (len(devices) + len(problems)) * len(self.host or "")
+        if problems or self.environment:
+            repeated += len(devices) * len(repr((problems, self.environment)))
+        if repeated > MAX_REPEATED_CHARACTERS:
+            raise ValueError(
                 f"its host name, problems and environment, repeated for each of {len(devices):,} "
                 f"devices, are larger than the limit of {size(MAX_REPEATED_CHARACTERS)}"
             )
-        devices = tuple(map(completed, devices))
-        yield Machine(saved.host, devices, saved.problems, saved.environment, saved.created)
+
+    def machine(self) -> Machine:
+        devices = tuple(map(completed, self.devices))
+        return Machine(self.host, devices, self.problems, self.environment, self.created)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Holder(SavedSnapshot):
+    """Any document that is a snapshot or holds some. They are told apart after one decoding."""
+
+    kind: Literal["snapshot", "fleet", "report", "matmul"]  # type: ignore[assignment]
+    devices: tuple[Device, ...] = None  # type: ignore[assignment]
+    snapshots: tuple[SavedSnapshot, ...] | None = None
+    snapshot: SavedSnapshot | None = None
+
+    def __post_init__(self) -> None:
+        key = {"snapshot": "devices", "fleet": "snapshots"}.get(self.kind, "snapshot")
+        if getattr(self, key) is None:
+            raise ValueError(f"it has no {key!r}")
+        if self.kind == "snapshot":
+            super().__post_init__()
+
+
+def read(path: str) -> tuple[list[Machine], list[Problem]]:
+    """The machines in one file, and the problems of a fleet that are not a host's own."""
+    from dtprobe.documents import files
+    from dtprobe.system.jsonfiles import ContentError, naming
+
+    machines: list[Machine] = []
+    problems: list[Problem] = []
+    with naming(path, "Save one with `dtprobe list --json`."):
+        for saved in files.documents(path, _Holder, ("snapshot", "fleet", "report", "matmul")):
+            if saved.kind != "fleet":
+                machines.append((saved if saved.kind == "snapshot" else saved.snapshot).machine())
+                continue
+            hosts = [each.machine() for each in saved.snapshots]
+            repeated = {problem for host in hosts for problem in named_problems(host)}
+            machines += hosts
+            problems += (each for each in saved.problems if each not in repeated)
+        if not machines:
+            raise ContentError("it holds no snapshot")
+    return machines, problems
+
+
+def named_problems(machine: Machine) -> list[Problem]:
+    """A host's problems, as they read among those of other hosts."""
+    return [replace(each, message=f"{machine.label}: {each.message}") for each in machine.problems]

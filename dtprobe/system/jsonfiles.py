@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import io
 import json
+import math
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -20,6 +23,7 @@ Record = TypeVar("Record")
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+_GZIP = b"\x1f\x8b"
 # Opening brackets become 1 and closing ones -1, and all else is deleted.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff"), bytes(set(range(256)) - set(b"[{]}"))
 _STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\Z)'
@@ -37,6 +41,19 @@ class ContentError(InputError):
     """What is wrong inside a file. `naming` adds the file's name."""
 
 
+class NotJsonError(Exception):
+    """Where text stops being JSON. Whoever knows which line that is makes it a ContentError."""
+
+    def __init__(self, at: int, fault: str | None) -> None:
+        self.at = at
+        # None where the text ends too soon, and empty where no value even begins.
+        self.fault = fault
+
+    def on(self, line: int, column: int) -> ContentError:
+        what = "cut off" if self.fault is None else f"not JSON: {self.fault or 'expecting a value'}"
+        return ContentError(f"it is {what} at line {line}, column {column}")
+
+
 @contextlib.contextmanager
 def naming(path: str, hint: str | None = None) -> Iterator[None]:
     """Turn whatever goes wrong in reading a file into an InputError that names it."""
@@ -49,7 +66,7 @@ def naming(path: str, hint: str | None = None) -> Iterator[None]:
     except UnicodeDecodeError as error:
         cause = f"it is not {error.encoding.upper()} text ({error.reason} at byte {error.start})"
     except msgspec.ValidationError as error:
-        cause = _misfit(str(error))
+        cause = misfit(error)
     except RecursionError:
         cause = _TOO_DEEP
     except MemoryError:
@@ -62,75 +79,122 @@ def naming(path: str, hint: str | None = None) -> Iterator[None]:
 
 
 def read(path: str, limit: int) -> bytes:
-    """A file, or standard input for `-`, as UTF-8."""
-    too_large = ContentError(f"it is larger than the limit of {size(limit)}")
+    """A file, or standard input for `-`, as UTF-8. It may be compressed with gzip."""
+    too_large = f"larger than the limit of {size(limit)}"
     with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-        if (stated := os.fstat(file.fileno()).st_size) > limit:
-            raise too_large
-        # One read would reserve the whole limit, however small the file.
-        chunks, total = [], 0
-        while chunk := file.read1(max(stated - total, 1 << 16)):
-            if (total := total + len(chunk)) > limit:
-                raise too_large
-            chunks.append(chunk)
-    data = b"".join(chunks)
+        stated = os.fstat(file.fileno()).st_size
+        if stated > limit or (data := _at_most(limit, file, stated)) is None:
+            raise ContentError(f"it is {too_large}")
+    if data.startswith(_GZIP):
+        import gzip
+
+        try:
+            data = _at_most(limit, gzip.GzipFile(fileobj=io.BytesIO(data)), 1 << 20)
+        except EOFError:
+            raise ContentError("it is cut off inside its gzip data") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise ContentError(f"its gzip data is damaged ({error})") from None
+        if data is None:
+            raise ContentError(f"unpacked, it is {too_large}")
     if (encoding := json.detect_encoding(data)) != "utf-8" or not data.isascii():
         # Joining files with `cat` leaves their byte order marks in the middle.
         data = data.decode(encoding).encode().replace(codecs.BOM_UTF8, b"")
     if not data or data.isspace():
         raise ContentError("it is empty")
-    if _depth(data) > MAX_DEPTH and _depth(re.sub(_STRING, b"", data)) > MAX_DEPTH:
-        raise ContentError(_TOO_DEEP)
     return data
 
 
-def decode_all(data: bytes, shape: Any) -> list[Any]:
-    """Each of the JSON values that stand in a row, as the type `shape`."""
-    try:
-        return msgspec.json.Decoder(shape).decode_lines(data)
-    except msgspec.ValidationError:
-        raise
-    except msgspec.DecodeError as error:
-        if not (found := re.search(r"malformed: (.*) \(byte (\d+)\)", str(error))):
-            raise _not_json(data, len(data), "") from None
-        raise _not_json(data, int(found[2]), found[1]) from None
+def _at_most(limit: int, file: io.BufferedIOBase, step: int) -> bytes | None:
+    # One read would reserve the whole limit, however small the file.
+    chunks, total = [], 0
+    while chunk := file.read1(max(step, 1 << 16)):
+        if (total := total + len(chunk)) > limit:
+            return None
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def load(data: bytes, shape: type[Record]) -> Record:
     """One value as Python's json writes it, which is with NaN and Infinity."""
+    check_depth(data)
     try:
         return msgspec.convert(json.loads(data), shape)
     except json.JSONDecodeError as error:
-        at = len(error.doc[: error.pos].encode())
-        raise _not_json(data, at, error.msg.lower().removesuffix(" at")) from None
+        raise _not_json(error).on(error.lineno, error.colno) from None
     except msgspec.ValidationError:
         raise
     except ValueError:
         raise ContentError("it holds a number with thousands of digits") from None
 
 
-def _depth(data: bytes) -> int:
-    """Brackets inside strings count too, which is quick and seldom matters."""
-    return max(accumulate(memoryview(data.translate(*_STEPS)).cast("b")), default=0)
+def objects(text: str) -> Iterator[tuple[int, Any]]:
+    """Each of the objects that stand in a row or in arrays, after the place where it starts.
+
+    This is slower than msgspec's decoder, but can say where a value is, and takes the lone
+    surrogates by which Python saves a name that is not UTF-8.
+    """
+    decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+    token, at, in_array, after_item = re.compile(r"[ \t\r\n]*(.?)", re.DOTALL), 0, False, False
+    while (found := token.match(text, at)) and (mark := found[1]):
+        start, at = found.span(1)
+        if mark == "{" and not after_item:
+            try:
+                value, at = decoder.raw_decode(text, start)
+            except json.JSONDecodeError as error:
+                raise _not_json(error) from None
+            except ValueError:
+                raise NotJsonError(start, "a number is out of range in the object") from None
+            yield start, value
+            after_item = in_array
+        elif mark == ("]" if in_array else "[") or (mark == "," and after_item):
+            in_array, after_item = mark != "]", False
+        else:
+            raise NotJsonError(start, "expecting ',' or ']'" if after_item else "")
+    if in_array:
+        raise NotJsonError(len(text.rstrip()), None)
 
 
-def _not_json(data: bytes, at: int, fault: str) -> ContentError:
-    line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
-    place = f"line {line}, column {column}"
+def _finite(digits: str) -> float:
+    if not math.isfinite(number := float(digits)):
+        raise ValueError(digits)
+    return number
+
+
+def check_depth(data: bytes) -> None:
+    # Brackets inside strings count too at first, which is quick and seldom matters.
+    if _too_deep(data) and _too_deep(re.sub(_STRING, b"", data)):
+        raise ContentError(_TOO_DEEP)
+
+
+def _too_deep(data: bytes) -> bool:
+    steps = data.translate(*_STEPS)
+    if steps.count(1) <= MAX_DEPTH:
+        return False
+    # A value that follows one of its own level adds no depth, and most values do.
+    steps = steps.replace(b"\xff\x01", b"")
+    return max(accumulate(memoryview(steps).cast("b"))) > MAX_DEPTH
+
+
+def _not_json(error: json.JSONDecodeError) -> NotJsonError:
     # In a file that was cut off, at most the start of one token follows the error.
-    if at and re.fullmatch(rb'"[^"\n]*|[-+.\w]{0,8}', data[at:].strip()):
-        return ContentError(f"it is cut off at {place}")
-    return ContentError(f"it is not JSON: {fault} at {place}")
+    if error.pos and re.fullmatch(r'"[^"\n]*|[-+.\w\\]{0,8}', error.doc[error.pos :].strip()):
+        return NotJsonError(error.pos, None)
+    return NotJsonError(error.pos, error.msg.lower().removesuffix(" at"))
 
 
-def _misfit(message: str) -> str:
+def misfit(error: msgspec.ValidationError) -> str:
     """msgspec's "Expected `str`, got `int` - at `$.name`", in the words of JSON."""
-    fault, _, place = message.partition(" - at `$")
-    place = place.removesuffix("`").removeprefix("[0]").lstrip(".") or "it"
+    fault, _, place = str(error).partition(" - at `$")
+    inner = place.removesuffix("`").lstrip(".")
+    place = inner or "it"
     if found := re.fullmatch(r"Expected `([\w| ]+)`, got `(\w+)`", fault):
         wanted, got = (" or ".join(_TYPE_NAMES.get(n, n) for n in part.split(" | "))
                        for part in found.groups())  # fmt: skip
         return f"{place} should be {wanted}, not {got}"
     if found := re.fullmatch(r"Object missing required field `(.*)`", fault):
         return f"{place} has no {found[1]!r}"
-    return f"{place}: {fault[0].lower()}{fault[1:]}"
+    if found := re.fullmatch(r"Invalid enum value (.*)", fault, re.DOTALL):
+        return f"{place} cannot be {found[1]}"
+    if fault == "Expected `int` >= 0":
+        return f"{place} cannot be negative"
+    return f"{inner}{': ' if inner else ''}{fault[0].lower()}{fault[1:]}"
