@@ -1,6 +1,6 @@
 """Environment variables that change precision, or which devices a process sees."""
 
-_EFFECTS = {
+_PRECISION = {
     "NVIDIA_TF32_OVERRIDE": "0 turns TF32 off in every NVIDIA library",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 lets PyTorch compute f32 products in TF32",
     "HIPBLASLT_ALLOW_TF32": "1 lets older PyTorch on ROCm compute f32 products in TF32",
@@ -15,6 +15,9 @@ _EFFECTS = {
     "GGML_CUDA_CUBLAS_COMPUTE_TYPE": "the type of llama.cpp's cuBLAS products",
     "ACCELERATE_MIXED_PRECISION": "the default of accelerate's mixed precision",
     "DTPROBE_DTYPE": "the activation type that `dtprobe policy` gives",
+}
+_EFFECTS = {
+    **_PRECISION,
     "CUDA_VISIBLE_DEVICES": "chooses and orders NVIDIA GPUs, and AMD's if HIP's is unset",
     "NVIDIA_VISIBLE_DEVICES": "chooses the NVIDIA GPUs that a container is given",
     "CUDA_MPS_PIPE_DIRECTORY": "where CUDA finds an MPS daemon, which renumbers GPUs",
@@ -31,6 +34,11 @@ def effect(name: str) -> str | None:
     if name.startswith("HSA_OVERRIDE_GFX_VERSION_"):
         return "makes ROCm take one AMD GPU for another architecture"
     return _EFFECTS.get(name)
+
+
+def changes_precision(name: str) -> bool:
+    """The other variables only choose devices, and so differ among like hosts."""
+    return name in _PRECISION or name.startswith("HSA_OVERRIDE_GFX_VERSION")
 
 
 # What makes each library compute f32 products with all 24 bits.

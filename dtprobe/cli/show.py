@@ -21,15 +21,18 @@ def command(names: tuple[str, ...], device: tuple[str, ...], as_json: bool, **wh
 
     Without DEVICE, shows them all.
     """
-    from dtprobe.documents.description import Description, describe
+    from dtprobe.documents.description import Description
 
     chosen = sources.choose(sources.Where.of(names + device, **where), "listed", detailed=True)
     if as_json:
         output.print_json(Description.of(chosen.machines, chosen.problems))
+    elif len(chosen.machines) > 1:
+        from dtprobe.render.hosts import show_hosts
+
+        show_hosts(chosen.machines, detailed=True)
     else:
         from dtprobe.render.description import show_devices
 
-        by_host = ([describe(each, host) for each in host.devices] for host in chosen.machines)
-        show_devices(by_host, with_host=bool(where["from_"]))
+        show_devices(chosen.machines[0], with_host=bool(where["from_"]))
     output.print_problems(chosen.problems)
     return exit_code(chosen.problems)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, cast
 
@@ -13,6 +13,7 @@ from dtprobe.core.devices import Details, Device, Level, Machine, Support
 from dtprobe.core.formats import Float
 from dtprobe.core.problems import Problem
 from dtprobe.documents.base import Document, now
+from dtprobe.documents.hosts import OddHost, odd_hosts
 
 # Always present, so that a script can tell "unknown" from a misspelling.
 _ALWAYS = """backend platform driver_version compute_units clock_mhz local_memory_bytes
@@ -60,11 +61,14 @@ class Description(Document):
 
     kind: Literal["description"] = "description"
     devices: tuple[DescribedDevice, ...]
+    odd_hosts: tuple[OddHost, ...] = ()
 
     @classmethod
-    def of(cls, machines: Iterable[Machine], problems: Iterable[Problem]) -> Description:
+    def of(cls, machines: Sequence[Machine], problems: Iterable[Problem]) -> Description:
         devices = tuple(describe(each, machine) for machine in machines for each in machine.devices)
-        return cls(created=now(), problems=tuple(problems), devices=devices)
+        return cls(
+            created=now(), problems=tuple(problems), devices=devices, odd_hosts=odd_hosts(machines)
+        )
 
 
 def describe(device: Device, machine: Machine) -> DescribedDevice:

@@ -12,6 +12,7 @@ from dtprobe.core.devices import Device, Machine, Support
 from dtprobe.core.problems import Problem
 from dtprobe.core.text import size
 from dtprobe.documents.base import Document, now
+from dtprobe.documents.hosts import OddHost, odd_hosts
 
 # What a snapshot says once, and the output repeats for each device or problem.
 MAX_REPEATED_CHARACTERS = 32 << 20
@@ -52,11 +53,17 @@ class Fleet(Document):
 
     kind: Literal["fleet"] = "fleet"
     snapshots: tuple[Snapshot, ...]
+    odd_hosts: tuple[OddHost, ...] = ()
 
     @classmethod
     def of(cls, machines: Sequence[Machine], problems: Iterable[Problem]) -> Fleet:
         snapshots = tuple(map(Snapshot.of, machines))
-        return cls(created=now(), problems=tuple(problems), snapshots=snapshots)
+        return cls(
+            created=now(),
+            problems=tuple(problems),
+            snapshots=snapshots,
+            odd_hosts=odd_hosts(machines),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

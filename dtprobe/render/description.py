@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dtprobe.catalog.variables import effect
+from dtprobe.core.devices import Device, Level, Machine
 from dtprobe.core.text import size
+from dtprobe.documents.description import describe
+from dtprobe.render.levels import plain_name, plain_names, ranges
 from dtprobe.render.terminal import Screen, word
 
 
@@ -32,10 +36,13 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("driver_version", "Driver", str),
     ("cuda_version", "CUDA", str),
     ("hip_version", "HIP", str),
+    ("runtime_library", "HIP library", str),
     ("uuid", "UUID", str),
     ("parent_uuid", "MIG slice of", str),
     ("pci_address", "PCI address", str),
     ("visible", "Visible", _yes),
+    ("integrated", "Integrated", _yes),
+    ("compute_mode", "Compute mode", str),
     ("sockets", "Sockets", str),
     ("cores", "Cores", str),
     ("compute_units", "Compute units", str),
@@ -51,6 +58,7 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("default_work_group_size", "Default work-group size", str),
     ("max_work_group_size", "Largest work-group size", str),
     ("ecc", "ECC", _yes),
+    ("uncorrected_ecc_errors", "Uncorrected ECC errors", str),
     ("half_config", "Half precision", _words),
     ("single_config", "Single precision", _words),
     ("double_config", "Double precision", _words),
@@ -59,56 +67,97 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 _WHY = {"visible": ("hidden_by", "hidden by {}"), "mpi_direct": ("mpi_evidence", "{}")}
 # The host's CPU has no such things, which is not the same as not knowing them.
 _GPU_ONLY = "driver_version uuid pci_address visible local_memory_bytes sub_group_sizes"
-_GPU_ONLY += " default_work_group_size max_work_group_size"
+_GPU_ONLY += " default_work_group_size max_work_group_size integrated"
+# What every device has for itself alone.
+_OWN = ("uuid", "parent_uuid", "pci_address")
 
 
-def show_devices(by_host: Iterable[Sequence[Mapping[str, Any]]], *, with_host: bool) -> None:
-    screen = Screen()
-    for place, records in enumerate(filter(None, by_host)):
-        for index, record in enumerate(records):
-            if place or index:
-                screen.line()
-            host = f"{record['host']}/" if with_host and record["host"] else ""
-            screen.line(f"{host}{record['id']}: {record['full_name'] or 'unknown model'}", "bold")
-            _show_device(screen, record)
-        if variables := records[-1]["environment"]:
+def show_devices(host: Machine, *, with_host: bool) -> None:
+    """Of several like devices the first is shown whole, and the rest by how they differ."""
+    screen, prefix = Screen(), f"{host.host}/" if with_host and host.host else ""
+    alike: dict[object, list[Mapping[str, Any]]] = {}
+    for device in host.devices:
+        alike.setdefault(device.model, []).append(describe(device, host))
+    for index, records in enumerate(alike.values()):
+        if index:
             screen.line()
-            screen.line("Variables that are set", "bold")
-            rows = ((f"{each['name']}={each['value']}", each["effect"]) for each in variables)
-            screen.table(("", ""), rows, indent=2)
+        ids = ranges([record["id"] for record in records])
+        screen.line(f"{prefix}{ids}: {records[0]['full_name'] or 'unknown model'}", "bold")
+        _show_facts(screen, records)
+        _show_formats(screen, records[0])
+        messages = dict.fromkeys(
+            f"{label}: {message}."
+            for key, label in (("errors", "Error"), ("warnings", "Warning"))
+            for record in records
+            for message in record[key]
+        )
+        for message in ["", *messages] if messages else ():
+            screen.line(message, indent=2)
+    if alike:
+        show_variables(screen, host.environment)
 
 
-def _show_device(screen: Screen, record: Mapping[str, Any]) -> None:
+def show_variables(screen: Screen, environment: Mapping[str, str]) -> None:
+    if environment:
+        screen.line()
+        screen.line("Variables that are set", "bold")
+        rows = ((f"{name}={value}", effect(name)) for name, value in environment.items())
+        screen.table(("", ""), rows, indent=2)
+
+
+def shared_facts(device: Device, host: Machine) -> str:
+    """What is known of a device and is not its own alone, as one paragraph."""
+    record: Mapping[str, Any] = describe(device, host)
+    keys = [
+        key for key, _, _ in _FACTS if key not in (*_OWN, "kind") and record.get(key) is not None
+    ]
+    facts = _facts(record, keys)
+    return "; ".join(f"{label}: {value}" for label, value in facts.items())
+
+
+def _show_facts(screen: Screen, records: Sequence[Mapping[str, Any]]) -> None:
+    keys = [key for key, _, _ in _FACTS if any(key in record for record in records)]
+    each = [_facts(record, keys) for record in records]
+    same = {k: v for k, v in each[0].items() if all(facts.get(k) == v for facts in each)}
+    screen.table(("", ""), same.items(), indent=2)
+    if own := [label for label in each[0] if label not in same]:
+        screen.line()
+        rows = ((r["id"], *map(facts.get, own)) for r, facts in zip(records, each, strict=True))
+        screen.table(("Device", *own), rows, indent=2)
+
+
+def _facts(record: Mapping[str, Any], keys: Sequence[str]) -> dict[str, str]:
     skipped = _GPU_ONLY.split() if record["id"] == "cpu" else ()
-    facts = (fact for fact in _FACTS if fact[0] in record and fact[0] not in skipped)
-    screen.table(("", ""), [(label, _fact(record, k, how)) for k, label, how in facts], indent=2)
+    wanted = (fact for fact in _FACTS if fact[0] in keys and fact[0] not in skipped)
+    return {label: _fact(record, key, how) for key, label, how in wanted}
+
+
+def _fact(record: Mapping[str, Any], key: str, how: Callable[[Any], str]) -> str:
+    text = "unknown" if record.get(key) is None else how(record[key])
+    why, template = _WHY.get(key, ("", ""))
+    return f"{text} ({template.format(record[why])})" if record.get(why) else text
+
+
+def _show_formats(screen: Screen, record: Mapping[str, Any]) -> None:
+    had = {name: facts for name, facts in record["formats"].items() if facts["level"] != Level.NONE}
     screen.line()
     screen.table(
         ("Format", "Level", "Bits", "Min normal", "Max", "Evidence"),
         (
             (
-                name,
+                plain_name(name),
                 word(str(facts["level"])),
                 str(facts["precision_bits"]),
                 f"{facts['min_normal']:.3g}" if "min_normal" in facts else None,
                 f"{facts['max']:.5g}" if facts["max"] < 1e5 else f"{facts['max']:.3g}",
                 facts["note"],
             )
-            for name, facts in record["formats"].items()
+            for name, facts in had.items()
         ),
         right=("Bits", "Min normal", "Max"),
         indent=2,
     )
+    if lacking := [name for name in record["formats"] if name not in had]:
+        screen.line(f"It has no {plain_names(lacking)}.", indent=2)
     source = f" Source of the levels: {record['source']}." if record["source"] else ""
     screen.line(f"Bits are those of the significand.{source}", "dim", indent=2)
-    if record["errors"] or record["warnings"]:
-        screen.line()
-    for key, label in (("errors", "Error"), ("warnings", "Warning")):
-        for message in record[key]:
-            screen.line(f"{label}: {message}.", indent=2)
-
-
-def _fact(record: Mapping[str, Any], key: str, how: Callable[[Any], str]) -> str:
-    text = "unknown" if record[key] is None else how(record[key])
-    why, template = _WHY.get(key, ("", ""))
-    return f"{text} ({template.format(record[why])})" if record.get(why) else text

@@ -1,0 +1,109 @@
+"""`dtprobe list` and `show` for several hosts as text: those that stand out, then each group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dtprobe.catalog import levels
+from dtprobe.catalog.variables import changes_precision
+from dtprobe.core.devices import Device, Machine
+from dtprobe.core.text import listing, plural
+from dtprobe.documents.hosts import HostGroup, Oddity, group
+from dtprobe.render.devices import memory, notes
+from dtprobe.render.levels import show_levels
+from dtprobe.render.terminal import Screen, text
+
+_GROUPS, _ODDITIES, _ODD_NAMES = 20, 50, 50
+
+
+def show_hosts(hosts: Sequence[Machine], *, detailed: bool) -> None:
+    screen, groups = Screen(), group(hosts)
+    usual = [each for each in groups if not each.oddities]
+    odd = sum(len(each.hosts) for each in groups if each.oddities)
+    verdict = {0: "none stands out", 1: "1 stands out"}.get(odd, f"{odd:,} stand out")
+    screen.line(f"{_totals(hosts)}; {verdict}", "bold")
+    _show_oddities(screen, groups)
+    # Where every host of a kind is odd in some way, one of them must stand for it.
+    models = {(d.name, d.arch) for each in usual for d in each.hosts[0].devices}
+    for each in groups[len(usual) :]:
+        if not models >= (own := {(d.name, d.arch) for d in each.hosts[0].devices}):
+            usual.append(each)
+            models |= own
+    for each in usual[:_GROUPS]:
+        screen.line()
+        names = listing([host.label for host in each.hosts], 3 if len(each.hosts) == 3 else 2)
+        screen.line(text(_totals(each.hosts), "bold") + text(f": {names}"), hang=2)
+        (_show_facts if detailed else _show_rows)(screen, each.hosts)
+    if rest := usual[_GROUPS:]:
+        screen.line()
+        screen.line(f"And {plural(len(rest), 'smaller group')}, all in --json.")
+    devices = [device for each in usual[:_GROUPS] for device in each.hosts[0].devices]
+    if devices:
+        show_levels(screen, _headed(devices))
+
+
+def _totals(hosts: Sequence[Machine]) -> str:
+    gpus = sum(device.kind == "gpu" for host in hosts for device in host.devices)
+    return f"{plural(len(hosts), 'host')} with {plural(gpus, 'GPU') if gpus else 'no GPU'}"
+
+
+def _show_oddities(screen: Screen, groups: Sequence[HostGroup]) -> None:
+    names: dict[Oddity, list[str]] = {}
+    for each in groups:
+        for oddity in each.oddities:
+            names.setdefault(oddity, []).extend(host.label for host in each.hosts)
+    ordered = sorted(names, key=lambda oddity: oddity.field != "GPUs")
+    for oddity in ordered[:_ODDITIES]:
+        who = text(listing(names[oddity], _ODD_NAMES), "bold yellow")
+        screen.line(who + text(f": {_in_words(oddity)}"), indent=2, hang=2)
+    if len(names) > _ODDITIES:
+        screen.line(f"and {len(names) - _ODDITIES:,} more ways, all in --json", indent=2)
+
+
+def _in_words(oddity: Oddity) -> str:
+    field, value, usual = oddity
+    if field == "GPUs":
+        own = plural(int(value), "usable GPU") if value.isdecimal() else value
+        return f"{'no usable GPU' if value == 'none' else own}, where its kind has {usual}"
+    if changes_precision(field):
+        own = f"{field} unset" if value == "unset" else f"{field}={value}"
+    else:
+        own = f"{'a CPU with' if field == 'CPU features' else field} {value}"
+    return f"{own}, where its kind has {'it ' * (usual in ('on', 'off', 'unset'))}{usual}"
+
+
+def _alike(host: Machine) -> list[list[Device]]:
+    """GPUs first."""
+    found: dict[object, list[Device]] = {}
+    for device in sorted(host.devices, key=lambda each: each.kind != "gpu"):
+        found.setdefault((device.model, memory(device), notes(device)), []).append(device)
+    return list(found.values())
+
+
+def _counted(devices: Sequence[Device]) -> str:
+    count = f"{len(devices)} x " if devices[0].kind == "gpu" else ""
+    return count + (devices[0].name or "unknown model")
+
+
+def _show_rows(screen: Screen, hosts: Sequence[Machine]) -> None:
+    rows = [(_counted(d), d[0].arch, memory(d[0]), notes(d[0])) for d in _alike(hosts[0])]
+    if rows:
+        screen.table(("", "", "", ""), rows, indent=2)
+
+
+def _show_facts(screen: Screen, hosts: Sequence[Machine]) -> None:
+    from dtprobe.render.description import shared_facts, show_variables
+
+    for devices in _alike(hosts[0]):
+        screen.line(_counted(devices), indent=2)
+        screen.line(shared_facts(devices[0], hosts[0]), indent=4)
+    shared = set(hosts[0].environment.items()).intersection(*(h.environment.items() for h in hosts))
+    show_variables(screen, dict(sorted(shared)))
+
+
+def _headed(devices: Sequence[Device]) -> list[tuple[str, Device]]:
+    """By architecture, unless two of one architecture have different levels."""
+    kinds: dict[str | None, set[object]] = {}
+    for device in devices:
+        kinds.setdefault(device.arch, set()).add(tuple(s.level for s in levels(device).values()))
+    return [((len(kinds[d.arch]) == 1 and d.arch) or d.name or d.id, d) for d in devices]

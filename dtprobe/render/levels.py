@@ -1,0 +1,87 @@
+"""What devices do with each format, as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dtprobe.catalog import levels
+from dtprobe.core import formats
+from dtprobe.core.devices import Device, Level
+from dtprobe.core.text import listing
+from dtprobe.render.terminal import Screen, word
+
+_LEGEND = {
+    Level.MATRIX: "native, on a matrix unit",
+    Level.DOT: "native, as a dot product",
+    Level.VECTOR: "native, as plain arithmetic",
+    Level.CONVERT: "conversion only",
+}
+_COLUMNS_PER_TABLE = 6
+
+
+def show_levels(screen: Screen, named: Sequence[tuple[str, Device]]) -> None:
+    """Like devices share a column, whose heading has all their names."""
+    alike: dict[object, list[tuple[str, Device]]] = {}
+    for name, device in named:
+        key = (device.kind, device.arch, *(each.level for each in levels(device).values()))
+        alike.setdefault(key, []).append((name, device))
+    columns = [(ranges([n for n, _ in group]), levels(group[0][1])) for group in alike.values()]
+    had = [n for n in formats.NAMES if any(its[n].level is not Level.NONE for _, its in columns)]
+    for start in range(0, len(columns) if had else 0, _COLUMNS_PER_TABLE):
+        some = columns[start : start + _COLUMNS_PER_TABLE]
+        # One column leaves room for the evidence.
+        evidence = some if len(columns) == 1 else []
+        screen.line()
+        screen.table(
+            ("Format", *(heading for heading, _ in some), *("Evidence" for _ in evidence)),
+            (
+                (
+                    plain_name(name),
+                    *(word(supports[name].level.value) for _, supports in some),
+                    *(supports[name].note for _, supports in evidence),
+                )
+                for name in had
+            ),
+        )
+    screen.line()
+    if lacking := [name for name in formats.NAMES if name not in had]:
+        screen.line(f"No device has {plain_names(lacking)}.")
+    seen = {support.level for _, supports in columns for support in supports.values()}
+    if legend := [f"{level}: {meaning}" for level, meaning in _LEGEND.items() if level in seen]:
+        screen.line(f"{'; '.join(legend)}.", "dim")
+
+
+def plain_name(name: str) -> str:
+    """'e4m3fn (fp8)'."""
+    return f"{name} ({family})" if (family := _family(name)) else name
+
+
+def plain_names(names: Sequence[str]) -> str:
+    """'tf32, e5m2 (fp8) or fp6': a family's name stands for all its formats."""
+    words = []
+    for name in names:
+        family = _family(name)
+        whole = family and all(n in names for n in formats.NAMES if _family(n) == family)
+        words.append(family if family and whole else plain_name(name))
+    return listing(list(dict.fromkeys(words)), len(words)).replace(" and ", " or ")
+
+
+def _family(name: str) -> str | None:
+    of = formats.BY_NAME[name]
+    return f"fp{of.bits}" if isinstance(of, formats.Float) and of.bits <= 8 else None
+
+
+def ranges(names: Sequence[str]) -> str:
+    """'cuda:0-7' for a run of ids."""
+    spans: list[list[str]] = []
+    for name in dict.fromkeys(names):
+        stem = name.rstrip("0123456789")
+        number = name[len(stem) :][:9] if stem.endswith((":", "#")) else ""
+        if spans and number and spans[-1][-1] == f"{stem}{int(number) - 1}":
+            spans[-1].append(name)
+        else:
+            spans.append([name])
+    return ", ".join(
+        first + (f"-{rest[-1][len(first.rstrip('0123456789')) :]}" if rest else "")
+        for first, *rest in spans
+    )
