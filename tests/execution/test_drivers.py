@@ -30,7 +30,8 @@ def with_gpu(stubs, api):
 @pytest.mark.parametrize("sm", [75, 80, 100])
 def test_the_ptx_of_every_check_computes_the_right_answers(stubs, sm):
     gpu = Nvidia("A GPU", sm, 1)
-    choice = ["-f", "all"] if sm != 80 else ["-f", "tf32", "--check", "f32-to-bf16"]
+    checks = CHECKS if sm != 80 else ["f32-to-tf32", "f32-to-bf16"]
+    choice = [word for check in checks for word in ("--check", check)]
     run = stubs.nvml(gpu).cuda(gpu).dtprobe("verify", "-d", "gpu", "--json", *choice, prelude=SHORT)
     assert {(r["status"], r["reason"]) for r in run.json["results"]} == {("pass", None)}
     assert run.results["f32-to-tf32"]["rounding"] == (

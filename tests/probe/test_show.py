@@ -8,7 +8,7 @@ OPEN_MPI = "ompi:version:full:5.0.5\nmca:mpi:base:param:mpi_built_with_cuda_supp
 
 
 def test_a_gpu_is_described_with_what_only_cuda_knows(stubs):
-    stubs.nvml(H100).cuda(H100).env["NVIDIA_TF32_OVERRIDE"] = "0"
+    stubs.nvml(H100).cuda(H100).set(cuda_sms=132).env["NVIDIA_TF32_OVERRIDE"] = "0"
     gpu = stubs.dtprobe("show", "cuda:0", "--json").devices["cuda:0"]
     wanted = {
         "backend": "nvml", "platform": "CUDA", "driver_version": "570.86.10", "ecc": True,

@@ -17,7 +17,7 @@ CUresult cuGetErrorName(CUresult status, const char **out) {
     return 0;
 }
 CUresult cuInit(unsigned flags) { ENTER(0); return number("cuda_count", 0) ? 0 : CUDA_ERROR_NO_DEVICE; }
-CUresult cuDriverGetVersion(int *out) { ENTER(0); *out = 12080; return 0; }
+CUresult cuDriverGetVersion(int *out) { ENTER(0); *out = atoi(setting("cuda_version", 0, "12080")); return 0; }
 CUresult cuDeviceGetCount(int *out) { ENTER(0); *out = number("cuda_count", 0); return 0; }
 CUresult cuDeviceGet(CUdevice *out, int index) {
     ENTER(index);
@@ -46,7 +46,8 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice gpu) 
         GIVE(COMPUTE_CAPABILITY_MAJOR, number("cuda_sm", AT(gpu)) / 10)
         GIVE(COMPUTE_CAPABILITY_MINOR, number("cuda_sm", AT(gpu)) % 10)
         GIVE(MAX_THREADS_PER_BLOCK, 1024) GIVE(MAX_SHARED_MEMORY_PER_BLOCK, 49152)
-        GIVE(WARP_SIZE, 32) GIVE(CLOCK_RATE, 1980000) GIVE(MULTIPROCESSOR_COUNT, 132)
+        GIVE(WARP_SIZE, 32) GIVE(CLOCK_RATE, 1980000)
+        GIVE(MULTIPROCESSOR_COUNT, atoi(setting("cuda_sms", AT(gpu), SMS)))
         GIVE(ECC_ENABLED, 1) GIVE(L2_CACHE_SIZE, 50 << 20)
         GIVE(INTEGRATED, number("integrated", AT(gpu)))
         GIVE(COMPUTE_MODE, number("prohibited", AT(gpu)) ? CU_COMPUTEMODE_PROHIBITED : 0)
@@ -83,6 +84,8 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image) {
     fputs(image, translator);
     if (pclose(translator)) return CUDA_ERROR_INVALID_PTX;
     *out = dlopen(library, RTLD_NOW);
+    int *device = dlsym(*out, "stub_device");
+    if (device) *device = opened;
     return 0;
 }
 /* Only a compilation that has already failed is repeated with options. */

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ptx_arithmetic
+
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # The bits that each element of a packed pair takes.
@@ -88,6 +90,8 @@ def statement(text, swapped):
 
 
 def translate(ptx, swapped):
+    if "%smid" in ptx:
+        return ptx_arithmetic.translate(ptx, lambda text: statement(text, swapped))
     lines = ['#include "ptx.h"']
     for name, body in re.findall(r"\.entry (\w+)\(.*?\n\{(.*?)\n\}", ptx, re.DOTALL):
         registers = ", ".join(sorted({*re.findall(r"%([a-z]+\d+)", body), "pair", "_"}))

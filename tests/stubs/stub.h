@@ -14,6 +14,9 @@ static const char *setting(const char *key, long device, const char *otherwise) 
     return getenv(name) ? getenv(name) : otherwise;
 }
 
+/* Few, since a kernel runs on each in turn. */
+#define SMS "2"
+
 static long number(const char *key, long device) { return atol(setting(key, device, "0")); }
 
 static int enter(const char *function, long device, long detail) {
