@@ -99,8 +99,13 @@ class _Tally:
             self.left.remove(message.name)
             self.done += 1
         elif isinstance(message, isolation.Failure) and self.left:
-            doing = "set-up" if self.versions is None else self.left[0]
-            self.abandon(suite, message.describe(doing))
+            first = self.left[0]
+            reason = message.describe("set-up" if self.versions is None else first)
+            self.abandon(suite, reason)
+            if self.results[first].status is Status.FAIL:
+                self.problems.append(
+                    error("cut-short", f"{self.device.id}: {reason}", None, self.device.id)
+                )
         elif isinstance(message, isolation.Failure):
             reason = f"{self.device.id}: {message.describe('closing the device')}"
             self.problems.append(error("clean-up-failed", reason, None, self.device.id))

@@ -148,3 +148,22 @@ def test_a_process_that_cannot_start_is_an_error_in_the_report():
     prelude = "import os\ndef fork(): raise OSError(11, 'no processes left')\nos.fork = fork"
     run = dtprobe("verify", "-d", "cpu", "--check", "bf16-to-f32", "--json", prelude=prelude)
     assert (run.code, "no processes left" in run.results["bf16-to-f32"]["reason"]) == (3, True)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_that_hangs_behind_a_wrapper_is_no_orphan(tmp_path, sent):
+    support.need(Path("/proc/self/environ").exists(), "/proc")
+    wrapper = support.write(tmp_path, {"python": "#!/bin/sh\nsleep 600\ntrue\n"}) / "python"
+    wrapper.chmod(0o755)
+    marker, words = f"marker:{tmp_path}", ("verify", "--via", "ml_dtypes", "--python", wrapper)
+    with subprocess.Popen(support.command(*words), env={**os.environ, "MARK": marker}) as process:
+        wait_until(lambda: len(running(marker)) >= 4)
+        process.send_signal(sent)
+    wait_until(lambda: not running(marker))
+
+
+@pytest.mark.parametrize("limit", [5, 8, 11])
+def test_a_low_limit_on_open_files_is_named_or_does_no_harm(limit):
+    run = support.run(["sh", "-c", f"ulimit -n {limit}; dtprobe verify -d cpu --check fma-f32"])
+    said = " ".join((run.out + run.err).split())
+    assert run.code == 0 or (run.code == 3 and "Too many open files" in said), said

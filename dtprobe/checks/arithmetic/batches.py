@@ -20,7 +20,7 @@ from dtprobe.reference.rounding import Codes, Mask
 _SINGLE_RESULTS = 4096
 # Instructions in a chain. The longer it is, the less time the kernel spends on its results, and
 # the more the reference takes.
-_CHAIN, _MOST_TERMS = 32, 1 << 20
+_CHAIN, _RESIDENT_CHAIN, _MOST_TERMS = 32, 128, 1 << 21
 _CACHE_LINE = 64
 
 
@@ -118,7 +118,8 @@ def draw(what: Instruction, seed: int) -> tuple[Batch, Batch]:
     front = (-(-_SINGLE_RESULTS // len(layout.c)), 1, 1, tiles)
     singles = operands.wide(dice, what.operation, (*front, m, terms), (*front, n, terms))
     rows, columns, depth, resident = what.blocking
-    length = min(_CHAIN, _MOST_TERMS // (rows * columns * len(layout.c) * terms))
+    longest = _RESIDENT_CHAIN if resident else _CHAIN
+    length = min(longest, _MOST_TERMS // (rows * columns * len(layout.c) * terms))
     laps = max(length // depth, 2) if resident else 1
     k = terms * (depth if resident else length)
     shapes = (1, rows, 1, tiles, m, k), (1, 1, columns, tiles, n, k)

@@ -43,19 +43,19 @@ class Arithmetic:
         ]
         self._chosen = [each for name in self._names for each in self._table.get(name, ())]
         self._loaded: dict[Instruction, Multiplier] = {}
-        self._code: dict[Instruction, Future[bytes]] = {}
+        self._loading: dict[Instruction, Future[Multiplier]] = {}
         self._drawn: dict[Instruction, Future[tuple[Batch, Batch]]] = {}
         self._lacking = {} if opened.target.gpu else self._try_each_core()
 
     def checks(self, cleanup: contextlib.ExitStack) -> tuple[list[Check], list[Check]]:
         """Those that must run before anything else meets an illegal instruction, and the rest."""
-        # Compiling and the reference go on beside whatever runs first.
+        # Compiling, loading and the reference go on beside whatever runs first.
         pool = ThreadPoolExecutor(min(len(host.usable_cpus()), 4))
         cleanup.callback(pool.shutdown, cancel_futures=True)
         for each in self._chosen:
             # SPIR-V is compiled in a fork, which must not be made from a thread.
             if each not in self._loaded and self._opened.target.family != "spirv":
-                self._code[each] = pool.submit(program.build, self._opened.target, each)
+                self._loading[each] = pool.submit(Multiplier, self._opened, each)
             self._drawn[each] = pool.submit(batches.draw, each, self._options.seed)
         first: list[Check] = []
         rest: list[Check] = []
@@ -91,8 +91,8 @@ class Arithmetic:
             if cpus := self._lacking.get(each.name):
                 yield tally.illegal(each, cpus)
                 return
-            code = self._code[each].result() if each in self._code else None
-            loaded = self._loaded.get(each) or Multiplier(self._opened, each, code)
+            ready = self._loading[each].result() if each in self._loading else None
+            loaded = ready or self._loaded.get(each) or Multiplier(self._opened, each)
             share = duration / len(self._chosen) if duration else 0
             yield from self._soak(loaded, tally, share)
 

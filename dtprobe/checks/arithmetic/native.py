@@ -65,7 +65,7 @@ def best(opened: OpenDevice, device: Device, of: Format) -> Multiplier:
 
 
 class Multiplier:
-    def __init__(self, opened: OpenDevice, what: Instruction, code: bytes | None = None) -> None:
+    def __init__(self, opened: OpenDevice, what: Instruction) -> None:
         self.instruction, self.operation, self.what = what.name, what.operation, what
         self._opened = opened
         # The seconds that one repeat of the chains took, and how far a launch may grow from it.
@@ -74,7 +74,7 @@ class Multiplier:
         self._limit = buffer_bytes() if opened.target.gpu else 1 << 30
         if what.kind == "matrix" and opened.target.family == "x86":
             cores.ask_for_amx()
-        self._launch = opened.runtime.load(code or program.build(opened.target, what))
+        self._launch = opened.runtime.load(program.build(opened.target, what))
 
     @property
     def units_total(self) -> int | None:

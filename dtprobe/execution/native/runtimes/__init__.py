@@ -31,6 +31,6 @@ class Runtime(Protocol):
     version: str | None
 
     def load(self, code: bytes) -> Launcher:
-        """The code stays loaded until `close`."""
+        """The code stays loaded until `close`. Any thread may load, and one at a time launch."""
 
     def close(self) -> None: ...

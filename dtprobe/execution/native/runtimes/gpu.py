@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import threading
 import time
 from functools import partial
 
@@ -22,7 +23,8 @@ class GpuRuntime:
         self._index = _index_of(device, driver)
         self.device: int = driver.get("device", self._index)
         self.version: str | None = driver.version()
-        self._group, self._open = group, False
+        self._group, self._opening = group, threading.Lock()
+        self._context: int | None = None
         # By a launch's order of buffers: each one's address and size.
         self._buffers: dict[int, tuple[int, int]] = {}
         # HIP may read an image at the first launch, so each is kept.
@@ -30,21 +32,28 @@ class GpuRuntime:
         self._cleanup = contextlib.ExitStack()
 
     def load(self, code: bytes) -> Launcher:
-        driver = self.driver
-        self._images.append(comgr.link(self._comgr, code) if self._comgr else code)
-        if not self._open and driver.api == "cuda":
-            context = driver.get("retain", self.device)
-            self._cleanup.callback(driver.call, "release", self.device)
-            driver.call("make_current", context)
-        elif not self._open:
-            driver.call("set_device", self._index)
-        self._open = True
-        module = driver.load(self._images[-1])
-        self._cleanup.callback(driver.call, "unload", module)
+        image = comgr.link(self._comgr, code) if self._comgr else code
+        self._images.append(image)
+        self._enter()
+        module = self.driver.load(image)
+        self._cleanup.callback(self.driver.call, "unload", module)
         return partial(self._launch, module)
+
+    def _enter(self) -> None:
+        """Make the device the calling thread's. It gets a context only when that is needed."""
+        driver = self.driver
+        if driver.api == "hip":
+            driver.call("set_device", self._index)
+            return
+        with self._opening:
+            if self._context is None:
+                self._context = driver.get("retain", self.device)
+                self._cleanup.callback(driver.call, "release", self.device)
+        driver.call("make_current", self._context)
 
     def _launch(self, module: int, launch: Launch) -> float:
         driver, arrays = self.driver, (*launch.inputs, *launch.outputs)
+        self._enter()
         function = driver.get("function", module, launch.kernel.encode())
         buffers = [self._buffer(place, array.nbytes) for place, array in enumerate(arrays)]
         for buffer, array in zip(buffers, arrays, strict=True):
@@ -71,6 +80,8 @@ class GpuRuntime:
 
     def close(self) -> None:
         with self._cleanup:
+            if self._context:
+                self._enter()
             for address, _ in self._buffers.values():
                 self.driver.call("free", address)
 

@@ -51,7 +51,8 @@ def table(target: Target) -> Iterator[Instruction]:
     if sm == 90:
         yield from map(_wgmma, [*_wide(sm), E4M3FN, E5M2])
     if sm >= 80:
-        yield _mma(sm, F64, m=8, k=4)
+        # Hopper does the older shape at half its rate.
+        yield _mma(sm, F64, m=16, k=8) if sm == 90 else _mma(sm, F64, m=8, k=4)
         yield from (_mma(sm, of, m=16, k=256 // (of.bits + of.padding)) for of in _wide(sm))
     elif sm == 75:
         yield _mma(sm, F16, m=16, k=8)
@@ -109,7 +110,7 @@ def _in_each_thread(kind: Kind, name: str, operation: MultiplyAdd) -> Instructio
         unit=units.FMA if kind == "fma" else units.WRAPPING,
         layout=lanewise(2 if name.endswith("x2") else 1, operation.terms, _WARP),
         registers=Registers(lambda b, x, y, z: _assembly(b, f"{name} $0, $1, $2, $0;", z, [x, y])),
-        blocking=Blocking(2, 2, 8, resident=True),
+        blocking=Blocking(4, 4, 8, resident=True),
     )
 
 

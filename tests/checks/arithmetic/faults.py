@@ -1,0 +1,118 @@
+"""Faulty multiply-add units, planted in the kernels and compiled with them."""
+
+import os
+from dataclasses import replace
+
+from dtprobe.execution.native.kernels import shell
+from dtprobe.execution.native.kernels.arithmetic import program
+from dtprobe.execution.native.kernels.arithmetic.instructions import Registers
+from dtprobe.execution.native.kernels.ir import Value, constant
+
+CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+BAD_CPU, BAD_LANE = CPUS[-1:] or [0], 3
+ONCE_IN = 10**9
+
+
+def on_bad_cpu(b):
+    """Asks the system, so that the unit is not taken on the word of the code under test."""
+    return b.compare("eq", b.call("sched_getcpu", "i32", 1), BAD_CPU[0])
+
+
+class Faulty(Registers):
+    def __init__(self, sound):
+        self.sound = sound
+
+    def begin(self, b):
+        self.here = on_bad_cpu(b)
+
+    def step(self, b, pairs, sums):
+        return self.sound.step(b, pairs, sums)
+
+    def flip(self, b, total, when, lanes, bit=0):
+        mask = (f"{total.element} {(at in lanes) << bit}" for at in range(total.lanes))
+        return b.op("xor", total, b.select(when, total._replace(ref=f"<{', '.join(mask)}>"), 0))
+
+
+class AlwaysWrong(Faulty):
+    def read(self, b, total, slot):
+        return self.flip(b, total, self.here, range(total.lanes))
+
+
+class OneLane(Faulty):
+    def read(self, b, total, slot):
+        return self.flip(b, total, self.here, [BAD_LANE])
+
+
+class RareFlip(Faulty):
+    """One bit of one intermediate result, once in 10^9 operations of one core."""
+
+    def step(self, b, pairs, sums):
+        first, *rest = super().step(b, pairs, sums)
+        b.declarations.add("@done = internal global [2 x [64 x i32]] zeroinitializer")
+        place = b.select(self.here, constant(64, "i32"), 0)
+        done = shell.load(b, Value("@done", "ptr"), place, element="i32")
+        done = b.op("add", done, 2 * len(pairs) * first.lanes)
+        due = b.compare("uge", done, ONCE_IN)
+        shell.store(b, Value("@done", "ptr"), place, b.select(due, 0, done))
+        return [self.flip(b, first, b.op("and", due, self.here), [BAD_LANE], 9), *rest]
+
+
+class Illegal(Faulty):
+    def begin(self, b):
+        b.lines += [f"br {on_bad_cpu(b)}, label %illegal, label %legal", "illegal:"]
+        b.call_for_effect("llvm.trap")
+        b.lines += ["unreachable", "legal:"]
+
+
+class OtherOrder(Faulty):
+    """Each pair of 16-bit terms is added the other way round."""
+
+    def step(self, b, pairs, sums):
+        def swap(words):
+            return b.op("or", b.op("shl", words, 16), b.op("lshr", words, 16))
+
+        return super().step(b, [(swap(x), swap(y), at) for x, y, at in pairs], sums)
+
+
+class Unfused(Faulty):
+    def step(self, b, pairs, sums):
+        def apply(b, *words):
+            x, y, z = (b.view(each, "float") for each in words)
+            return b.op("fadd", b.op("fmul", x, y), z)
+
+        return Registers(apply).step(b, pairs, sums)
+
+
+class SkipsProducts(Faulty):
+    def step(self, b, pairs, sums):
+        return super().step(b, pairs[:-1] or pairs, sums)
+
+
+class Sound(Faulty):
+    pass
+
+
+def prelude(name, **changes):
+    return f"from tests.checks.arithmetic import faults\nfaults.plant({name!r}, **{changes!r})"
+
+
+def plant(name, model="defined", skip_repeats=False):
+    """`model` says what is known of the unit: "defined", "fitted" or None."""
+    table, build = program.instructions, program.compiler.build
+
+    def faulty(what):
+        unit = model and replace(what.unit, defined=model == "defined")
+        return replace(what, unit=unit, registers=globals()[name](what.registers))
+
+    program.instructions = lambda *where: [faulty(each) for each in table(*where)]
+    program.compiler.build = lambda target, kernels, *_, **__: build(target, kernels)
+    if skip_repeats:
+        load = shell.load
+
+        def halving(b, buffer, index, **how):
+            found = load(b, buffer, index, **how)
+            if buffer.ref != "%buffer0":
+                return found
+            return b.op("lshr", found, found._replace(ref="<i32 0, i32 0, i32 1, i32 0>"))
+
+        shell.load = halving

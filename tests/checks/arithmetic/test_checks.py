@@ -1,0 +1,161 @@
+"""The arithmetic checks on this CPU."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from dtprobe import InputError, list_devices, run_checks
+from dtprobe.checks.arithmetic import batches
+from dtprobe.checks.arithmetic.native import Multiplier
+from dtprobe.core.devices import Device
+from dtprobe.core.formats import F64, Float
+from dtprobe.core.operations import Conversion
+from dtprobe.execution import native
+from dtprobe.execution.native.kernels import targets
+from dtprobe.execution.native.kernels.arithmetic import program
+from dtprobe.reference import rounding
+from tests import support
+from tests.checks.arithmetic.faults import CPUS
+from tests.support import dtprobe
+
+CPU = list_devices(device="cpu").devices[0]
+BY_FEATURE = {
+    "avx512_bf16": "dot-bf16", "avx512_vnni": "dot-int8", "avx_vnni": "dot-int8",
+    "avx512_fp16": "fma-f16", "amx_bf16": "matrix-bf16", "amx_int8": "matrix-int8",
+    "bf16": "dot-bf16", "asimddp": "dot-int8", "asimdhp": "fma-f16",
+}  # fmt: skip
+H100 = program.instructions(targets.nvidia("sm_90"), Device("cuda:0", "gpu", arch="sm_90"))
+
+
+def test_the_default_run_has_each_instruction_behind_a_level_on_every_cpu():
+    sums = {r.check: r for r in run_checks(device="cpu").results if r.reference}
+    wanted = {"fma-f64", "fma-f32", *(BY_FEATURE[f] for f in CPU.features if f in BY_FEATURE)}
+    assert wanted <= set(sums)
+    for result in sums.values():
+        assert (result.status, result.reference, result.faulty_units) == ("pass", "exact", ())
+        assert result.operations > 10**5
+        assert not CPUS or result.units == result.units_total == len(CPUS)
+
+
+@pytest.mark.skipif(not CPUS, reason="needs affinity masks")
+def test_only_the_cpus_that_the_process_may_use_count():
+    prelude = f"import os\nos.sched_setaffinity(0, {CPUS[-1:]})"
+    run = dtprobe("verify", "-d", "cpu", "--check", "fma-f32", prelude=prelude)
+    assert " operations on 1 of 1 CPU: fma in f32." in run.out
+
+
+def test_a_named_check_that_the_device_lacks_is_no_pass():
+    run = dtprobe("verify", "-d", "cpu", "--check", "matrix-fp4,fma-float32", "--json")
+    assert [result["status"] for result in run.json["results"]] == ["pass", "skip"]
+    assert (run.code, run.problems) == (3, [("error", "asked-not-run")])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"duration": 0}, "positive"), ({"duration": float("nan")}, "positive"),
+        ({"seed": -1}, "whole number"), ({"checks": "fma-f33"}, "not a check"),
+        ({"duration": 1, "checks": "f32-to-bf16"}, "none is chosen"),
+        ({"duration": 1, "via": "torch"}, "none is chosen"),
+        ({"checks": "fma-f32", "via": "torch"}, "own instructions"),
+    ],
+)  # fmt: skip
+def test_bad_options_are_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        run_checks(**options)
+
+
+def test_a_duration_draws_fresh_operands():
+    prelude = "from dtprobe.checks.arithmetic import native\nnative._LONGEST_LAUNCH = 0.01"
+    words = ("verify", "-d", "cpu", "--check", "fma-f32", "--json")
+    brief, long = dtprobe(*words), dtprobe(*words, "--duration", 0.5, prelude=prelude)
+    assert long.results["fma-f32"]["inputs"] > brief.results["fma-f32"]["inputs"]
+
+
+def test_the_time_out_allows_for_the_duration(monkeypatch):
+    monkeypatch.setattr("dtprobe.execution.runner.run", lambda *_, chosen, how: how.timeout)
+    assert run_checks(device="cpu", duration=600, timeout=30) == 630
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_reports_what_was_found(tmp_path):
+    prelude = (
+        "from dtprobe.execution import runner\ntake = runner._Tally.take\n"
+        "def noting(self, message, suite):\n    take(self, message, suite)\n"
+        f"    self.results and open({str(tmp_path / 'begun')!r}, 'w')\n"
+        "runner._Tally.take = noting"
+    )
+    words = ("verify", "-d", "cpu", "--check", "fma-f64,fma-f32", "--duration", 600, "--json")
+    with subprocess.Popen(
+        support.command(*words, prelude=prelude),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not (tmp_path / "begun").exists():
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        first, second = json.loads(process.communicate()[0])["results"]
+    assert (process.returncode, first["status"], first["operations"] > 0) == (130, "pass", True)
+    assert (second["status"], second["reason"]) == ("error", "interrupted")
+
+
+@pytest.mark.parametrize("what", [i for i in H100 if isinstance(i.operation.sum, Float)][:8],
+                         ids=lambda what: what.check)  # fmt: skip
+def test_operands_reach_the_hard_cases_and_chains_stay_finite(what):
+    singles, chains = batches.draw(what, 0)
+    of, to = what.operation.a, what.operation.sum
+    a, results = singles.operands.a & (of.sign_bit - 1), singles.expected & (to.sign_bit - 1)
+    assert ((a > 0) & (a < 2**of.fraction_bits)).any() and (a == 0).any()
+    assert rounding.is_nan(to, results).any() and (results <= to.max_code).mean() > 0.6
+    c_field, field = (
+        (codes.ravel() & (to.sign_bit - 1)).astype(np.int64) >> to.fraction_bits
+        for codes in (singles.operands.c, results)
+    )
+    assert (field < c_field - 5).mean() > 0.02  # cancellation
+    assert ((chains.expected & (to.sign_bit - 1)) <= to.max_code).all()
+    assert singles.within_bound(singles.expected).all()
+    assert chains.within_bound(chains.expected).all()
+    again, other = (batches.draw(what, seed)[0].operands.a for seed in (0, 1))
+    assert (again == singles.operands.a).all() and (other != again).mean() > 0.8
+
+
+def codes(values, of):
+    if not isinstance(of, Float):
+        return values.astype(np.int32).view(np.uint32) & (2**of.bits - 1)
+    bits = values.astype(np.float64).view(np.uint64)
+    return (
+        bits
+        if of == F64
+        else rounding.convert(Conversion(F64, of), bits.ravel()).reshape(bits.shape)
+    )
+
+
+def assert_multiplies(opened, what):
+    """Small whole numbers, whose products are exact in any order, show the layout to be right."""
+    random, operation = np.random.default_rng(0), what.operation
+    a, b = random.integers(0, 4, (70, 100)), random.integers(-3, 4, (75, 100))
+    product = Multiplier(opened, what).multiply(codes(a, operation.a), codes(b, operation.b))
+    assert (product == codes(a @ b.T, operation.sum)).all(), what.name
+
+
+def test_each_instruction_multiplies_matrices_of_any_size(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    opened = native.open(CPU)
+    for what in program.instructions(opened.target, CPU):
+        assert_multiplies(opened, what)
+
+
+@pytest.mark.parametrize("name", ["tdpbf16ps", "tdpfp16ps", "tdpbssd", "vfmadd231ph"])
+def test_instructions_that_this_cpu_may_lack_compile(name):
+    features = dict.fromkeys(("avx512f", "avx512bw", "avx512fp16", "fma"), True)
+    target = targets.cpu("x86_64-unknown-linux-gnu", "graniterapids", features)
+    flags = ("amx_bf16", "amx_fp16", "amx_int8")
+    table = program.instructions(target, Device("cpu", "cpu", arch="x86_64", features=flags))
+    [what] = [each for each in table if each.name == name]
+    assert program.build(target, what).startswith(b"\x7fELF")

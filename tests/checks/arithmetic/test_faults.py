@@ -1,0 +1,115 @@
+"""Each kind of faulty unit gets the right status, and is named."""
+
+import platform
+import shlex
+
+import pytest
+
+from dtprobe import list_devices
+from tests.checks.arithmetic import faults
+from tests.checks.arithmetic.faults import BAD_CPU, BAD_LANE, CPUS
+from tests.support import dtprobe
+
+pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs that a thread can be held to")
+
+
+def verify(fault, *words, check="fma-f32", **changes):
+    prelude = faults.prelude(fault, **changes)
+    return dtprobe("verify", "-d", "cpu", "--check", check, *words, prelude=prelude)
+
+
+def verdict(fault, *words, check="fma-f32", **changes):
+    run = verify(fault, "--json", *words, check=check, **changes)
+    result = run.results[check]
+    return run.code, result["status"], result["behaviour"], result["faulty_units"]
+
+
+def test_the_harness_alone_is_no_fault():
+    assert verdict("Sound") == (0, "pass", None, [])
+
+
+@pytest.mark.parametrize("model", ["defined", "fitted"])
+def test_a_unit_that_is_always_wrong_is_named(model):
+    assert verdict("AlwaysWrong", model=model) == (1, "fail", "units-disagree", BAD_CPU)
+
+
+def test_without_a_model_units_that_disagree_still_fail():
+    code, status, _, faulty = verdict("OneLane", model=None)
+    assert (code, status) == (1, "fail")
+    assert faulty in (BAD_CPU, CPUS[:2])  # of only two, neither is the odd one
+
+
+def test_every_check_can_fail():
+    run = dtprobe("verify", "-d", "cpu", "-f", "f64,f32,f16,bf16,int8", "--json",
+                  prelude=faults.prelude("OneLane"))  # fmt: skip
+    sums = [r for r in run.json["results"] if r["reference"] and r["check"][:6] != "matrix"]
+    assert len(sums) >= 2
+    assert {(r["status"], *r["faulty_units"]) for r in sums} == {("fail", *BAD_CPU)}
+
+
+def test_a_wrong_lane_is_shown_with_operands_and_the_command_that_repeats_it():
+    run = verify("OneLane", "--seed", 7)
+    assert f"CPU {BAD_CPU[0]}: the same operands gave different results" in run.out
+    assert f"lane {BAD_LANE} on CPU {BAD_CPU[0]}" in run.out
+    labels = [line.split()[0] for line in run.out.splitlines() if line.startswith(" " * 6)]
+    assert labels == ["a", "b", "c", "expected", "actual", "by"]
+    assert max(map(len, run.out.splitlines())) <= 80
+    again = shlex.split(run.out.partition("Repeat: dtprobe ")[2].splitlines()[0])
+    repeated = dtprobe(*again, prelude=faults.prelude("OneLane")).out
+    assert (
+        repeated.partition("fail:")[2].splitlines()[:-1]
+        == (run.out.partition("fail:")[2].splitlines()[:-1])
+    )
+
+
+def test_a_bit_that_flips_once_in_a_billion_operations_on_one_core():
+    run = verify("RareFlip", "--json", "--duration", 1, "--seed", 1)
+    result = run.results["fma-f32"]
+    assert (run.code, result["faulty_units"]) == (1, BAD_CPU)
+    assert result["examples"][0]["lane"] == BAD_LANE
+    assert f"--seed {result['seed']} --duration 1" in result["repeat"]
+
+
+def test_a_wrong_order_of_additions_fails_only_where_the_order_is_defined():
+    if "avx512_bf16" not in list_devices(device="cpu").devices[0].features:
+        pytest.skip("needs AVX512-BF16")
+    defined = verdict("OtherOrder", check="dot-bf16")
+    assert defined == (1, "fail", "differs-from-definition", CPUS)
+    fitted = verdict("OtherOrder", check="dot-bf16", model="fitted")
+    assert fitted == (0, "deviates", "differs-from-model", [])
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "wanted"),
+    [
+        ("defined", [], (1, "fail", "differs-from-definition")),
+        ("fitted", [], (0, "deviates", "differs-from-model")),
+        ("fitted", ["--strict"], (1, "deviates", "differs-from-model")),
+        (None, [], (0, "pass", None)),
+    ],
+)
+def test_a_gap_in_a_model_condemns_no_unit(model, options, wanted):
+    assert verdict("Unfused", *options, model=model)[:3] == wanted
+
+
+@pytest.mark.parametrize("model", ["fitted", None])
+def test_products_left_out_fail_whatever_is_known_of_the_unit(model):
+    assert verdict("SkipsProducts", model=model) == (1, "fail", "outside-bound", CPUS)
+
+
+def test_a_kernel_that_skips_repeats_is_an_error():
+    run = verify("Sound", "--json", skip_repeats=True)
+    assert (run.code, run.results["fma-f32"]["status"]) == (3, "error")
+    assert "the kernel did" in run.results["fma-f32"]["reason"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="a trap is SIGILL only on x86")
+def test_a_core_that_lacks_an_advertised_instruction_is_named():
+    run = verify("Illegal", "--json", check="fma-f32,bf16-to-f32")
+    result = run.results["fma-f32"]
+    assert (run.code, result["behaviour"], result["faulty_units"]) == (
+        1,
+        "illegal-instruction",
+        BAD_CPU,
+    )
+    assert run.results["bf16-to-f32"]["status"] == "pass"
