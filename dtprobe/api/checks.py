@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from dtprobe.api import arguments, sources
-from dtprobe.api.arguments import Path, Words
+from dtprobe.api.arguments import Path, Paths, Words
+from dtprobe.api.saved import Age, Earlier
 from dtprobe.api.sources import Where
 from dtprobe.checks import selection
 from dtprobe.checks.options import buffer_bytes
@@ -34,10 +35,21 @@ def run_checks(
     duration: float | None = None,
     seed: int | None = None,
     expect_gpus: int | None = None,
+    baseline: Path | None = None,
+    from_: Paths = None,
+    max_age: Age | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Prove on each device that conversions and arithmetic are right, bit for bit."""
     via = arguments.choice(via, VIA, "--via")
+    earlier = Earlier(Report, baseline=baseline, from_=from_, max_age=max_age)
+    if earlier.paths:
+        unused = {"--format": formats, "--check": checks, "--exhaustive": exhaustive,
+                  "--via": via != "native", "--python": python, "--timeout": timeout,
+                  "--duration": duration, "--seed": seed is not None}  # fmt: skip
+        where = Where.of(device, expect_gpus=expect_gpus)
+        return earlier.judged(where, strict=strict, unused=unused)
+    earlier.require_via(via)
     interpreter = arguments.interpreter(python)
     options, required = selection.choose(
         arguments.words(formats, "--format"), arguments.words(checks, "--check"), via
@@ -64,4 +76,4 @@ def run_checks(
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device), expect_gpus=expect_gpus)
     machine, part = sources.to_run_on(where, interpreter)
     how = Settings(seconds + (duration or 0), strict, progress=progress, required=required)
-    return runner.run(Verify(options), Report, machine, chosen=part, how=how)
+    return earlier.compared(runner.run(Verify(options), Report, machine, chosen=part, how=how))

@@ -61,6 +61,11 @@ def main(arguments: Sequence[str]) -> int:
         complain("error", str(cause), cause.hint)
         return Exit.USAGE
     except click.ClickException as cause:
+        # No other command writes reports, so its options name none.
+        if next((word for word in arguments if word in COMMANDS), "verify") in ("verify", "matmul"):
+            from dtprobe.cli.reports import withdraw
+
+            withdraw(arguments)
         context = getattr(cause, "ctx", None)
         hint = f"See `{context.command_path} -h`." if context else None
         complain("error", " ".join(cause.format_message().split()), hint)

@@ -25,10 +25,32 @@ python_option = click.option(
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 1 for documented deviations too.")
 junit_option = click.option(
-    "--junit", type=click.Path(), metavar="FILE", help="Write a JUnit XML report."
+    "--junit", type=click.Path(readable=False), metavar="FILE", help="Write a JUnit XML report."
 )
 markdown_option = click.option(
-    "--markdown", type=click.Path(), metavar="FILE", help="Append a Markdown report."
+    "--markdown", type=click.Path(readable=False), metavar="FILE", help="Append a Markdown report."
+)
+prometheus_option = click.option(
+    "--prometheus",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Write metrics for node-exporter.",
+)
+baseline_option = click.option(
+    "--baseline",
+    type=click.Path(allow_dash=True, readable=False),
+    metavar="FILE",
+    help="Exit 1 if results changed since this saved --json report.",
+)
+from_option = click.option(
+    "--from",
+    "from_",
+    multiple=True,
+    type=click.Path(allow_dash=True, readable=False),
+    help="Judge saved --json reports, and run nothing: a file, a folder or '-'. Repeatable.",
+)
+max_age_option = click.option(
+    "--max-age", metavar="DURATION", help="With --from, exit 3 for an older report: 30m, 12h, 7d."
 )
 
 
@@ -45,8 +67,8 @@ def run(work: Callable[..., Findings], options: dict[str, Any]) -> Exit:
     from dtprobe.cli.reports import ReportFiles
     from dtprobe.execution.runner import Interrupted
 
+    files = ReportFiles(options)
     as_json = options.pop("as_json")
-    files = ReportFiles(options.pop("junit", None), options.pop("markdown", None), as_json=as_json)
     try:
         with _progress() as progress:
             found = work(**options, progress=progress)
@@ -57,9 +79,21 @@ def run(work: Callable[..., Findings], options: dict[str, Any]) -> Exit:
         output.print_json(found)
         output.print_problems(found.problems)
     else:
-        output.print_problems(beyond_results(found.problems))
-        importlib.import_module(f"dtprobe.render.{found.kind}").show(found)
+        _show(found)
     return found.exit_code
+
+
+def _show(found: Findings) -> None:
+    from dtprobe.render import changes
+
+    if found.groups:
+        output.print_problems(changes.beyond_hosts(found))
+        changes.show_fleet(found)
+        return
+    output.print_problems(beyond_results(found.problems))
+    if found.hosts:
+        changes.show_origin(found)
+    importlib.import_module(f"dtprobe.render.{found.kind}").show(found)
 
 
 @contextlib.contextmanager

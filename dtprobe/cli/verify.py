@@ -15,6 +15,8 @@ from dtprobe.core.problems import Exit
         "verify",
         "verify -d gpu -f all --junit report.xml",
         "verify --duration 600",
+        "verify --baseline good.json",
+        "verify --from reports/ --max-age 24h",
         "verify --via torch --python .venv/bin/python",
     ),
 )
@@ -55,8 +57,12 @@ from dtprobe.core.problems import Exit
 @running.python_option
 @running.timeout_option("300, or 3600 with --exhaustive; --duration comes on top")
 @options.expect_gpus_option
+@running.baseline_option
+@running.from_option
+@running.max_age_option
 @running.junit_option
 @running.markdown_option
+@running.prometheus_option
 @options.json_option
 @options.debug_option
 def command(**asked: Any) -> Exit:

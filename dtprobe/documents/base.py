@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dtprobe.core.problems import Exit, Problem, exit_code
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 SCHEMA_VERSION = 1
 
@@ -46,3 +49,16 @@ class Unexpected(Document):
 
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def moment(created: str | None) -> datetime | None:
+    """None unless it is a time in RFC 3339, with its zone."""
+    from datetime import datetime
+
+    import msgspec
+
+    try:
+        found = msgspec.convert(created, datetime)
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+    return found if found.tzinfo else None

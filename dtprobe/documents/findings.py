@@ -21,6 +21,8 @@ Summary = TypedDict(
 )  # fmt: skip
 # By name: the versions of LLVM and the driver, or of the library, that did the work.
 Versions = dict[str, str | None]
+Value = str | int | bool | None
+Verdict = Literal["ok", "failed", "incomplete"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,10 @@ class Result:
     seconds: float = 0.0
     # The command that runs this check again.
     repeat: str | None = None
+    # A deviation that the baseline has too, and that `--strict` therefore lets pass.
+    accepted: bool = False
+    # Only among the results of several hosts.
+    host: str | None = None
 
     @property
     def name(self) -> str:
@@ -44,6 +50,68 @@ class Result:
 AnyResult = TypeVar("AnyResult", bound=Result)
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """The report that a run was compared with."""
+
+    file: str
+    host: str | None
+    created: str | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A result's field that differs from the baseline's.
+
+    A check that is gone has a `status` that is now null. For a device or a host that is gone,
+    `field` is "device" or "host".
+    """
+
+    host: str | None
+    device: str | None
+    check: str | None
+    field: str
+    before: Value
+    after: Value
+
+
+@dataclass(frozen=True)
+class LikelyCause:
+    """A driver, library, device or variable that differs from the baseline's."""
+
+    host: str | None
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedHost:
+    """One of the reports that `--from` read."""
+
+    # The file's name, where the report names no host.
+    host: str
+    file: str
+    created: str | None
+    verdict: Verdict
+    stale: bool
+    # Its place in `groups`.
+    group: int
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgreeingHosts:
+    """Hosts with the same devices, results and verdict."""
+
+    hosts: int
+    verdict: Verdict
+    via: str | None
+    # How many each host has, by name and by status.
+    devices: dict[str, int]
+    results: dict[str, int]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings(Document):
     results: tuple[Result, ...]
@@ -52,19 +120,28 @@ class Findings(Document):
     dtprobe: str | None = None
     versions: dict[str, Versions] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+    baseline: Baseline | None = None
+    changes: tuple[Change, ...] = ()
+    likely_causes: tuple[LikelyCause, ...] = ()
+    hosts: tuple[JudgedHost, ...] = ()
+    # Only for several hosts. Then `results` leaves out those that pass, and `summary` counts all.
+    groups: tuple[AgreeingHosts, ...] = ()
 
     @property
     def strict(self) -> bool:
         return bool(self.summary and self.summary["strict"])
 
     def fails(self, result: Result) -> bool:
-        return result.status is Status.FAIL or (self.strict and result.status is Status.DEVIATES)
+        if result.status is Status.DEVIATES:
+            return self.strict and not result.accepted
+        return result.status is Status.FAIL
 
     @property
     def exit_code(self) -> Exit:
         if any(problem.code == INTERRUPTED for problem in self.problems):
             return Exit.INTERRUPTED
-        return exit_code(self.problems, failed=any(map(self.fails, self.results)))
+        failed = bool(self.changes) or any(host.verdict == "failed" for host in self.hosts)
+        return exit_code(self.problems, failed=failed or any(map(self.fails, self.results)))
 
 
 AnyFindings = TypeVar("AnyFindings", bound=Findings)
@@ -92,8 +169,12 @@ class Saved(Generic[AnyFindings]):
     path: str
 
     @property
+    def host(self) -> str | None:
+        return self.machine.host if self.machine else None
+
+    @property
     def label(self) -> str:
-        return (self.machine and self.machine.host) or self.path
+        return self.host or self.path
 
     def whole(self) -> AnyFindings:
         return replace(self.findings, snapshot=Snapshot.of(self.machine) if self.machine else None)
@@ -106,14 +187,18 @@ def read(path: str, document: type[AnyFindings]) -> list[AnyFindings]:
 
 def read_apart(path: str, document: type[AnyFindings]) -> list[Saved[AnyFindings]]:
     from dtprobe.documents import files
-    from dtprobe.system.jsonfiles import naming
+    from dtprobe.system.jsonfiles import ContentError, naming
 
     command = "verify" if document.kind == "report" else document.kind
     with naming(path, f"Save one with `dtprobe {command} --json`."):
         found = files.documents(path, _as_saved(cast(type, document)), [document.kind])
+        if any(each.groups for each in found):
+            raise ContentError(
+                "it sums up several hosts", "Give the reports that it was made from."
+            )
     return [
         Saved(
-            document(**vars(each) | {"snapshot": None}),
+            document(**vars(each) | {"snapshot": None, "hosts": ()}),
             each.snapshot and each.snapshot.machine(),
             "standard input" if path == "-" else path,
         )

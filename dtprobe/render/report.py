@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtprobe.core.problems import Exit
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.report import CheckResult, Report
 from dtprobe.render import results as words
 from dtprobe.render import wording
+from dtprobe.render.changes import show_ending
 from dtprobe.render.terminal import Screen, text, word
 
 LAYOUT = wording.Layout(
@@ -36,8 +36,7 @@ def show(report: Report) -> None:
             screen.line(word("pass") + text(f": {line}."), indent=2, hang=2)
         _show_findings(screen, report, [r for r in results if r.status is not Status.PASS])
         screen.line()
-    style = "bold" if report.exit_code is Exit.OK else "bold red"
-    screen.command(wording.summary(report), style=style)
+    show_ending(screen, report)
 
 
 def _alike(report: Report) -> list[tuple[list[str], list[CheckResult]]]:

@@ -68,9 +68,3 @@ def test_an_unwritable_path_is_refused_before_the_work(stubs, tmp_path, option):
     run = stubs.nvml(H100).dtprobe("verify", option, tmp_path / "no" / "r")
     assert run.refused("cannot write")
     assert stubs.calls() == []
-
-
-def test_a_refused_run_leaves_an_earlier_report_alone(tmp_path):
-    (tmp_path / "r.xml").write_text("earlier")
-    assert dtprobe("verify", "-d", "nothing", "--junit", tmp_path / "r.xml").code == 2
-    assert (tmp_path / "r.xml").read_text() == "earlier"
