@@ -1,6 +1,7 @@
-"""The real thing. Run `pytest -m gpu` on a machine that has a GPU."""
+"""The real thing. `python -m tests.capture FOLDER` runs these on a machine that has a GPU."""
 
 import shutil
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -47,3 +48,56 @@ def test_torch_holds(gpus, name):
         pytest.skip("needs torch")
     run = dtprobe(name, "-d", gpus[0]["id"], "--via", "torch", "--json")
     assert run.code == 0, run.err
+
+
+def test_the_arithmetic_reaches_every_unit(gpus):
+    results = dtprobe("verify", "-d", "gpu", "--json").json["results"]
+    sums = [result for result in results if result["units"] is not None]
+    assert sums or gpus[0]["id"].startswith("opencl")
+    assert [r for r in sums if r["units"] != r["units_total"] or r["status"] == "fail"] == []
+
+
+def test_one_wrong_lane_on_one_unit_is_named(gpus):
+    prelude = "from tests.checks.arithmetic import faults\nfaults.plant_on_gpu(unit=3)"
+    words = ("verify", "-d", gpus[0]["id"], "-f", "f32,bf16,int8", "--json")
+    results = dtprobe(*words, prelude=prelude).json["results"]
+    named = {(r["status"], *r["faulty_units"]) for r in results if r["units"] is not None}
+    assert named == {("fail", 3)} if named else pytest.skip("its units cannot be told apart")
+
+
+def test_each_instruction_multiplies_matrices(gpus):
+    """An NVIDIA GPU also runs the instructions of older ones, which shows their layouts right."""
+    script = f"""
+from dataclasses import replace
+from dtprobe import list_devices
+from dtprobe.execution import native
+from dtprobe.execution.native.kernels import targets
+from dtprobe.execution.native.kernels.arithmetic import program
+from tests.checks.arithmetic.test_checks import assert_multiplies
+[gpu] = list_devices(device={gpus[0]["id"]!r}).devices
+opened = native.open(gpu)
+found = program.instructions(opened.target, gpu)
+for sm in (70, 75, 80, 89) if gpu.vendor == "NVIDIA" else ():
+    older = replace(gpu, arch=f"sm_{{sm}}")
+    table = program.instructions(targets.nvidia(older.arch), older) if sm < int(gpu.arch[3:]) else ()
+    found += [replace(each, features="+ptx84" * ("ptx84" in each.features)) for each in table]
+for what in {{each.name: each for each in found}}.values():
+    # RDNA 3 does not add small whole numbers exactly.
+    if not (what.unit and what.unit.name == "rdna3") and what.operation.sum.name != "bf16":
+        assert_multiplies(opened, what)
+"""  # noqa: E501
+    done = support.run([sys.executable, "-c", script], cwd=support.ROOT)
+    assert done.code == 0, done.err
+
+
+def test_the_api_works_beside_a_cuda_context(gpus):
+    if not find_spec("torch") or gpus[0]["vendor"] != "NVIDIA":
+        pytest.skip("needs torch and CUDA")
+    script = """
+import torch, dtprobe
+dtprobe.choose_policy()
+assert not torch.cuda.is_initialized()
+held = torch.ones(8, device="cuda")
+print(dtprobe.run_checks(device="cuda:0", checks="fma-f32").results[0].status, held.sum().item())
+"""
+    assert support.run([sys.executable, "-c", script]).out == "pass 8.0\n"

@@ -116,3 +116,21 @@ def plant(name, model="defined", skip_repeats=False):
             return b.op("lshr", found, found._replace(ref="<i32 0, i32 0, i32 1, i32 0>"))
 
         shell.load = halving
+
+
+def plant_on_gpu(unit):
+    """One bit of each thread's first result, on one SM or compute unit."""
+    table = program.instructions
+
+    def faulty(target, what):
+        sound, reader = what.registers.read, program.unit_reader(target)
+
+        def read(b, total, slot):
+            here = b.compare("eq", reader(b), unit)
+            first = b.select(here, constant(1, total.element), 0)
+            return b.op("xor", sound(b, total, slot), b.pick(first, range(total.lanes)))
+
+        what.registers.read = read if reader else sound
+        return what
+
+    program.instructions = lambda target, device: [faulty(target, i) for i in table(target, device)]
