@@ -22,17 +22,21 @@ def measure_products(
     device: Words,
     via: str,
     python: Path | None,
+    strict: bool,
     timeout: float | None,
     progress: Progress | None,
 ) -> Matmul:
-    suite = Products(via, arguments.interpreter(python))
+    suite = Products(via, arguments.interpreter(python), strict)
     seconds = arguments.seconds(timeout, "--timeout") or 120
-    machine, part = sources.to_run_on(Where.of(device or ("cpu" if via in CPU_ONLY else device)))
+    where = Where.of(device or ("cpu" if via in CPU_ONLY else device))
+    machine, part = sources.to_run_on(where, suite.python)
     if via == "numpy":
-        hint = "For f16, bf16, fp8 and GPUs, add --via torch or --via jax, with --python PATH."
-        limit = warning("no-framework", "numpy can measure only f32, on the CPU", hint)
+        hint = (
+            "For f16, bf16, fp8, int8 and GPUs, add --via torch or --via jax, with --python PATH."
+        )
+        limit = warning("no-framework", "numpy can measure only f32 and f64, on the CPU", hint)
         part = replace(part, problems=(*part.problems, limit))
-    how = Settings(seconds, one_at_a_time=True, progress=progress)
+    how = Settings(seconds, strict, one_at_a_time=True, progress=progress)
     found = runner.run(suite, Matmul, machine, chosen=part, how=how)
     results = by_device(found.results)
     return replace(found, conclusions=tuple(conclude(d, results[d.id]) for d in part.devices))

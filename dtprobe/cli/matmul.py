@@ -16,10 +16,13 @@ from dtprobe.core.problems import Exit
     "--via",
     type=click.Choice(["torch", "jax", "numpy"], case_sensitive=False),
     default="numpy",
-    help="The framework to measure. Default: numpy, which has only f32 on the CPU.",
+    help="The framework to measure. Default: numpy, which has only f32 and f64 on the CPU.",
 )
 @running.python_option
+@running.strict_option
 @running.timeout_option("120")
+@running.junit_option
+@running.markdown_option
 @options.json_option
 @options.debug_option
 def command(**asked: Any) -> Exit:

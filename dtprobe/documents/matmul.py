@@ -9,18 +9,42 @@ from dtprobe.documents.findings import Findings, Result
 
 
 @dataclass(frozen=True, kw_only=True)
+class WrongElement:
+    row: int
+    column: int
+    # The exact value, which the result's format need not hold, and how far off it may be.
+    expected_value: str
+    bound: float
+    actual: str
+    actual_value: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProductResult(Result):
     via: str
     format: str
     version: str | None = None
+    # With `--via native`: the instruction, and the format that it sums in.
+    instruction: str | None = None
+    sum_format: str | None = None
+    # The narrower mode that a product which deviates was computed in.
+    behaviour: str | None = None
     input_bits: int | None = None
     flushes_subnormals: bool | None = None
     flushes_inputs: bool | None = None
     flushes_outputs: bool | None = None
     accumulator_fraction_bits: int | None = None
     accumulator_rounding: str | None = None
+    # The worst of any element; None if it was not finite, or had to be exact and was not.
     error_over_bound: float | None = None
-    # The side of the square product that was timed.
+    # What was checked. Each shape is MxNxK.
+    shapes: tuple[str, ...] = ()
+    products: int | None = None
+    operations: int | None = None
+    # Repeats that gave other bits than the first time, within the bound.
+    unlike_repeats: int | None = None
+    examples: tuple[WrongElement, ...] = ()
+    # The side of the fastest square product; None for an instruction's peak rate.
     size: int | None = None
     gflops: float | None = None
     speedup_over_f32: float | None = None
@@ -39,6 +63,9 @@ class Conclusion:
     # None when the policy's format was not measured.
     supported: bool | None
     reason: str
+    # Another format that is right and much faster, and the command that chooses it.
+    faster: str | None = None
+    command: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,46 +1,96 @@
-"""`dtprobe matmul` as text."""
+"""`dtprobe matmul` as text: a table for each device, what went wrong, and what follows from it."""
 
 from __future__ import annotations
 
 from dtprobe.checks.products.conclusions import ratio
-from dtprobe.core.text import listing
+from dtprobe.core.problems import Exit
+from dtprobe.core.text import listing, plural
 from dtprobe.documents.findings import by_device
-from dtprobe.documents.matmul import Matmul, ProductResult
-from dtprobe.render.terminal import Cell, Screen, text, word
+from dtprobe.documents.matmul import Conclusion, Matmul, ProductResult
+from dtprobe.render import wording
+from dtprobe.render.terminal import Screen, text, word
 
-_HEADERS = ("Format", "Status", "Bits", "Subnormals", "Accumulator", "GFLOP/s", "vs f32")
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
 
 
 def show(measurements: Matmul) -> None:
     screen = Screen()
     for device, results in by_device(measurements.results).items():
-        version = results[0].version or ""
-        screen.line(f"{device} via {results[0].via} {version}", "bold")
-        if rows := [_row(result) for result in results if result.gflops]:
-            screen.table(_HEADERS, rows, right=("Bits", "GFLOP/s", "vs f32"), indent=2)
-        for status, reason in dict.fromkeys((r.status, r.reason) for r in results if r.reason):
-            names = listing([r.format for r in results if (r.status, r.reason) == (status, reason)])
-            screen.line(word(status.value) + text(f": {names}: {reason}."), indent=2)
+        screen.line(wording.title(measurements, device), "bold")
+        rows = [_row(result) for result in results if result.input_bits is not None]
+        if rows:
+            cells = ((row[0], word(row[1]), *row[2:]) for row in rows)
+            screen.table(LAYOUT.headers, cells, right=("Bits", "GFLOP/s", "vs f32"), indent=2)
+        if count := sum(result.products or 0 for result in results):
+            screen.line(f"Every element of {plural(count, 'product')} was checked.", indent=2)
+        _show_findings(screen, measurements, results)
         screen.line()
     for conclusion in measurements.conclusions:
+        screen.line(_sentence(conclusion))
+        if conclusion.command:
+            screen.command(f"To choose it: {conclusion.command}", indent=2)
+    style = "bold" if measurements.exit_code is Exit.OK else "bold red"
+    screen.command(wording.summary(measurements), style=style)
+
+
+def _show_findings(screen: Screen, measurements: Matmul, results: list[ProductResult]) -> None:
+    groups: dict[object, list[ProductResult]] = {}
+    for result in results:
+        if result.reason:
+            groups.setdefault((result.status, result.reason, result.examples), []).append(result)
+    for first, *others in groups.values():
+        names = listing([each.format for each in (first, *others)], limit=16)
         screen.line(
-            f"{conclusion.device}: the measurements {_VERDICTS[conclusion.supported]} the "
-            f"policy's {conclusion.activations}: {conclusion.reason}."
+            word(first.status.value) + text(f": {names}: {first.reason}."), indent=2, hang=2
         )
+        for example in _examples(first)[:1]:
+            screen.table(("", ""), example.items(), indent=6)
+    failed = next((result for result in results if measurements.fails(result)), None)
+    if failed and failed.repeat:
+        screen.command(f"Repeat: {failed.repeat}", indent=2)
 
 
-def _row(result: ProductResult) -> tuple[Cell, ...]:
+def _sentence(conclusion: Conclusion) -> str:
+    policy = f"the policy's {conclusion.activations}"
+    if conclusion.faster and conclusion.supported:
+        return f"{conclusion.device}: {policy} is right, but {conclusion.reason}."
+    verdict = _VERDICTS[conclusion.supported]
+    return f"{conclusion.device}: the measurements {verdict} {policy}: {conclusion.reason}."
+
+
+def _row(result: ProductResult) -> tuple[str, ...]:
     sides = (("in", result.flushes_inputs), ("out", result.flushes_outputs))
     flushed = ", ".join(side for side, flushes in sides if flushes)
+    kept = "" if result.flushes_inputs is None else "kept"
     width = f"{result.accumulator_fraction_bits} bits" if result.accumulator_fraction_bits else ""
     gflops = result.gflops or 0
     return (
         result.format,
-        word(result.status.value),
-        str(result.input_bits),
-        f"flushed {flushed}" if flushed else "kept",
+        result.status.value,
+        str(result.input_bits or ""),
+        f"flushed {flushed}" if flushed else kept,
         ", ".join(filter(None, [width, result.accumulator_rounding])),
-        f"{gflops:,.0f}" if gflops >= 10 else f"{gflops:.2g}",
-        ratio(result.speedup_over_f32) if result.speedup_over_f32 else None,
+        f"{gflops:,.0f}" if gflops >= 10 else f"{gflops:.2g}" if gflops else "",
+        ratio(result.speedup_over_f32) if result.speedup_over_f32 else "",
     )
+
+
+def _examples(result: ProductResult) -> list[dict[str, str]]:
+    return [
+        {
+            "element": f"row {each.row}, column {each.column}",
+            "expected": each.expected_value
+            + (f", give or take {each.bound:.2g}" if each.bound else ""),
+            "actual": f"{each.actual_value} ({each.actual})",
+        }
+        for each in result.examples
+    ]
+
+
+LAYOUT = wording.Layout(
+    "matmul",
+    ("Format", "Status", "Bits", "Subnormals", "Accumulator", "GFLOP/s", "vs f32"),
+    _row,
+    lambda result: result.reason or "",
+    _examples,
+)

@@ -2,48 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from dtprobe.core.devices import Device
-from dtprobe.core.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, Float
+from dtprobe.core.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, F64, INT8, Format
 from dtprobe.core.verdicts import Status
+from dtprobe.documents.findings import Versions
 from dtprobe.documents.matmul import ProductResult
 from dtprobe.execution.frameworks import CPU_ONLY
 from dtprobe.execution.runner import Check, Plan
 from dtprobe.policy.rules import fp8_flavour
 
+# Fills in a blank result for one format.
+Measure = Callable[[Format, ProductResult], ProductResult]
+
 
 class Products(NamedTuple):
     via: str
-    python: str | None
+    python: str | None = None
+    strict: bool = False
 
     def expected(self, device: Device) -> Sequence[str]:
         return [of.name for of in self._formats(device)]
 
     def plan(self, device: Device, cleanup: ExitStack) -> Plan:
         if self.via in CPU_ONLY and device.id != "cpu":
-            skipped = self.not_run(
-                device, F32.name, Status.SKIP, f"{self.via} runs only on the CPU"
-            )
-            return Plan([Check(F32.name, lambda: [skipped])], {})
-        from dtprobe.checks.products.measure import Bench
-        from dtprobe.execution.frameworks.session import Session
+            skip = partial(self._skip, device, f"{self.via} runs only on the CPU")
+            return Plan([Check(name, partial(skip, name)) for name in self.expected(device)], {})
+        measure, versions = self._open(device, cleanup)
+        rates: dict[Format, float | None] = {}
 
-        session = Session(self.via, self.python, device)
-        cleanup.callback(session.close)
-        bench = Bench(device, self.via, session)
-        checks = [Check(of.name, partial(bench.measure, of)) for of in self._formats(device)]
-        return Plan(checks, {self.via: session.version})
+        def check(of: Format) -> Iterator[ProductResult]:
+            blank = self.not_run(device, of.name, Status.PASS, None)
+            result = measure(of, replace(blank, version=versions.get(self.via)))
+            rates[of] = result.gflops
+            if result.gflops and (baseline := rates.get(F32)):
+                result = replace(result, speedup_over_f32=result.gflops / baseline)
+            yield result
 
-    def not_run(self, device: Device, name: str, status: Status, reason: str) -> ProductResult:
+        return Plan([Check(of.name, partial(check, of)) for of in self._formats(device)], versions)
+
+    def not_run(
+        self, device: Device, name: str, status: Status, reason: str | None
+    ) -> ProductResult:
+        words = ["dtprobe", "matmul", "-d", device.id]
+        words += ["--via", self.via] * (self.via != "native")
+        words += ["--python", self.python] if self.python else []
         return ProductResult(
-            device=device.id, via=self.via, format=name, status=status, reason=reason
+            device=device.id,
+            via=self.via,
+            format=name,
+            status=status,
+            reason=reason,
+            repeat=shlex.join(words + ["--strict"] * self.strict),
         )
 
-    def _formats(self, device: Device) -> tuple[Float, ...]:
+    def _skip(self, device: Device, reason: str, name: str) -> list[ProductResult]:
+        return [self.not_run(device, name, Status.SKIP, reason)]
+
+    def _open(self, device: Device, cleanup: ExitStack) -> tuple[Measure, Versions]:
+        from dtprobe.checks.products import library
+
+        session = library.start(self.via, self.python, device)
+        cleanup.callback(session.close)
+        return partial(library.check, session, device), {self.via: session.version}
+
+    def _formats(self, device: Device) -> tuple[Format, ...]:
         """f32 comes first, since the others' speed is compared with it."""
         fp8 = E4M3FNUZ if fp8_flavour([device]) == E4M3FNUZ.name else E4M3FN
-        return (F32,) if self.via in CPU_ONLY else (F32, F16, BF16, fp8)
+        return (F32, F64) if self.via in CPU_ONLY else (F32, F64, F16, BF16, fp8, INT8)

@@ -1,37 +1,196 @@
-"""A library's matrix products. This runs in the worker."""
+"""A library's matrix products. This runs in the worker, which never sees an expected value.
+
+A large operand is a few distinct rows, repeated in random order. Each element of the product is
+then a copy of one entry of a small table, and the least and the greatest copy stand for them all.
+"""
 
 from __future__ import annotations
 
-import statistics
+import functools
 import time
 from typing import Any
 
 import numpy as np
 
-from .libraries import Numpy
+
+class NumpyProducts:
+    """One format's product in numpy. The others override what differs."""
+
+    def __init__(self, library: Any, name: str) -> None:
+        self.library, self.name = library, name
+        self.type = library.dtype(name)
+
+    def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
+        """The nearest shape that it takes. If `linear`, b is stored as n rows of k."""
+        return m, n, k, linear
+
+    def upload(self, codes: Any) -> Any:
+        return self.library.upload(codes, self.name)
+
+    def download(self, values: Any) -> Any:
+        return self.library.download(values)
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return np.matmul(a, b)
+
+    def wait(self, values: Any) -> None:
+        pass
+
+    def same(self, one: Any, other: Any) -> bool:
+        return bool(np.array_equal(self.download(one), self.download(other)))
 
 
-def multiply(library: Numpy, a: Any, b: Any, name: str) -> Any:
-    """`a` times `b` transposed: the layout of a linear layer, and the one that fp8 demands."""
-    return library.download(library.multiply(library.upload(a, name), library.upload(b, name)))
+class TorchProducts(NumpyProducts):
+    def __init__(self, library: Any, name: str) -> None:
+        super().__init__(library, name)
+        self.torch, self.on_cpu = library.module, library.device.type == "cpu"
+        self.one = self.torch.ones((), dtype=self.torch.float32, device=library.device)
+        narrow = "_scaled_mm" if name.startswith("e") else None
+        self.operator = "_int_mm" if name == "int8" else narrow
+        if self.operator and not self._has(self.operator):
+            raise NotImplementedError(f"it has no {name} product for this device")
+
+    def _has(self, operator: str) -> bool:
+        if not hasattr(self.torch, operator):
+            return False
+        keys = (self.library.device.type.upper(), "CompositeImplicitAutograd")
+        registered = self.torch._C._dispatch_has_kernel_for_dispatch_key
+        return any(registered(f"aten::{operator}", key) for key in keys)
+
+    def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
+        if not self.operator:
+            return m, n, k, linear
+        if self.on_cpu:
+            return m, n, k, True
+        # What cuBLASLt's 8-bit products demand.
+        return max(m, 17) if self.name == "int8" else m, n + -n % 16, k + -k % 16, True
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        if not self.operator:
+            return a @ b
+        if self.name == "int8":
+            return self.torch._int_mm(a, b)
+        scales = {"scale_a": self.one, "scale_b": self.one}
+        result = self.torch._scaled_mm(a, b, **scales, out_dtype=self.torch.float32)
+        return result[0] if isinstance(result, tuple) else result  # a pair before torch 2.5
+
+    def wait(self, values: Any) -> None:
+        if not self.on_cpu:
+            self.library.backend.synchronize()
+
+    def same(self, one: Any, other: Any) -> bool:
+        return super().same(one, other) if self.on_cpu else bool(self.torch.equal(one, other))
 
 
-def timing(library: Numpy, name: str, size: int, seconds: float) -> Any:
-    """The median time of a square product of random values, after a warm-up."""
-    normal = np.random.default_rng(0).standard_normal((2, size, size), np.float32)
-    a, b = (library.cast(library.upload(part.view(np.uint32), "f32"), name) for part in normal)
+class JaxProducts(NumpyProducts):
+    def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
+        # jax has no transposed views, and its layers store b as k rows of n.
+        return m, n, k, False
 
-    def once(repeats: int) -> float:
+    def multiply(self, a: Any, b: Any) -> Any:
+        if a.itemsize > 1:
+            return self.library.module.matmul(a, b)
+        wide = "int32" if self.name == "int8" else "float32"
+        return self.library.module.matmul(a, b, preferred_element_type=wide)
+
+    def wait(self, values: Any) -> None:
+        values.block_until_ready()
+
+    def same(self, one: Any, other: Any) -> bool:
+        # Each new shape costs a compilation, which is more than fetching a small product does.
+        if self.library.device.platform == "cpu" or one.size < 2**22:
+            return super().same(one, other)
+        return bool(self.library.module.array_equal(one, other))
+
+
+class _Loaded:
+    def __init__(self, operands: tuple[Any, Any], rows: Any, columns: Any) -> None:
+        self.operands, self.rows, self.columns = operands, rows, columns
+        self.first: Any = None
+
+
+class Bench:
+    """Holds operands on the device, and lets no product of theirs go by unseen."""
+
+    def __init__(self, products: Any) -> None:
+        self._products = products
+        self._loaded: list[_Loaded] = []
+        self._unseen: list[Any] = []
+
+    def fit(self, *, shape: list[Any]) -> list[Any]:
+        return list(self._products.fit(*shape))
+
+    def clear(self) -> int:
+        self._loaded, self._unseen = [], []
+        return 0
+
+    def load(self, a: Any, b: Any, rows: Any, columns: Any, *, linear: bool) -> int:
+        """Gives the slot of the operands a[rows] and b[columns] transposed."""
+        upload = self._products.upload
+        right = upload(b[columns]).T if linear else upload(b.T.copy().take(columns, axis=1))
+        self._loaded.append(_Loaded((upload(a[rows]), right), rows, columns))
+        self._products.wait(right)
+        return len(self._loaded) - 1
+
+    def run(self, *, slot: int, count: int) -> list[float]:
+        """Gives the seconds for one product, and how many are not the slot's first over again."""
+        loaded, products = self._loaded[slot], self._products
+        self._unseen = []
         began = time.perf_counter()
-        for _ in range(repeats):
-            result = library.multiply(a, b)
-        library.wait(result)
-        return (time.perf_counter() - began) / repeats
+        results = [products.multiply(*loaded.operands) for _ in range(count)]
+        products.wait(results[-1])
+        seconds = (time.perf_counter() - began) / count
+        for result in results:
+            if loaded.first is None or not products.same(loaded.first, result):
+                self._unseen.append(result)
+            if loaded.first is None:
+                loaded.first = result
+        return [seconds, len(self._unseen)]
 
-    once(1)
-    samples, deadline = [once(1)], time.perf_counter() + seconds
-    # Queue enough work to hide the cost of launching it and waiting for it.
-    repeats = min(int(0.002 / samples[0]) + 1, 8)
-    while len(samples) < 3 or time.perf_counter() < deadline:
-        samples.append(once(repeats))
-    return np.array([statistics.median(samples)])
+    def product(self, *, index: int) -> Any:
+        """The codes of one of the last run's new products."""
+        return self._products.download(self._unseen[index])
+
+    def extremes(self, *, slot: int, index: int) -> Any:
+        """The least and the greatest copy of each entry. A NaN is beyond every number."""
+        loaded, codes = self._loaded[slot], self.product(index=index)
+        if codes.shape != (len(loaded.rows), len(loaded.columns)):
+            raise RuntimeError(f"a product has the wrong shape, {codes.shape}")
+        signed = codes.view(f"i{codes.itemsize}")
+        groups = (_ordered(signed[loaded.rows == row]) for row in range(loaded.rows.max() + 1))
+        least, greatest = np.stack([(each.min(0), each.max(0)) for each in groups], axis=1)
+        order = np.argsort(loaded.columns)
+        starts = np.searchsorted(loaded.columns[order], np.arange(loaded.columns.max() + 1))
+        least = np.minimum.reduceat(least[:, order], starts, axis=1)
+        greatest = np.maximum.reduceat(greatest[:, order], starts, axis=1)
+        return _ordered(np.stack([least, greatest])).view(codes.dtype)
+
+
+def _ordered(signed: Any) -> Any:
+    """Floats' codes become integers in the floats' order, and back again. In place.
+
+    It only shuffles the order of integers' codes, whose copies must all be equal anyway.
+    """
+    flips = signed >> (8 * signed.itemsize - 1)
+    flips &= np.iinfo(signed.dtype).max
+    signed ^= flips
+    return signed
+
+
+@functools.lru_cache(maxsize=1)
+def _bench(library: Any, name: str) -> Bench:
+    kinds = {"torch": TorchProducts, "jax.numpy": JaxProducts}
+    return Bench(kinds.get(library.module.__name__, NumpyProducts)(library, name))
+
+
+def lacks(library: Any, name: str) -> str:
+    """Why the library has no product of this format, if it has none."""
+    try:
+        _bench(library, name)
+    except NotImplementedError as cause:
+        return str(cause)
+    return ""
+
+
+def bench(library: Any, *arrays: Any, name: str, method: str, **arguments: Any) -> Any:
+    return getattr(_bench(library, name), method)(*arrays, **arguments)

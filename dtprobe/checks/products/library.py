@@ -1,0 +1,37 @@
+"""One format's check through torch, jax or numpy. This runs in the isolated child."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dtprobe.catalog import levels
+from dtprobe.checks.products import measure
+from dtprobe.checks.products.bounds import Promise
+from dtprobe.checks.products.witness import Witness
+from dtprobe.core.devices import Device
+from dtprobe.core.formats import Format
+from dtprobe.core.problems import RunError
+from dtprobe.documents.matmul import ProductResult
+from dtprobe.execution.frameworks.session import Session
+from dtprobe.execution.runner import NotApplicableError
+
+
+def start(via: str, python: str | None, device: Device) -> Session:
+    return Session(via, python, device)
+
+
+def check(session: Session, device: Device, of: Format, blank: ProductResult) -> ProductResult:
+    def ask(method: str, *arrays: Any, **arguments: Any) -> Any:
+        return session.call("products.bench", *arrays, name=of.name, method=method, **arguments)
+
+    if lack := session.call("products.lacks", name=of.name):
+        raise NotApplicableError(f"{session.title}: {lack}")
+    witness = Witness(ask, Promise.of_library(of, device.arch))
+    try:
+        return measure.measure(witness, measure.library_steps(device.kind, of.bits), blank)
+    except NotApplicableError as refusal:
+        # A refusal is a reason to skip only if the device is known to lack the format.
+        level = levels(device)[of.name].level
+        if witness.products or level.native or level is level.UNKNOWN:
+            raise RunError(str(refusal)) from None
+        raise
