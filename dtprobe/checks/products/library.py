@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from dtprobe.catalog import levels
@@ -15,8 +16,15 @@ from dtprobe.documents.matmul import ProductResult
 from dtprobe.execution.frameworks.session import Session
 from dtprobe.execution.runner import NotApplicableError
 
+# For each new shape XLA compiles and times dozens of Triton kernels: up to 13 s for one fp8
+# product on an H100. With these it calls the vendor's BLAS at once.
+_UNTUNED = "--xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"
+
 
 def start(via: str, python: str | None, device: Device) -> Session:
+    if via == "jax" and device.kind == "gpu":
+        # The user's own flags come last, and so prevail.
+        os.environ["XLA_FLAGS"] = f"{_UNTUNED} {os.environ.get('XLA_FLAGS', '')}".strip()
     return Session(via, python, device)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +33,7 @@ class Step(NamedTuple):
 
 def _square(size: int, patience: float, most: int = 48) -> Step:
     # Twelve, so that a fault in every tenth product shows.
-    return Step(Shape(size, size, size), patience, most=most, seconds=0.2, fewest=12)
+    return Step(Shape(size, size, size), patience, most=most, seconds=0.1, fewest=12)
 
 
 # Every n and k leaves room for `probes.significands`.
@@ -49,11 +48,11 @@ _ANY_DEVICE = (
     Step(Shape(4099, 112, 128), 0.5),
     Step(Shape(1027, 1029, 1031, linear=False), 0.2),
 )
-_ON_CPU = (*_ANY_DEVICE, _square(1024, 0.3), _square(2048, 0.2))
-_ON_GPU = (*_ANY_DEVICE, _square(2048, 0.2, 512), _square(4096, 0.2, 4096))
+_ON_CPU = (*_ANY_DEVICE, _square(1024, 0.3), _square(2048, 0.12))
+_ON_GPU = (*_ANY_DEVICE, _square(2048, 0.2, 128), _square(4096, 0.2, 4096))
 # The largest matrix on a GPU, which may be shared.
 _MOST_BYTES = 64 << 20
-_LONGEST = 0.6
+_LONGEST = 0.5
 
 
 def library_steps(kind: str, bits: int) -> list[Step]:
@@ -121,16 +120,15 @@ def _climb(witness: Witness, steps: Sequence[Step]) -> tuple[int | None, float |
         if step.shape.operations / fastest.get(step.shape.linear, math.inf) > step.patience:
             continue
         shape = witness.begin(step.shape)
-        times = _repeat(witness, step._replace(shape=shape))
-        rate = shape.operations / min(times)
+        rate = shape.operations / _repeat(witness, step._replace(shape=shape))
         fastest[step.shape.linear] = max(fastest.get(step.shape.linear, 0), rate)
         if shape.m == shape.n == shape.k:
-            rates[shape.m] = shape.operations / statistics.median(times) / 1e9
+            rates[shape.m] = rate / 1e9
     return max(rates.items(), key=lambda each: each[1], default=(None, None))
 
 
-def _repeat(witness: Witness, step: Step) -> list[float]:
-    """Check a shape with each kind of operand, then again. Gives the times of the densest."""
+def _repeat(witness: Witness, step: Step) -> float:
+    """Check a shape with each kind of operand, then again. Gives the densest's best time."""
     kinds = [operands.dense] * isinstance(witness.promise.of, Float) + [operands.whole]
     drawn = [kind(witness.promise, step.shape, witness.random) for kind in kinds]
     # Two at least, taken in random order, or a product that left part of its output unwritten
@@ -138,14 +136,15 @@ def _repeat(witness: Witness, step: Step) -> list[float]:
     drawn += [operands.whole(witness.promise, step.shape, witness.random)] * (len(drawn) < 2)
     slots = [witness.load(step.shape, each) for each in drawn]
     timed = max(slots, key=lambda slot: np.count_nonzero(slot.operands.b))
-    first = min(witness.run(slot) for slot in slots)
+    best = {slot.number: witness.run(slot) for slot in slots}
+    first = min(best.values())
     # Where there are to be many, a few are queued at once, which hides a GPU's time to launch.
     batch = 4 if step.most > 100 and first < 0.01 else 1
     fewest = step.fewest if first * step.fewest < _LONGEST else 0
-    times, done, deadline = [], len(slots), time.perf_counter() + step.seconds - first
+    done, deadline = len(slots), time.perf_counter() + step.seconds - first
     while done < fewest or (done < step.most and time.perf_counter() < deadline):
         for index in witness.random.permutation(len(slots)):
-            taken = witness.run(slots[index], batch)
-            times += [taken] * (slots[index] is timed)
+            slot = slots[index]
+            best[slot.number] = min(best[slot.number], witness.run(slot, batch))
             done += batch
-    return times or [first]
+    return best[timed.number]

@@ -24,8 +24,13 @@ class NumpyProducts:
         """The nearest shape that it takes. If `linear`, b is stored as n rows of k."""
         return m, n, k, linear
 
-    def upload(self, codes: Any) -> Any:
-        return self.library.upload(codes, self.name)
+    def spread(self, table: Any, places: Any, axis: int) -> Any:
+        """An operand on the device, whose rows or columns are these of the table."""
+        return self.library.upload(table.take(places, axis), self.name)
+
+    def entries(self, product: Any, rows: Any, columns: Any) -> Any:
+        """The codes of the table, if it is quick to tell that all copies are the same."""
+        return None
 
     def download(self, values: Any) -> Any:
         return self.library.download(values)
@@ -64,6 +69,26 @@ class TorchProducts(NumpyProducts):
             return m, n, k, True
         # What cuBLASLt's 8-bit products demand.
         return max(m, 17) if self.name == "int8" else m, n + -n % 16, k + -k % 16, True
+
+    # A GPU does these two itself: a large matrix takes far longer to move than to multiply.
+
+    def spread(self, table: Any, places: Any, axis: int) -> Any:
+        if self.on_cpu:
+            return super().spread(table, places, axis)
+        return self._take(self.library.upload(table, self.name), places, axis)
+
+    def entries(self, product: Any, rows: Any, columns: Any) -> Any:
+        if self.on_cpu:
+            return None
+        first_rows, first_columns = (np.unique(x, return_index=True)[1] for x in (rows, columns))
+        table = self._take(self._take(product, first_rows, 0), first_columns, 1)
+        copies = self._take(self._take(table, columns, 1), rows, 0)
+        return self.download(table) if self.same(product, copies) else None
+
+    def _take(self, values: Any, places: Any, axis: int) -> Any:
+        bits = values.view(getattr(self.torch, f"int{8 * values.element_size()}"))
+        index = self.torch.from_numpy(places).to(values.device)
+        return bits.index_select(axis, index).view(values.dtype)
 
     def multiply(self, a: Any, b: Any) -> Any:
         if not self.operator:
@@ -126,9 +151,10 @@ class Bench:
 
     def load(self, a: Any, b: Any, rows: Any, columns: Any, *, linear: bool) -> int:
         """Gives the slot of the operands a[rows] and b[columns] transposed."""
-        upload = self._products.upload
-        right = upload(b[columns]).T if linear else upload(b.T.copy().take(columns, axis=1))
-        self._loaded.append(_Loaded((upload(a[rows]), right), rows, columns))
+        spread = self._products.spread
+        left = spread(a, rows, 0)
+        right = spread(b, columns, 0).T if linear else spread(b.T.copy(), columns, 1)
+        self._loaded.append(_Loaded((left, right), rows, columns))
         self._products.wait(right)
         return len(self._loaded) - 1
 
@@ -153,9 +179,13 @@ class Bench:
 
     def extremes(self, *, slot: int, index: int) -> Any:
         """The least and the greatest copy of each entry. A NaN is beyond every number."""
-        loaded, codes = self._loaded[slot], self.product(index=index)
-        if codes.shape != (len(loaded.rows), len(loaded.columns)):
-            raise RuntimeError(f"a product has the wrong shape, {codes.shape}")
+        loaded, product = self._loaded[slot], self._unseen[index]
+        if tuple(product.shape) != (len(loaded.rows), len(loaded.columns)):
+            raise RuntimeError(f"a product has the wrong shape, {tuple(product.shape)}")
+        table = self._products.entries(product, loaded.rows, loaded.columns)
+        if table is not None:
+            return np.stack([table, table])
+        codes = self._products.download(product)
         signed = codes.view(f"i{codes.itemsize}")
         groups = (_ordered(signed[loaded.rows == row]) for row in range(loaded.rows.max() + 1))
         least, greatest = np.stack([(each.min(0), each.max(0)) for each in groups], axis=1)
