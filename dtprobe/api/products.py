@@ -20,20 +20,20 @@ from dtprobe.execution.runner import Progress, Settings
 def measure_products(
     *,
     device: Words,
-    via: str,
+    via: str | None,
     python: Path | None,
     strict: bool,
     timeout: float | None,
     progress: Progress | None,
 ) -> Matmul:
+    # An interpreter is named for its framework, and numpy is the one that each must have.
+    via = via or ("native" if python is None else "numpy")
     suite = Products(via, arguments.interpreter(python), strict)
     seconds = arguments.seconds(timeout, "--timeout") or 120
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device))
     machine, part = sources.to_run_on(where, suite.python)
     if via == "numpy":
-        hint = (
-            "For f16, bf16, fp8, int8 and GPUs, add --via torch or --via jax, with --python PATH."
-        )
+        hint = "For other formats and GPUs, use --via native, --via torch or --via jax."
         limit = warning("no-framework", "numpy can measure only f32 and f64, on the CPU", hint)
         part = replace(part, problems=(*part.problems, limit))
     how = Settings(seconds, strict, one_at_a_time=True, progress=progress)

@@ -14,9 +14,9 @@ from dtprobe.core.problems import Exit
 @options.device_option
 @click.option(
     "--via",
-    type=click.Choice(["torch", "jax", "numpy"], case_sensitive=False),
-    default="numpy",
-    help="The framework to measure. Default: numpy, which has only f32 and f64 on the CPU.",
+    type=click.Choice(["native", "torch", "jax", "numpy"], case_sensitive=False),
+    help="Measure a framework's products, not the device's own instructions. "
+    "Default: native, or numpy with --python.",
 )
 @running.python_option
 @running.strict_option

@@ -8,7 +8,7 @@ from dtprobe.core.text import listing, plural
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.matmul import Conclusion, Matmul, ProductResult
 from dtprobe.render import wording
-from dtprobe.render.terminal import Screen, text, word
+from dtprobe.render.terminal import Cell, Screen, text, word
 
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
 
@@ -19,10 +19,12 @@ def show(measurements: Matmul) -> None:
         screen.line(wording.title(measurements, device), "bold")
         rows = [_row(result) for result in results if result.input_bits is not None]
         if rows:
-            cells = ((row[0], word(row[1]), *row[2:]) for row in rows)
+            cells: list[list[Cell]] = [[name, word(status), *rest] for name, status, *rest in rows]
             screen.table(LAYOUT.headers, cells, right=("Bits", "GFLOP/s", "vs f32"), indent=2)
         if count := sum(result.products or 0 for result in results):
             screen.line(f"Every element of {plural(count, 'product')} was checked.", indent=2)
+        if used := [_instruction(result) for result in results if result.instruction]:
+            screen.line(f"Each rate is the peak of one instruction: {', '.join(used)}.", indent=2)
         _show_findings(screen, measurements, results)
         screen.line()
     for conclusion in measurements.conclusions:
@@ -48,6 +50,11 @@ def _show_findings(screen: Screen, measurements: Matmul, results: list[ProductRe
     failed = next((result for result in results if measurements.fails(result)), None)
     if failed and failed.repeat:
         screen.command(f"Repeat: {failed.repeat}", indent=2)
+
+
+def _instruction(result: ProductResult) -> str:
+    narrow = f", summed in {result.sum_format}" * (result.sum_format in ("f16", "bf16"))
+    return f"{result.instruction} ({result.format}{narrow})"
 
 
 def _sentence(conclusion: Conclusion) -> str:

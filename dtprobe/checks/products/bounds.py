@@ -40,6 +40,8 @@ class Promise(NamedTuple):
     # The fraction bits of the running sum.
     sum_bits: int
     whole_numbers_are_exact: bool = True
+    # The format of a, where it is not that of b: x86 multiplies u8 by int8.
+    other: Format | None = None
 
     @classmethod
     def of_library(cls, of: Format, arch: str | None) -> Promise:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
+from dtprobe.catalog.narrower import INPUT_MODES
 from dtprobe.core.devices import Device
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
@@ -51,7 +52,7 @@ def conclude(device: Device, results: Sequence[ProductResult]) -> Conclusion:
 
 
 def _verdict(own: ProductResult) -> tuple[bool | None, list[str]]:
-    if own.status is Status.DEVIATES:
+    if _narrowed(own):
         return False, [f"{own.format} products keep only {own.input_bits} bits here"]
     if own.speedup_over_f32 is None:
         return None, ["f32 could not be measured to compare with"]
@@ -63,10 +64,15 @@ def _faster(own: ProductResult, by_format: dict[str, ProductResult]) -> ProductR
     for name in sorted(DTYPES, key=lambda name: name == "f16"):
         other = by_format.get(name)
         # An instruction that sums in 16 bits is too narrow for a layer, whatever its rate.
-        safe = other and other.status is Status.PASS and other.sum_format in (None, "f32")
-        if other and safe and (other.gflops or 0) >= _MUCH_FASTER * (own.gflops or 0):
+        if not other or _narrowed(other) or other.sum_format not in (None, "f32"):
+            continue
+        if (other.gflops or 0) >= _MUCH_FASTER * (own.gflops or 0):
             return other
     return None
+
+
+def _narrowed(result: ProductResult) -> bool:
+    return any(result.behaviour == mode.behaviour for mode in INPUT_MODES)
 
 
 def ratio(speedup: float) -> str:

@@ -22,9 +22,10 @@ _UNTUNED = "--xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"
 
 
 def start(via: str, python: str | None, device: Device) -> Session:
-    if via == "jax" and device.kind == "gpu":
-        # The user's own flags come last, and so prevail.
-        os.environ["XLA_FLAGS"] = f"{_UNTUNED} {os.environ.get('XLA_FLAGS', '')}".strip()
+    # The user's own flags come last, and so prevail. The variable may also name a file of them.
+    theirs = os.environ.get("XLA_FLAGS", "").strip()
+    if via == "jax" and device.kind == "gpu" and theirs[:1] in ("", "-"):
+        os.environ["XLA_FLAGS"] = f"{_UNTUNED} {theirs}".strip()
     return Session(via, python, device)
 
 

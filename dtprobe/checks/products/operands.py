@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dtprobe.catalog import narrower
 from dtprobe.checks.products.bounds import Matrix, Operands, Promise, Shape
-from dtprobe.core.formats import BF16, F16, F32, F64, Float, Format, Integer
+from dtprobe.core.formats import BF16, F16, F32, F64, U8, Float, Format, Integer
 from dtprobe.reference import rounding
 from dtprobe.reference.arithmetic import values
 from dtprobe.reference.rounding import Codes
@@ -29,7 +29,7 @@ def whole(promise: Promise, shape: Shape, random: Generator) -> Operands:
     of, size = promise.of, (_distinct(shape), shape.k)
     if isinstance(of, Integer):
         a, b = random.integers(-(2 ** (of.bits - 1)), 2 ** (of.bits - 1), (2, *size)).astype(float)
-        return Operands(a[: shape.m], b, whole=True)
+        return Operands(a[: shape.m] + 128 * (promise.other == U8), b, whole=True)
     room = promise.exact_up_to / _DEVIATIONS
     bits = min([of.precision, *(row.trusted for row in narrower.INPUT_MODES if row.of == of)])
     largest = int(min(max(math.sqrt(room / math.sqrt(shape.k)), 1), 2**bits - 1, of.max))
@@ -79,13 +79,13 @@ def _thinned(rows: Matrix, most: int, random: Generator) -> Matrix:
 
 
 def to_codes(of: Format, numbers: Matrix) -> Codes:
-    """Numbers that the format holds, as they lie in memory."""
+    """The codes of numbers that the format holds, in as few bytes as they take."""
     if kind := _numpy_type(of):
         return numbers.astype(kind).view(f"u{np.dtype(kind).itemsize}")
     if of == BF16:
         return (to_codes(F32, numbers) >> 16).astype(np.uint16)
     assert isinstance(of, Float)
-    return rounding.stored(of, values.encode(of, numbers))
+    return rounding.stored(of, values.encode(of, numbers)) >> of.padding
 
 
 def to_values(of: Format, codes: Codes) -> Matrix:
@@ -93,8 +93,10 @@ def to_values(of: Format, codes: Codes) -> Matrix:
         with np.errstate(invalid="ignore"):  # a signalling NaN
             return codes.view(kind).astype(np.float64)
     assert isinstance(of, Float)
-    return values.decode(of, codes >> of.padding)
+    return values.decode(of, codes)
 
 
 def _numpy_type(of: Format) -> str | None:
-    return f"i{of.bits // 8}" if isinstance(of, Integer) else {F64: "f8", F32: "f4"}.get(of)
+    if isinstance(of, Integer):
+        return f"{'i' if of.signed else 'u'}{of.bits // 8}"
+    return {F64: "f8", F32: "f4"}.get(of)

@@ -10,13 +10,14 @@ from functools import partial
 from typing import NamedTuple
 
 from dtprobe.core.devices import Device
-from dtprobe.core.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, F64, INT8, Format
+from dtprobe.core.formats import BF16, E4M3FN, E4M3FNUZ, F16, F32, F64, FLOATS, INT8, Format
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Versions
 from dtprobe.documents.matmul import ProductResult
+from dtprobe.execution import native
 from dtprobe.execution.frameworks import CPU_ONLY
 from dtprobe.execution.runner import Check, Plan
-from dtprobe.policy.rules import fp8_flavour
+from dtprobe.policy.rules import fp8_flavour, is_native
 
 # Fills in a blank result for one format.
 Measure = Callable[[Format, ProductResult], ProductResult]
@@ -51,7 +52,7 @@ class Products(NamedTuple):
         self, device: Device, name: str, status: Status, reason: str | None
     ) -> ProductResult:
         words = ["dtprobe", "matmul", "-d", device.id]
-        words += ["--via", self.via] * (self.via != "native")
+        words += ["--via", self.via] * (self.via != "native" or bool(self.python))
         words += ["--python", self.python] if self.python else []
         return ProductResult(
             device=device.id,
@@ -66,6 +67,12 @@ class Products(NamedTuple):
         return [self.not_run(device, name, Status.SKIP, reason)]
 
     def _open(self, device: Device, cleanup: ExitStack) -> tuple[Measure, Versions]:
+        if self.via == "native":
+            opened = native.open(device)
+            cleanup.callback(opened.runtime.close)
+            from dtprobe.checks.products import instruction
+
+            return partial(instruction.check, opened, device), opened.versions
         from dtprobe.checks.products import library
 
         session = library.start(self.via, self.python, device)
@@ -75,4 +82,10 @@ class Products(NamedTuple):
     def _formats(self, device: Device) -> tuple[Format, ...]:
         """f32 comes first, since the others' speed is compared with it."""
         fp8 = E4M3FNUZ if fp8_flavour([device]) == E4M3FNUZ.name else E4M3FN
-        return (F32, F64) if self.via in CPU_ONLY else (F32, F64, F16, BF16, fp8, INT8)
+        if self.via in CPU_ONLY:
+            return F32, F64
+        usual: tuple[Format, ...] = (F32, F64, F16, BF16, fp8, INT8)
+        if self.via != "native":
+            return usual
+        shown = (of for of in (*FLOATS, INT8) if of in usual or is_native(device, of.name))
+        return tuple(dict.fromkeys((F32, *shown)))

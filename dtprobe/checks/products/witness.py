@@ -71,7 +71,8 @@ class Witness:
     def load(self, shape: Shape, given: Operands) -> Slot:
         rows = operands.placed(len(given.a), shape.m, self.random)
         columns = operands.placed(len(given.b), shape.n, self.random)
-        a, b = (operands.to_codes(self.promise.of, each) for each in (given.a, given.b))
+        a = operands.to_codes(self.promise.other or self.promise.of, given.a)
+        b = operands.to_codes(self.promise.of, given.b)
         number = self._ask("load", a, b, rows, columns, linear=shape.linear)
         return Slot(number, shape, given, rows, columns)
 

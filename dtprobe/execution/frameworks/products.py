@@ -13,12 +13,8 @@ from typing import Any
 import numpy as np
 
 
-class NumpyProducts:
-    """One format's product in numpy. The others override what differs."""
-
-    def __init__(self, library: Any, name: str) -> None:
-        self.library, self.name = library, name
-        self.type = library.dtype(name)
+class HostProducts:
+    """One format's product, on codes in the host's memory. The libraries override what differs."""
 
     def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
         """The nearest shape that it takes. If `linear`, b is stored as n rows of k."""
@@ -26,23 +22,38 @@ class NumpyProducts:
 
     def spread(self, table: Any, places: Any, axis: int) -> Any:
         """An operand on the device, whose rows or columns are these of the table."""
-        return self.library.upload(table.take(places, axis), self.name)
+        return table.take(places, axis)
 
     def entries(self, product: Any, rows: Any, columns: Any) -> Any:
         """The codes of the table, if it is quick to tell that all copies are the same."""
         return None
 
     def download(self, values: Any) -> Any:
-        return self.library.download(values)
+        return values
 
     def multiply(self, a: Any, b: Any) -> Any:
-        return np.matmul(a, b)
+        raise NotImplementedError
 
     def wait(self, values: Any) -> None:
         pass
 
     def same(self, one: Any, other: Any) -> bool:
         return bool(np.array_equal(self.download(one), self.download(other)))
+
+
+class NumpyProducts(HostProducts):
+    def __init__(self, library: Any, name: str) -> None:
+        self.library, self.name = library, name
+        library.dtype(name)  # raises if it has none
+
+    def spread(self, table: Any, places: Any, axis: int) -> Any:
+        return self.library.upload(super().spread(table, places, axis), self.name)
+
+    def download(self, values: Any) -> Any:
+        return self.library.download(values)
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return np.matmul(a, b)
 
 
 class TorchProducts(NumpyProducts):
@@ -137,7 +148,7 @@ class _Loaded:
 class Bench:
     """Holds operands on the device, and lets no product of theirs go by unseen."""
 
-    def __init__(self, products: Any) -> None:
+    def __init__(self, products: HostProducts) -> None:
         self._products = products
         self._loaded: list[_Loaded] = []
         self._unseen: list[Any] = []

@@ -1,0 +1,186 @@
+"""Each kind of wrong product fails, and the report says where."""
+
+from itertools import count
+
+import numpy as np
+import pytest
+
+from dtprobe.checks.products import measure
+from dtprobe.checks.products.bounds import Promise, Shape
+from dtprobe.checks.products.witness import Witness
+from dtprobe.core.formats import BF16, E4M3FN, F16, F32, F64, INT8
+from dtprobe.reference.arithmetic.values import rounded
+from tests.checks.products.benches import (
+    LONG,
+    ODD,
+    ONE_ROW,
+    SQUARE,
+    cut,
+    exact,
+    examine,
+    in_parts,
+    once_for_each,
+)
+
+every_format = pytest.mark.parametrize(
+    "of", [F64, F32, F16, BF16, E4M3FN, INT8], ids=lambda of: of.name
+)
+
+
+def only_at(shape, faulty):
+    return lambda a, b: (faulty if (len(a), *b.shape) == shape[:3] else exact)(a, b)
+
+
+def changed(place, how):
+    def product(a, b):
+        found = exact(a, b)
+        found[place] = how(found[place])
+        return found
+
+    return product
+
+
+@every_format
+def test_one_element_that_is_2_percent_off_is_named(of):
+    found = examine(of, only_at(ODD, changed((130, 77), lambda x: x * 1.02)), [ODD])
+    assert (found.status, found.gflops) == ("fail", None)
+    assert found.reason.startswith("a 131x135x139 product has 1 wrong element")
+    assert [(each.row, each.column) for each in found.examples] == [(130, 77)]
+
+
+@pytest.mark.parametrize("of", [F32, F16, BF16, E4M3FN], ids=lambda of: of.name)
+@pytest.mark.parametrize("factor", [1.02, 0.98])
+def test_the_bound_alone_catches_2_percent(of, factor):
+    """Only operands with fractions are touched, so the exact experiments see nothing."""
+
+    def product(a, b):
+        return exact(a, b) * (factor if len(np.unique(a, axis=0)) > 1 and (a % 1).any() else 1)
+
+    found = examine(of, only_at(ODD, product), [ODD])
+    assert found.status == "fail"
+    assert "17,685 wrong elements, off by up to 2" in found.reason
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])
+def test_what_is_no_number_fails(value):
+    found = examine(BF16, only_at(ODD, changed((5, 6), lambda _: value)), [ODD])
+    assert (found.status, found.error_over_bound) == ("fail", None)
+    assert "NaN or infinity" in found.reason
+
+
+@pytest.mark.parametrize("of", [F32, BF16, INT8], ids=lambda of: of.name)
+def test_a_wrong_tile_in_one_product_of_ten_is_found(of):
+    calls, tile = count(1), changed(np.s_[32:48, 64:96], lambda x: x + abs(x) + 1)
+    product = only_at(ODD, lambda a, b: (exact if next(calls) % 10 else tile)(a, b))
+    found = examine(of, product, [ODD], repeats=12)
+    assert "in rows 32 to 47, columns 64 to 95" in found.reason
+    assert found.reason.endswith("earlier products of that shape were right")
+
+
+def test_a_tile_that_is_left_as_the_last_product_wrote_it_is_found():
+    calls, last = count(1), np.zeros(ODD[:2])
+
+    def lazy(a, b):
+        rows = slice(16 if next(calls) > 4 else 0, None)
+        last[rows] = exact(a, b)[rows]
+        return last.copy()
+
+    assert "rows 0 to 15" in examine(F32, only_at(ODD, lazy), [ODD], repeats=12).reason
+
+
+@every_format
+def test_one_dropped_term_of_a_long_sum_is_found(of):
+    found = examine(of, only_at(LONG, lambda a, b: exact(a[:, :-1], b[:, :-1])), [LONG])
+    assert found.reason.startswith("a 16x128x16400 product has")
+
+
+def test_rows_that_change_places_are_found():
+    order = np.r_[0:128, 129, 130, 128]
+    found = examine(F16, only_at(ODD, lambda a, b: exact(a, b)[order]), [ODD])
+    assert "rows 128 to 130" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("of", "kept_in", "length", "shape"),
+    [
+        (BF16, BF16, 1, SQUARE), (BF16, BF16, 32, LONG), (F16, F16, 1, ONE_ROW),
+        (BF16, F16, 1, Shape(1, 160, 16400)), (F32, BF16, 128, SQUARE), (F64, F32, 512, ODD),
+        (E4M3FN, BF16, 32, SQUARE),
+    ],
+)  # fmt: skip
+def test_a_sum_that_is_kept_narrow_at_one_shape_fails(of, kept_in, length, shape):
+    narrow = once_for_each(in_parts(exact, kept_in, length=length))
+    assert examine(of, only_at(shape, narrow), [shape]).reason.startswith(f"a {shape} product has")
+
+
+@pytest.mark.parametrize(("of", "bits"), [(BF16, 7), (BF16, 16), (F32, 21), (E4M3FN, 11)])
+def test_a_bound_does_not_widen_to_fit_a_narrow_accumulator(of, bits):
+    @once_for_each
+    def product(a, b):
+        total = np.zeros((len(a), len(b)))
+        for k in np.flatnonzero(a.any(axis=0) & b.any(axis=0)):
+            total = cut(total + np.outer(a[:, k], b[:, k]), bits + 1, np.rint)
+        return total
+
+    assert examine(of, product).status == "fail"
+
+
+@pytest.mark.parametrize(("of", "bits"), [(F32, 13), (F32, 7), (F64, 24), (F16, 8), (BF16, 7)])
+def test_inputs_cut_short_in_no_known_mode_fail(of, bits):
+    found = examine(of, only_at(ODD, lambda a, b: exact(cut(a, bits), b)), [ODD])
+    assert (found.status, found.input_bits) == ("fail", bits)
+    assert "no known mode" in found.reason
+
+
+def test_a_known_mode_excuses_nothing_more():
+    def product(a, b):
+        return exact(cut(a, 11), cut(b, 11)) * (1.001 if a.all() else 1)
+
+    assert examine(F32, product).status == "fail"
+
+
+def test_a_flipped_last_bit_is_not_taken_for_a_mode():
+    def product(a, b):
+        found = exact(a, b)
+        found[3] = cut(found[3], 23)
+        return found
+
+    assert examine(F32, product).status == "fail"
+
+
+def test_bf16_that_goes_through_f16_fails():
+    assert examine(BF16, lambda a, b: exact(rounded(F16, a), rounded(F16, b))).status == "fail"
+
+
+def test_int8_that_saturates_at_16_bits_fails():
+    saturated = only_at(ODD, lambda a, b: np.clip(exact(a, b), -(2**15), 2**15 - 1))
+    assert examine(INT8, saturated, [ODD]).status == "fail"
+
+
+def test_repeats_that_differ_within_the_bound_are_counted():
+    calls = count()
+
+    def product(a, b):
+        return exact(a, b) * (1 + 2e-7 * (next(calls) % 2) * (a.all() and (a % 1).any()))
+
+    found = examine(F32, only_at(ODD, product), [ODD], repeats=24)
+    assert found.status == "pass" and found.unlike_repeats > 0
+
+
+def test_every_product_that_is_computed_is_counted():
+    calls = []
+    found = examine(F16, lambda a, b: calls.append(len(a)) or exact(a, b), [ODD], repeats=6)
+    assert found.products == len(calls)
+    assert found.shapes == ("128x128x128", "131x135x139")
+
+
+@pytest.mark.parametrize(("rate", "largest"), [(500e9, 2048), (0.4e9, 512)])
+def test_a_slow_format_is_spared_large_shapes_but_waiting_for_a_thread_is_not_slowness(
+    monkeypatch, rate, largest
+):
+    monkeypatch.setattr(measure, "_repeat", lambda _, step: 0.016 + step.shape.operations / rate)
+    witness = Witness(None, Promise.of_library(F32, None))
+    witness.begin = lambda shape: shape
+    size, gflops = measure._climb(witness, measure.library_steps("cpu", 32))
+    assert size == largest
+    assert rate / 2 < gflops * 1e9 <= rate
