@@ -103,8 +103,8 @@ def expect(promise: Promise, operands: Operands, shape: Shape, mode: InputMode |
 def error_over_bound(expected: Expected, actual: Matrix) -> Matrix:
     """Above 1 where a value is wrong. Infinite where it is no number, or had to be exact."""
     with np.errstate(all="ignore"):
-        error = abs(actual - expected.exact)
-        return np.where(error == 0, 0, np.nan_to_num(error / expected.bound, nan=np.inf))
+        error = np.where(np.isnan(actual), np.inf, abs(actual - expected.exact))
+        return np.where(error == 0, 0, error / expected.bound)
 
 
 def _roundings(shape: Shape) -> float:

@@ -111,7 +111,7 @@ def test_host_work_is_not_reported_as_a_gpus(stubs):
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_each_format_of_a_real_framework(library):
     package(library)
-    run = dtprobe("matmul", "-d", "cpu", "--via", library, "--json")
+    run = dtprobe("matmul", "-d", "cpu", "--via", library, "--json", prelude=SHORT.format(7))
     assert run.code == 0
     bits = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8, "int8": 8}
     assert {name: run.results[name]["input_bits"] for name in bits} == bits

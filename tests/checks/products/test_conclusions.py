@@ -16,7 +16,7 @@ def test_a_much_faster_safe_format_is_named_with_the_way_to_choose_it(capsys):
     results = (result("f32", 1), result("f16", 4), result("bf16", 3.7), result("int8", 9))
     found = conclude(CPU, results)
     assert (found.faster, found.command) == ("bf16", "dtprobe policy -d cpu --dtype bf16")
-    matmul.show(Matmul(created=None, results=results, conclusions=(found,)))
+    matmul.show(Matmul(created=None, problems=(), results=results, conclusions=(found,)))
     said = capsys.readouterr().out
     assert "bf16 is faster here, at 3.7x f32" in said and found.command in said
     assert "support" not in said
