@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dtprobe.api import arguments, sources
-from dtprobe.api.arguments import Path, Words
+from dtprobe.api.arguments import Path, Paths, Words
+from dtprobe.api.saved import Age, Earlier
 from dtprobe.api.sources import Where
 from dtprobe.checks.products.conclusions import conclude
 from dtprobe.checks.products.suite import Products
@@ -24,10 +25,20 @@ def measure_products(
     python: Path | None,
     strict: bool,
     timeout: float | None,
+    baseline: Path | None,
+    from_: Paths,
+    max_age: Age | None,
     progress: Progress | None,
 ) -> Matmul:
+    earlier = Earlier(Matmul, baseline=baseline, from_=from_, max_age=max_age)
+    if earlier.paths:
+        unused = {"--via": via not in (None, "native"), "--python": python, "--timeout": timeout}
+        saved = earlier.judged(Where.of(device), strict=strict, unused=unused)
+        chosen = by_device(saved.results)
+        return replace(saved, conclusions=tuple(c for c in saved.conclusions if c.device in chosen))
     # An interpreter is named for its framework, and numpy is the one that each must have.
     via = via or ("native" if python is None else "numpy")
+    earlier.require_via(via)
     suite = Products(via, arguments.interpreter(python), strict)
     seconds = arguments.seconds(timeout, "--timeout") or 120
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device))
@@ -39,4 +50,5 @@ def measure_products(
     how = Settings(seconds, strict, one_at_a_time=True, progress=progress)
     found = runner.run(suite, Matmul, machine, chosen=part, how=how)
     results = by_device(found.results)
-    return replace(found, conclusions=tuple(conclude(d, results[d.id]) for d in part.devices))
+    conclusions = tuple(conclude(each, results[each.id]) for each in part.devices)
+    return earlier.compared(replace(found, conclusions=conclusions))

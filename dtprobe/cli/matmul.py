@@ -21,6 +21,9 @@ from dtprobe.core.problems import Exit
 @running.python_option
 @running.strict_option
 @running.timeout_option("120")
+@running.baseline_option
+@running.from_option
+@running.max_age_option
 @running.junit_option
 @running.markdown_option
 @options.json_option

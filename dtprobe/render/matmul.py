@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dtprobe.checks.products.conclusions import ratio
-from dtprobe.core.problems import Exit
 from dtprobe.core.text import listing, plural
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.matmul import Conclusion, Matmul, ProductResult
-from dtprobe.render import wording
+from dtprobe.render import changes, wording
 from dtprobe.render.terminal import Cell, Screen, text, word
 
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
@@ -31,8 +30,7 @@ def show(measurements: Matmul) -> None:
         screen.line(_sentence(conclusion))
         if conclusion.command:
             screen.command(f"To choose it: {conclusion.command}", indent=2)
-    style = "bold" if measurements.exit_code is Exit.OK else "bold red"
-    screen.command(wording.summary(measurements), style=style)
+    changes.show_ending(screen, measurements)
 
 
 def _show_findings(screen: Screen, measurements: Matmul, results: list[ProductResult]) -> None:

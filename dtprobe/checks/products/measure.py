@@ -115,15 +115,18 @@ def _climb(witness: Witness, steps: Sequence[Step]) -> tuple[int | None, float |
     """Gives the side and the rate of the fastest square product."""
     # By layout, since a library without a fast kernel is far slower in one of them.
     fastest: dict[bool, float] = {}
-    rates = {}
+    rates, overhead = {}, 0.0
     for step in steps:
         if step.shape.operations / fastest.get(step.shape.linear, math.inf) > step.patience:
             continue
         shape = witness.begin(step.shape)
-        rate = shape.operations / _repeat(witness, step._replace(shape=shape))
+        seconds = _repeat(witness, step._replace(shape=shape))
+        # The first shape is next to no work. On a busy host even it can wait 16 ms for a thread.
+        rate = shape.operations / max(seconds - overhead, seconds / 4)
+        overhead = min(overhead or seconds, seconds)
         fastest[step.shape.linear] = max(fastest.get(step.shape.linear, 0), rate)
         if shape.m == shape.n == shape.k:
-            rates[shape.m] = rate / 1e9
+            rates[shape.m] = shape.operations / seconds / 1e9
     return max(rates.items(), key=lambda each: each[1], default=(None, None))
 
 

@@ -32,7 +32,9 @@ def whole(promise: Promise, shape: Shape, random: Generator) -> Operands:
         return Operands(a[: shape.m] + 128 * (promise.other == U8), b, whole=True)
     room = promise.exact_up_to / _DEVIATIONS
     bits = min([of.precision, *(row.trusted for row in narrower.INPUT_MODES if row.of == of)])
-    largest = int(min(max(math.sqrt(room / math.sqrt(shape.k)), 1), 2**bits - 1, 2 ** (of.bias + 1)))
+    largest = int(
+        min(max(math.sqrt(room / math.sqrt(shape.k)), 1), 2**bits - 1, 2 ** (of.bias + 1))
+    )
     drawn = random.integers(-largest, largest, (2, *size))
     a, b = (drawn + (drawn >= 0)).astype(float)
     return Operands(a[: shape.m], _thinned(b, int(room**2), random), whole=True)

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.stubs import H100
-from tests.support import dtprobe, interpreter, package, tool
+from tests.support import ROOT, dtprobe, interpreter, package, tool
 
 # Only the probes and the first few shapes, where the rest would add nothing but time.
 SHORT = "from dtprobe.checks.products import measure as m; m._ON_CPU = m._ON_CPU[:{}]"
@@ -85,6 +85,19 @@ def test_strict_fails_a_known_mode_and_the_reports_say_so(tmp_path):
     [failure] = ElementTree.parse(junit).iter("failure")
     assert "TF32" in failure.get("message") and "--via numpy" in failure.text
     assert "| f32 | deviates | 11 |" in markdown.read_text()
+
+
+def test_a_baseline_shows_that_tf32_was_turned_on(tmp_path):
+    saved = tmp_path / "before.json"
+    saved.write_text(planted(tmp_path, "", "--json", shapes=0).out)
+    run = planted(tmp_path, NUMPY_TF32.format(1), "--baseline", saved, "--json", shapes=0)
+    changed = {each["field"]: each["after"] for each in run.json["changes"]}
+    assert (run.code, changed["input_bits"], changed["status"]) == (1, 11, "deviates")
+
+
+def test_what_an_earlier_release_saved_is_shown():
+    run = dtprobe("matmul", "--from", ROOT / "tests/saved/captured-h100-matmul-torch-0.1.0.json")
+    assert (run.code, "13 bits, toward-zero" in run.out) == (0, True)
 
 
 def test_a_failure_shows_an_element_and_how_to_repeat_it(tmp_path):
