@@ -76,8 +76,8 @@ def within(
     """`formats` are those of a, b and the sum. `codes` are a and b, with k first, c and d."""
     problem = _scaled(*codes) if formats[2] == F64 else _plain(formats, *codes)
     narrow = max(formats[0].bits, formats[1].bits) <= 8
-    fp8 = 8 in (formats[0].bits, formats[1].bits)
-    kept_bits = unit.kept_bits if unit else _FP8_KEPT_BITS if fp8 else None
+    # fp6 and fp4 may share the fp8 unit's adder.
+    kept_bits = unit.kept_bits if unit else _FP8_KEPT_BITS if narrow else None
     last_place = 2.0 ** -min(formats[2].fraction_bits, kept_bits or 64)
     # Errors compound, and the second part covers this module's own float64 sums.
     relative = float(np.expm1((terms + 2) * np.log1p(last_place))) + (terms + 4) * 2.0**-52
