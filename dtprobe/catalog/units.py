@@ -125,7 +125,7 @@ _Table = dict[str, dict[str, Unit]]
 _MMA: _Table = {
     "70 72": {"f16": _VOLTA},
     "75": {"f16": replace(_AMPERE, name="turing", source=_MMASIM)},
-    "80 86 87": _SM_80,
+    "80 86 87 88": _SM_80,
     "89": {**_SM_80, _FP8: replace(_AMPERE, name="ada-fp8", block=16, kept_bits=13)},
     "90 100 103": {**_SM_90, "f64": MATRIX_FMA, _FP8: _FP8_AS_F16},
     "120 121": {**_SM_100, "f64": MATRIX_FMA},

@@ -30,9 +30,16 @@ def instructions(target: Target, device: Device) -> list[Instruction]:
 
 def untested(target: Target, device: Device, name: str) -> str:
     """Why a native format has no instruction in the table."""
-    if target.family == "nvidia" and levels(device)[name].level is Level.MATRIX:
+    support = levels(device)[name]
+    if target.family == "nvidia" and support.level is Level.MATRIX:
         return nvidia.untested(target)
-    return f"dtprobe has no kernel for this unit ({levels(device)[name].note})"
+    if target.family == "amd":
+        return amd.untested(target)
+    if target.family == "spirv" and support.level is not Level.VECTOR:
+        return f"dtprobe's OpenCL kernels use only fma, and not the {support.note}"
+    if target.family == "x86" and name in ("f64", "f32"):
+        return f"this CPU has {support.note}, but no fused multiply-add"
+    return f"dtprobe has no kernel for {support.note}"
 
 
 def unit_reader(target: Target) -> loop.UnitReader | None:
