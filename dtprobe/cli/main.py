@@ -17,7 +17,7 @@ from dtprobe.core.problems import Exit, InputError, error
 from dtprobe.documents.base import Unexpected, now
 from dtprobe.system import debug
 
-COMMANDS = ("list", "show", "policy", "verify", "matmul", "blaslt", "completion")
+COMMANDS = ("list", "show", "policy", "verify", "matmul", "trial", "blaslt", "completion")
 
 
 class _Commands(click.Group):

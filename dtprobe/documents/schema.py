@@ -18,6 +18,7 @@ from dtprobe.documents.matmul import Matmul
 from dtprobe.documents.policy import Policy
 from dtprobe.documents.report import Report
 from dtprobe.documents.snapshot import Fleet, Snapshot
+from dtprobe.documents.trial import Trial
 
 DOCUMENTS: tuple[type[Document], ...] = (
     Snapshot,
@@ -26,6 +27,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     Policy,
     Report,
     Matmul,
+    Trial,
     Blaslt,
     Unexpected,
 )

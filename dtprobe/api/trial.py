@@ -1,0 +1,120 @@
+"""`trial`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dtprobe.api import arguments, sources
+from dtprobe.api.arguments import Path, Words
+from dtprobe.api.policy import choose_policy
+from dtprobe.api.sources import Where
+from dtprobe.checks.trial.conclusion import conclude
+from dtprobe.checks.trial.suite import HALVES, Trials
+from dtprobe.core import formats
+from dtprobe.core.devices import Device
+from dtprobe.core.problems import InputError
+from dtprobe.core.text import listing
+from dtprobe.documents.trial import Trial
+from dtprobe.execution import runner
+from dtprobe.execution.runner import Interrupted, Progress, Settings
+from dtprobe.policy import models
+from dtprobe.policy.rules import DTYPES, is_native
+
+MAX_PROMPTS = 256
+
+
+def try_model(
+    model: Path,
+    *,
+    device: Words = None,
+    python: Path | None = None,
+    dtype: Words = None,
+    prompt: Sequence[str] = (),
+    trust_remote_code: bool = False,
+    timeout: float | None = None,
+    progress: Progress | None = None,
+) -> Trial:
+    """Run a model in each 16-bit type and mode, against a reference in f32."""
+    name, where = arguments.path(model, "MODEL"), Where.of(device)
+    named = [
+        *dict.fromkeys(formats.parse(w, DTYPES).name for w in arguments.words(dtype, "--dtype"))
+    ]
+    seconds = arguments.seconds(timeout, "--timeout") or 3600
+    path, parameters = _loadable(name)
+    suite = Trials(
+        path=path,
+        python=arguments.interpreter(python),
+        dtypes=tuple(named or HALVES),
+        prompts=_prompts(prompt),
+        trusted=trust_remote_code,
+        parameters=parameters,
+    )
+    machine, part = sources.to_run_on(where, suite.python)
+    if not where.devices:
+        part = replace(part, devices=_one_of_each_kind(part.devices))
+    policy, fast = _policy(path, part.devices)
+    required = tuple(named or filter(None, [policy]))
+
+    def concluded(found: Trial) -> Trial:
+        found = replace(found, model=name, policy_dtype=policy, required=required)
+        return conclude(found, named=named, fast=fast)
+
+    how = Settings(seconds, one_at_a_time=True, progress=progress)
+    try:
+        return concluded(runner.run(suite, Trial, machine, chosen=part, how=how))
+    except Interrupted as interrupted:
+        raise Interrupted(concluded(interrupted.findings)) from None
+
+
+def _loadable(name: str) -> tuple[str, int | None]:
+    """Its path, and the number of its weights if their headers give that."""
+    if name == "-":
+        raise InputError("a trial needs the model's weights, so it cannot read standard input")
+    path = models.locate(name)
+    found = models.read(path)
+    if found.diffusion or found.parts:
+        raise InputError(
+            f"{name} is for diffusers, and a trial runs transformers models: name a pipeline's "
+            "text encoder, or ask `dtprobe policy --model`"
+        )
+    if found.quantized:
+        raise InputError(
+            f"{name} is quantised ({listing(found.quantized)}), so it has no f32 reference: "
+            "name the checkpoint that it was made from"
+        )
+    return os.path.abspath(path), found.parameters
+
+
+def _prompts(given: Sequence[str]) -> tuple[str, ...]:
+    prompts = (given,) if isinstance(given, str) else tuple(given)
+    if not all(prompts):
+        raise InputError("--prompt was given an empty value")
+    if len(prompts) > MAX_PROMPTS:
+        raise InputError(
+            f"--prompt was given {len(prompts):,} times, and {MAX_PROMPTS} is the most"
+        )
+    return prompts
+
+
+def _one_of_each_kind(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """Of the GPUs, or else the CPU. A second card of a kind would only repeat the first."""
+    kinds: dict[object, Device] = {}
+    for device in [each for each in devices if each.kind == "gpu"] or devices:
+        kinds.setdefault(device.model, device)
+    return tuple(kinds.values())
+
+
+def _policy(path: str, devices: Sequence[Device]) -> tuple[str | None, list[str]]:
+    """The policy's type for this model, and the 16-bit types that are worth having here."""
+    if not devices:
+        return None, []
+    ids = [device.id for device in devices]
+    answers = (choose_policy(device=ids, model=path).common, choose_policy(device=ids).common)
+    # Without a model the policy shows what the devices are good at, whatever the model's family.
+    wanted, usual = (common.activations if common else "f32" for common in answers)
+    if wanted == usual == "f32":
+        return wanted, []
+    native = [name for name in ("bf16", "f16") if all(is_native(d, name) for d in devices)]
+    return wanted, [name for name in dict.fromkeys([wanted, *native]) if name != "f32"]

@@ -1,0 +1,133 @@
+"""Load a local checkpoint with transformers: offline, and running none of its code unasked."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from .troubles import RefusedError, refusing
+
+# The Hub's client reads this as it is imported.
+os.environ["HF_HUB_OFFLINE"] = "1"
+transformers: Any = import_module("transformers")
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+_RELEASE = tuple(int(part) for part in transformers.__version__.split(".")[:2])
+_DTYPE = "dtype" if _RELEASE >= (4, 56) else "torch_dtype"
+# An unused pooler or a new head may be absent from a checkpoint. More means another model.
+_MOST_INVENTED = 0.1
+
+
+class Checkpoint:
+    def __init__(self, path: str, trusted: bool) -> None:
+        self.version: str = transformers.__version__
+        self.folder, file = _split(path)
+        self.options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": trusted}
+        weights = file.endswith((".safetensors", ".safetensors.index.json"))
+        if file.endswith(".gguf"):
+            self.options["gguf_file"] = file
+        # Until 2.6, a pickle could run code in spite of weights_only (CVE-2025-32434).
+        self._pickles_allowed = trusted or torch.__version__ >= "2.6"
+        with refusing(f"transformers {self.version} cannot read its configuration"):
+            source = path if file.endswith(".json") and not weights else self.folder
+            self.config = transformers.AutoConfig.from_pretrained(source, **self.options)
+            if weights and "-of-" not in file:
+                self.config.transformers_weights = file
+            self._class = _model_class(self.config, trusted)
+            with torch.device("meta"):
+                self.skeleton = self._without_weights(trusted)
+        self.architecture: str = type(self.skeleton).__name__
+        self.parameters: int = sum(weight.numel() for weight in self.skeleton.parameters())
+        # Weights that the checkpoint lacks, as the first load made them up.
+        self.invented: dict[str, Any] = {}
+
+    def _without_weights(self, trusted: bool) -> Any:
+        config = copy.deepcopy(self.config)
+        if hasattr(self._class, "from_config"):
+            return self._class.from_config(config, trust_remote_code=trusted)
+        return self._class(config)
+
+    def has(self, *names: str) -> bool:
+        return any(os.path.exists(os.path.join(self.folder, name)) for name in names)
+
+    def part(self, kind: str) -> Any:
+        """Its `Tokenizer`, `Processor`, `ImageProcessor` or `FeatureExtractor`."""
+        with refusing(f"transformers {self.version} cannot load its Auto{kind}"):
+            return getattr(transformers, f"Auto{kind}").from_pretrained(self.folder, **self.options)
+
+    def through_host(self, device: Any) -> bool:
+        """Whether all the weights pass through the host's memory on their way to a GPU."""
+        return device.type != "cpu" and not find_spec("accelerate")
+
+    def load(self, dtype: Any, library: Any) -> Any:
+        gc.collect()
+        options = {**self.options, _DTYPE: dtype, "weights_only": True}
+        if library.device.type != "cpu":
+            library.backend.empty_cache()
+            if not self.through_host(library.device):
+                options["device_map"] = {"": library.device}
+        if not self._pickles_allowed:
+            options["use_safetensors"] = True
+        torch.manual_seed(0)
+        with refusing(f"transformers {self.version} cannot load its weights"):
+            model, report = self._class.from_pretrained(
+                self.folder, config=copy.deepcopy(self.config), output_loading_info=True, **options
+            )
+        self._invent_alike(model, report["missing_keys"])
+        return model.to(library.device).eval()
+
+    def _invent_alike(self, model: Any, missing: Any) -> None:
+        """Random weights differ between types, which would be taken for an error of the type."""
+        weights = {name: weight for name, weight in model.named_parameters() if name in missing}
+        if sum(weight.numel() for weight in weights.values()) > _MOST_INVENTED * self.parameters:
+            raise RefusedError(
+                f"its files lack {len(weights)} of the weights of a {self.architecture}, "
+                f"such as {next(iter(weights))}"
+            )
+        for name, weight in weights.items():
+            weight.data.copy_(self.invented.setdefault(name, weight.data.to("cpu", copy=True)))
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The folder, and the file in it that transformers must be told of, if any."""
+    if not os.path.isdir(path):
+        return os.path.split(path)
+    names = [name for name in os.listdir(path) if not name.startswith((".", "mmproj"))]
+    if not any(name.startswith(("model.safetensors", "pytorch_model")) for name in names):
+        for ending in (".safetensors.index.json", ".safetensors", ".gguf"):
+            if len(found := [name for name in names if name.endswith(ending)]) == 1:
+                return path, found[0]
+    return path, ""
+
+
+def _model_class(config: Any, trusted: bool) -> Any:
+    """The class that the checkpoint was saved from, so that its head runs too."""
+    names = getattr(config, "architectures", None) or []
+    own_code = getattr(config, "auto_map", None) or {}
+    matching = [
+        auto
+        for auto, target in own_code.items()
+        if auto.startswith("AutoModel") and target.rpartition(".")[2] in names
+    ]
+    built_in = [name for name in names if hasattr(transformers, name)]
+    # The Auto class with the longest name is the one with a head.
+    own = sorted(matching, key=len, reverse=True)
+    for name in [*own, *built_in] if trusted else [*built_in, *own]:
+        found = getattr(transformers, name, None)
+        is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
+        if is_model or (found and name in own):
+            return found
+    # A GGUF file names no class, and some configurations one that is gone.
+    if type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForSeq2SeqLM
+    encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not encoder:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModel

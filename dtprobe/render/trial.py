@@ -1,0 +1,74 @@
+"""`dtprobe trial` as text."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from dtprobe.core.text import listing, plural
+from dtprobe.core.verdicts import Status
+from dtprobe.documents.findings import by_device
+from dtprobe.documents.trial import Peak, Trial, TrialResult
+from dtprobe.render.terminal import Cell, Screen, text, word
+
+_HEADERS = ("Type", "Mode", "Status", "Error", "Top-1", "Seconds")
+
+
+def show(trial: Trial) -> None:
+    """Where not even the reference ran, the problems have said all that there is to say."""
+    if not trial.peak:
+        return
+    screen = Screen()
+    screen.line(trial.recommendation, "bold")
+    screen.line()
+    screen.line(f"{trial.model}: {trial.architecture}, {plural(trial.parameters or 0, 'weight')}")
+    screen.line(_peak(trial.peak), indent=2, hang=2)
+    weights = [f"{weight.name} ({weight.value:,.0f})" for weight in trial.oversized_weights]
+    held = f"f16 cannot hold {listing(weights, 4)}." if weights else "Every weight fits in f16."
+    screen.line(held, indent=2, hang=2)
+    for device, results in by_device(trial.results).items():
+        libraries = [f"{name} {version}" for name, version in trial.versions[device].items()]
+        screen.line()
+        screen.line(f"{device} via {listing(libraries)}" if libraries else device, "bold")
+        screen.table(_HEADERS, map(_row, results), right=_HEADERS[3:], indent=2)
+        for status, reason in dict.fromkeys((r.status, r.reason) for r in results if r.reason):
+            names = listing([r.name for r in results if (r.status, r.reason) == (status, reason)])
+            screen.line(word(status.value) + text(f": {names}: {reason}."), indent=2, hang=2)
+    kinds = Counter(each.kind for each in trial.inputs)
+    inputs = listing([plural(count, f"{kind} input") for kind, count in kinds.items()])
+    longest = max(each.tokens or 0 for each in trial.inputs)
+    screen.line()
+    screen.line(
+        f"A pass speaks only for these inputs: {inputs}"
+        + (f" of up to {plural(longest, 'token')}" if longest else "")
+        + ", with no training. --prompt tries others.",
+        "dim",
+    )
+
+
+def _peak(peak: Peak) -> str:
+    value = f"{peak.value:,.0f}" if peak.value >= 100 else f"{peak.value:.3g}"
+    where = f"Peak activation {value}, in {peak.module}"
+    if not peak.headroom:
+        return f"{where}."
+    if peak.headroom < 1:
+        return f"{where}: no headroom, {_times(1 / peak.headroom)} f16's limit of 65504."
+    return f"{where}: {_times(peak.headroom)} headroom to f16's limit of 65504."
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.1f}x"
+
+
+def _row(result: TrialResult) -> tuple[Cell, ...]:
+    start = (result.dtype, result.mode, word(result.status.value))
+    if result.status not in (Status.PASS, Status.FAIL):
+        return *start, None, None, None
+    if result.reference:
+        return *start, "reference", None, f"{result.seconds:.2f}"
+    error, top1 = result.relative_error, result.top1_agreement
+    return (
+        *start,
+        "not finite" if error is None else f"{error:.4f}" if error < 10 else f"{error:.2g}",
+        None if top1 is None else f"{top1:.2f}",
+        f"{result.seconds:.2f}",
+    )

@@ -1,0 +1,151 @@
+"""The rules, on measurements that are written down here. None of this needs torch."""
+
+import ast
+
+import pytest
+
+from dtprobe.checks.trial import keeping, verdicts
+from dtprobe.checks.trial.conclusion import conclude
+from dtprobe.checks.trial.keeping import Layer
+from dtprobe.checks.trial.suite import Facts, Outcome, Trials
+from dtprobe.checks.trial.verdicts import Room
+from dtprobe.core.problems import RunError
+from dtprobe.core.verdicts import Status
+from dtprobe.documents.trial import KeptInF32, Peak, Trial
+from dtprobe.execution.frameworks.trial import memory
+from tests.checks.trial.reading import MODES
+from tests.support import ROOT, write
+
+STATUSES = {"p": Status.PASS, "F": Status.FAIL, "s": Status.SKIP, "e": Status.ERROR}
+KEPT = KeptInF32(("wo",), True, 0.2, 0.001)
+
+
+def trial(policy, fast, *devices, kept=None, peak=100.0):
+    """A device is the statuses of f16's three modes, a space, and bf16's."""
+    facts, results = Facts("Model", 1, (), Peak(peak, "top", 65504 / peak), (), ()), []
+    for index, letters in enumerate(devices):
+        here = {"device": f"cuda:{index}"}
+        first = {"reference": True, "facts": facts, "kept": kept}
+        results.append(Outcome(**here, **first, dtype="f32", mode="load", status=Status.PASS))
+        for dtype, three in zip(("f16", "bf16"), letters.split(), strict=False):
+            for mode, letter in zip(MODES, three, strict=True):
+                results.append(Outcome(**here, dtype=dtype, mode=mode, status=STATUSES[letter]))
+    found = Trial(problems=(), results=tuple(results), policy_dtype=policy, required=(policy,))
+    return conclude(found, named=(), fast=fast.split())
+
+
+@pytest.mark.parametrize(
+    ("policy", "fast", "runs", "kept", "dtype", "agrees", "code"),
+    [
+        ("bf16", "bf16 f16", "FFF ppp", None, "bf16", True, 0),
+        ("bf16", "bf16 f16", "ppp FFp", None, "f16", False, 1),
+        ("bf16", "bf16 f16", "ppp sss", None, "f16", None, 3),
+        ("bf16", "bf16 f16", "FFF", None, None, None, 3),
+        ("f16", "f16", "ppp ppp", None, "f16", True, 0),
+        ("f16", "f16", "FFF ppp", None, "f32", False, 1),
+        ("f16", "f16", "FFF ppp", KEPT, "f16", False, 1),
+        ("f16", "f16 bf16", "pFF ppp", KEPT, "bf16", False, 1),
+        # The policy fears the model's family, on a card without bf16.
+        ("f32", "f16", "ppp ppp", None, "f16", False, 0),
+        ("f32", "f16", "pFF ppp", KEPT, "f16", False, 0),
+        ("f32", "f16", "FFF ppp", None, "f32", True, 0),
+        # A CPU.
+        ("f32", "", "ppp ppp", None, "f32", True, 0),
+    ],
+)
+def test_the_recommendation(policy, fast, runs, kept, dtype, agrees, code):
+    found = trial(policy, fast, runs, kept=kept)
+    assert (found.recommended_dtype, found.agrees_with_policy) == (dtype, agrees)
+    assert found.exit_code == code
+    assert ("disagrees" in found.recommendation) == (agrees is False)
+    assert (" wo " in found.recommendation) == bool(kept)
+
+
+def test_a_type_must_pass_on_every_device():
+    assert trial("f16", "f16", "ppp ppp", "Fpp ppp").recommended_dtype == "f32"
+
+
+def test_a_type_that_was_cut_short_is_neither_recommended_nor_ruled_out():
+    found = trial("bf16", "bf16", "pFF eep")
+    assert (found.recommended_dtype, found.agrees_with_policy) == (None, None)
+
+
+def test_thin_headroom_is_said():
+    assert "little headroom" in trial("f16", "f16", "ppp ppp", peak=42_000).recommendation
+    assert "headroom" not in trial("f16", "f16", "ppp ppp", peak=4_200).recommendation
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reference", "error", "fails"),
+    [
+        ("bf16", "f32", 0.1, False),
+        ("bf16", "f32", 0.31, True),
+        ("f16", "f32", 0.02, False),
+        ("f16", "f32", 0.11, True),
+        ("f16", "bf16", 0.11, False),
+        ("bf16", "f32", None, True),
+    ],
+)
+def test_the_limit_is_that_of_the_coarser_type(dtype, reference, error, fails):
+    measured = {"relative_error": error, "first_overflow": None, "infinite_weights": []}
+    assert bool(verdicts.why_failed(measured, dtype, reference)) == fails
+
+
+def test_the_reference_must_fit_wherever_the_weights_go():
+    assert verdicts.choose_reference(100, [Room("card", 500), Room("host", None)]) == ("f32", None)
+    assert verdicts.choose_reference(100, [Room("card", 500), Room("host", 400)])[0] == "bf16"
+    with pytest.raises(RunError, match="card has 200 B free"):
+        verdicts.choose_reference(100, [Room("card", 200)])
+
+
+@pytest.mark.parametrize("reference", ["f32", "bf16"])
+def test_the_reference_runs_first_and_each_cast_follows_its_load(reference):
+    names = Trials("", None, ("f16", "bf16"), (), False).names(reference)
+    assert names[0] == f"{reference} load" and len(names) == len(set(names))
+    assert names.index("f16 cast") == names.index("f16 load") + 1
+
+
+def test_tied_layers_are_kept_together_and_counted_once():
+    layers = [Layer("embed", 1, 10, "embed"), Layer("fc1", 1, 30, "fc1")]
+    layers.append(Layer("head", 1e5, 10, "embed"))
+    kept = keeping.candidates(layers, 3e4, [])
+    assert (kept, keeping.share(layers, kept, 40)) == (["embed", "head"], 0.25)
+    assert keeping.patterns(["h.0.fc1", "h.11.fc1", "h.3.fc2"]) == ["h.*.fc1", "h.3.fc2"]
+
+
+@pytest.mark.parametrize(
+    ("files", "free"),
+    [
+        ({}, 8192),
+        ({"proc/self/limits": "Max address space  5000  5000", "proc/self/status": "VmSize: 1 kB"},
+         3976),
+        ({"proc/self/cgroup": "0::/job/step\n",
+          "sys/fs/cgroup/job/step/memory.max": "max\n",
+          "sys/fs/cgroup/job/memory.max": "4000\n",
+          "sys/fs/cgroup/job/memory.current": "3000\n",
+          "sys/fs/cgroup/job/memory.stat": "inactive_file 500\nactive_file 20\n"}, 1520),
+        ({"proc/self/cgroup": "5:cpu,cpuacct:/\n4:memory:/docker/abc\n",
+          "sys/fs/cgroup/memory/memory.limit_in_bytes": "4000\n",
+          "sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
+          "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 5\ntotal_active_file 2\n"},
+         3007),
+    ],
+)  # fmt: skip
+def test_free_memory_is_the_least_that_any_limit_leaves(tmp_path, files, free):
+    write(tmp_path, {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8 kB\n", **files})
+    assert memory.free_on_host(tmp_path) == free
+
+
+def test_the_manuals_recipe_is_the_one_that_runs():
+    source = (ROOT / "dtprobe/execution/frameworks/trial/bench.py").read_text()
+    recipe = (ROOT / "docs/trial.md").read_text().split("```python")[1].split("```")[0]
+    loops = [ast.parse(source).body[-1].body[-1], ast.parse(recipe).body[-1]]
+    assert ast.dump(loops[0]) == ast.dump(loops[1])
+
+
+def test_the_workers_files_are_python_3_9():
+    for path in (ROOT / "dtprobe/execution/frameworks/trial").glob("*.py"):
+        assert "dtprobe" not in ast.unparse(
+            [n for n in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9)))
+             if isinstance(n, ast.Import | ast.ImportFrom)]
+        )  # fmt: skip
