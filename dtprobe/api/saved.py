@@ -13,6 +13,7 @@ from dtprobe.api.arguments import Path, Paths
 from dtprobe.api.sources import Where
 from dtprobe.core.devices import Machine
 from dtprobe.core.problems import INTERRUPTED, InputError, Problem, error, incomplete
+from dtprobe.core.records import amended
 from dtprobe.core.selection import UnknownDeviceError, select
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import NOT_RUN, Status
@@ -94,7 +95,7 @@ class Earlier(Generic[AnyFindings]):
             raise InputError(cause, "Give that where the reports are made.")
         merger: Merger[AnyFindings] = Merger()
         for saved in self._read(self.paths):
-            saved = replace(saved, findings=self._again(saved, where, strict=strict))
+            saved = amended(saved, findings=self._again(saved, where, strict=strict))
             run = Run.of(saved)
             found = self._beside_baseline(saved.findings, run)
             merger.add(found, run)
@@ -155,7 +156,7 @@ class Earlier(Generic[AnyFindings]):
             problems += _stale(found.created, self._max_age)
         seconds = found.summary["seconds"] if found.summary else 0.0
         summary = summarise(found.results, strict=strict or found.strict, seconds=seconds)
-        return replace(found, problems=tuple(problems), summary=summary)
+        return amended(found, problems=tuple(problems), summary=summary)
 
 
 def _on_devices(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
+from dtprobe.core.records import amended
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import (
     AnyFindings,
@@ -94,14 +95,14 @@ def compared(found: AnyFindings, run: Run, baseline: Run) -> AnyFindings:
         changes += (Change(host, device, check, *difference) for check, difference in own)
         unchanged[device] = before.keys() - {check for check, _ in own}
     results = tuple(
-        replace(each, accepted=each.name in unchanged[each.device])
+        amended(each, accepted=each.name in unchanged[each.device])
         if each.status is Status.DEVIATES
         else each
         for each in found.results
     )
     earlier = baseline.saved
     changed = {each.device: pairs.get(each.device or "", each.device) for each in changes}
-    return replace(
+    return amended(
         found,
         results=results,
         baseline=Baseline(earlier.path, earlier.host, earlier.findings.created),

@@ -141,7 +141,8 @@ class Findings(Document):
         if any(problem.code == INTERRUPTED for problem in self.problems):
             return Exit.INTERRUPTED
         failed = bool(self.changes) or any(host.verdict == "failed" for host in self.hosts)
-        return exit_code(self.problems, failed=failed or any(map(self.fails, self.results)))
+        suspects = (each for each in self.results if each.status != "pass")
+        return exit_code(self.problems, failed=failed or any(map(self.fails, suspects)))
 
 
 AnyFindings = TypeVar("AnyFindings", bound=Findings)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, cast
 
 from dtprobe import __version__
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import Exit, Problem, warning
+from dtprobe.core.records import amended
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import now
@@ -74,10 +75,10 @@ class Merger(Generic[AnyFindings]):
                 reasons=() if verdict == "ok" else tuple(dict.fromkeys(_reasons(found))),
             )
         )
-        self._results += [replace(r, host=name) for r in found.results if r.status != "pass"]
-        self._problems += [replace(p, message=f"{name}: {p.message}") for p in found.problems]
-        self._changes += [replace(each, host=name) for each in found.changes]
-        self._causes += [replace(each, host=name) for each in found.likely_causes]
+        self._results += [amended(r, host=name) for r in found.results if r.status != "pass"]
+        self._problems += [amended(p, message=f"{name}: {p.message}") for p in found.problems]
+        self._changes += [amended(each, host=name) for each in found.changes]
+        self._causes += [amended(each, host=name) for each in found.likely_causes]
         self._seconds += found.summary["seconds"] if found.summary else 0
 
     def document(self, kind: type[AnyFindings], *, strict: bool) -> AnyFindings:
