@@ -19,6 +19,8 @@ from dtprobe.system.jsonfiles import ContentError, NotJsonError
 
 MAX_BYTES = 384 << 20
 _READ = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+# A line of a document has a key or, after any label, only one value or brackets.
+_OF_A_DOCUMENT = re.compile(r'":|^(\S+:)?\s*(".*|[-+.,\d{}\[\] ]*)$')
 _STRAY = "It may stand for a host that did not answer. Collect that host again, or remove the line."
 
 
@@ -141,8 +143,7 @@ def _check_kind(value: dict[str, Any], kinds: Sequence[str], place: str) -> None
 def _located(error: NotJsonError, text: str, at: int) -> ContentError:
     number, start = text.count("\n", 0, at) + 1, text.rfind("\n", 0, at) + 1
     line = text[start : start + 200].partition("\n")[0].strip()
-    # A line of a document, and the rest of one that was broken, has a quoted word and a colon.
-    if error.fault == "" or (line and not re.search(r'":|^(\S+:)?\s*["{}\[\]\d][^ ]*$', line)):
+    if error.fault == "" or (line and not _OF_A_DOCUMENT.search(line)):
         return ContentError(f"line {number} is not JSON: {line!r}", _STRAY)
     if text.startswith(("\n", "\r"), at):
         error = NotJsonError(at, None)

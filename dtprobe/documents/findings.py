@@ -210,9 +210,15 @@ def read_apart(path: str, document: type[AnyFindings]) -> list[Saved[AnyFindings
 @cache
 def _as_saved(document: type[Findings]) -> type:
     """The same fields, but a file must say what it is."""
-    fields: list[tuple[str, Any, Any]] = [
-        ("kind", Literal[document.kind], field()),
-        ("schema_version", Literal[1], field()),
+
+    def check(saved: Findings) -> None:
+        if None in (saved.kind, saved.schema_version):
+            raise ValueError("it has no 'kind' or no 'schema_version'")
+
+    fields: list[tuple[str, Any, None]] = [
+        ("kind", Literal[document.kind], None),
+        ("schema_version", Literal[1], None),
         ("snapshot", SavedSnapshot | None, None),
     ]
-    return make_dataclass(document.__name__, fields, bases=(document,), frozen=True, kw_only=True)
+    return make_dataclass(document.__name__, fields, bases=(document,), frozen=True, kw_only=True,
+                          namespace={"__post_init__": check})  # fmt: skip

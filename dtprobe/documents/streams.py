@@ -14,7 +14,7 @@ _LABEL = re.compile(
     r"|\[[\w./-]{1,300}\] "  # mpiexec -prepend-rank and kubectl logs --prefix
 )
 # What `clush -b` and dshbak put above a host's output.
-_HEADING = re.compile(r"-{15,16}\r?\n[^\n]+\n-{15,16}\r?$", re.MULTILINE)
+_HEADING = re.compile(r"-{15,16}\r?\n[\w.,@:()\[\] -]+\r?\n-{15,16}\r?$", re.MULTILINE)
 # srun ends a line after 1,024 bytes, even inside a string. No tool breaks one this short.
 _NEVER_BROKEN = 256
 
@@ -65,7 +65,7 @@ def _drop_spaces(stream: Stream) -> None:
 def _labelled(text: str) -> Iterator[tuple[str, int, str]]:
     at = heading_end = 0
     for line in text.split("\n"):
-        if heading := _HEADING.match(text, at):
+        if at >= heading_end and (heading := _HEADING.match(text, at)):
             heading_end = heading.end()
         if at >= heading_end:
             label = found[0] if (found := _LABEL.match(line)) else ""

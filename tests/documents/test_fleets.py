@@ -5,6 +5,7 @@ import pytest
 
 from dtprobe.core.problems import error
 from tests import support
+from tests.documents.saving import cli
 from tests.policy.hosts import host
 from tests.support import dtprobe, write
 
@@ -78,7 +79,7 @@ def test_files_folders_arrays_and_its_own_output_give_one_answer(tmp_path):
     write(tmp_path, {"array": json.dumps(FLEET), "fleet": fleet(FLEET, "list", "--json").out})
     wanted = fleet(FLEET, "policy", "--json").timeless
     for name in ("hosts", "array", "fleet"):
-        assert dtprobe("policy", "--json", "--from", tmp_path / name).timeless == wanted
+        assert cli("policy", "--json", "--from", tmp_path / name).timeless == wanted
 
 
 def test_a_file_that_a_folder_does_not_read_is_named(tmp_path):
@@ -123,7 +124,7 @@ def test_a_file_as_people_save_it(encoding):
 )
 def test_a_bad_file_is_refused_even_beside_good_ones(tmp_path, text, cause):
     folder = write(tmp_path, {"good.json": ONE, "node7.json": text})
-    assert dtprobe("policy", "--json", "--from", folder).refused("node7.json", cause)
+    assert cli("policy", "--json", "--from", folder).refused("node7.json", cause)
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
