@@ -55,6 +55,10 @@ class _RefusedError(RunError):
     pass
 
 
+class _NoMemoryError(RunError):
+    pass
+
+
 @dataclass(frozen=True)
 class Trials:
     path: str
@@ -79,7 +83,7 @@ class Trials:
         try:
             runs = _Runs(self, device, session)
         except _RefusedError as cause:
-            refused = _refused(device, cause)
+            refused = replace(_outcome(device, "f32 load", Status.ERROR, None), refusal=str(cause))
             return Plan([Check(refused.name, lambda: [refused])], {})
         checks = [Check(name, partial(runs.run, name)) for name in self.names(runs.reference)]
         return Plan(checks, {"torch": session.version, "transformers": runs.model["transformers"]})
@@ -95,10 +99,6 @@ def _outcome(device: Device, name: str, status: Status, reason: str | None) -> O
     )
 
 
-def _refused(device: Device, cause: Exception) -> Outcome:
-    return replace(_outcome(device, "f32 load", Status.ERROR, str(cause)), refusal=str(cause))
-
-
 class _Runs:
     def __init__(self, suite: Trials, device: Device, session: Session) -> None:
         self.device, self.session, self.python = device, session, suite.python or sys.executable
@@ -109,10 +109,10 @@ class _Runs:
         self.reference, self.shortage = verdicts.choose_reference(self.parameters, self._rooms())
         self.layers: list[Layer] = []
         self.oversized: list[str] = []
-        # Why nothing more can be compared.
-        self.stopped: RunError | None = None
         self.f16_failed = False
         self.f16_loaded: tuple[Outcome, list[str]] | None = None
+        # This settles the reference's type, and with it which runs can follow.
+        self.first = self._reference()
 
     def _rooms(self) -> list[Room]:
         host, here = self.model["free_host_bytes"], self.device
@@ -138,15 +138,13 @@ class _Runs:
                 "that has it with --python"
             )
         if "out_of_memory" in answer:
-            raise RunError("it ran out of memory; free some, or give a shorter --prompt")
+            raise _NoMemoryError("it ran out of memory; free some, or give a shorter --prompt")
         return answer
 
     def run(self, name: str) -> Iterator[Outcome]:
         dtype, mode = name.split()
-        if self.stopped:
-            raise self.stopped
-        if name == f"{self.reference} load":
-            yield self._reference()
+        if name == self.first.name:
+            yield self.first
             return
         if mode == "autocast" and self.reference != "f32":
             raise NotApplicableError("autocast needs the weights in f32, which do not fit")
@@ -185,16 +183,20 @@ class _Runs:
             forward_seconds=measured["seconds"],
         )
 
-    def _reference(self) -> Outcome:
+    def _run_reference(self) -> dict[str, Any]:
+        """Whether the activations and the loader fit as well, only trying can tell."""
         try:
-            found = self._ask("reference", dtype=self.reference)
-            if found["relative_error"] is None:
-                raise RunError(f"the model gives NaN even in {self.reference}, the reference")
-        except RunError as cause:
-            self.stopped = RunError(str(cause))  # never a skip
-            if isinstance(cause, _RefusedError):
-                return _refused(self.device, cause)
-            raise self.stopped from None
+            return self._ask("reference", dtype=self.reference)
+        except _NoMemoryError:
+            if self.reference != "f32":
+                raise
+        self.reference, self.shortage = "bf16", "it ran out of memory"
+        return self._ask("reference", dtype=self.reference)
+
+    def _reference(self) -> Outcome:
+        found = self._run_reference()
+        if found["relative_error"] is None:
+            raise RunError(f"the model gives NaN even in {self.reference}, the reference")
         self.layers = [Layer(**layer) for layer in found["layers"]]
         self.oversized = list(found["oversized_weights"])
         self.parameters = found["parameters"]

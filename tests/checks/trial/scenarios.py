@@ -113,6 +113,7 @@ def own_code(root):
     bodies = {
         "masks": "x, torch.full_like(x, -torch.inf), torch.finfo(x.dtype).min - 99 * x.abs()",
         "underflow": "x * 1e-4 * 1e-4 * 1e4 * 1e4",
+        "too wide": "torch.empty(1 << 60, dtype=torch.int8) if x.dtype == torch.float32 else x",
         "exhausted": "x if x.dtype == torch.float32 else torch.empty(1 << 60, dtype=torch.int8)",
     }
     record("hidden", hidden, "--trust-remote-code")

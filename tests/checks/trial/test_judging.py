@@ -118,7 +118,7 @@ def test_tied_layers_are_kept_together_and_counted_once():
     [
         ({}, 8192),
         ({"proc/self/limits": "Max address space  5000  5000", "proc/self/status": "VmSize: 1 kB"},
-         3976),
+         3900),
         ({"proc/self/cgroup": "0::/job/step\n",
           "sys/fs/cgroup/job/step/memory.max": "max\n",
           "sys/fs/cgroup/job/memory.max": "4000\n",
@@ -133,7 +133,7 @@ def test_tied_layers_are_kept_together_and_counted_once():
 )  # fmt: skip
 def test_free_memory_is_the_least_that_any_limit_leaves(tmp_path, files, free):
     write(tmp_path, {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:   8 kB\n", **files})
-    assert memory.free_on_host(tmp_path) == free
+    assert memory.free_on_host(76, tmp_path) == free
 
 
 def test_the_manuals_recipe_is_the_one_that_runs():

@@ -146,6 +146,12 @@ def test_bf16_is_the_reference_where_f32_does_not_fit(runs):
     assert runs["tight for f32"].code == 3
 
 
+def test_bf16_is_the_reference_where_f32_turns_out_not_to_fit(runs):
+    run = runs["too wide"]
+    assert (run.code, run.problems) == (0, [("warning", "bf16-reference")])
+    assert results(run)["bf16 load"]["reference"] and "f16 load" in having(run, "pass")
+
+
 def test_one_copy_is_loaded_at_a_time_and_none_that_cannot_fit(runs, recorded):
     assert set(recorded["tight"]["copies_at_each_load"]) == {0}
     assert recorded["full"]["copies_at_each_load"] == []

@@ -37,7 +37,7 @@ class Bench:
             "parameters": self._checkpoint.parameters,
             "through_host": self._checkpoint.through_host(self._library.device),
             "free_bytes": memory.free_on_device(self._library),
-            "free_host_bytes": memory.free_on_host(),
+            "free_host_bytes": memory.free_on_host(self._checkpoint.mapped_bytes()),
             "inputs": self._inputs.descriptions,
             "cautions": self._inputs.cautions,
         }

@@ -7,6 +7,7 @@ import gc
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -56,6 +57,11 @@ class Checkpoint:
 
     def has(self, *names: str) -> bool:
         return any(os.path.exists(os.path.join(self.folder, name)) for name in names)
+
+    def mapped_bytes(self) -> int:
+        """safetensors maps a file twice as it opens it."""
+        files = Path(self.folder).glob("*.safetensors")
+        return 2 * sum(file.stat().st_size for file in files if file.exists())
 
     def part(self, kind: str) -> Any:
         """Its `Tokenizer`, `Processor`, `ImageProcessor` or `FeatureExtractor`."""

@@ -24,12 +24,15 @@ def free_on_device(library: Any) -> int | None:
     return None
 
 
-def free_on_host(root: Path = Path("/")) -> int | None:
-    """On Linux: the least that the machine, `ulimit -v` and the control groups leave."""
-    return min((max(room, 0) for room in _rooms(root)), default=None)
+def free_on_host(mapped: int, root: Path = Path("/")) -> int | None:
+    """On Linux: the least that the machine, `ulimit -v` and the control groups leave.
+
+    Files that will be `mapped` take address space, though their pages can be dropped.
+    """
+    return min((max(room, 0) for room in _rooms(mapped, root)), default=None)
 
 
-def _rooms(root: Path) -> Iterator[int]:
+def _rooms(mapped: int, root: Path) -> Iterator[int]:
     def number(file: Path, label: str = "") -> int:
         found = re.search(rf"^{label}\s*(\d+)( kB)?", file.read_text(), re.MULTILINE)
         if not found:  # "max" or "unlimited"
@@ -41,7 +44,7 @@ def _rooms(root: Path) -> Iterator[int]:
         yield number(root / "proc/meminfo", "MemAvailable:")
     with absent:
         limit = number(root / "proc/self/limits", "Max address space")
-        yield limit - number(root / "proc/self/status", "VmSize:")
+        yield limit - number(root / "proc/self/status", "VmSize:") - mapped
     with absent:
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)
