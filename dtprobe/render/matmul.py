@@ -23,7 +23,8 @@ def show(measurements: Matmul) -> None:
         if count := sum(result.products or 0 for result in results):
             screen.line(f"Every element of {plural(count, 'product')} was checked.", indent=2)
         if used := [_instruction(result) for result in results if result.instruction]:
-            screen.line(f"Each rate is the peak of one instruction: {', '.join(used)}.", indent=2)
+            screen.line("Each rate is the peak of one instruction:", indent=2)
+            screen.table(("", ""), used, indent=4)
         _show_findings(screen, measurements, results)
         screen.line()
     for conclusion in measurements.conclusions:
@@ -50,9 +51,9 @@ def _show_findings(screen: Screen, measurements: Matmul, results: list[ProductRe
         screen.command(f"Repeat: {failed.repeat}", indent=2)
 
 
-def _instruction(result: ProductResult) -> str:
-    narrow = f", summed in {result.sum_format}" * (result.sum_format in ("f16", "bf16"))
-    return f"{result.instruction} ({result.format}{narrow})"
+def _instruction(result: ProductResult) -> tuple[str, str]:
+    narrow = f", which sums in {result.sum_format}" * (result.sum_format in ("f16", "bf16"))
+    return result.format, f"{result.instruction}{narrow}"
 
 
 def _sentence(conclusion: Conclusion) -> str:

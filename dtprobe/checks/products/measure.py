@@ -39,13 +39,15 @@ def _square(size: int, patience: float, most: int = 48) -> Step:
 # Every n and k leaves room for `probes.significands`.
 _ANY_DEVICE = (
     Step(Shape(5, 131, 107)),
-    Step(Shape(256, 256, 256)),
-    Step(Shape(255, 257, 259, linear=False)),
-    _square(512, 1),
+    Step(Shape(128, 128, 128), most=0),
+    Step(Shape(129, 127, 131, linear=False), most=0),
+    Step(Shape(256, 256, 256), 0.2),
+    Step(Shape(255, 257, 259, linear=False), 0.2),
+    _square(512, 0.4),
     Step(Shape(1, 4096, 1024)),
     Step(Shape(1, 1031, 4099, linear=False)),
-    Step(Shape(16, 128, 16400)),
-    Step(Shape(4099, 112, 128), 0.5),
+    Step(Shape(16, 128, 16400), 0.3),
+    Step(Shape(4099, 112, 128), 0.2),
     Step(Shape(1027, 1029, 1031, linear=False), 0.2),
 )
 _ON_CPU = (*_ANY_DEVICE, _square(1024, 0.3), _square(2048, 0.12))

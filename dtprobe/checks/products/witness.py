@@ -108,14 +108,16 @@ class Witness:
         self._compute(slot, 1)
         extremes = self._extremes(slot, 0)
         bits = probes.input_bits(of, extremes)
-        self.input_bits = min(bits, of.precision if self.input_bits is None else self.input_bits)
         # A mode cuts every copy of an input alike. A fault in a few elements does not.
         alike = np.array_equal(*extremes)
+        cut_short = alike and bits > 1
+        if self.input_bits is None or (cut_short and bits < self.input_bits):
+            self.input_bits = bits
         self._shape_mode = narrower.input_mode(of, bits) if alike else None
         if self._shape_mode and bits == self.input_bits:
             self.mode = self._shape_mode
         unexplained = bits < of.precision and not self._shape_mode
-        if not (unexplained and alike and bits > 1):
+        if not (unexplained and cut_short):
             self._judge(slot, 0, extremes)
         if unexplained:
             raise WrongProductError(

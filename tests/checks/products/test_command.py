@@ -124,7 +124,7 @@ def test_host_work_is_not_reported_as_a_gpus(stubs):
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_each_format_of_a_real_framework(library):
     package(library)
-    run = dtprobe("matmul", "-d", "cpu", "--via", library, "--json", prelude=SHORT.format(7))
+    run = dtprobe("matmul", "-d", "cpu", "--via", library, "--json", prelude=SHORT.format(9))
     assert run.code == 0
     bits = {"f64": 53, "f32": 24, "f16": 11, "bf16": 8, "int8": 8}
     assert {name: run.results[name]["input_bits"] for name in bits} == bits
@@ -170,6 +170,20 @@ def test_faults_planted_in_real_torch_fail(tmp_path):
         assert words in result["reason"]
     # No CPU of these has fp8, so a refusal is what the catalog expects.
     assert (run.code, run.results["e4m3fn"]["status"]) == (1, "skip")
+
+
+def test_a_fault_planted_in_real_jax_fails(tmp_path):
+    package("jax")
+    code = """
+import jax.numpy as jnp
+right = jnp.matmul
+def product(a, b, **more):
+    found = right(a, b, **more)
+    return found if a.dtype == jnp.float32 else found.at[-1, -1].add(1)
+jnp.matmul = product
+"""
+    run = planted(tmp_path, code, "--via", "jax", "--json", shapes=0)
+    assert (run.code, [*statuses(run).values()]) == (1, ["pass", *["fail"] * 5])
 
 
 def test_a_refusal_of_a_native_format_is_an_error(tmp_path):

@@ -174,7 +174,7 @@ def test_every_product_that_is_computed_is_counted():
     assert found.shapes == ("128x128x128", "131x135x139")
 
 
-@pytest.mark.parametrize(("rate", "largest"), [(900e9, 2048), (0.4e9, 512)])
+@pytest.mark.parametrize(("rate", "largest"), [(900e9, 2048), (1e9, 512), (0.08e9, 128)])
 def test_a_slow_format_is_spared_large_shapes_but_waiting_for_a_thread_is_not_slowness(
     monkeypatch, rate, largest
 ):

@@ -10,17 +10,8 @@ from dtprobe.core.formats import BF16, E2M1, E2M3, E4M3FN, E4M3FNUZ, E5M2, F16, 
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import multiply_add
 from dtprobe.reference.arithmetic.values import flushed, rounded
-from tests.checks.products.benches import (
-    LONG,
-    ODD,
-    ONE_ROW,
-    SQUARE,
-    cut,
-    exact,
-    examine,
-    in_parts,
-    once_for_each,
-)
+from tests.checks.products import benches
+from tests.checks.products.benches import LONG, ODD, ONE_ROW, SQUARE, cut, exact, examine
 
 # As long a sum as the largest timed product has, with too many outputs for deep split-K.
 WIDE = Shape(258, 258, 4096)
@@ -34,7 +25,7 @@ def modelled(unit, of, total=F32):
         found = multiply_add(MultiplyAdd(of, of, total, unit.block), unit, a[:, None], b[None], c)
         return to_values(total, found.astype(f"u{total.bits // 8}"))
 
-    return once_for_each(product)
+    return benches.once_for_each(product)
 
 
 @pytest.mark.parametrize(
@@ -100,14 +91,14 @@ def test_each_known_mode_deviates(behaviour, product):
     [(BF16, 2, [ODD]), (BF16, 8, [SQUARE, WIDE]), (F16, 8, [WIDE]), (BF16, 32, [LONG, ONE_ROW])],
 )
 def test_split_k_passes(of, parts, shapes):
-    split = once_for_each(in_parts(exact, of, count=parts))
+    split = benches.once_for_each(benches.in_parts(exact, of, count=parts))
     found = examine(of, lambda a, b: (split if a.shape[1] > 128 else exact)(a, b), shapes)
     assert (found.status, found.reason) == ("pass", None)
 
 
 def test_split_k_on_a_tensor_core_passes_even_in_the_probes():
     found = examine(
-        BF16, in_parts(modelled(units.nvidia(80, BF16), BF16), BF16, count=4), [ONE_ROW]
+        BF16, benches.in_parts(modelled(units.nvidia(80, BF16), BF16), BF16, count=4), [ONE_ROW]
     )
     assert (found.status, found.accumulator_fraction_bits) == ("pass", 24)
 
