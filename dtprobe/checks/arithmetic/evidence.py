@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtprobe.catalog.units import FMA_FLUSHING
 from dtprobe.checks.arithmetic.batches import Batch
 from dtprobe.core.formats import Float, bits_text, value_text
 from dtprobe.core.verdicts import Status
@@ -50,6 +51,9 @@ def judge(batch: Batch, outputs: Outputs) -> Finding | None:
     if model is not None and (rows == model).all():
         return None
     unit = batch.instruction.unit
+    # Such a device may flush, and need not: Intel's CPU driver keeps f16 subnormals.
+    if unit is FMA_FLUSHING and (rows == _nans_alike(batch, batch.fused())).all():
+        return None
     agreed, settled = _agreed(batch, rows, model)
     if model is not None and unit and unit.defined:
         if (rows == agreed).all():
