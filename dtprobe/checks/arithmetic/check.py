@@ -84,7 +84,10 @@ class Arithmetic:
         if not found and self._has(name):
             raise NotApplicableError(program.untested(self._opened.target, self._device, of))
         if not found:
-            raise NotApplicableError(f"{self._device.id} has no such instruction")
+            support, reason = levels(self._device)[of], f"{self._device.id} has no such instruction"
+            if support.level is Level.UNKNOWN:
+                reason = f"it is not known whether {self._device.id} has it ({support.note})"
+            raise NotApplicableError(reason)
         tally = _Tally(self._device.id, self._options, found)
         duration = self._options.duration
         for each in found:
