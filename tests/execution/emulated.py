@@ -1,5 +1,6 @@
 """A runtime for AArch64 code, which links each launch into a program and runs it under QEMU."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -43,9 +44,10 @@ class Aarch64:
             support.program, ("aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64")
         )
         steps = f"{assemble} s.s -o s.o && {link} s.o k.o -o run && {qemu} -cpu max run <in >out"
+        began = time.perf_counter()
         done = support.run(["sh", "-c", steps], cwd=self.folder)
         assert done.code == 0, done.err
         memory = (self.folder / "out").read_bytes()
         for array, start in zip(launch.outputs, starts[len(launch.inputs) :], strict=True):
             array[...] = np.frombuffer(memory, array.dtype, array.size, start).reshape(array.shape)
-        return 1e-3
+        return time.perf_counter() - began

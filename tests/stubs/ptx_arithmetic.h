@@ -8,7 +8,7 @@
 #include "ptx.h"
 #include "stub.h"
 
-enum { WARP = 32, BLOCK = 128, REGISTERS = 1024, MEMO = 1 << 10 };
+enum { WARP = 32, BLOCK = 128, REGISTERS = 1024, PRODUCTS = 1 << 13, SUMS = 1 << 19 };
 static const format s8_ = {0, 7};
 typedef struct { int m, n, k, bits; const format *of; int a, b, d; short names[64]; } product;
 /* A thread stops at each instruction that involves other threads, and is resumed at `next`. */
@@ -27,24 +27,44 @@ static u64 planted(u32 tid, u64 result) {
 /* A kernel repeats itself on every SM, so results are looked up by a hash of their operands. */
 static u64 mix(u64 hash, u64 word) { hash = (hash ^ word) * 0x9E3779B97F4A7C15; return hash ^ hash >> 29; }
 
-static u64 fused(format of, u64 a, u64 b, u64 c) {
-    static struct { u64 key, result; } memo[MEMO << 6];
-    u64 key = mix(mix(mix(1, a), b), c), at = key % (MEMO << 6);
-    if (memo[at].key == key) return memo[at].result;
-    double x = decode(of, a), y = decode(of, b), z = decode(of, c), sum = fma(x, y, z);
-    if (of.fraction_bits < 52 && isfinite(sum)) {
+/* The key's place in a table, or else a place for it. */
+static u64 slot(const u64 *keys, u64 size, u64 key) {
+    for (u64 at = key; at < key + 8; at++)
+        if (keys[at % size] == key || !keys[at % size]) return at % size;
+    return key % size;
+}
+
+static inline u64 fused_f64(u64 a, u64 b, u64 c) {
+    union { u64 bits; double value; } x = {a}, y = {b}, z = {c};
+    z.value = fma(x.value, y.value, z.value);
+    return z.bits;
+}
+
+static inline u32 fused_f32(u32 a, u32 b, u32 c) {
+    union { u32 bits; float value; } x = {a}, y = {b}, z = {c};
+    z.value = fmaf(x.value, y.value, z.value);
+    return z.bits;
+}
+
+static u32 fused(format of, u16 a, u16 b, u16 c) {
+    double x = decode(of, a), y = decode(of, b), z = decode(of, c), sum = x * y + z;
+    if (isfinite(sum)) {
         /* Round to odd, so that the second rounding is right. x * y is exact. */
         double part = sum - z, error = (x * y - part) + (z - (sum - part));
         u64 bits;
         memcpy(&bits, &sum, 8);
         if (error != 0 && !(bits & 1)) sum = nextafter(sum, error * INFINITY);
     }
-    memo[at].key = key;
-    return memo[at].result = isnan(sum) ? of.largest + 2 : encode(of, sum, 0, 0);
+    return encode(of, sum, 0, 0);
 }
 
-static u64 fused_pair(format of, u32 a, u32 b, u32 c) {
-    return fused(of, (u16)a, (u16)b, (u16)c) | fused(of, a >> 16, b >> 16, c >> 16) << 16;
+static u32 fused_pair(const format *of, u32 a, u32 b, u32 c) {
+    static u64 keys[SUMS];
+    static u32 results[SUMS];
+    u64 key = mix(mix(1, (u64)a << 32 | b), c), at = slot(keys, SUMS, key);
+    if (keys[at] != key) results[at] = fused(*of, a, b, c) | fused(*of, a >> 16, b >> 16, c >> 16) << 16;
+    keys[at] = key;
+    return results[at];
 }
 
 static u32 dp4a(u32 a, u32 b, u32 c) {
@@ -87,7 +107,7 @@ static u64 dot(const product *p, const number_in *a, const number_in *b, u64 c) 
     int step = (sm < 75 ? 64 : sm < 90 ? 128 : 256) / p->bits;
     for (int k = 0; k < p->k; k++)
         if (p->of == &s8_) c = (u32)(c + (int)(a[k].value * b[k].value));
-        else if (p->of == &f64) c = fused(f64, a[k].code, b[k].code, c);
+        else if (p->of == &f64) c = fused_f64(a[k].code, b[k].code, c);
         else if (plain_sums) c = encode(f32, decode(f32, c) + a[k].value * b[k].value, 0, 0);
         else if (k % step == 0) c = aligned_step(a + k, b + k, step, c, kept);
     return c;
@@ -131,16 +151,16 @@ static u8 *described(u64 descriptor, int n, int byte) {
 
 /* Each of wgmma's four warps has 16 rows of its own, so they can be run one at a time. */
 static void multiply(const product *p, thread *warp) {
-    static struct { u64 key, d[WARP][32]; } memo[MEMO];
+    static u64 keys[PRODUCTS], results[PRODUCTS][32][WARP];
     static number_in a[32][32], b[256][32];
     u64 key = 1, word = 0, descriptor = warp->r[p->names[p->d + p->a]];
     for (int lane = 0; lane < WARP; lane++)
         for (int at = 0; at < p->d + p->a + p->b; at++) key = mix(key, warp[lane].r[p->names[at]]);
     for (int at = 0; p->m == 64 && at < p->n * 32; at += 8)
         memcpy(&word, described(descriptor, at / 32, at % 32), 8), key = mix(key, word);
-    u64 (*d)[32] = memo[key % MEMO].d;
-    if (memo[key % MEMO].key != key) {
-        memo[key % MEMO].key = key;
+    u64 known = slot(keys, PRODUCTS, key), (*d)[WARP] = results[known];
+    if (keys[known] != key) {
+        keys[known] = key;
         gather(p, warp, 'a', a);
         if (p->m != 64) gather(p, warp, 'b', b);
         for (int at = 0; p->m == 64 && at < p->n * p->k; at++) {
@@ -151,11 +171,11 @@ static void multiply(const product *p, thread *warp) {
         for (int lane = 0; lane < WARP; lane++)
             for (int i = 0; i < p->d; i++) {
                 place at = place_of(p, 'd', lane, i);
-                d[lane][i] = dot(p, a[at.line], b[at.other], warp[lane].r[p->names[i]]);
+                d[i][lane] = dot(p, a[at.line], b[at.other], warp[lane].r[p->names[i]]);
             }
     }
     for (int lane = 0; lane < WARP; lane++)
-        for (int i = 0; i < p->d; i++) warp[lane].r[p->names[i]] = planted(lane, d[lane][i]);
+        for (int i = 0; i < p->d; i++) warp[lane].r[p->names[i]] = planted(lane, d[i][lane]);
 }
 
 /* A warp runs alone up to a barrier, so a kernel that lacks one reads stale shared memory. */

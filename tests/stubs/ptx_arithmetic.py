@@ -20,8 +20,8 @@ def product(mnemonic, rest):
     else:
         assert (more, ".row.col." in mnemonic) == ([d], True)
     names = ", ".join(f"AT_{name}" for name in d + a + b)
-    counts = f"{len(a)}, {len(b)}, {len(d)}"
-    return f"{{{m}, {n}, {k}, {BITS.get(of) or of[-2:]}, &{of.replace('s8', 's8_')}, {counts}, {{{names}}}}}"  # noqa: E501
+    fields = (m, n, k, BITS.get(of) or of[-2:], f"&{of.replace('s8', 's8_')}", *map(len, (a, b, d)))
+    return f"{{{', '.join(map(str, fields))}, {{{names}}}}}"
 
 
 def statement(text, label, plain):
@@ -36,9 +36,8 @@ def statement(text, label, plain):
     if mnemonic == "dp4a.s32.s32":
         return f"{result} = planted(tid_x, dp4a({operands}));"
     if fused := re.fullmatch(r"fma\.rn\.(\w+?)(x2)?", mnemonic):
-        return (
-            f"{result} = planted(tid_x, fused{'_pair' * bool(fused[2])}({fused[1]}, {operands}));"
-        )
+        call = f"fused_pair(&{fused[1]}, " if fused[2] else f"fused_{fused[1]}("
+        return f"{result} = planted(tid_x, {call}{operands}));"
     if ".shared." in mnemonic:
         return plain(text.replace("[", "[shared+"))
     return plain(text)

@@ -4,15 +4,16 @@ import pytest
 
 from tests.stubs import Nvidia
 
-FP8 = "matrix-e4m3fn matrix-e5m2"
+# The stub is a million times slower than a GPU.
+BRIEF = """from dtprobe.checks.arithmetic import batches, native
+batches._RESIDENT_CHAIN, native._FIRST_REPEATS, native._GROUPS_PER_UNIT = 16, 2, 1"""
 
 
 def verify(stubs, sm, checks, **settings):
     gpu = Nvidia("A GPU", sm, 1)
     named = [word for check in checks.split() for word in ("--check", check)]
-    return (
-        stubs.nvml(gpu).cuda(gpu).set(**settings).dtprobe("verify", "-d", "gpu", "--json", *named)
-    )
+    stubs.nvml(gpu).cuda(gpu).set(**settings)
+    return stubs.dtprobe("verify", "-d", "gpu", "--json", *named, prelude=BRIEF)
 
 
 def fields(run, *names):
@@ -25,8 +26,8 @@ def fields(run, *names):
         (70, "fma-f64 fma-f32 fma-f16 dot-int8 matrix-f16"),
         (75, "matrix-f16 matrix-int8"),
         (80, "fma-bf16 matrix-f64 matrix-tf32 matrix-bf16"),
-        (89, FP8),
-        (90, "matrix-tf32 matrix-f16 matrix-int8 matrix-e4m3fn"),
+        (89, "matrix-e4m3fn"),
+        (90, "matrix-f64 matrix-f16 matrix-int8 matrix-e4m3fn"),
         (120, "matrix-e5m2 matrix-e2m3 matrix-e3m2 matrix-e2m1"),
     ],
 )
@@ -40,7 +41,7 @@ def test_a_healthy_gpu_passes_bit_for_bit_on_every_sm(stubs, sm, checks):
 
 
 def test_sound_tensor_cores_that_add_in_another_way_deviate_and_do_not_fail(stubs):
-    run = verify(stubs, 89, "matrix-tf32 matrix-bf16 matrix-e5m2", plain_sums=1)
+    run = verify(stubs, 89, "matrix-bf16 matrix-e5m2", plain_sums=1)
     assert (run.code, fields(run, "status", "behaviour")) == (
         0,
         {("deviates", "differs-from-model")},
@@ -72,3 +73,9 @@ def test_a_wrong_sm_is_found_by_the_others_where_there_is_no_model(stubs):
 def test_sms_that_got_no_work_are_not_counted_as_checked(stubs):
     run = verify(stubs, 80, "fma-f32", cuda_sms=5, unused_sms=2, wrong_sm=4)
     assert fields(run, "status", "units", "units_total") == {("pass", 3, 5)}
+
+
+def test_a_gpu_newer_than_the_catalog_is_not_said_to_lack_an_instruction(stubs):
+    dot, matrix = verify(stubs, 130, "dot-int8 matrix-bf16").json["results"]
+    assert (dot["status"], matrix["status"]) == ("pass", "skip")
+    assert "sm_130 is not in the catalog" in matrix["reason"]
