@@ -1,5 +1,5 @@
 /* A HIP runtime. It cannot run AMDGPU code: it checks that the image is a linked one which holds
- * the kernel, and then does what the bf16-to-f32 kernels would. */
+ * the kernel, and then does what the bf16-to-f32 kernels would. Arithmetic kernels do nothing. */
 #define _GNU_SOURCE
 #define __HIP_PLATFORM_AMD__
 #include <elf.h>
@@ -72,6 +72,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t kernel, unsigned groups, unsigned
     uint32_t count = *(uint32_t *)arguments[2], lanes = strncmp((char *)kernel, "scalar", 6) ? 4 : 1;
     ENTER(opened);
     if (gy * gz * sy * sz != 1 || size != 128 || shared || stream || extra) return hipErrorInvalidValue;
+    if (!strncmp((char *)kernel, "plain", 5) || !strncmp((char *)kernel, "busy", 4)) return 0;
     for (uint32_t at = 0; at < groups * size * lanes && !number("idle", opened); at++)
         if (at < count * lanes) out[at] = in[at] << 16;
     return 0;

@@ -19,6 +19,7 @@ from dtprobe.execution.native.kernels.ir import Builder, constant
 from dtprobe.execution.native.runtimes import Launch, comgr
 from dtprobe.execution.native.runtimes.host import HostRuntime
 from tests import support
+from tests.execution.test_drivers import with_gpu
 
 GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
 # Compiled even where there is no linker to give them to.
@@ -33,10 +34,6 @@ def table(arch, loaded_as=None):
     found = program.instructions(targets.amd(arch, loaded_as), Device("hip:0", "gpu", arch=arch))
     assert len({each.check for each in found}) == len(found)
     return {each.check: each for each in found}
-
-
-def needs_llvm_for(arch):
-    support.need(compiler.LLVM_VERSION >= "22" or not arch.startswith("gfx125"), "LLVM 22")
 
 
 @pytest.mark.parametrize("arch", GFX)
@@ -55,7 +52,6 @@ def test_each_native_level_has_its_instruction_or_is_known_to_be_left_out(arch):
 def test_kernels_use_their_instruction_in_registers_alone_and_link(arch, monkeypatch):
     if arch not in COMMONEST:
         support.tool("conda/lib/libamd_comgr.so")
-    needs_llvm_for(arch)
     texts, emit = [], compiler.emit
 
     def noting(target, ir, *, text=False):
@@ -211,6 +207,12 @@ def test_an_override_leaves_what_both_architectures_have():
     assert amd.unit_reader(targets.amd("gfx1201", "gfx1100")) is None
     device = Device("hip:0", "gpu", arch="gfx90a")
     assert "HSA_OVERRIDE" in program.untested(targets.amd("gfx90a", "gfx908"), device, "f64")
+
+
+def test_a_kernel_that_hip_loads_and_that_does_nothing_is_no_pass(stubs):
+    run = with_gpu(stubs, "hip").dtprobe("verify", "-d", "gpu", "--json", "--check", "matrix-bf16")
+    assert (run.code, run.results["matrix-bf16"]["reason"]) == (3, "the kernel wrote nothing")
+    assert len(stubs.calls("hipModuleLaunchKernel")) == 1
 
 
 @pytest.mark.parametrize(
