@@ -24,6 +24,9 @@ from dtprobe.documents.findings import (
 # samples and whatever depends on random operands are not among them.
 _STEADY = """status via behaviour route sum_format input_bits flushes_subnormals flushes_inputs
     flushes_outputs accumulator_fraction_bits accumulator_rounding"""
+# 0.1.0 checked these as hardware, but ptxas makes integer code of them. That a later release no
+# longer does is no change in the device.
+_NO_LONGER_CHECKED = ("cvt.f32.bf16", "cvt.rna.tf32.f32")
 _DRIVER_FACTS = {"driver_version": "driver", "cuda_version": "CUDA", "hip_version": "HIP"}
 
 # A result's steady values, its status first, and last how many of all inputs differ.
@@ -45,6 +48,8 @@ class Run(NamedTuple):
     outcomes: Outcomes
     # What an outcome's values are.
     fields: tuple[str, ...]
+    # Devices and checks whose instruction is one of those that are no longer checked.
+    retired: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
     def of(cls, saved: Saved[Any]) -> Run:
@@ -58,7 +63,9 @@ class Run(NamedTuple):
             whole = counted and each.exhaustive and each.differences_exact
             outcome = (*values(each), each.differences if whole else None)
             outcomes.setdefault(each.device, {})[each.name] = outcome
-        return cls(saved, outcomes, (*names, "differences"))
+        old = results if counted and saved.findings.created is None else ()
+        retired = frozenset((r.device, r.name) for r in old if r.instruction in _NO_LONGER_CHECKED)
+        return cls(saved, outcomes, (*names, "differences"), retired)
 
 
 @cache
@@ -91,6 +98,8 @@ def compared(found: AnyFindings, run: Run, baseline: Run) -> AnyFindings:
     unchanged = {}
     for device, like in pairs.items():
         before, after = baseline.outcomes.get(like, {}), run.outcomes[device]
+        if baseline.retired and not run.retired:
+            before = {k: v for k, v in before.items() if (like, k) not in baseline.retired}
         own = [] if before == after else list(_changes(run.fields, before, after))
         changes += (Change(host, device, check, *difference) for check, difference in own)
         unchanged[device] = before.keys() - {check for check, _ in own}

@@ -143,7 +143,7 @@ def objects(text: str) -> Iterator[tuple[int, Any]]:
             except json.JSONDecodeError as error:
                 raise _not_json(error) from None
             except ValueError:
-                raise NotJsonError(start, "a number is out of range in the object") from None
+                raise NotJsonError(start, "a number is NaN or out of range in the object") from None
             yield start, value
             after_item = in_array
         elif mark == ("]" if in_array else "[") or (mark == "," and after_item):

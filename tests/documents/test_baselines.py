@@ -255,3 +255,39 @@ def test_options_that_could_have_no_effect_are_refused(tmp_path):
     assert cli("verify", "--from", path, "--via", "torch", "-f", "f16").refused(
         "--format and --via"
     )
+
+
+def test_what_0_1_0_took_for_an_instruction_is_no_change(beside):
+    after = edited(where=("cuda:0", "bf16-to-f32"), route="software", instruction=None)
+    assert beside(after, baseline=GOOD | {"created": None}).code == 0
+    assert beside(after).code == 1
+
+
+MATMUL = json.loads((SAVED / "captured-h100-matmul-torch-0.1.0.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("fields", "changed"),
+    [
+        ({"gflops": 1.0, "size": 64, "error_over_bound": 0.5, "speedup_over_f32": 0.1}, []),
+        ({"input_bits": 11, "accumulator_rounding": None}, [("input_bits", 24, 11)]),
+        ({"flushes_inputs": True}, [("flushes_inputs", False, True)]),
+        ({"accumulator_fraction_bits": 13}, [("accumulator_fraction_bits", 23, 13)]),
+    ],
+)
+def test_a_products_precision_is_held_and_its_speed_is_not(beside, fields, changed):
+    after = copy.deepcopy(MATMUL)
+    after["results"][0].update(fields, version="2.13.0")
+    run = beside(after, "--json", baseline=MATMUL, command="matmul")
+    assert [(c["field"], c["before"], c["after"]) for c in run.json["changes"]] == changed
+    assert run.code == len(changed)
+    assert [cause["after"] for cause in run.json["likely_causes"]] == ["2.13.0"] * len(changed)
+
+
+def test_saved_products_are_judged_and_named_by_their_files(tmp_path):
+    failing = copy.deepcopy(MATMUL)
+    failing["results"][0]["status"] = "fail"
+    save(tmp_path / "good.json", MATMUL)
+    save(tmp_path / "bad.json", failing)
+    run = cli("matmul", "--from", tmp_path)
+    assert (run.code, "bad.jsoncuda:0:afailureinf32" in "".join(run.out.split())) == (1, True)

@@ -233,7 +233,7 @@ def test_a_bad_document_is_refused_with_its_line(tmp_path, command, document, ca
 def test_a_number_that_json_cannot_hold_is_refused(tmp_path, number):
     text = json.dumps(REPORT).replace('"sweep_seconds": null', f'"sweep_seconds": {number}', 1)
     run = cli("verify", "--json", "--from", write(tmp_path, {"r": text}) / "r")
-    assert run.refused("number is out of range", "line 1")
+    assert run.refused("NaN or out of range", "line 1")
 
 
 @pytest.mark.parametrize("label", ["", "n1: "])
