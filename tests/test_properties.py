@@ -1,14 +1,14 @@
 """What must hold for any input to the parsers: an answer, or an error that names the cause."""
 
-import contextlib
 import copy
-import io
 import json
 import os
 import re
 import sys
 import time
+from dataclasses import astuple
 from unittest import mock
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import example, given, settings
@@ -16,13 +16,14 @@ from hypothesis import strategies as st
 
 from dtprobe.api import absent
 from dtprobe.checks.conversions import names
-from dtprobe.cli.main import main
 from dtprobe.core import formats
 from dtprobe.core.problems import InputError
 from dtprobe.documents import snapshot
+from dtprobe.documents.base import now
 from dtprobe.probe import masks
 from dtprobe.probe.system import number
-from tests.support import dtprobe, validator
+from tests.documents.saving import cli
+from tests.support import ROOT, dtprobe, validator
 
 GPU = {
     "id": "hip:0",
@@ -65,12 +66,7 @@ def folder(tmp_path_factory):
 
 def run(*arguments):
     """In this process, for speed. Whatever the input, the output is text or a valid document."""
-    with (
-        contextlib.redirect_stdout(io.StringIO()) as stdout,
-        contextlib.redirect_stderr(io.StringIO()) as stderr,
-    ):
-        code = main([str(argument) for argument in arguments])
-    out, err = stdout.getvalue(), stderr.getvalue()
+    code, out, err = astuple(cli(*arguments))
     assert "--debug shows" not in err
     assert (out + err).replace("\n", "").isprintable()
     if "--json" in arguments and code != 2:
@@ -120,6 +116,39 @@ def test_a_changed_snapshot_is_refused_by_name_or_shown_safely(folder, place, va
         for form in ((), ("--json",)):
             code, _, err = run(command, "--from", path, *form)
             assert code != 2 or str(path) in err
+
+
+def _short(name):
+    """One result of each status, and one GPU."""
+    saved = json.loads((ROOT / f"tests/saved/captured-h100-{name}-0.1.0.json").read_text())
+    statuses = ("pass", "deviates", "fail", "error")
+    results = zip(saved["results"], statuses, strict=False)
+    saved["results"] = [result | {"status": status} for result, status in results]
+    if "snapshot" in saved:
+        saved["snapshot"] = SNAPSHOT | {"devices": [GPU | {"id": "cpu"}]}
+    return saved | {"created": "2026-03-01T08:00:00Z"}
+
+
+SAVED = {"verify": _short("report"), "matmul": _short("matmul-torch")}
+
+
+@few
+@given(st.sampled_from([(c, place) for c in SAVED for place in places(SAVED[c])]), VALUES)
+def test_a_changed_report_is_refused_by_name_or_judged(folder, where, value):
+    command, place = where
+    path, good = written(folder, changed(SAVED[command], place, value)), folder / "good.json"
+    good.write_text(json.dumps(SAVED[command]))
+    files = ("--junit", folder / "j", "--markdown", os.devnull, "--max-age", "1d")
+    for more in ((), ("--from", good, "--baseline", good), ("--baseline", good, "--json")):
+        code, _, err = run(command, "--from", path, *more, *files)
+        assert str(path) in err if code == 2 else ElementTree.parse(folder / "j")
+
+
+@pytest.mark.parametrize("words", ["list", "show", "policy", "blaslt"])
+def test_every_document_says_when_it_was_made(words):
+    before = now()
+    created = json.loads(run(words, "--arch", "gfx942", "--json")[1])["created"]
+    assert before <= created <= now()
 
 
 @few
