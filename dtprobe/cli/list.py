@@ -21,13 +21,9 @@ def command(as_json: bool, **where: Any) -> Exit:
     chosen = sources.choose(sources.Where.of(**where), "listed")
     if as_json:
         output.print_json(devices.document(chosen))
-    elif len(chosen.machines) > 1:
+    else:
         from dtprobe.render.hosts import show_hosts
 
-        show_hosts(chosen.machines, detailed=False)
-    else:
-        from dtprobe.render.devices import show_list
-
-        show_list(chosen.machines[0], saved=bool(where["from_"]))
+        show_hosts(chosen.machines, detailed=False, saved=bool(where["from_"]))
     output.print_problems(chosen.problems)
     return exit_code(chosen.problems)

@@ -26,6 +26,12 @@ def _complete_arch(_context: click.Context, _option: click.Parameter, start: str
     return absent.completions(start)
 
 
+def saved_option(what: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    path = click.Path(allow_dash=True, readable=False)
+    text = f"{what}: a file, a folder or '-'. Repeatable."
+    return click.option("--from", "from_", multiple=True, type=path, help=text)
+
+
 def _set_debug(_context: click.Context, _option: click.Parameter, on: bool) -> None:
     debug.enabled |= on
 
@@ -48,13 +54,7 @@ device_option = click.option(
     shell_complete=complete_device,
     help="An id, a UUID, a PCI address, 'gpu' or 'all'. Repeatable.",
 )
-from_option = click.option(
-    "--from",
-    "from_",
-    multiple=True,
-    type=click.Path(allow_dash=True, readable=False),
-    help="Read saved --json output: a file, a folder or '-'. Repeatable.",
-)
+from_option = saved_option("Read saved --json output")
 arch_option = click.option(
     "--arch",
     multiple=True,

@@ -42,11 +42,12 @@ class _File:
         self._mode = stat.S_IMODE(status.st_mode)
         if self._kept and existed:
             return
-        if status.st_nlink == 1 and os.access(self.path, os.W_OK):
+        descriptor = os.path.abspath(self.path).startswith(("/dev/fd/", "/proc/"))
+        if status.st_nlink == 1 and not descriptor and os.access(self.path, os.W_OK):
             with contextlib.suppress(OSError):
                 self.write(stand_in) if stand_in else os.remove(self._real)
                 return
-        # It has other names or none, is a mount point, or its folder is not ours to change.
+        # It has other names, is held open or mounted, or its folder is not ours to change.
         self._in_place = True
         self.write(stand_in or "")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dtprobe.cli import output
+from dtprobe.cli.options import saved_option
 from dtprobe.core.problems import Exit
 from dtprobe.core.verdicts import beyond_results
 
@@ -42,13 +43,7 @@ baseline_option = click.option(
     metavar="FILE",
     help="Exit 1 if results changed since this saved --json report.",
 )
-from_option = click.option(
-    "--from",
-    "from_",
-    multiple=True,
-    type=click.Path(allow_dash=True, readable=False),
-    help="Judge saved --json reports, and run nothing: a file, a folder or '-'. Repeatable.",
-)
+from_option = saved_option("Judge saved --json reports, and run nothing")
 max_age_option = click.option(
     "--max-age", metavar="DURATION", help="With --from, exit 3 for an older report: 30m, 12h, 7d."
 )

@@ -26,13 +26,9 @@ def command(names: tuple[str, ...], device: tuple[str, ...], as_json: bool, **wh
     chosen = sources.choose(sources.Where.of(names + device, **where), "listed", detailed=True)
     if as_json:
         output.print_json(Description.of(chosen.machines, chosen.problems))
-    elif len(chosen.machines) > 1:
+    else:
         from dtprobe.render.hosts import show_hosts
 
-        show_hosts(chosen.machines, detailed=True)
-    else:
-        from dtprobe.render.description import show_devices
-
-        show_devices(chosen.machines[0], with_host=bool(where["from_"]))
+        show_hosts(chosen.machines, detailed=True, saved=bool(where["from_"]))
     output.print_problems(chosen.problems)
     return exit_code(chosen.problems)

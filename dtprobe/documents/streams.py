@@ -36,7 +36,7 @@ class Stream(NamedTuple):
 
 
 def split(text: str) -> list[Stream]:
-    """Every character is in a stream or in a label. Lines without a label are one stream."""
+    """Nothing is left out but labels and empty lines. Lines without a label are one stream."""
     streams: defaultdict[str, Stream] = defaultdict(lambda: Stream([], []))
     tagged = "<stdout>:" in text and _TAG.search(text)
     for label, start, piece in _tagged(text) if tagged else _labelled(text):
@@ -63,14 +63,14 @@ def _drop_spaces(stream: Stream) -> None:
 
 
 def _labelled(text: str) -> Iterator[tuple[str, int, str]]:
-    at = heading_end = 0
-    for line in text.split("\n"):
+    heading_end = 0
+    for match in re.finditer(r"[^\r\n][^\n]*", text):
+        at, line = match.start(), match[0]
         if at >= heading_end and (heading := _HEADING.match(text, at)):
             heading_end = heading.end()
         if at >= heading_end:
             label = found[0] if (found := _LABEL.match(line)) else ""
             yield label.strip(), at + len(label), line[len(label) :] + "\n"
-        at += len(line) + 1
 
 
 def _mend_lines(stream: Stream) -> None:

@@ -72,9 +72,9 @@ _GPU_ONLY += " default_work_group_size max_work_group_size integrated"
 _OWN = ("uuid", "parent_uuid", "pci_address")
 
 
-def show_devices(host: Machine, *, with_host: bool) -> None:
+def show_devices(host: Machine, *, saved: bool) -> None:
     """Of several like devices the first is shown whole, and the rest by how they differ."""
-    screen, prefix = Screen(), f"{host.host}/" if with_host and host.host else ""
+    screen, prefix = Screen(), f"{host.host}/" if saved and host.host else ""
     alike: dict[object, list[Mapping[str, Any]]] = {}
     for device in host.devices:
         alike.setdefault(device.model, []).append(describe(device, host))

@@ -1,4 +1,4 @@
-"""`dtprobe list` and `show` for several hosts as text: those that stand out, then each group."""
+"""`dtprobe list` and `show` as text. Of several hosts: those that stand out, then each group."""
 
 from __future__ import annotations
 
@@ -9,14 +9,22 @@ from dtprobe.catalog.variables import changes_precision
 from dtprobe.core.devices import Device, Machine
 from dtprobe.core.text import listing, plural
 from dtprobe.documents.hosts import HostGroup, Oddity, group
-from dtprobe.render.devices import memory, notes
+from dtprobe.render.description import shared_facts, show_devices, show_variables
+from dtprobe.render.devices import memory, notes, show_list
 from dtprobe.render.levels import show_levels
 from dtprobe.render.terminal import Screen, text
 
 _GROUPS, _ODDITIES, _ODD_NAMES = 20, 50, 50
 
 
-def show_hosts(hosts: Sequence[Machine], *, detailed: bool) -> None:
+def show_hosts(hosts: Sequence[Machine], *, detailed: bool, saved: bool) -> None:
+    if len(hosts) > 1:
+        _show_groups(hosts, detailed=detailed)
+    else:
+        (show_devices if detailed else show_list)(hosts[0], saved=saved)
+
+
+def _show_groups(hosts: Sequence[Machine], *, detailed: bool) -> None:
     screen, groups = Screen(), group(hosts)
     usual = [each for each in groups if not each.oddities]
     odd = sum(len(each.hosts) for each in groups if each.oddities)
@@ -92,8 +100,6 @@ def _show_rows(screen: Screen, hosts: Sequence[Machine]) -> None:
 
 
 def _show_facts(screen: Screen, hosts: Sequence[Machine]) -> None:
-    from dtprobe.render.description import shared_facts, show_variables
-
     for devices in _alike(hosts[0]):
         screen.line(_counted(devices), indent=2)
         screen.line(shared_facts(devices[0], hosts[0]), indent=4)

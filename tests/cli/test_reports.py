@@ -157,6 +157,10 @@ def test_a_report_can_go_to_an_open_file_but_not_into_the_json(tmp_path, saved):
     text = (tmp_path / "out").read_text()
     assert "## dtprobe verify" in text and text.splitlines()[-1].startswith("OK")
     assert outcomes(tmp_path / "piped")
+    (tmp_path / "held").write_text(GREEN)
+    with (tmp_path / "held").open() as held:
+        assert cli("verify", "--from", saved, "--junit", f"/dev/fd/{held.fileno()}").code == 0
+        assert outcomes(held)
 
 
 def test_reports_hold_the_hosts_name_the_time_and_the_warnings(tmp_path):
