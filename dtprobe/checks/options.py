@@ -9,7 +9,6 @@ from dtprobe.checks.arithmetic.names import format_of
 from dtprobe.core import formats
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import InputError
-from dtprobe.probe.environment import max_allocation
 
 # One item of the widest kernel: 32 lanes of 8 bytes.
 _SMALLEST_BUFFER = 256
@@ -50,6 +49,8 @@ class Options(NamedTuple):
 
 
 def buffer_bytes() -> int:
+    from dtprobe.probe.environment import max_allocation
+
     limit = min(max_allocation() or _LARGEST_BUFFER, _LARGEST_BUFFER)
     if limit < _SMALLEST_BUFFER:
         raise InputError(

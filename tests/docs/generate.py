@@ -9,7 +9,7 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from dtprobe.catalog import behaviours, cpus, gpus, models
+from dtprobe.catalog import behaviours, cpus, gpus
 from tests.support import ROOT, dtprobe
 
 HEADINGS = ("f64", "f32", "tf32", "f16", "bf16", "OCP fp8", "FNUZ fp8", "fp6, fp4", "int8")
@@ -72,8 +72,6 @@ def hardware():
         "## Known deviations",
         "Only these turn a `fail` of [`verify`](verify.md) into `deviates`.",
         table(("Instruction or library", "Checks", "Behaviour", "Source"), known),
-        "## Models that overflow f16",
-        table(("`model_type`", "Source"), models.OVERFLOW_F16.items()),
     ]
     return "\n\n".join(blocks) + "\n"
 

@@ -20,7 +20,7 @@ from dtprobe.reference.rounding import Codes, Mask
 _SINGLE_RESULTS = 4096
 # Instructions in a chain. The longer it is, the less time the kernel spends on its results, and
 # the more the reference takes.
-_CHAIN, _RESIDENT_CHAIN, _MOST_TERMS = 32, 128, 1 << 21
+_CHAIN, _RESIDENT_CHAIN, _MOST_TERMS = 48, 128, 1 << 21
 _CACHE_LINE = 64
 
 

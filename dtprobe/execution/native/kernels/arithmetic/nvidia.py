@@ -110,7 +110,10 @@ def _in_each_thread(kind: Kind, name: str, operation: MultiplyAdd) -> Instructio
         unit=units.FMA if kind == "fma" else units.WRAPPING,
         layout=lanewise(2 if name.endswith("x2") else 1, operation.terms, _WARP),
         registers=Registers(lambda b, x, y, z: _assembly(b, f"{name} $0, $1, $2, $0;", z, [x, y])),
-        blocking=Blocking(4, 4, 8, resident=True),
+        # The fastest on an H100 of those tried. More sums would spill, or clash in register banks.
+        blocking=Blocking(
+            2 if operation.a.bits == 16 else 1, 16 if operation.a is F32 else 8, 8, True
+        ),
     )
 
 

@@ -52,7 +52,7 @@ def table(target: Target, features: Collection[str]) -> Iterator[Instruction]:
             unit=units.VDPBF16PS,
             layout=lanewise(16, 2),
             registers=intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", "bfloat", "float"),
-            blocking=Blocking(4, 4),
+            blocking=_TWELVE,
         )
     if target.has("avx512vnni") or target.has("avxvnni"):
         bits = 512 if target.has("avx512vnni") else 256
