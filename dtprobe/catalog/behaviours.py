@@ -5,19 +5,39 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+Release = tuple[int, ...]
+
 
 class Known(NamedTuple):
     # An instruction, or a library of `--via`.
     who: str
     # Patterns of check names.
     checks: str
+    # `rounds-twice` means through f32.
     behaviour: str
     source: str
-    # The first release of the library without it.
-    fixed_in: tuple[int, ...] | None = None
+    # The first release of the library with it, and the first without.
+    since: Release = ()
+    fixed_in: Release | None = None
+    # The kinds of device that show it.
+    on: str = "cpu gpu"
+
+    @property
+    def citation(self) -> str:
+        """The source, with the releases that the row excuses."""
+        limits = [
+            f"{word} {self.who} {'.'.join(map(str, release))}"
+            for word, release in (("from", self.since), ("before", self.fixed_in))
+            if release
+        ]
+        return ", ".join([self.source, *limits])
 
 
 _WIDE = "f64-to-* [iu]32-to-* [iu]64-to-*"
+# AMD's own emulator rounds first (ROCm/rocm-systems#8800), so either order is accepted.
+_AMD_OVERFLOW = (
+    "AMD's MI300 ISA guide, 7.2: a source greater than the largest fp8 magnitude overflows"
+)
 
 KNOWN = (
     Known(
@@ -26,36 +46,43 @@ KNOWN = (
         "flushes-subnormals",
         "Intel SDM, VCVTNEPS2BF16: subnormal inputs are treated as zero",
     ),
+    Known("v_cvt_pk_fp8_f32", "f32-to-e4m3*", "overflows-early", _AMD_OVERFLOW),
+    Known("v_cvt_pk_bf8_f32", "f32-to-e5m2*", "overflows-early", _AMD_OVERFLOW),
+    Known("torch", _WIDE, "rounds-twice", "PyTorch builds each narrow type from a float (c10)"),
+    # The header of the wheels up to 2.12.1 gives NaN, and that of 2.13.0 the largest value.
+    Known("torch", "*-to-e4m3fn", "saturates", "pytorch/pytorch#178817", since=(2, 13)),
     Known(
-        "cvt.rna.tf32.f32",
-        "f32-to-tf32",
-        "loses-nan",
-        "ptxas expands it to an add and a mask (nvdisasm), which drops a NaN's low payload",
+        "jax", _WIDE, "rounds-twice", "XLA converts through f32; measured on jax 0.10.2 and 0.11.2"
     ),
-    Known("torch", _WIDE, "rounds-twice", "PyTorch builds BFloat16 from float (c10 BFloat16.h)"),
-    Known("torch", "f32-to-e4m3fn", "saturates", "pytorch/pytorch#178817, from PyTorch 2.13"),
-    Known("jax", _WIDE, "rounds-twice", "XLA converts to bf16 through f32; measured on jax 0.10.2"),
     Known(
         "jax",
-        "f64-to-bf16",
+        "f64-to-bf16 f64-to-f32 bf16-to-f64 f32-to-f64",
         "flushes-subnormals",
         "JAX's 'Sharp Bits' guide: some back ends flush subnormals to zero",
+        on="cpu",
     ),
     Known(
-        "ml_dtypes",
-        _WIDE,
-        "rounds-twice",
-        "ml_dtypes before 0.7 converts through float; measured on 0.5.4 and 0.6.0",
-        fixed_in=(0, 7),
+        "jax",
+        "*f16-to-e4m3fn *f16-to-e5m2 f[36][24]-to-e4m3fn f[36][24]-to-e5m2",
+        "saturates",
+        "XLA's transposing cast saturates, as Triton's do (triton-lang/triton#5927); measured on "
+        "an H100",
+        since=(0, 11),
+        on="gpu",
     ),
+    Known("ml_dtypes", _WIDE, "rounds-twice", "It converts through a float", fixed_in=(0, 7)),
 )
 
 
-def known(who: str | None, check: str, version: tuple[int, ...] = ()) -> tuple[Known, ...]:
+def known(
+    who: str | None, check: str, *, release: Release = (), kind: str = "cpu"
+) -> tuple[Known, ...]:
     return tuple(
         row
         for row in KNOWN
         if row.who == who
         and any(fnmatchcase(check, pattern) for pattern in row.checks.split())
-        and (row.fixed_in is None or version < row.fixed_in)
+        and row.since <= release
+        and (row.fixed_in is None or release < row.fixed_in)
+        and kind in row.on
     )

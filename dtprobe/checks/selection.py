@@ -39,4 +39,4 @@ def choose(
         arithmetic_formats=frozenset(formats.NAMES if "all" in named else named),
         via=via,
     )
-    return options, sums | {conversions.parse_check(word).name for word in casts}
+    return options, sums | conversions.required(convertible, casts)

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from dtprobe.core.formats import Float
+from dtprobe.core.formats import Float, Format
 from dtprobe.core.operations import Conversion
 from dtprobe.reference import rounding
-from dtprobe.reference.intervals import intervals, landmarks, largest_magnitude, sorted_set
+from dtprobe.reference.intervals import (
+    Landmarks,
+    around,
+    has_intervals,
+    intervals,
+    landmarks,
+    largest_magnitude,
+    sorted_set,
+)
 from dtprobe.reference.rounding import Codes
 from dtprobe.reference.vectors import VECTORS
 
@@ -25,64 +33,147 @@ class Cases(NamedTuple):
 def near_ties(conversion: Conversion) -> Cases:
     """Every tie with the input on each side, every exact value, the specials and the vectors.
 
-    For a source with few inputs, all of them.
+    For a source with few inputs, all of them. They are sorted, and each is there once.
     """
-    source = conversion.source
+    source, target = conversion.source, conversion.target
     narrow = rounding.code_type(source)
     if conversion.few_inputs:
         inputs = np.arange(2**source.bits, dtype=narrow)
         return Cases(inputs, rounding.convert(conversion, inputs))
-    exact, ties = landmarks(source, conversion.target)
-    parts = [exact, ties - 1, ties, ties + 1, np.array(_specials(conversion), narrow)]
-    if source.bits == 64:
-        parts.append(_random(conversion))
+    parts = [np.array(_specials(source), narrow)]
+    if _widens(conversion):
+        assert isinstance(source, Float)
+        parts += [_sampled(source), _random(source.max_code).astype(narrow)]
+    else:
+        _, exact, ties = _landmarks(conversion)
+        parts += [exact, ties - 1, ties, ties + 1]
+        if source.bits == 64 and isinstance(source, Float):
+            # Inside the target's range, where there is rounding to do.
+            parts.append(ties[0] + _random(ties[-1] - ties[0]))
+        elif source.bits == 64:
+            parts.append(_random() >> (np.arange(_RANDOM_COUNT, dtype=np.uint64) % 24))
     magnitudes = np.concatenate(parts)
     vectors = VECTORS.get(conversion.name, {})
     given = np.array(list(vectors), narrow)
-    inputs = sorted_set(magnitudes, _negated(conversion, magnitudes), given)
-    expected = intervals(conversion).lookup(inputs)
-    expected[np.searchsorted(inputs, given)] = list(vectors.values())
+    inputs = sorted_set(magnitudes, _negated(source, magnitudes), given, sensitive(conversion))
+    expected = _expected(conversion, inputs)
+    expected[np.searchsorted(inputs, given)] = np.array(
+        list(vectors.values()), rounding.code_type(target)
+    )
     return Cases(inputs, expected)
 
 
-def far_from_ties(conversion: Conversion) -> Iterator[Cases]:
+def sensitive(conversion: Conversion) -> Codes:
+    """A few inputs, among which each usual way of going wrong shows. `near_ties` has them too."""
+    source, target = conversion.source, conversion.target
+    # An even code: 1.0, or where an integer has bits to lose.
+    power = 0 if isinstance(source, Float) else source.bits - 2
+    even = target.bias + power << target.fraction_bits
+    codes = np.array([even, even + 1, 0, target.max_code], np.uint64)
+    down, up, underflow, overflow = map(int, around(source, target, codes)[1])
+    positive, negative = [down, up, down + 1], [up - 1, down + 1]
+    largest = largest_magnitude(source)
+    if isinstance(source, Float):
+        subnormal = (1 << source.fraction_bits) - 1
+        # After the largest value come infinity and a NaN with the least payload, if it has them.
+        positive += [underflow + 1, subnormal, min(overflow + 1, largest), largest + 1, largest + 2]
+        negative += [0, underflow + 1, overflow - 1, largest, largest + 1, source.sign_bit - 1]
+    else:
+        positive += [0, largest - 1]
+        negative += [1, largest]
+    limit = source.sign_bit - 1 if isinstance(source, Float) else largest
+    kept, signed = (
+        np.array([min(each, limit) for each in part], rounding.code_type(source))
+        for part in (positive, negative)
+    )
+    return sorted_set(kept, _negated(source, signed) if _has_sign(source) else signed)
+
+
+def far_from_ties(conversion: Conversion, *, stride: int = 1, batch: int = 1) -> Iterator[Cases]:
     """The inputs 2, 4, 8 and so on from each tie, short of the exact values on either side.
 
     Each has one bit that alone decides the rounding, so a routine that ignores any bit fails.
+    With a stride, each distance takes one tie in so many, and the next distance the next tie.
     """
+    if not (conversion.few_inputs or _widens(conversion)):
+        yield from _merged(_at_each_distance(conversion, stride), batch)
+
+
+def _at_each_distance(conversion: Conversion, stride: int) -> Iterator[Cases]:
     source, target = conversion.source, conversion.target
-    exact, ties = landmarks(source, target)
+    _, exact, ties = _landmarks(conversion)
     room = ties - exact
     room[:-1] = np.minimum(room[:-1], exact[1:] - ties[:-1])
     # What the inputs just below and just above each tie must give.
-    below, above = (intervals(conversion).lookup(part) for part in (ties - 1, ties + 1))
-    kept = 0
-    for power in range(1, source.bits):
-        usable = room > 2**power
-        count = int(np.count_nonzero(usable))
-        if count == 0:
-            return
-        if count != kept:
-            kept, centres = count, np.tile(ties[usable], 2)
-            expected = np.append(below[usable], above[usable])
-            negated = rounding.with_sign(target, expected, True)
-        magnitudes = centres.copy()
-        magnitudes[:count] -= 2**power
-        magnitudes[count:] += 2**power
-        yield Cases(magnitudes, expected)
-        if isinstance(source, Float) or source.signed:
-            yield Cases(_negated(conversion, magnitudes), negated)
+    below, above = (_expected(conversion, part) for part in (ties - 1, ties + 1))
+    count = 0
+    for power in range(1, int(room.max()).bit_length()):
+        part = slice(power % stride, None, stride)
+        usable = room[part] > 2**power
+        if stride > 1 or np.count_nonzero(usable) != count:
+            centres = np.tile(ties[part][usable], 2)
+            expected = np.append(below[part][usable], above[part][usable])
+            count, negated = len(centres) // 2, rounding.with_sign(target, expected, True)
+        if count:
+            magnitudes = centres.copy()
+            magnitudes[:count] -= 2**power
+            magnitudes[count:] += 2**power
+            yield Cases(magnitudes, expected)
+            if _has_sign(source):
+                yield Cases(_negated(source, magnitudes), negated)
 
 
-def _negated(conversion: Conversion, magnitudes: Codes) -> Codes:
-    source = conversion.source
+def _merged(parts: Iterable[Cases], least: int) -> Iterator[Cases]:
+    held: list[Cases] = []
+    count = 0
+    for part in parts:
+        held.append(part)
+        count += len(part.inputs)
+        if count >= least:
+            yield _concatenated(held)
+            held, count = [], 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(parts: list[Cases]) -> Cases:
+    return Cases(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
+
+
+def _widens(conversion: Conversion) -> bool:
+    return conversion.source.bits < conversion.target.bits
+
+
+def _landmarks(conversion: Conversion) -> Landmarks:
+    codes = None if has_intervals(conversion) else _sampled(conversion.target)
+    return landmarks(conversion.source, conversion.target, codes)
+
+
+def _expected(conversion: Conversion, inputs: Codes) -> Codes:
+    """Of sorted inputs."""
+    if has_intervals(conversion):
+        return intervals(conversion).lookup(inputs)
+    return rounding.convert(conversion, inputs)
+
+
+def _sampled(of: Float) -> Codes:
+    """Of a format with too many values: in every binade, each single bit and each run of ones."""
+    bits = np.uint32(1) << np.arange(of.fraction_bits + 1, dtype=np.uint32)
+    binades = np.arange(0, of.max_code, bits[-1], dtype=np.uint32)
+    return (binades[:, None] + sorted_set(bits[:-1], bits - 1)).ravel()
+
+
+def _has_sign(of: Format) -> bool:
+    return isinstance(of, Float) or of.signed
+
+
+def _negated(source: Format, magnitudes: Codes) -> Codes:
     if isinstance(source, Float):
         return magnitudes | source.sign_bit
     return -magnitudes if source.signed else magnitudes[:0]
 
 
-def _specials(conversion: Conversion) -> list[int]:
-    source = conversion.source
+def _specials(source: Format) -> list[int]:
     largest = largest_magnitude(source)
     values = [0, 1, largest - 1, largest]
     if isinstance(source, Float):
@@ -93,15 +184,9 @@ def _specials(conversion: Conversion) -> list[int]:
     return values
 
 
-def _random(conversion: Conversion) -> Codes:
-    """Fixed pseudo-random magnitudes: SplitMix64, which is the same in every numpy."""
+def _random(below: int = 2**64 - 1) -> Codes:
+    """Fixed pseudo-random numbers: SplitMix64, which is the same in every numpy."""
     bits = np.arange(1, _RANDOM_COUNT + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    bits ^= bits >> 31
-    if isinstance(conversion.source, Float):
-        # Inside the target's range, where there is rounding to do.
-        ties = landmarks(conversion.source, conversion.target).ties
-        inside: Codes = ties[0] + bits % (ties[-1] - ties[0])
-        return inside
-    return bits >> (np.arange(_RANDOM_COUNT, dtype=np.uint64) % 24)
+    return (bits ^ bits >> 31) % below

@@ -30,8 +30,9 @@ class Intervals(NamedTuple):
 
 
 class Landmarks(NamedTuple):
-    """Source magnitudes at or just below each finite target value, and the tie above it."""
+    """Finite target values, and the source magnitudes at or just below each and its upper tie."""
 
+    codes: Codes
     exact: Codes
     ties: Codes
 
@@ -42,80 +43,118 @@ def largest_magnitude(of: Format) -> int:
     return 1 << (of.bits - 1) if of.signed else (1 << of.bits) - 1
 
 
-@lru_cache(maxsize=1)
-def landmarks(source: Format, target: Float) -> Landmarks:
-    codes = np.arange(target.max_code + 1)
+def has_intervals(conversion: Conversion) -> bool:
+    """Whether it narrows a wide source to a target whose values can all be listed."""
+    return not conversion.few_inputs and conversion.target.bits < 32
+
+
+def landmarks(source: Format, target: Float, codes: Codes | None = None) -> Landmarks:
+    """Of a wide source. They are those of every finite value, or of these ascending codes."""
+    if codes is None:
+        codes = np.arange(target.max_code + 1, dtype=np.uint32)
     if isinstance(source, Integer):
         # Only the binades from 1 up to the integer's width.
         low, high = (target.bias + power << target.fraction_bits for power in (0, source.bits))
-        codes = codes[low:high]
+        codes = codes[(low <= codes) & (codes < high)]
+        exact, ties = around(source, target, codes)
+        inside = ties < largest_magnitude(source)
+        return Landmarks(codes[inside], exact[inside], ties[inside])
+    # A normal number is the same fields in a wider float, with another bias and more zeros.
+    extra = source.fraction_bits - target.fraction_bits
+    exact = codes.astype(rounding.code_type(source))
+    exact += source.bias - target.bias << target.fraction_bits
+    exact <<= extra
+    ties = exact + (1 << extra - 1)
+    small = np.count_nonzero(codes < 1 << target.fraction_bits)
+    exact[:small], ties[:small] = around(source, target, codes[:small])
+    return Landmarks(codes, exact, ties)
+
+
+def around(source: Format, target: Float, codes: Codes) -> tuple[Codes, Codes]:
+    """Source magnitudes at or just below these target values, and the tie above each."""
     value = rounding.decode(target, codes)
-    ties = _floor(source, Exact(value.significand * 2 + 1, value.exponent - 1))
-    inside = ties < largest_magnitude(source)
-    narrow = rounding.code_type(source)
-    return Landmarks(_floor(source, value)[inside].astype(narrow), ties[inside].astype(narrow))
+    tie = Exact(value.significand * 2 + 1, value.exponent - 1)
+    return _floor(source, value), _floor(source, tie)
 
 
 def _floor(of: Format, value: Exact) -> Codes:
     if isinstance(of, Float):
-        return rounding.encode(of, value, Rounding.TOWARD_ZERO)
-    up, down = (np.maximum(sign * value.exponent, 0).astype(np.uint64) for sign in (1, -1))
-    return value.significand << up >> down
+        floor = np.minimum(rounding.encode(of, value, Rounding.TOWARD_ZERO), of.max_code)
+    else:
+        up, down = (np.maximum(sign * value.exponent, 0).astype(np.uint64) for sign in (1, -1))
+        floor = value.significand << up >> down
+    return floor.astype(rounding.code_type(of))
 
 
-@lru_cache(maxsize=1)
+# The cases and the sweep of one check ask in turn, and a few checks are under way at once.
+@lru_cache(maxsize=16)
 def intervals(conversion: Conversion) -> Intervals:
-    """All inputs of a conversion that narrows, in order of their bit patterns."""
-    source, target = conversion.source, conversion.target
-    marks = landmarks(source, target)
-    narrow = rounding.code_type(source)
-    # The output changes at a tie or just after it; the rounding rule says which.
-    lower, at_tie = (rounding.convert(conversion, part) for part in marks)
-    starts = marks.ties + (at_tie == lower)
-    if conversion.rounding is Rounding.TOWARD_ZERO:
-        # Or at each exact value, and at infinity.
-        starts = np.append(
-            marks.exact, narrow(largest_magnitude(source) + isinstance(source, Float))
-        )
-    first = sorted_set(np.array([0, 1], narrow), starts)
-    expected = rounding.convert(conversion, first)
-
-    def codes(*values: int) -> Codes:
-        return np.array(values, narrow)
-
+    """All inputs, in order of their bit patterns."""
+    source = conversion.source
     if isinstance(source, Float):
-        first = np.append(first, codes(source.max_code + 2))
-        nan = np.array([target.nan_code or 0], np.uint32)
-        negated = np.append(rounding.with_sign(target, expected, True), nan)
-        expected = np.concatenate([expected, nan, negated])
-        first = np.append(first, first | source.sign_bit)
-    elif source.signed:
-        # Negative patterns ascend as their magnitudes descend, from the largest down to 1.
-        largest = codes(largest_magnitude(source))
-        ends = np.append(first[2:] - 1, largest)[::-1]
-        expected = np.append(expected, rounding.with_sign(target, expected[:0:-1], True))
-        first = np.append(first, -ends)
-    return Intervals(first, np.append(first[1:] - 1, codes(2**source.bits - 1)), expected)
+        first, expected = _of_floats(conversion, source)
+    else:
+        first, expected = _of_integers(conversion, source)
+    # The end of the last wraps around to the highest pattern.
+    return Intervals(first, np.roll(first, -1) - 1, expected)
+
+
+def _of_floats(conversion: Conversion, source: Float) -> tuple[Codes, Codes]:
+    target = conversion.target
+    codes, exact, ties = landmarks(source, target)
+    infinity = source.max_code + 1
+    # Where the output after each code begins.
+    if conversion.rounding is Rounding.TOWARD_ZERO:
+        starts = _joined(exact[1:], infinity)
+    else:
+        # An even code keeps its tie, if ties go to even.
+        starts = ties + (~codes & (conversion.rounding is Rounding.NEAREST_EVEN))
+    first = np.concatenate([exact[:1], _joined(starts, infinity + 1)])
+    magnitudes, nan = _joined(codes, conversion.overflow_code), target.nan_code or 0
+    negated = rounding.with_sign(target, magnitudes, True)
+    expected = np.append(_joined(magnitudes, nan), _joined(negated, nan))
+    return np.append(first, first | source.sign_bit), expected
+
+
+def _of_integers(conversion: Conversion, source: Integer) -> tuple[Codes, Codes]:
+    _, exact, ties = landmarks(source, conversion.target)
+    # The output changes at a tie or just after it; the rounding rule says which.
+    starts = ties + (rounding.convert(conversion, ties) == rounding.convert(conversion, exact))
+    first = sorted_set(
+        _joined(exact if conversion.rounding is Rounding.TOWARD_ZERO else starts, 0, 1)
+    )
+    expected = rounding.convert(conversion, first)
+    if not source.signed:
+        return first, expected
+    # Negative patterns ascend as their magnitudes descend, from the largest down to 1.
+    ends = _joined(first[2:] - 1, largest_magnitude(source))[::-1]
+    negated = rounding.with_sign(conversion.target, expected[:0:-1], True)
+    return np.append(first, -ends), np.append(expected, negated)
+
+
+def _joined(codes: Codes, *more: int) -> Codes:
+    return np.append(codes, np.array(more, codes.dtype))
 
 
 def sorted_set(*parts: Codes) -> Codes:
     """Like np.unique, whose hashing is ten times slower here than a sort."""
-    values = np.sort(np.concatenate(parts))
+    values = np.concatenate(parts)
+    values.sort()
     return values[np.append(True, values[1:] != values[:-1])]
 
 
 def split(whole: Intervals, size: int) -> tuple[Intervals, Codes]:
     """Cut intervals longer than `size` at its multiples. Also says whose part each piece is."""
-    first, last = whole.first.astype(np.int64), whole.last.astype(np.int64)
-    long = last - first >= size
-    if not long.any():
-        return whole, np.arange(len(first))
     shift = size.bit_length() - 1
-    counts = np.where(long, (last >> shift) - (first >> shift) + 1, 1)
-    parent = np.repeat(np.arange(len(first)), counts)
-    heads = np.cumsum(counts) - counts
-    starts = (np.arange(len(parent)) + np.repeat((first >> shift) - heads, counts)) << shift
-    ends = starts + (size - 1)
-    starts[heads], ends[heads + counts - 1] = first, last
-    pieces = Intervals(starts.astype(np.uint32), ends.astype(np.uint32), whole.expected[parent])
-    return pieces, parent
+    long = np.flatnonzero(whole.last - whole.first >= size)
+    low, high = (ends[long].astype(np.int64) >> shift for ends in (whole.first, whole.last))
+    cuts = high - low
+    # Each cut's interval, and the first input after it.
+    owners = np.repeat(long, cuts)
+    starts = (np.arange(len(owners)) + np.repeat(low + 1 - np.cumsum(cuts) + cuts, cuts)) << shift
+    pieces = Intervals(
+        np.insert(whole.first, owners + 1, starts),
+        np.insert(whole.last, owners, starts - 1),
+        np.insert(whole.expected, owners, whole.expected[owners]),
+    )
+    return pieces, np.insert(np.arange(len(whole.first), dtype=np.int32), owners, owners)

@@ -41,7 +41,7 @@ def convert(conversion: Conversion, inputs: Codes) -> Codes:
     codes = encode(target, decode(source, magnitude), conversion.rounding)
     if conversion.rounding is Rounding.TOWARD_ZERO:
         codes = np.minimum(codes, target.max_code)
-    codes = np.minimum(codes, conversion.overflow_code).astype(np.uint32)
+    codes = np.minimum(codes, conversion.overflow_code).astype(code_type(target))
     codes[is_infinite(source, inputs)] = conversion.overflow_code
     codes = with_sign(target, codes, negative)
     codes[is_nan(source, inputs)] = target.nan_code or 0

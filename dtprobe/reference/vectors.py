@@ -1,4 +1,4 @@
-"""Known answers for conversions to bf16, from cubecl-core 0.11's tests and public bug reports."""
+"""Known answers, most from cubecl-core 0.11's tests and public bug reports."""
 
 from __future__ import annotations
 
@@ -63,4 +63,10 @@ VECTORS: dict[str, dict[int, int]] = {
         0x8000000000000000: 0xDF00,  # minimum
         0xFFFFFFFFFFFFFFFF: 0xBF80,  # exact
     },
+    "f64-to-f16": {
+        0x3FF0020000000001: 0x3C01,  # double rounding shows
+        0x409FFDFFFFFF0000: 0x67FF,  # double rounding shows (VoidStarKat/half-rs#116)
+    },
+    "f32-to-e4m3fn": {0x3F880001: 0x39},  # rounding through f16 shows
+    "f16-to-e5m2": {0x4880: 0x48},  # tie down to even (triton-lang/triton#5925)
 }

@@ -27,7 +27,7 @@ def _output(program, source, name, *options):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(source)
         done = support.run([program, *options, name, "-o", "out"], cwd=folder)
-        assert (done.code, done.err) == (0, "")
+        assert (done.code, done.err) == (0, ""), done.err
         return Path(folder, "out").read_bytes()
 
 

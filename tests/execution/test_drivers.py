@@ -4,11 +4,10 @@ from collections import Counter
 
 import pytest
 
-from dtprobe.checks.conversions.names import CHECKS
-from tests.stubs import H100, MI210, T4, Nvidia
+from tests.checks.conversions.shortened import SHORT
+from tests.stubs import H100, MI210, T4
 from tests.support import tool
 
-SHORT = "from tests.checks.conversions.shortened import shorten\nshorten(setattr)"
 WIDEN = ("verify", "--json", "--check", "bf16-to-f32")
 CALLS = {
     "cuda": """cuInit cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent cuMemAlloc_v2
@@ -25,28 +24,6 @@ def with_gpu(stubs, api):
         return stubs.nvml(H100).cuda(H100)
     stubs.env["ROCM_PATH"] = tool("conda/lib/libamd_comgr.so").parent.parent
     return stubs.kfd(MI210).hip(MI210)
-
-
-@pytest.mark.parametrize("sm", [75, 80, 100])
-def test_the_ptx_of_every_check_computes_the_right_answers(stubs, sm):
-    gpu = Nvidia("A GPU", sm, 1)
-    checks = CHECKS if sm != 80 else ["f32-to-tf32", "f32-to-bf16"]
-    choice = [word for check in checks for word in ("--check", check)]
-    run = stubs.nvml(gpu).cuda(gpu).dtprobe("verify", "-d", "gpu", "--json", *choice, prelude=SHORT)
-    assert {(r["status"], r["reason"]) for r in run.json["results"]} == {("pass", None)}
-    assert run.results["f32-to-tf32"]["rounding"] == (
-        "nearest-away" if sm == 80 else "nearest-even"
-    )
-    if sm != 80:
-        assert list(run.results) == list(CHECKS)
-        assert run.results["f32-to-e4m3fn"]["overflow"] == ("saturate" if sm == 100 else "nan")
-
-
-def test_swapped_halves_of_a_packed_instruction_fail(stubs):
-    with_gpu(stubs, "cuda").set(0, swapped=1)
-    run = stubs.dtprobe("verify", "-d", "gpu", "--json", "--check", "f32-to-bf16", prelude=SHORT)
-    result = run.results["f32-to-bf16"]
-    assert (run.code, result["examples"][0]["form"]) == (1, "cvt.rn.bf16x2.f32")
 
 
 @pytest.mark.parametrize("api", CALLS)

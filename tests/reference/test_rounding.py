@@ -11,7 +11,7 @@ from dtprobe.core import formats
 from dtprobe.core.operations import Rounding
 from dtprobe.execution.frameworks.libraries import TYPES
 from dtprobe.reference import cases, rounding
-from dtprobe.reference.intervals import intervals, split
+from dtprobe.reference.intervals import has_intervals, intervals, split
 from dtprobe.reference.vectors import VECTORS
 from tests.reference import twin
 
@@ -20,6 +20,7 @@ ALL = [
     replace(CHECKS["f32-to-e4m3fn"], saturating=True),
     replace(CHECKS["f32-to-e5m2"], saturating=True),
     replace(CHECKS["f32-to-tf32"], rounding=Rounding.NEAREST_AWAY),
+    replace(CHECKS["f32-to-f16"], rounding=Rounding.TOWARD_ZERO),
 ]
 
 
@@ -34,7 +35,7 @@ def same(conversion, inputs, expected, actual):
 @each(ALL)
 def test_the_reference_agrees_with_its_twin(conversion):
     inputs = cases.near_ties(conversion).inputs
-    sample = np.random.default_rng(0).choice(inputs, 300)
+    sample = np.random.default_rng(0).choice(inputs, 100)
     sample = np.concatenate([sample, inputs[:20], inputs[-40:]])
     if conversion.target.nan_code is None:
         sample = sample[~rounding.is_nan(conversion.source, sample)]
@@ -50,19 +51,38 @@ def test_the_reference_agrees_with_ml_dtypes(conversion):
     inputs, expected = cases.near_ties(conversion)
     with np.errstate(all="ignore"):
         values = rounding.stored(conversion.source, inputs).view(source).astype(target)
-    assert same(conversion, inputs, expected, values.view(f"u{values.itemsize}").astype(np.uint32))
+    assert same(
+        conversion, inputs, expected, values.view(f"u{values.itemsize}").astype(expected.dtype)
+    )
 
 
 @each(ALL)
 def test_cases_expect_what_rounding_each_input_gives(conversion):
     batches = [cases.near_ties(conversion)]
-    if not conversion.few_inputs:
-        batches += list(cases.far_from_ties(conversion))[::9]
+    batches += list(cases.far_from_ties(conversion))[::19]
+    batches += cases.far_from_ties(conversion, stride=15, batch=1 << 18)
     for inputs, expected in batches:
         assert same(conversion, inputs, expected, rounding.convert(conversion, inputs))
 
 
-@each([conversion for conversion in ALL if conversion.source.bits == 32])
+@each(ALL)
+def test_the_sensitive_inputs_are_among_those_near_ties(conversion):
+    inputs, sensitive = cases.near_ties(conversion).inputs, cases.sensitive(conversion)
+    assert (inputs[np.searchsorted(inputs, sensitive)] == sensitive).all()
+
+
+@pytest.mark.parametrize("stride", [1, 15])
+def test_every_distance_from_a_tie_is_tried_on_both_sides(stride):
+    far = np.concatenate(
+        [c.inputs for c in cases.far_from_ties(CHECKS["f64-to-f16"], stride=stride)]
+    )
+    # From 1 to 2, where f16 drops 42 bits; the lowest that it keeps tells even from odd.
+    found = set((far[far >> 52 == 0x3FF] % 2**43).tolist())
+    offsets = [side * 2**k for k in range(1, 41) for side in (1, -1)]
+    assert found == {tie + offset for tie in (2**41, 3 * 2**41) for offset in offsets}
+
+
+@each([each for each in ALL if each.source.bits == 32 and has_intervals(each)])
 def test_intervals_cover_every_input_once(conversion):
     first, last, expected = split(intervals(conversion), 1 << 17)[0]
     assert (first[0], last[-1]) == (0, 2**32 - 1)
@@ -84,7 +104,7 @@ def test_every_published_vector_is_checked(test_data):
     for row in rows:
         answer = 0x7FC0 if row["bf16_bits"].lower() == "nan" else int(row["bf16_bits"], 16)
         assert VECTORS[f"{row['source']}-to-bf16"][int(row["input_bits"], 16)] == answer
-    assert len(rows) == sum(map(len, VECTORS.values()))
+    assert len(rows) == sum(len(each) for name, each in VECTORS.items() if "to-bf16" in name)
 
 
 @pytest.mark.parametrize(

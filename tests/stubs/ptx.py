@@ -57,6 +57,7 @@ def expression(parts, operands):
         "shr": f"{b} >= {bits} ? 0 : {a} >> {b}",
         "bfe": f"{a} >> {b} & ((1ull << {c}) - 1)",
         "clz": f"{a} ? __builtin_clzll({a}) - {64 - bits} : {bits}",
+        "prmt": f"permute({a}, {b}, {c})",
         "selp": f"{c} ? {a} : {b}",
     }
     return f"(u{bits})({others.get(name) or f'{a} {OPERATORS[name]} {b}'})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,36 +12,45 @@ from dtprobe.checks.conversions.evidence import Evidence
 from dtprobe.checks.conversions.subjects import Subject
 from dtprobe.checks.conversions.sweep import Sweep
 from dtprobe.checks.options import Options
+from dtprobe.core.formats import F64, Float
+from dtprobe.core.operations import Conversion
 from dtprobe.documents.report import CheckResult
 from dtprobe.reference import cases
 from dtprobe.reference.cases import Cases
-from dtprobe.reference.intervals import Intervals
-from dtprobe.reference.rounding import Codes, Mask
+from dtprobe.reference.intervals import Intervals, has_intervals
+from dtprobe.reference.rounding import Mask
 
 
-def run(device: str, subject: Subject, options: Options) -> CheckResult:
+def sweeps(conversion: Conversion, options: Options) -> bool:
+    """Whether to do all 2^32 inputs. Those of f32-to-f64 share no outputs, and cannot be folded."""
+    return options.sweeps(conversion) and has_intervals(conversion)
+
+
+def run(
+    device: str, subject: Subject, options: Options, near: Callable[[], Cases] | None = None
+) -> CheckResult:
+    """`near` gives the cases near ties, where the caller has begun to make them."""
     conversion = subject.conversion
     evidence = Evidence(subject)
-    sweep, sweep_seconds = Sweep(subject, evidence), None
-    if swept := options.sweeps(conversion):
-        began = time.perf_counter()
-        sweep.run()
-        sweep_seconds = time.perf_counter() - began
-    device_seconds = sweep.device_seconds or None
+    began = time.perf_counter()
+    swept = [Sweep(conversion, form, how, evidence).run() for form, how in subject.sweeps.items()]
+    sweep_seconds = time.perf_counter() - began if swept else None
 
-    near = cases.near_ties(conversion)
-    wrong = _convert(subject, list(subject.forms), near, evidence)
+    close = near() if near else cases.near_ties(conversion)
+    wrong = _in_every_form(subject, close, evidence)
     if swept:
-        # The sweep has counted every input; add those that only another form gets wrong.
-        again = Intervals(near.inputs, near.inputs, near.expected).take(wrong)
-        inputs = sweep.inputs
-        differences = sweep.differences + (int(sweep.right(again).sum()) if wrong.any() else 0)
+        # The worst sweep has counted every input; add those that only another form gets wrong.
+        worst = max(swept, key=lambda sweep: sweep.differences)
+        again = Intervals(close.inputs, close.inputs, close.expected).take(wrong)
+        inputs = worst.inputs
+        differences = worst.differences + (int(worst.right(again).sum()) if wrong.any() else 0)
+        exact = all(each.exact and each.differences in (0, worst.differences) for each in swept)
     else:
-        inputs, differences = len(near.inputs), int(wrong.sum())
-        if not conversion.few_inputs and (options.via == "native" or options.exhaustive):
-            for far in cases.far_from_ties(conversion):
-                inputs += len(far.inputs)
-                differences += int(_convert(subject, list(subject.forms)[:1], far, evidence).sum())
+        inputs, differences, exact = len(close.inputs), int(wrong.sum()), True
+        for far in cases.far_from_ties(conversion, **_portions(conversion, options, device)):
+            runs = Runs(far.inputs, far.inputs, subject.convert(far.inputs))
+            inputs += len(far.inputs)
+            differences += int(evidence.add(subject.forms[0], runs, far.expected).sum())
 
     verdict = evidence.verdict()
     return CheckResult(
@@ -54,26 +64,49 @@ def run(device: str, subject: Subject, options: Options) -> CheckResult:
         inputs=inputs,
         exhaustive=inputs == 2**conversion.source.bits,
         differences=differences,
-        differences_exact=sweep.exact,
+        differences_exact=exact,
         examples=verdict.examples,
         rounding=conversion.rounding,
-        overflow=conversion.overflow,
-        can_overflow=not conversion.few_inputs,
+        overflow="saturate" if verdict.saturates else conversion.overflow,
+        can_overflow=_can_overflow(conversion),
         repeat=options.command(device, conversion.name),
-        forms=(*(["sweep"] if swept else []), *subject.forms),
+        forms=(*subject.sweeps, *subject.forms),
         reason=verdict.reason,
         sweep_seconds=sweep_seconds,
-        device_seconds=device_seconds,
+        device_seconds=sum(sweep.device_seconds for sweep in swept) or None,
     )
 
 
-def _convert(subject: Subject, forms: list[str], batch: Cases, evidence: Evidence) -> Mask:
+def _in_every_form(subject: Subject, batch: Cases, evidence: Evidence) -> Mask:
     """Which inputs are wrong in any of the forms."""
-    wrong = np.zeros(len(batch.inputs), bool)
-    seen: list[Codes] = []
-    for form in forms:
-        actual = subject.forms[form](batch.inputs)
-        if not any(np.array_equal(actual, earlier) for earlier in seen):
-            seen.append(actual)
-            wrong |= evidence.add(form, Runs(batch.inputs, batch.inputs, actual), batch.expected)
+    wrong, first = np.zeros(len(batch.inputs), bool), None
+    for form, actual, places in subject.in_every_form(batch.inputs):
+        if first is None:
+            first = actual
+            wrong = evidence.add(form, Runs(batch.inputs, batch.inputs, actual), batch.expected)
+            continue
+        if places is None:
+            places = np.flatnonzero(actual != first)
+            actual = actual[places]
+        inputs = batch.inputs[places]
+        differ = evidence.add(form, Runs(inputs, inputs, actual), batch.expected[places])
+        wrong[places[differ]] = True
     return wrong
+
+
+def _portions(conversion: Conversion, options: Options, device: str) -> dict[str, int]:
+    if options.via == "native":
+        # A CPU is quickest inside its cache, and a GPU with few launches.
+        return {"batch": 1 << (15 if device == "cpu" else 19)}
+    # f64 has millions of inputs far from a tie, and each must go through a pipe. An odd stride
+    # reaches even and odd codes, in every binade.
+    many = conversion.source is F64 and conversion.target.bits > 8 and not options.exhaustive
+    return {"batch": 1 << 18, "stride": 15 if many else 1}
+
+
+def _can_overflow(conversion: Conversion) -> bool:
+    source, target = conversion.source, conversion.target
+    if not isinstance(source, Float):
+        return 1 << source.bits > target.max
+    loses_infinity = source.infinity_code is not None and conversion.overflow != "infinity"
+    return source.max > target.max or loses_infinity

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dtprobe.checks.conversions import diagnosis
-from dtprobe.checks.conversions.diagnosis import Runs
+from dtprobe.checks.conversions.diagnosis import Quirks, Runs
 from dtprobe.checks.conversions.subjects import Subject
+from dtprobe.core.formats import bits_text
+from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.report import Example
 from dtprobe.reference import rounding
@@ -20,26 +22,33 @@ _EXAMPLES = 4
 # Bounds the memory. Every behaviour that has a name takes fewer runs than this.
 _MOST_RUNS = 4 << 20
 
+# The wrong outputs of each form.
+_Pool = list[tuple[str, Runs]]
+
 
 class Verdict(NamedTuple):
     status: Status
     behaviour: str | None = None
     examples: tuple[Example, ...] = ()
     reason: str | None = None
+    # Whether overflow was seen to give the largest value, where the rule is another.
+    saturates: bool = False
 
 
 class Evidence:
     def __init__(self, subject: Subject) -> None:
         self._conversion = subject.conversion
         self._known = subject.known
-        self._wrong: list[tuple[str, Runs]] = []
+        self._excused = diagnosis.excused(row.behaviour for row in subject.known)
+        self._wrong: _Pool = []
+        self._unrepeated: _Pool = []
         self._runs = 0
         self._doubt: str | None = None
         # An instruction must show its documented behaviour on every input, and not only on
         # some. A library may pick another path for some inputs.
-        self._documented = []
-        if subject.known and subject.route == "hardware":
-            self._documented = diagnosis.models(row.behaviour for row in subject.known)[:1]
+        self._documented: Quirks = ()
+        if subject.route == "hardware":
+            self._documented = tuple(diagnosis.VARIANTS[row.behaviour][0] for row in subject.known)
         self._as_documented = True
 
     def add(self, form: str, runs: Runs, expected: Codes) -> Mask:
@@ -51,9 +60,16 @@ class Evidence:
                 self._runs += len(self._wrong[-1][1].first)
             else:
                 self.doubt("there are too many differences to name a behaviour")
-        for model in self._documented:
-            self._as_documented &= bool(diagnosis.fits(self._conversion, model, runs).all())
+        if model := self._documented:
+            near = runs.take(diagnosis.may_change(self._conversion, model, expected))
+            self._as_documented &= bool(diagnosis.fits(self._conversion, model, near).all())
         return wrong
+
+    def add_unrepeated(self, form: str, runs: Runs) -> None:
+        """One input of each run gave this output once, and there is no telling which."""
+        low, high = (bits_text(self._conversion.source, int(ends[0])) for ends in runs[:2])
+        self._unrepeated.append((f"{form}, once, for some input up to {high}", runs.take(slice(1))))
+        self.doubt(f"an input from {low} to {high} gave a wrong output once, and not when repeated")
 
     def doubt(self, reason: str) -> None:
         """Note differences that exist, but whose inputs and outputs are not all at hand."""
@@ -61,35 +77,56 @@ class Evidence:
 
     def verdict(self) -> Verdict:
         if self._doubt:
-            return Verdict(Status.FAIL, None, self._examples(), self._doubt)
+            return Verdict(Status.FAIL, None, self._unexplained(), self._doubt)
         if not self._wrong:
             return Verdict(Status.PASS)
         wrong = Runs(*map(np.concatenate, zip(*(runs for _, runs in self._wrong), strict=True)))
-        cited = diagnosis.explain(self._conversion, wrong, [row.behaviour for row in self._known])
-        if cited and self._as_documented:
-            sources = "; ".join(row.source for row in self._known if row.behaviour in cited)
-            return Verdict(Status.DEVIATES, "+".join(cited), self._examples(), sources)
-        if cited:
-            reason = "the documented behaviour shows on some inputs and not on others"
-            return Verdict(Status.FAIL, "+".join(cited), self._examples(), reason)
-        named = diagnosis.explain(self._conversion, wrong, list(diagnosis.VARIANTS))
-        behaviour = "+".join(named) if named else None
-        return Verdict(Status.FAIL, behaviour, self._examples(unknown_first=True))
+        if cited := diagnosis.explain(self._conversion, wrong, self._excused):
+            names, status = diagnosis.names(cited), Status.DEVIATES
+            reason = "; ".join(row.citation for row in self._known if row.behaviour in names)
+            if not self._as_documented:
+                status = Status.FAIL
+                reason = "the documented behaviour shows on some inputs and not on others"
+            examples = self._examples(self._wrong)
+            return Verdict(status, "+".join(names), examples, reason, "saturates" in names)
+        model = diagnosis.explain(self._conversion, wrong, tuple(diagnosis.Quirk)) or ()
+        # The behaviour is what has no excuse; the rest would only hide it.
+        names = diagnosis.names(quirk for quirk in model if quirk not in self._excused)
+        besides = diagnosis.names(
+            quirk for quirk in model or self._seen() if quirk in self._excused
+        )
+        return Verdict(
+            Status.FAIL,
+            "+".join(names) or None,
+            self._unexplained(),
+            f"some of them are the known {listing(besides)}" if besides else None,
+            "saturates" in (*names, *besides),
+        )
 
-    def _examples(self, *, unknown_first: bool = False) -> tuple[Example, ...]:
+    def _seen(self) -> Iterator[diagnosis.Quirk]:
+        """The excused quirks that explain any of the differences."""
+        for quirk in self._excused:
+            if any(diagnosis.fits(self._conversion, (quirk,), r).any() for _, r in self._wrong):
+                yield quirk
+
+    def _unexplained(self) -> tuple[Example, ...]:
+        """Examples of what no known behaviour explains."""
+        pool = list(self._unrepeated)
+        for form, runs in self._wrong:
+            for model in diagnosis.models(self._excused):
+                runs = runs.take(~diagnosis.fits(self._conversion, model, runs))
+            if len(runs.first):
+                pool.append((form, runs))
+        return self._examples(pool or self._wrong)
+
+    def _examples(self, pool: _Pool) -> tuple[Example, ...]:
         """A few distinct inputs, the known-answer vectors first, as they are easy to read."""
-        pool = self._wrong
-        if unknown_first and self._known:
-            model = diagnosis.models(row.behaviour for row in self._known)[0]
-            odd = [(f, r.take(~diagnosis.fits(self._conversion, model, r))) for f, r in pool]
-            pool = [(form, runs) for form, runs in odd if len(runs.first)] or pool
         vectors = VECTORS.get(self._conversion.name, ())
+        easy = [(form, runs.take(_among(runs.first, vectors))) for form, runs in pool[:8]]
         found: dict[int, Example] = {}
-        for only_vectors in (True, False):
-            for form, runs in pool[:8]:
-                if only_vectors:
-                    runs = runs.take(_among(runs.first, vectors))
-                runs = runs.take(slice(_EXAMPLES))
+        for form, whole in (*easy, *pool[:8]):
+            runs = whole.take(slice(_EXAMPLES))
+            if len(runs.first) and len(found) < _EXAMPLES:
                 expected = rounding.convert(self._conversion, runs.first)
                 for given, right, got in zip(runs.first, expected, runs.actual, strict=True):
                     found.setdefault(int(given), self._example(form, given, right, got))

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from dtprobe.catalog import behaviours
+from dtprobe.catalog import behaviours, levels
 from dtprobe.checks.conversions import check, names
-from dtprobe.checks.conversions.subjects import Subject, Swept
+from dtprobe.checks.conversions.ahead import Ahead
+from dtprobe.checks.conversions.subjects import Outputs, Subject, Swept
 from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device
+from dtprobe.core.formats import TF32
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import RunError
 from dtprobe.core.text import plural
 from dtprobe.documents.report import CheckResult
 from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels import targets
 from dtprobe.execution.native.kernels.conversions import loops, program
-from dtprobe.execution.native.kernels.conversions.program import Form
+from dtprobe.execution.native.kernels.conversions.program import Form, Program
 from dtprobe.execution.native.runtimes import Launch
-from dtprobe.execution.runner import Check
-from dtprobe.reference.rounding import Codes
+from dtprobe.execution.native.runtimes.host import usable_cpus
+from dtprobe.execution.runner import Check, NotApplicableError
+from dtprobe.reference import cases
+from dtprobe.reference.rounding import Codes, code_type
 
-# No conversion gives this: it is too wide for a narrow code, and too precise for a widened one.
+# No case gives this: it is too wide for a narrow code, and too precise for a widened one.
 _UNWRITTEN = 0xDEADBEEF
 # Display watchdogs stop a kernel after 2 s. Launches start small and grow toward this length.
 _LAUNCH_SECONDS = 0.05
@@ -34,46 +38,73 @@ _GROWTH = 32
 
 
 def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
-    def run(name: str, conversion: Conversion) -> list[CheckResult]:
-        kernels = Kernels(opened, conversion, options)
-        return [replace(check.run(device.id, kernels.subject(), options), check=name)]
-
-    found = []
     operations = partial(program.operations, opened.target)
-    for pair in names.planned(options.conversions, operations):
+
+    def has(pair: Conversion) -> bool:
+        # Ampere and Ada multiply tf32, and round to it with integer instructions.
+        uses_tf32 = pair.target is TF32 and levels(device)["tf32"].level.native
+        return uses_tf32 or bool(operations(pair))
+
+    named: dict[Conversion, str] = {}
+    for pair in names.planned(options.conversions, has):
         first, *others = operations(pair) or [pair]
-        found.append(Check(pair.name, partial(run, pair.name, first)))
+        named[first] = pair.name
         for other in others:
-            name = f"{pair.name}-{other.rounding.value}" + "-saturating" * other.saturating
-            found.append(Check(name, partial(run, name, other)))
-    return found
+            named[other] = f"{pair.name}-{other.rounding.value}" + "-saturating" * other.saturating
+    # No further ahead than there are cores to spare.
+    order, depth = list(named), len(usable_cpus()) - 1
+    subjects = Ahead(partial(subject, opened, options=options), order, depth)
+    references = Ahead(cases.near_ties, order, depth)
+
+    def run(conversion: Conversion) -> list[CheckResult]:
+        if opened.target.family == "spirv":
+            # It is compiled in a fork, which is safer made from the main thread.
+            ready, near = subject(opened, conversion, options), references.take(conversion)
+        else:
+            compiled, near = subjects.take(conversion), references.take(conversion)
+            ready = compiled()
+        return [replace(check.run(device.id, ready, options, near), check=named[conversion])]
+
+    return [Check(name, partial(run, conversion)) for conversion, name in named.items()]
 
 
-class Kernels:
-    """One conversion, compiled and loaded."""
+def subject(opened: OpenDevice, conversion: Conversion, options: Options) -> Subject:
+    """Compile and load one conversion's kernels."""
+    built = program.build(opened.target, conversion, sweep=check.sweeps(conversion, options))
+    if reason := targets.driver_needed(built.code, opened.runtime.version):
+        raise NotApplicableError(reason)
+    return _Kernels(opened, built, options).subject()
 
-    def __init__(self, opened: OpenDevice, conversion: Conversion, options: Options) -> None:
-        self._built = program.build(opened.target, conversion, sweep=options.sweeps(conversion))
-        self._launch = opened.runtime.load(self._built.code)
+
+class _Kernels:
+    """One conversion's program, loaded."""
+
+    def __init__(self, opened: OpenDevice, built: Program, options: Options) -> None:
+        self._built, self._launch = built, opened.runtime.load(built.code)
         self._on_gpu, self._buffer_bytes = bool(opened.target.gpu), options.buffer_bytes
         self._launch_inputs = _FIRST_LAUNCH_INPUTS if self._on_gpu else 2**32
 
     def subject(self) -> Subject:
         built = self._built
         forms: dict[str, Callable[[Codes], Codes]] = {}
-        for form in sorted(built.forms, key=lambda form: (bool(form.packed), -form.lanes)):
-            if form.packed:
-                forms[form.packed] = partial(self._map_mixed, form, 0)
-                forms[f"{form.packed}, other half"] = partial(self._map_mixed, form, 1)
-            else:
-                forms[plural(form.lanes, "lane")] = partial(self._map, form)
+        for form in built.forms:
+            name = form.instruction or plural(form.lanes, "lane")
+            forms[name] = partial(self._map, form)
+            if form.packs:
+                forms[name] = partial(self._map_mixed, form, 0)
+                forms[f"{name}, other half"] = partial(self._map_mixed, form, 1)
         return Subject(
             conversion=built.conversion,
             route="hardware" if built.instruction else "software",
             instruction=built.instruction,
             known=behaviours.known(built.instruction, built.conversion.name),
-            forms=forms,
-            sweep=self._sweep,
+            forms=tuple(forms),
+            convert=next(iter(forms.values())),
+            in_every_form=lambda inputs: (Outputs(name, f(inputs)) for name, f in forms.items()),
+            sweeps={
+                f"sweep of {other}" if other else "sweep": partial(self._sweep, kernel)
+                for kernel, other in built.sweeps.items()
+            },
         )
 
     def _map(self, form: Form, inputs: Codes) -> Codes:
@@ -81,8 +112,8 @@ class Kernels:
         rows = (np.append(inputs, inputs[-1:].repeat(padding)) if padding else inputs).reshape(
             -1, form.lanes
         )
-        outputs = np.full(rows.shape, _UNWRITTEN, np.uint32)
-        step = self._buffer_bytes // rows[0].nbytes
+        outputs = np.full(rows.shape, _UNWRITTEN, code_type(self._built.conversion.target))
+        step = self._buffer_bytes // max(rows[0].nbytes, outputs[0].nbytes)
         for at in range(0, len(rows), step):
             some = rows[at : at + step]
             self._launch(Launch(form.kernel, len(some), [some], [outputs[at : at + step]]))
@@ -98,13 +129,15 @@ class Kernels:
     def _map_mixed(self, form: Form, shift: int, inputs: Codes) -> Codes:
         """Put unlike values side by side, so that halves which are swapped or mixed show."""
         count = len(inputs)
-        stride = next(n for n in range(count * 3 // 8, count + 2) if math.gcd(n, count) == 1)
-        order = np.arange(-shift, count) * stride % count
+        # The two halves of the list take turns. One is rotated, or pairs would differ only in sign.
+        low, high = np.arange(count // 2), np.arange(count // 2, count)
+        order = np.zeros(count + shift, np.intp)
+        order[shift::2], order[shift + 1 :: 2] = np.roll(high, count // 5 | 1), low
         outputs = np.empty(count, np.uint32)
         outputs[order[shift:]] = self._map(form, inputs[order])[shift:]
         return outputs
 
-    def _sweep(self, first: Codes, last: Codes) -> Swept:
+    def _sweep(self, kernel: str, first: Codes, last: Codes) -> Swept:
         items = np.stack([first, last - first + 1], axis=1)
         results = np.zeros((len(items), 3), np.uint32)
         results[:, 0] = 0xFFFFFFFF
@@ -116,7 +149,7 @@ class Kernels:
             stop = int(np.searchsorted(reached, before + self._launch_inputs, side="right"))
             stop = min(max(stop, start + 1), start + most_items)
             buffers = [items[start:stop]], [results[start:stop]]
-            launch = Launch(program.SWEEP, stop - start, *buffers, team=loops.TEAM, shared=True)
+            launch = Launch(kernel, stop - start, *buffers, team=loops.TEAM, shared=True)
             seconds = self._launch(launch)
             if self._on_gpu:
                 factor = min(_LAUNCH_SECONDS / max(seconds, 1e-6), _GROWTH)

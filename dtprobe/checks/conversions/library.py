@@ -2,93 +2,177 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from dtprobe.catalog import behaviours
+from dtprobe.catalog import behaviours, levels
 from dtprobe.checks.conversions import check, names
-from dtprobe.checks.conversions.subjects import Subject, Swept
+from dtprobe.checks.conversions.ahead import Ahead
+from dtprobe.checks.conversions.subjects import Outputs, Subject, Swept
 from dtprobe.checks.options import Options
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Device, Level
+from dtprobe.core.formats import F32, TF32
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import RunError
+from dtprobe.core.text import plural
 from dtprobe.documents.report import CheckResult
 from dtprobe.execution.frameworks import CPU_ONLY
+from dtprobe.execution.frameworks.casts import LARGE, VIEWS, WIDTH
 from dtprobe.execution.frameworks.session import Session
 from dtprobe.execution.runner import Check, NotApplicableError, Plan
-from dtprobe.reference.rounding import Codes, stored
+from dtprobe.reference import cases
+from dtprobe.reference.rounding import Codes, code_type, stored
+
+# Parts of an aligned row. Every remainder, alone and after a loop of 64 elements; one row that
+# fills a GPU's block of threads; every offset in 16 elements; and a few with a stride.
+_PARTS = (
+    *(range(length) for length in (*range(1, 129), 255, 256, 257, 4099)),
+    *(range(offset, offset + length) for offset in range(1, 17) for length in (3, WIDTH)),
+    *(range(0, 2 * length, 2) for length in (2, 7, 31, WIDTH)),
+)
+# jax compiles a kernel for each shape, which takes 30 ms.
+_FEW_PARTS = (range(1), range(127))
+# Under DTPROBE_MAX_ALLOC_SIZE: the bytes that the large array needs, and the 2-D and short ones.
+_FOR_LARGE, _FOR_SHAPES = 12 * LARGE, 2 << 20
 
 
 def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
-    casts = LibraryCasts(options, device)
-    cleanup.callback(casts.close)
+    # No library has a type for tf32.
+    candidates = names.planned(options.conversions, lambda each: TF32 not in _formats(each))
+    if options.via in CPU_ONLY and device.id != "cpu":
+        skip = partial(_skip, f"{options.via} runs only on the CPU")
+        return Plan([Check(name, skip) for name in names.expected(options.conversions)], {})
+    # These are made while the library is imported.
+    references = Ahead(cases.near_ties, candidates, len(candidates))
+    references.begin()
+    session = Session(options.via, options.python, device)
+    cleanup.callback(session.close)
+
+    def lacking(conversion: Conversion) -> list[str]:
+        return [of.name for of in _formats(conversion) if of.name not in session.types]
 
     def run(conversion: Conversion) -> list[CheckResult]:
-        return [check.run(device.id, casts.subject(conversion), options)]
-
-    planned = names.planned(options.conversions, casts.has)
-    return Plan([Check(each.name, partial(run, each)) for each in planned], casts.versions)
-
-
-class LibraryCasts:
-    def __init__(self, options: Options, device: Device) -> None:
-        # The widest input is 8 bytes, and takes twice that when strided.
-        self._via, self._batch = options.via, options.buffer_bytes // 16
-        reaches = options.via not in CPU_ONLY or device.id == "cpu"
-        self._session = Session(options.via, options.python, device) if reaches else None
-        self.versions = {options.via: self._session.version if self._session else None}
-        self._lacks = cache(self._try)
-
-    def _try(self, check: Conversion) -> str | None:
+        if missing := lacking(conversion):
+            raise NotApplicableError(f"{session.title} has no {missing[0]} type that can be cast")
+        subject = Casts(session, conversion, options).subject(device)
         try:
-            self._cast(check, 1, np.zeros(8, np.uint32))
-        except NotApplicableError as cause:
-            return str(cause)
-        return None
+            return [check.run(device.id, subject, options, references.take(conversion))]
+        except NotApplicableError as refusal:
+            raise _judged(refusal, conversion, device) from None
 
-    def has(self, check: Conversion) -> bool:
-        try:
-            return self._lacks(check) is None
-        except RunError:
-            return True  # so that the check runs, and reports the error
+    # By default a type that the library lacks is reported by its two checks with f32.
+    planned = [c for c in candidates if options.conversions or F32 in _formats(c) or not lacking(c)]
+    checks = [Check(each.name, partial(run, each)) for each in planned]
+    return Plan(checks, {options.via: session.version})
 
-    def subject(self, check: Conversion) -> Subject:
-        if reason := self._lacks(check):
-            raise NotApplicableError(reason)
-        assert self._session
-        forms = {"contiguous": 1, "strided": 2}
+
+def _formats(conversion: Conversion) -> tuple[Any, Any]:
+    return conversion.source, conversion.target
+
+
+def _skip(reason: str) -> list[CheckResult]:
+    raise NotApplicableError(reason)
+
+
+def _judged(refusal: NotApplicableError, conversion: Conversion, device: Device) -> RunError:
+    """A library's "not supported" is a reason to skip only where the catalog agrees."""
+    table = levels(device)
+    lacking = [
+        of for of in _formats(conversion) if of.name in table and table[of.name].level is Level.NONE
+    ]
+    if not lacking:
+        return RunError(str(refusal))
+    # fp6 first: a library that has those types seldom has kernels for them.
+    named = min(lacking, key=lambda of: of.bits != 6).name
+    return NotApplicableError(f"{device.id} has no {named}, and {refusal}")
+
+
+class Casts:
+    """One conversion, by a library that picks its kernel by the array's shape."""
+
+    def __init__(self, session: Session, conversion: Conversion, options: Options) -> None:
+        self._session, self._conversion, self._options = session, conversion, options
+        # The widest input is 8 bytes, and takes a little over twice that with gaps.
+        self._batch = options.buffer_bytes // 32
+        few = options.via == "jax" and not options.exhaustive
+        self._views = list(VIEWS)[:2] if few else list(VIEWS)
+        self._parts: Sequence[range] = _FEW_PARTS if few else _PARTS
+        if few and F32 not in _formats(conversion):
+            # The large array has a tail too, and XLA's loops are the same around every cast.
+            self._views, self._parts = [], ()
+        if options.buffer_bytes < _FOR_SHAPES:
+            self._views, self._parts = ["strided"], ()
+        self._large = options.buffer_bytes >= _FOR_LARGE
+
+    def subject(self, device: Device) -> Subject:
+        conversion, release = self._conversion, self._session.release
+        more = ["short"] * bool(self._parts) + ["large"] * self._large
         return Subject(
-            conversion=check,
+            conversion=conversion,
             route="library",
             instruction=None,
-            known=behaviours.known(self._via, check.name, self._session.release),
-            forms={name: partial(self._cast, check, step) for name, step in forms.items()},
-            sweep=partial(self._sweep, check),
+            known=behaviours.known(
+                self._options.via, conversion.name, release=release, kind=device.kind
+            ),
+            forms=("contiguous", *self._views, *more),
+            convert=self._cast,
+            in_every_form=self._in_every_form,
+            sweeps={"sweep": self._sweep} if check.sweeps(conversion, self._options) else {},
         )
 
-    def _call(self, operation: str, check: Conversion, *arrays: Codes, **more: int) -> Codes:
-        if self._session is None:
-            raise NotApplicableError(f"{self._via} runs only on the CPU")
-        types = {"source": check.source.name, "target": check.target.name}
-        result: Codes = self._session.call(operation, *arrays, **types, **more).astype(np.uint32)
-        return result
+    def _call(self, function: str, *arrays: Codes, **more: object) -> Any:
+        types = {"source": self._conversion.source.name, "target": self._conversion.target.name}
+        return self._session.call(f"casts.{function}", *arrays, **types, **more)
 
-    def _cast(self, check: Conversion, step: int, inputs: Codes) -> Codes:
-        bits = stored(check.source, inputs)
-        parts = (bits[at : at + self._batch] for at in range(0, len(bits), self._batch))
-        outputs = np.concatenate(
-            [self._call("casts.cast", check, part, step=step) for part in parts]
-        )
+    def _batches(self, count: int) -> list[slice]:
+        return [slice(at, at + self._batch) for at in range(0, count, self._batch)]
+
+    def _cast(self, inputs: Codes) -> Codes:
+        bits = stored(self._conversion.source, inputs)
+        parts = [self._call("cast", bits[part]) for part in self._batches(len(bits))]
+        outputs: Codes = np.concatenate(parts, dtype=code_type(self._conversion.target))
         if outputs.shape != inputs.shape:
-            raise RunError(f"{self._via} gave {outputs.size:,} outputs for {inputs.size:,} inputs")
+            title = self._session.title
+            raise RunError(f"{title} gave {outputs.size:,} outputs for {inputs.size:,} inputs")
         return outputs
 
-    def _sweep(self, check: Conversion, first: Codes, last: Codes) -> Swept:
-        every, some, done = self._call("casts.sweep", check, first, last, most=self._batch)
+    def _in_every_form(self, inputs: Codes) -> Iterator[Outputs]:
+        first = self._cast(inputs)
+        yield Outputs("contiguous", first)
+        bits, plain = (
+            stored(self._conversion.source, inputs),
+            stored(self._conversion.target, first),
+        )
+        sensitive = np.searchsorted(inputs, cases.sensitive(self._conversion))
+
+        def differing(form: str, found: Codes) -> Iterator[Outputs]:
+            if found.size:
+                places = np.searchsorted(inputs, found[0].astype(inputs.dtype))
+                yield Outputs(form, found[1].astype(first.dtype), places)
+
+        if self._parts:
+            parts = [(part.start, part.stop, part.step) for part in self._parts]
+            found = self._call("in_parts", bits[sensitive], plain[sensitive], parts=parts)
+            for index in sorted(set(found[2].tolist())):
+                yield from differing(_words(self._parts[index]), found[:, found[2] == index])
+        for form in self._views:
+            for part in self._batches(len(bits)):
+                yield from differing(
+                    form, self._call("in_view", bits[part], plain[part], form=form)
+                )
+        if self._large:
+            found = self._call("in_large", bits, plain, sensitive)
+            yield from differing("an array of over 2^20 elements", found)
+
+    def _sweep(self, first: Codes, last: Codes) -> Swept:
+        every, some, done = self._call("sweep", first, last, most=2 * self._batch)
         return Swept(every, some, done, None)
 
-    def close(self) -> None:
-        if self._session:
-            self._session.close()
+
+def _words(part: range) -> str:
+    words = f"an array of {plural(len(part), 'element')}"
+    return words + f" at offset {part.start}" * bool(part.start) + ", strided" * (part.step > 1)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import permutations
 
 from dtprobe.core import formats
-from dtprobe.core.formats import BF16, F16, F32, F64, I32, I64, U32, U64
+from dtprobe.core.formats import BF16, F16, F32, F64, I32, I64, TF32, U32, U64, Float
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import InputError
 
+# Every device runs these by default.
 _BF16_CHECKS = (
     Conversion(F32, BF16),
     Conversion(BF16, F32),
@@ -16,23 +18,40 @@ _BF16_CHECKS = (
     Conversion(BF16, F16),
     *(Conversion(source, BF16) for source in (F64, U32, I32, U64, I64)),
 )
+# tf32 is kept in an f32, so nothing converts it to or from another format.
+_STORED = [of for of in formats.FLOATS if of is not TF32]
+
+
+def with_f32(of: Float) -> tuple[Conversion, ...]:
+    """The two checks that stand for a format."""
+    return () if of is F32 else (Conversion(F32, of), Conversion(of, F32))
+
+
+CHECKS = {
+    check.name: check
+    for check in (
+        *_BF16_CHECKS,
+        *(check for of in formats.FLOATS for check in with_f32(of)),
+        *(Conversion(*pair) for pair in permutations(_STORED, 2)),
+    )
+}
 # The checks that `-f FORMAT` stands for.
 BY_FORMAT: dict[str, tuple[Conversion, ...]] = {
-    "bf16": _BF16_CHECKS,
-    **{
-        f.name: (Conversion(F32, f), Conversion(f, F32))
-        for f in formats.FLOATS
-        if f not in (F64, F32, BF16)
-    },
+    of.name: tuple(each for each in CHECKS.values() if each.source is of or each.target is of)
+    for of in formats.FLOATS
 }
-CHECKS = {check.name: check for checks in BY_FORMAT.values() for check in checks}
 
 
 def parse_check(spelling: str) -> Conversion:
     names = [getattr(formats.find(part), "name", "") for part in spelling.lower().split("-to-")]
     check = CHECKS.get("-to-".join(names))
     if check is None:
-        raise InputError(f"{spelling!r} is not a check", f"Use one of: {', '.join(CHECKS)}.")
+        raise InputError(
+            f"{spelling!r} is not a check",
+            f"A conversion is named like f32-to-bf16, for any two of "
+            f"{', '.join(of.name for of in _STORED)}. tf32 goes to and from f32, and "
+            "i32, u32, i64 and u64 go to bf16.",
+        )
     return check
 
 
@@ -40,11 +59,21 @@ def choose(format_names: list[str], check_names: list[str]) -> tuple[Conversion,
     """The checks that `-f` and `--check` ask for, in their fixed order."""
     chosen = set(map(parse_check, check_names))
     for name in format_names:
-        if name.lower() == "all":
-            chosen.update(CHECKS.values())
-        else:
-            chosen.update(BY_FORMAT[formats.parse(name, (*BY_FORMAT, "all")).name])
+        chosen.update(CHECKS.values() if name.lower() == "all" else BY_FORMAT[_format(name).name])
     return tuple(check for check in CHECKS.values() if check in chosen)
+
+
+def required(format_names: list[str], check_names: list[str]) -> frozenset[str]:
+    """Those that must run. A format's pairs with others that a library lacks need not."""
+    named = (_format(name) for name in format_names if name.lower() != "all")
+    checks = (*map(parse_check, check_names), *(each for of in named for each in with_f32(of)))
+    return frozenset(check.name for check in checks)
+
+
+def _format(spelling: str) -> Float:
+    found = formats.parse(spelling, (*BY_FORMAT, "all"))
+    assert isinstance(found, Float)
+    return found
 
 
 def expected(asked: tuple[Conversion, ...] | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from dtprobe.catalog.behaviours import Known
@@ -21,6 +21,19 @@ class Swept(NamedTuple):
     seconds: float | None
 
 
+# Converts every input from `first` to `last`.
+Sweeper = Callable[[Codes, Codes], Swept]
+
+
+class Outputs(NamedTuple):
+    """What one way of running gave."""
+
+    form: str
+    actual: Codes
+    # Which of the inputs they belong to; None for one output to each.
+    places: Codes | None = None
+
+
 class Subject(NamedTuple):
     """One conversion, ready to run."""
 
@@ -28,7 +41,11 @@ class Subject(NamedTuple):
     route: Route
     instruction: str | None
     known: tuple[Known, ...]
-    # Ways to convert an array of inputs. The first is the fastest.
-    forms: Mapping[str, Callable[[Codes], Codes]]
-    # Converts every input from `first` to `last`.
-    sweep: Callable[[Codes, Codes], Swept]
+    # The ways in which it converts an array.
+    forms: tuple[str, ...]
+    # By the first of them, which is the fastest.
+    convert: Callable[[Codes], Codes]
+    # Sorted inputs, by all of them. After the first, outputs that equal its own may be left out.
+    in_every_form: Callable[[Codes], Iterable[Outputs]]
+    # By the name of each way of sweeping. Empty where all 2^32 inputs are not to be done.
+    sweeps: Mapping[str, Sweeper]

@@ -2,42 +2,104 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .libraries import Numpy
 
+# A row of this width fills a vector loop and leaves some over.
+WIDTH = 67
+LARGE = 1 << 20
+# For each form: the shape that holds n elements, and the view of it in which they lie.
+VIEWS: dict[str, tuple[Any, Any]] = {
+    "strided": (lambda n: (2 * n,), lambda values: values[::2]),
+    "transposed": (lambda n: (WIDTH, n // WIDTH), lambda values: values.T),
+    "unaligned": (lambda n: (n + 1,), lambda values: values[1:]),
+    "rows with gaps": (lambda n: (n // WIDTH, WIDTH + 2), lambda values: values[:, :WIDTH]),
+    "transposed with gaps": (lambda n: (WIDTH, n // WIDTH * 2), lambda values: values[:, ::2].T),
+}
+# In elements: the widest vector loop, and an alignment that suits it.
+_BLOCK = 64
 
-def cast(library: Numpy, bits: Any, source: str, target: str, step: int = 1) -> Any:
-    """With a step, the inputs lie that far apart in the device's memory."""
-    values = library.upload(bits.repeat(step) if step > 1 else bits, source)
-    return library.download(library.cast(values, target, step))
+
+def cast(library: Numpy, bits: Any, source: str, target: str) -> Any:
+    return library.download(library.cast(library.upload(bits, source), target))
 
 
-def sweep(library: Numpy, first: Any, last: Any, source: str, target: str, most: int) -> Any:
+def in_view(library: Numpy, bits: Any, plain: Any, *, source: str, target: str, form: str) -> Any:
+    """Like the two after it, it takes the outputs of a plain cast and gives what differs."""
+    shape, view = VIEWS[form]
+    count = len(bits) + (-len(bits) % WIDTH if len(shape(WIDTH)) > 1 else 0)
+    held = np.zeros_like(bits, shape=shape(count))
+    bits, plain = (_repeated(each, count).reshape(view(held).shape) for each in (bits, plain))
+    view(held)[...] = bits
+    actual = library.download(library.cast(library.upload(held, source), target, view))
+    return _differences(bits, plain, actual)
+
+
+def in_large(library: Numpy, bits: Any, plain: Any, ends: Any, *, source: str, target: str) -> Any:
+    """Each input comes before and after element 2^20. Those that `ends` picks fill the tail."""
+    tail = _repeated(ends, 2 * _BLOCK - 1 + -len(bits) % _BLOCK)
+    bits, plain = (
+        np.concatenate([_repeated(each, LARGE + len(each)), each[tail]]) for each in (bits, plain)
+    )
+    return _differences(bits, plain, cast(library, bits, source, target))
+
+
+def in_parts(library: Numpy, bits: Any, plain: Any, *, source: str, target: str, parts: Any) -> Any:
+    """Each input at each position of each part (start, stop, step) of an aligned row."""
+    columns = [slice(*part) for part in parts]
+    width = -(-max(part.stop for part in columns) // _BLOCK) * _BLOCK
+    turns = np.add.outer(np.arange(len(bits)), np.arange(width)) % len(bits)
+    actual = library.cast_rows(library.upload(bits[turns], source), target, columns)
+    places = [turns[:, part].ravel() for part in columns]
+    order, ends = np.concatenate(places), np.cumsum([len(each) for each in places])
+    found = _differences(bits[order], plain[order], actual)
+    found[2] = np.searchsorted(ends, found[2].astype(np.int64), side="right")
+    return found
+
+
+def _repeated(values: Any, count: int) -> Any:
+    return values if count == len(values) else np.tile(values, -(-count // len(values)))[:count]
+
+
+def _differences(bits: Any, plain: Any, actual: Any) -> Any:
+    """Three rows: each input and output that differs, once, and where it first did."""
+    if actual.shape != plain.shape:
+        raise RuntimeError(f"it gave outputs of shape {actual.shape} for inputs of {plain.shape}")
+    differs = actual != plain
+    found = np.zeros((3, np.count_nonzero(differs)), np.uint64)
+    if not found.size:
+        return found
+    found[0], found[1], found[2] = bits[differs], actual[differs], np.flatnonzero(differs)
+    found = found[:, np.lexsort(found[1::-1])]
+    fresh = np.ones(found.shape[1], bool)
+    fresh[1:] = (found[:2, 1:] != found[:2, :-1]).any(axis=0)
+    return found[:, fresh]
+
+
+def sweep(library: Numpy, first: Any, last: Any, *, source: str, target: str, most: int) -> Any:
     """For each interval of inputs: the AND of its outputs, their OR, and their count.
 
     No more than `most` inputs are on the device at once.
     """
-    lengths = (last - first + 1).astype(np.int64)
-    ends = np.cumsum(lengths)
-    # One size for every cast, since jax compiles anew for each.
-    ramp = np.arange(1 << 19, dtype=np.uint32)
-    inputs, results, start = ramp.copy(), np.zeros((3, len(first)), np.uint32), 0
-    while start < len(first):
-        before = ends[start] - lengths[start]
-        part = slice(start, int(np.searchsorted(ends, before + len(ramp), side="right")))
-        heads, count = ends[part] - lengths[part] - before, ends[part.stop - 1] - before
-        shifts = first[part] - heads.astype(np.uint32)
-        unbroken = (shifts == shifts[0]).all()
-        np.add(
-            ramp[:count], shifts[0] if unbroken else shifts.repeat(lengths[part]), inputs[:count]
-        )
-        batches = (inputs[at : at + most] for at in range(0, count, most))
-        outputs = np.concatenate([cast(library, each, source, target) for each in batches])[:count]
-        results[0, part] = np.bitwise_and.reduceat(outputs, heads)
-        results[1, part] = np.bitwise_or.reduceat(outputs, heads)
-        results[2, part] = np.diff(heads, append=len(outputs))
-        start = part.stop
+    every, some, done = results = np.zeros((3, len(first)), np.uint32)
+    every[:] = 0xFFFFFFFF
+    for rows, offset, width in _blocks(last - first + 1, most):
+        inputs = library.count_up(first[rows] + offset, width, source, most)
+        anded, ored, count = library.fold(library.cast(inputs, target), len(rows), width)
+        every[rows] &= anded
+        some[rows] |= ored
+        done[rows] += count
     return results
+
+
+def _blocks(lengths: Any, most: int) -> Iterator[tuple[Any, int, int]]:
+    """Intervals of one length become the rows of a matrix: which, from what offset, how wide."""
+    for length in sorted(set(lengths.tolist())):
+        alike, height = np.flatnonzero(lengths == length), max(most // length, 1)
+        for at in range(0, len(alike), height):
+            for offset in range(0, length, most):
+                yield alike[at : at + height], offset, min(most, length - offset)

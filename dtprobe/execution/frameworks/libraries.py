@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,13 @@ class Numpy:
         self.module = module
         self.identity: dict[str, Any] = {}
 
+    def find_type(self, name: str) -> Any:
+        return getattr(self.module, TYPES[name], None) or getattr(np, TYPES[name], None)
+
     def dtype(self, name: str) -> Any:
-        spelling = TYPES.get(name, name)
-        found = getattr(self.module, spelling, None) or getattr(np, spelling, None)
-        if found is None or name not in TYPES:
-            raise NotImplementedError(f"it has no {name} type")
+        found = self.find_type(name) if name in TYPES else None
+        if found is None:
+            raise NotImplementedError(f"it has no {name} type that can be cast")
         return found
 
     def upload(self, bits: Any, name: str) -> Any:
@@ -36,8 +39,23 @@ class Numpy:
         array = np.asarray(values)
         return array.view(f"u{array.itemsize}")
 
-    def cast(self, values: Any, name: str, step: int = 1) -> Any:
-        return values[::step].astype(self.dtype(name))
+    def cast(self, values: Any, name: str, view: Any = None) -> Any:
+        """`view` picks the part of the values to cast, without a copy."""
+        return (view(values) if view else values).astype(self.dtype(name))
+
+    def cast_rows(self, values: Any, name: str, columns: Sequence[slice]) -> Any:
+        """The bits of one cast for each part of each row, one after another."""
+        casts = (self.cast(row, name) for part in columns for row in values[:, part])
+        return np.concatenate([self.download(each) for each in casts])
+
+    def count_up(self, first: Any, width: int, name: str, most: int) -> Any:
+        """Rows of 32-bit patterns that count up from `first`, end to end; at most `most`."""
+        return self.upload(np.add.outer(first, np.arange(width, dtype=np.uint32)).ravel(), name)
+
+    def fold(self, values: Any, rows: int, width: int) -> tuple[Any, Any, int]:
+        """The AND of each such row's bits, their OR, and how many each has."""
+        bits = self.download(values)[: rows * width].reshape(rows, -1)
+        return np.bitwise_and.reduce(bits, 1), np.bitwise_or.reduce(bits, 1), bits.shape[1]
 
     def multiply(self, a: Any, b: Any) -> Any:
         return a @ b.T
@@ -67,22 +85,52 @@ class Torch(Numpy):
                 place = (found.pci_domain_id, found.pci_bus_id, found.pci_device_id)
                 self.identity["pci_address"] = "{:04x}:{:02x}:{:02x}.0".format(*place)
         self.unit = module.ones((), device=self.device)
+        self.scratch: Any = ()
 
-    def dtype(self, name: str) -> Any:
-        if not hasattr(self.module, TYPES.get(name, "?")):
-            raise NotImplementedError(f"it has no {name} type that can be cast")
-        return getattr(self.module, TYPES[name])
+    def find_type(self, name: str) -> Any:
+        return getattr(self.module, TYPES[name], None)
 
     def upload(self, bits: Any, name: str) -> Any:
         signed = self.module.from_numpy(bits.view(f"i{bits.itemsize}"))
         return signed.to(self.device).view(self.dtype(name))
 
     def download(self, values: Any) -> Any:
-        signed = getattr(self.module, f"int{8 * values.element_size()}")
-        return super().download(values.view(signed).cpu().numpy())
+        return super().download(values.view(self.integer_type(values)).cpu().numpy())
 
-    def cast(self, values: Any, name: str, step: int = 1) -> Any:
-        return values[::step].to(self.dtype(name))
+    def integer_type(self, values: Any) -> Any:
+        return getattr(self.module, f"int{8 * values.element_size()}")
+
+    def cast(self, values: Any, name: str, view: Any = None) -> Any:
+        return (view(values) if view else values).to(self.dtype(name))
+
+    def cast_rows(self, values: Any, name: str, columns: Sequence[slice]) -> Any:
+        dtype = self.dtype(name)
+        # Without autograd's records, each of these thousands of calls is much quicker.
+        with self.module.inference_mode():
+            rows = values.clone()
+            casts = [row.to(dtype) for part in columns for row in rows[:, part].unbind()]
+            if casts[0].element_size() == 1 and self.device.type != "cpu":
+                # Older releases cannot join fp8 tensors on a GPU.
+                casts = [each.view(self.module.int8) for each in casts]
+            return self.download(self.module.cat(casts))
+
+    def count_up(self, first: Any, width: int, name: str, most: int) -> Any:
+        if len(self.scratch) < most:
+            self.ramp = self.module.arange(most, dtype=self.module.int32, device=self.device)
+            self.scratch = self.module.empty_like(self.ramp)
+        inputs = self.scratch[: len(first) * width]
+        starts = self.upload(first[:, None], "i32")
+        self.module.add(starts, self.ramp[:width], out=inputs.view(-1, width))
+        return inputs.view(self.dtype(name))
+
+    def fold(self, values: Any, rows: int, width: int) -> tuple[Any, Any, int]:
+        # torch cannot reduce by AND or OR, but a row whose least is its greatest is all alike.
+        bits = values.view(self.integer_type(values)).view(rows, -1)
+        least = bits.amin(1)
+        if not least.equal(bits.amax(1)):
+            return super().fold(values, rows, width)
+        outputs = self.download(least)
+        return outputs, outputs, bits.shape[1]
 
     def multiply(self, a: Any, b: Any) -> Any:
         if a.element_size() > 1:
@@ -121,8 +169,22 @@ class Jax(Numpy):
     def upload(self, bits: Any, name: str) -> Any:
         return self.jax.device_put(super().upload(bits, name), self.device)
 
-    def cast(self, values: Any, name: str, step: int = 1) -> Any:
-        return self.compiled_cast(values, name, step)
+    def cast(self, values: Any, name: str, view: Any = None) -> Any:
+        return self.compiled_cast(values, name, view)
+
+    def cast_rows(self, values: Any, name: str, columns: Sequence[slice]) -> Any:
+        # jax has no views, so a part is an array of its own, wherever it is cut out.
+        bits, source = self.download(values), values.dtype
+        rows = (row.view(source) for part in columns for row in bits[:, part].copy())
+        casts = [self.cast(self.jax.device_put(row, self.device), name) for row in rows]
+        return np.concatenate([self.download(each) for each in casts])
+
+    def count_up(self, first: Any, width: int, name: str, most: int) -> Any:
+        # One size for every cast, since jax compiles anew for each.
+        bits = np.zeros(most, np.uint32)
+        rows = bits[: len(first) * width].reshape(-1, width)
+        np.add.outer(first, np.arange(width, dtype=np.uint32), out=rows)
+        return self.upload(bits, name)
 
     def _product(self, a: Any, b: Any) -> Any:
         result = "float32" if a.itemsize == 1 else a.dtype
@@ -142,5 +204,6 @@ def open_library(module: Any, kind: str, index: int) -> Numpy:
         library.download(library.cast(library.upload(np.zeros(8, np.uint32), "f32"), "f16"))
     except Exception as cause:
         raise RuntimeError(f"it has no working kernels for this device ({cause})") from None
+    library.identity["types"] = [name for name in TYPES if library.find_type(name) is not None]
     library.identity["version"] = module.__version__
     return library

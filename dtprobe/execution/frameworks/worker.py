@@ -32,7 +32,7 @@ def send(stream: IO[bytes], header: dict[str, Any], arrays: Sequence[Any] = ()) 
     shapes = [(array.dtype.str, array.shape) for array in arrays]
     stream.write(b"\n" + MARK + json.dumps({**header, "arrays": shapes}).encode() + b"\n")
     for array in arrays:
-        stream.write(array.tobytes())
+        stream.write(array.ravel().data)
     stream.flush()
 
 

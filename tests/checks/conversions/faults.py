@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dtprobe.core.formats import BF16, F32
+from dtprobe.core.formats import BF16, F16, F32
 from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels import compiler, shell
 from dtprobe.execution.native.kernels.conversions import portable, program
@@ -27,6 +27,11 @@ def ties_away(b, conversion, inputs):
 def rounds_twice(b, conversion, inputs):
     single = right(b, Conversion(conversion.source, F32), inputs)
     return right(b, replace(conversion, source=F32), single)
+
+
+def through_f16(b, conversion, inputs):
+    half = right(b, Conversion(conversion.source, F16), inputs)
+    return right(b, replace(conversion, source=F16), half)
 
 
 def flushes(b, conversion, inputs):

@@ -5,6 +5,9 @@ import numpy as np
 from dtprobe.checks.conversions import sweep
 from dtprobe.reference.intervals import Intervals, intervals
 
+# As a prelude.
+SHORT = "from tests.checks.conversions.shortened import shorten\nshorten(setattr)"
+
 
 def some_intervals(conversion):
     """The ends of about 2,000 intervals, in lengths that leave lanes and threads over."""

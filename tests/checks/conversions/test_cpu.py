@@ -1,24 +1,23 @@
 """The real kernels, on this CPU, on emulated ones, and on an OpenCL device."""
 
 import platform
-import sys
 
 import pytest
 
-from dtprobe.checks.conversions import check
-from dtprobe.checks.conversions.kernels import Kernels
-from dtprobe.checks.conversions.names import BY_FORMAT, CHECKS
+from dtprobe.checks.conversions import check, kernels, names
+from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.checks.options import Options
 from dtprobe.execution.native import OpenDevice
 from dtprobe.execution.native.kernels import compiler, targets
 from dtprobe.execution.native.kernels.conversions import program
 from tests import support
 from tests.checks.conversions import faults
-from tests.checks.conversions.shortened import shorten
+from tests.checks.conversions.shortened import SHORT, shorten
 from tests.execution.emulated import Aarch64
+from tests.execution.opencl import opencl  # noqa: F401
 from tests.support import dtprobe
 
-BF16_CHECKS = [each.name for each in BY_FORMAT["bf16"]]
+BF16_CHECKS = names.expected(None)
 
 
 def test_the_default_run():
@@ -35,34 +34,48 @@ def test_the_default_run():
     assert {run.results[name]["status"] for name in BF16_CHECKS[1:]} == {"pass"}
     assert {run.results[name]["inputs"] for name in BF16_CHECKS[1:4]} == {65_536}
     assert not run.results["f64-to-bf16"]["exhaustive"]
-    assert all(r["route"] == "hardware" for n, r in run.results.items() if n not in BF16_CHECKS)
+    others = [r for name, r in run.results.items() if "-to-" in name and name not in BF16_CHECKS]
+    assert {result["route"] for result in others} <= {"hardware"}
     assert run.json["versions"]["cpu"]["llvm"] == compiler.LLVM_VERSION
 
 
 def test_every_portable_routine_is_right_on_every_input():
-    options = ("-d", "cpu", "-f", "all", "--exhaustive", "--json")
+    options = ("-d", "cpu", "--check", ",".join(CHECKS), "--exhaustive", "--json")
     run = dtprobe("verify", *options, prelude=faults.prelude("right"))
     assert (run.code, run.json["summary"]["pass"]) == (0, len(CHECKS))
-    partial = [name for name, result in run.results.items() if not result["exhaustive"]]
-    assert partial == ["f64-to-bf16", "u64-to-bf16", "i64-to-bf16"]
+    sampled = {name for name, result in run.results.items() if not result["exhaustive"]}
+    assert sampled == {"f32-to-f64", *(name for name in CHECKS if "64-to-" in name)}
 
 
-def test_the_gpu_shaped_kernels_pass_on_opencl(pocl):
-    run = dtprobe("verify", "-d", "opencl:0", "-f", "bf16", "-f", "e2m1", "--json")
-    assert (run.code, run.json["summary"]["pass"]) == (0, 11)
+def test_the_gpu_shaped_kernels_pass_on_opencl(opencl):  # noqa: F811
+    wanted = ["f32-to-bf16", "i64-to-bf16", "f64-to-f32", "e4m3fnuz-to-f64"]
+    run = dtprobe("verify", "-d", "opencl:0", "--check", ",".join(wanted), "--json")
+    assert (run.code, run.json["summary"]["pass"]) == (0, len(wanted))
     assert run.results["f32-to-bf16"]["inputs"] == 2**32
 
 
-def test_formats_and_checks_take_aliases():
-    run = dtprobe("verify", "-d", "cpu", "--json", "-f", "HALF", "--check", "bfloat16-to-fp32")
-    assert list(run.results) == ["bf16-to-f32", "f32-to-f16", "f16-to-f32"]
+def test_the_oldest_llvmlite_passes():
+    old = {"PYTHONPATH": support.tool("llvmlite-0.45")}
+    words = ("verify", "-d", "cpu", "--json", "-f", "f16", "-f", "bf16")
+    run = dtprobe(*words, env=old, prelude=SHORT)
+    assert (run.code, run.json["versions"]["cpu"]["llvm"][:3]) == (0, "20.")
+
+
+def test_a_format_stands_for_every_pair_with_it():
+    chosen = [each.name for each in names.choose(["HALF"], ["bfloat16-to-fp32"])]
+    assert chosen[:5] == ["bf16-to-f32", "f16-to-bf16", "bf16-to-f16", "f32-to-f16", "f16-to-f32"]
+    assert {"f64-to-f16", "f16-to-e5m2", "e4m3fnuz-to-f16"} <= set(chosen)
+    assert len(chosen) == 1 + 2 * 10
+    assert names.required(["HALF", "all"], ["e5m2-to-bf16"]) == {
+        *("f32-to-f16", "f16-to-f32", "e5m2-to-bf16")
+    }
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [(["-f", "fp8"], "family"), (["-f", "int8"], "cannot be used"),
+    [(["-f", "fp8"], "family"), (["--check", "tf32-to-f16"], "not a check"),
      (["--check", "x"], "not a check"), (["--timeout", "0"], "positive"),
-     (["--python", sys.executable], "--via"), (["-d", ""], "empty")],
+     (["-d", ""], "empty")],
 )  # fmt: skip
 def test_bad_options_are_refused(options, cause):
     assert dtprobe("verify", *options).refused(cause)
@@ -72,7 +85,7 @@ def test_a_haswell_has_no_bf16_instruction():
     support.need(platform.machine() == "x86_64", "an x86-64 machine")
     words = support.command(
         *("verify", "-d", "cpu", "--json", "--check", "f32-to-bf16,f32-to-f16,i64-to-bf16"),
-        prelude="from tests.checks.conversions.shortened import shorten\nshorten(setattr)",
+        prelude=SHORT,
     )
     run = support.run([support.program("qemu-x86_64"), "-cpu", "Haswell", *words])
     routes = [(result["status"], result["instruction"]) for result in run.json["results"]]
@@ -82,7 +95,7 @@ def test_a_haswell_has_no_bf16_instruction():
 @pytest.mark.parametrize(
     ("name", "instruction"),
     [("f32-to-bf16", "bfcvt"), ("f32-to-f16", "fcvt"), ("f16-to-f32", "fcvt"),
-     ("f32-to-e4m3fn", None), ("f16-to-bf16", None), ("i32-to-bf16", None)],
+     ("f16-to-f64", "fcvt"), ("f32-to-e4m3fn", None), ("i32-to-bf16", None)],
 )  # fmt: skip
 def test_an_aarch64_cpu_with_bfcvt(tmp_path, monkeypatch, name, instruction):
     shorten(monkeypatch.setattr)
@@ -91,7 +104,7 @@ def test_an_aarch64_cpu_with_bfcvt(tmp_path, monkeypatch, name, instruction):
     monkeypatch.setattr(compiler.llvm, "get_host_cpu_name", lambda: "generic")
     monkeypatch.setattr(compiler.llvm, "get_host_cpu_features", lambda: {"neon": True})
     opened = OpenDevice(compiler.host_target(["bf16"]), Aarch64(tmp_path), {})
-    result = check.run("cpu", Kernels(opened, CHECKS[name], Options()).subject(), Options())
+    result = check.run("cpu", kernels.subject(opened, CHECKS[name], Options()), Options())
     assert (result.status, result.instruction) == ("pass", instruction)
 
 
@@ -101,6 +114,15 @@ def test_avx_ne_convert_compiles_to_its_instructions(name):
     target = targets.cpu("x86_64-unknown-linux-gnu", "sierraforest", features)
     built = program.build(target, CHECKS[name], sweep=name == "f32-to-bf16")
     assert built.instruction.startswith("vcvtne")
+
+
+@pytest.mark.parametrize("name", ["f32-to-f16", "f64-to-f16", "f16-to-f64"])
+def test_avx512_fp16_compiles_to_its_instructions(name):
+    features = dict.fromkeys(("avx", "f16c", "avx512f", "avx512vl", "avx512fp16"), True)
+    target = targets.cpu("x86_64-unknown-linux-gnu", "sapphirerapids", features)
+    built = program.build(target, CHECKS[name], sweep=False)
+    used = {built.instruction, *(form.instruction for form in built.forms)}
+    assert used & {"vcvtps2phx", "vcvtpd2ph", "vcvtph2pd"}
 
 
 def test_an_instruction_that_rounds_another_way_is_a_check_of_its_own():

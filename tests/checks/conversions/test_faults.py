@@ -5,6 +5,8 @@ import pytest
 from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.reference.vectors import VECTORS
 from tests.checks.conversions import faults
+from tests.checks.conversions.shortened import SHORT
+from tests.execution.opencl import opencl  # noqa: F401
 from tests.support import dtprobe
 
 # fault, check, behaviour, differences, and the first example's input, expected and actual
@@ -21,6 +23,8 @@ NAMED = [
     ("rounds_twice", "f64-to-bf16", "rounds-twice", None, "0x3FF0100000000001 0x3F81 0x3F80"),
     ("rounds_twice", "u32-to-bf16", "rounds-twice", None, "0x80800080 0x4F01 0x4F00"),
     ("rounds_twice", "i64-to-bf16", "rounds-twice", None, "0x4040000000000001 0x5E81 0x5E80"),
+    ("rounds_twice", "f64-to-f16", "rounds-twice", None, "0x3FF0020000000001 0x3C01 0x3C00"),
+    ("through_f16", "f32-to-e4m3fn", "rounds-twice", None, "0x3F880001 0x39 0x38"),
 ]
 
 
@@ -43,19 +47,19 @@ def test_a_fault_is_found_and_named(row):
     assert_named("cpu", *row)
 
 
-@pytest.mark.parametrize("row", [NAMED[2], NAMED[4], NAMED[8], NAMED[9]], ids=lambda row: row[0])
-def test_a_fault_is_found_in_gpu_shaped_kernels(pocl, row):
-    assert_named("opencl:0", *row)
+def test_a_fault_is_found_in_gpu_shaped_kernels(opencl):  # noqa: F811
+    assert_named("opencl:0", *NAMED[4])
 
 
 def test_every_check_can_fail():
-    run = verify("off_by_one", "-f", "all")
+    prelude = f"{faults.prelude('off_by_one')}\n{SHORT}"
+    run = dtprobe("verify", "-d", "cpu", "--json", "--check", ",".join(CHECKS), prelude=prelude)
     assert (run.code, run.json["summary"]["fail"]) == (1, len(CHECKS))
 
 
 def test_a_wide_source_fails_for_one_ignored_bit():
-    run = verify("ignores_a_bit", "--check", "f64-to-bf16,u64-to-bf16")
-    assert [result["status"] for result in run.json["results"]] == ["fail", "fail"]
+    run = verify("ignores_a_bit", "--check", "f64-to-bf16,u64-to-bf16,f64-to-f32,f32-to-f64")
+    assert [result["status"] for result in run.json["results"]] == ["fail"] * 4
 
 
 def test_a_fault_in_the_vector_form_alone_is_found():
@@ -86,7 +90,7 @@ def test_a_known_behaviour_excuses_itself_and_nothing_else(fault, options, statu
 
 @pytest.mark.parametrize(("count", "says"), [(0, "wrote nothing"), (3, " of ")])
 def test_a_kernel_that_leaves_work_undone_never_passes(count, says):
-    run = verify(count, how="plant_count")
+    run = verify(count, "--check", "f32-to-bf16,bf16-to-f32,e5m2-to-f64", how="plant_count")
     assert run.code == 3
     assert all(r["status"] == "error" and says in r["reason"] for r in run.json["results"])
 

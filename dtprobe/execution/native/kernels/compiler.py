@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Collection, Sequence
 from functools import partial
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from dtprobe.core.problems import RunError
@@ -15,6 +17,12 @@ from dtprobe.execution.native.kernels.targets import Target
 from dtprobe.system import isolation
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+LLVM_MAJOR: int = llvm.llvm_version_info[0]
+_HOST_TRIPLE = llvm.get_process_triple()
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+llvm.initialize_native_asmparser()
 
 
 def host_target(probed: Collection[str] = ()) -> Target:
@@ -36,22 +44,33 @@ def build(
 
     It is an error unless each of the instructions is in the assembly.
     """
+    if LLVM_MAJOR < 22 and (lacking := targets.new_in_llvm_22(target)):
+        raise RunError(
+            f"llvmlite {llvmlite.__version__} has LLVM {LLVM_MAJOR}, which cannot compile for "
+            f"{lacking}; install llvmlite 0.50 or later"
+        )
     ir = shell.module(target, functions)
     if target.family == "spirv":
         return _in_a_new_process(target, ir)
-    is_ptx = target.family == "nvidia"
-    assembly = emit(target, ir, text=True) if instructions or is_ptx else b""
+    if not instructions and target.family != "nvidia":
+        return emit(target, ir)
+    assembly = emit(target, ir, text=True)
     # LLVM may lower a conversion to anything, so `hardware` is claimed only on this evidence.
     for name in instructions:
         if not re.search(rf"(?<![\w.]){re.escape(name)}", assembly.decode()):
             raise RunError(f"LLVM {LLVM_VERSION} did not use {name} for {target.processor}")
-    return assembly if is_ptx else emit(target, ir)
+    if target.family == "nvidia":
+        return assembly
+    # Assembling takes an eighth of the time of compiling again, but llvmlite has only the host's
+    # assembler.
+    if target.triple == _HOST_TRIPLE and sys.platform == "linux":
+        text = assembly.decode().replace("\\", "\\\\").replace('"', "\\22")
+        ir = f'target triple = "{target.triple}"\nmodule asm "{text}"'
+    return emit(target, ir)
 
 
 def emit(target: Target, ir: str, *, text: bool = False) -> bytes:
     """An object file, or its assembly."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         target.processor, target.features, codemodel="small", reloc="pic", jit=target.gpu is None
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Literal, NamedTuple
@@ -17,6 +18,15 @@ Family = Literal["x86", "aarch64", "other", "nvidia", "amd", "spirv"]
 _PLAIN_SM = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)
 # In the catalog, but dropped from LLVM 22 or newer than it.
 NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
+# llvmlite 0.45 has LLVM 20. Given one of these, that aborts or picks another target.
+_NEW_IN_LLVM_22 = re.compile(r"gfx125\d|sm_1\d\df|sm_(88|103|110|121)a?|ptx(88|9\d)")
+# By PTX version: the first CUDA that reads it, and that CUDA's driver branch (PTX ISA, "Release
+# Notes"). Each older version is read by every driver that knows its target.
+_FIRST_DRIVERS = {
+    "8.0": ("12.0", 525), "8.1": ("12.1", 530), "8.2": ("12.2", 535), "8.3": ("12.3", 545),
+    "8.4": ("12.4", 550), "8.5": ("12.5", 555), "8.6": ("12.7", 565), "8.7": ("12.8", 570),
+    "8.8": ("12.9", 575), "9.0": ("13.0", 580),
+}  # fmt: skip
 # Version 5 loads from ROCm 5.3 on; LLVM's default, 6, needs ROCm 6.3.
 _CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
 # Without these an AMD kernel would ask the runtime for queues and buffers that it never uses.
@@ -74,6 +84,27 @@ def nvidia(arch: str | None) -> Target:
     index = partial(_thread_index, "llvm.nvvm.read.ptx.sreg.{}.x", "ctaid", "tid")
     dialect = Dialect("ptx_kernel", index, "device")
     return Target("nvidia", "nvptx64-nvidia-cuda", f"sm_{nearest}", arch=arch, gpu=dialect)
+
+
+def new_in_llvm_22(target: Target) -> str | None:
+    """The processor or PTX version that an older LLVM lacks."""
+    names = (target.processor, *target.features.replace("+", "").split(","))
+    return next(filter(_NEW_IN_LLVM_22.fullmatch, names), None) if target.gpu else None
+
+
+def driver_needed(code: bytes, cuda: str | None) -> str | None:
+    """Why a driver of this CUDA version cannot load the code. None if it can, or is not PTX."""
+    header = re.search(rb"^\.version (\d+\.\d+)$", code[:200], re.MULTILINE)
+    first = _FIRST_DRIVERS.get(header[1].decode()) if header else None
+    if first and cuda and _numbers(cuda) < _numbers(first[0]):
+        return (
+            f"it needs driver R{first[1]} (CUDA {first[0]}) or later, and this one has CUDA {cuda}"
+        )
+    return None
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
 
 
 def amd(arch: str | None, loaded_as: str | None = None) -> Target:

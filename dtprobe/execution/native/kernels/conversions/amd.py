@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from dtprobe.core.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32
+from dtprobe.core.formats import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3FN,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    F16,
+    F32,
+    F64,
+)
 from dtprobe.core.operations import Conversion
-from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction, plain
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
 from dtprobe.execution.native.kernels.targets import Target
 
@@ -19,19 +31,20 @@ _UNIT_SCALES = constant(0x7F7F7F7F, "i32")
 def table(target: Target) -> Iterator[Instruction]:
     """Under HSA_OVERRIDE_GFX_VERSION, only what both architectures have."""
     physical = {(each.name, each.conversion) for each in _instructions(target.arch)}
-    return (i for i in _instructions(target.processor) if (i.name, i.conversion) in physical)
+    for each in _instructions(target.processor):
+        if (each.name, each.conversion) in physical:
+            yield each._replace(packs=each.widths[0] > 1)
 
 
 def _instructions(arch: str) -> Iterator[Instruction]:
-    to_f16 = partial(by_llvm, source="float", target="half")
-    yield Instruction("v_cvt_f16_f32", Conversion(F32, F16), to_f16)
-    from_f16 = partial(by_llvm, source="half", target="float")
-    yield Instruction("v_cvt_f32_f16", Conversion(F16, F32), from_f16)
+    yield plain("v_cvt_f16_f32", F32, F16)
+    yield plain("v_cvt_f32_f16", F16, F32)
+    yield plain("v_cvt_f32_f64", F64, F32)
+    yield plain("v_cvt_f64_f32", F32, F64)
     newest = arch.startswith("gfx125")
     if arch == "gfx950" or newest:
-        yield Instruction("v_cvt_pk_f16_f32", Conversion(F32, F16), to_f16, (2,))
-        to_bf16 = partial(by_llvm, source="float", target="bfloat")
-        yield Instruction("v_cvt_pk_bf16_f32", Conversion(F32, BF16), to_bf16, (2,))
+        yield plain("v_cvt_pk_f16_f32", F32, F16, (2,))
+        yield plain("v_cvt_pk_bf16_f32", F32, BF16, (2,))
         yield from _microscaling_gfx125() if newest else _microscaling_gfx950()
     if arch in ("gfx942", "gfx950") or arch.startswith(("gfx120", "gfx125")):
         # The same mnemonics, but gfx942 means the FNUZ formats by them.

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
-from dtprobe.core.formats import BF16, F16, F32
+from dtprobe.core.formats import BF16, F16, F32, F64
 from dtprobe.core.operations import Conversion
-from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
+from dtprobe.execution.native.kernels.conversions.instructions import Instruction, plain
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
 from dtprobe.execution.native.kernels.targets import Target
+
+# A rounding operand: _MM_FROUND_CUR_DIRECTION.
+_AS_MXCSR_SAYS = 4
 
 
 def sweep_lanes(target: Target) -> int:
@@ -28,8 +30,20 @@ def x86(target: Target) -> Iterator[Instruction]:
     if target.has("f16c"):
         widths = (4, 8, 16) if target.has("avx512f") else (4, 8)
         yield Instruction("vcvtps2ph", Conversion(F32, F16), _f16c, widths)
-        widen = partial(by_llvm, source="half", target="float")
-        yield Instruction("vcvtph2ps", Conversion(F16, F32), widen, (4,))
+        yield plain("vcvtph2ps", F16, F32, (4,))
+    if target.has("avx512fp16") and target.has("avx512vl"):
+        yield Instruction("vcvtps2phx", Conversion(F32, F16), _avx512_to_f16, (16,))
+        yield plain("vcvtpd2ph", F64, F16, (8,))
+        yield plain("vcvtph2pd", F16, F64, (8,))
+    prefix = "v" if target.has("avx") else ""
+    yield plain(f"{prefix}cvtpd2ps", F64, F32, (4,))
+    yield plain(f"{prefix}cvtps2pd", F32, F64, (4,))
+
+
+def _avx512_to_f16(b: Builder, inputs: Value) -> Value:
+    unused, all_lanes = Value("zeroinitializer", "half", 16), constant(-1, "i16")
+    arguments = (b.view(inputs, "float"), unused, all_lanes, constant(_AS_MXCSR_SAYS, "i32"))
+    return b.view(b.call("llvm.x86.avx512fp16.mask.vcvtps2phx.512", "half", 16, *arguments), "i16")
 
 
 def _avx512_bf16(b: Builder, inputs: Value) -> Value:
@@ -73,9 +87,9 @@ def _codes(b: Builder, result: Value, lanes: int) -> Value:
 def aarch64(target: Target) -> Iterator[Instruction]:
     # The vector forms add a letter to these names: bfcvtn, fcvtn, fcvtl.
     if target.has("bf16"):
-        narrow = partial(by_llvm, source="float", target="bfloat")
-        yield Instruction("bfcvt", Conversion(F32, BF16), narrow, (1, 4, 8))
-    narrow = partial(by_llvm, source="float", target="half")
-    yield Instruction("fcvt", Conversion(F32, F16), narrow, (1, 4, 8))
-    widen = partial(by_llvm, source="half", target="float")
-    yield Instruction("fcvt", Conversion(F16, F32), widen, (1, 4))
+        yield plain("bfcvt", F32, BF16, (1, 4, 8))
+    yield plain("fcvt", F32, F16, (1, 4, 8))
+    yield plain("fcvt", F16, F32, (1, 4))
+    for narrow in (F32, F16):
+        yield plain("fcvt", F64, narrow)
+        yield plain("fcvt", narrow, F64)

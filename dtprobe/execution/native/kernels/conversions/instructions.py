@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+from dtprobe.core.formats import Float
 from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels.ir import Builder, Value
 
 # Takes input codes in i32 or i64 lanes, and gives output codes in integer lanes of any width.
 Emit = Callable[[Builder, Value], Value]
+_TYPES = {"f64": "double", "f32": "float", "f16": "half", "bf16": "bfloat"}
 
 
 class Instruction(NamedTuple):
@@ -23,12 +26,16 @@ class Instruction(NamedTuple):
     # LLVM features to add, and a processor to name in place of the target's.
     features: str = ""
     processor: str | None = None
+    # Whether it packs several operands into one register, where they could change places.
+    packs: bool = False
 
     def apply(self, b: Builder, inputs: Value) -> Value:
-        """Convert any number of lanes, by padding them or by taking them in turn."""
+        """Convert any number of lanes, by repeating them or by taking them in turn."""
         width = next((w for w in self.widths if w >= inputs.lanes), self.widths[-1])
-        starts = range(0, inputs.lanes, width)
-        parts = [self.emit(b, b.pick(inputs, range(start, start + width))) for start in starts]
+        # Never padded with a constant: AMD's CVT_PK_* take only registers (MI300 ISA, 7.2).
+        lanes = [lane % inputs.lanes for lane in range(max(width, inputs.lanes))]
+        starts = range(0, len(lanes), width)
+        parts = [self.emit(b, b.pick(inputs, lanes[at : at + width])) for at in starts]
         return b.pick(b.join(parts), range(inputs.lanes))
 
 
@@ -37,3 +44,9 @@ def by_llvm(b: Builder, inputs: Value, source: str, target: str) -> Value:
     value = b.view(b.resize(inputs, Value("", source).bits), source)
     result = b.cast("fpext" if Value("", target).bits > value.bits else "fptrunc", value, target)
     return b.view(result, f"i{result.bits}")
+
+
+def plain(name: str, source: Float, target: Float, widths: tuple[int, ...] = (1,)) -> Instruction:
+    """An instruction that LLVM selects for the cast."""
+    emit = partial(by_llvm, source=_TYPES[source.name], target=_TYPES[target.name])
+    return Instruction(name, Conversion(source, target), emit, widths)

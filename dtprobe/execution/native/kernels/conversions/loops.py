@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial, reduce
 
+from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels import shell
 from dtprobe.execution.native.kernels.conversions.instructions import Emit
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
@@ -14,13 +15,13 @@ from dtprobe.execution.native.kernels.targets import Target
 TEAM = 32
 
 
-def map_kernel(target: Target, name: str, emit: Emit, input_bits: int, lanes: int) -> Function:
-    """An item is `lanes` inputs, and as many i32 outputs."""
+def map_kernel(target: Target, name: str, emit: Emit, *, of: Conversion, lanes: int) -> Function:
+    """An item is `lanes` inputs, and as many outputs. Each takes 32 bits, or 64."""
 
     def body(b: Builder, item: Value, _member: Value, source: Value, result: Value) -> None:
         index = b.op("mul", item, lanes)
-        inputs = shell.load(b, source, index, element=f"i{input_bits}", lanes=lanes)
-        shell.store(b, result, index, b.resize(emit(b, inputs), 32))
+        inputs = shell.load(b, source, index, element=f"i{max(of.source.bits, 32)}", lanes=lanes)
+        shell.store(b, result, index, b.resize(emit(b, inputs), max(of.target.bits, 32)))
 
     return shell.kernel(target, name, body, buffers=2)
 

@@ -24,7 +24,7 @@ from dtprobe.core.formats import (
     Float,
     Format,
 )  # fmt: skip
-from dtprobe.core.operations import Conversion, Rounding
+from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
 from dtprobe.execution.native.kernels.ir import Builder, Value
 from dtprobe.execution.native.kernels.targets import Target
@@ -42,28 +42,30 @@ def _family(sm: int) -> str | None:
 
 
 def table(target: Target) -> Iterator[Instruction]:
+    """Only those that become a conversion in the machine code.
+
+    ptxas makes a shift of cvt.f32.bf16, and an add and a mask of cvt.rna.tf32.f32.
+    """
     sm = sm_number(target.arch) or 0
-    yield _single("cvt.rn", Conversion(F32, F16))
-    yield _single("cvt", Conversion(F16, F32))
+    # The pair becomes F2FP, which nvcc uses even for one element. The single becomes F2F here.
+    for half in (F16, BF16) if sm >= 80 else ():
+        yield _pair("cvt.rn", Conversion(F32, half))
+    narrowing = [(F32, F16), (F64, F32), (F64, F16)]
+    widening = [(F16, F32), (F32, F64), (F16, F64)]
     if sm >= 80:
-        yield _single("cvt.rn", Conversion(F32, BF16))
-        # LLVM takes a target's lowest PTX version, and refuses to be given a lower one.
-        yield _single("cvt", Conversion(BF16, F32), "+ptx71" if sm < 86 else "")
-        yield _pair("cvt.rn", Conversion(F32, BF16))
-        yield _pair("cvt.rn", Conversion(F32, F16))
+        narrowing.append((F32, BF16))
     if sm >= 90:
-        wide: tuple[Format, ...] = (F16, F64, U32, I32, U64, I64)
-        for source in wide:
-            yield _single("cvt.rn", Conversion(source, BF16))
-        yield _single("cvt.rn", Conversion(BF16, F16))
-        yield _single("cvt.rn", Conversion(F32, TF32))
-    elif sm >= 80:
-        yield _single("cvt.rna", Conversion(F32, TF32, Rounding.NEAREST_AWAY))
+        narrowing += [(BF16, F16), (F16, BF16), (F64, BF16), (F32, TF32)]
+        widening.append((BF16, F64))
+        yield from (_single("cvt.rn", Conversion(of, BF16)) for of in (U32, I32, U64, I64))
+    yield from (_single("cvt.rn", Conversion(*pair)) for pair in narrowing)
+    yield from (_single("cvt", Conversion(*pair)) for pair in widening)
     for small in (E4M3FN, E5M2) if sm >= 89 else ():
         # sm_90 has had them since its first PTX version.
-        yield from _small(small, "+ptx81" if sm == 89 else "", None)
+        features = "+ptx81" if sm == 89 else ""
+        yield from (each._replace(features=features) for each in (*_small(small), _from_f16(small)))
     for small in (E2M3, E3M2, E2M1) if _family(sm) else ():
-        yield from _small(small, "", _family(sm))
+        yield from (each._replace(processor=_family(sm)) for each in _small(small))
 
 
 def _ptx(of: Format) -> str:
@@ -76,7 +78,7 @@ def _assembly(b: Builder, text: str, bits: int, *operands: Value) -> Value:
     return b.emit(f'call i{bits} asm "{text}", "={classes}"({arguments})', f"i{bits}")
 
 
-def _single(verb: str, conversion: Conversion, features: str = "") -> Instruction:
+def _single(verb: str, conversion: Conversion) -> Instruction:
     source, result = conversion.source, conversion.target
     name = f"{verb}.{_ptx(result)}.{_ptx(source)}"
 
@@ -85,7 +87,7 @@ def _single(verb: str, conversion: Conversion, features: str = "") -> Instructio
         word = _assembly(b, f"{name} $0, $1;", result.bits + result.padding, operand)
         return b.op("lshr", word, result.padding) if result.padding else word
 
-    return Instruction(name, conversion, emit, features=features)
+    return Instruction(name, conversion, emit)
 
 
 def _pair(verb: str, conversion: Conversion) -> Instruction:
@@ -103,16 +105,31 @@ def _pair(verb: str, conversion: Conversion) -> Instruction:
         word = b.resize(_assembly(b, text, max(2 * slot, 16), high, low), 32)
         return b.join([b.op("and", word, 2**slot - 1), b.op("lshr", word, slot)])
 
-    return Instruction(name, conversion, emit, (2,))
+    return Instruction(name, conversion, emit, (2,), packs=True)
 
 
-def _small(of: Float, features: str, processor: str | None) -> Iterator[Instruction]:
-    narrow = _pair("cvt.rn.satfinite", Conversion(F32, of, saturating=True))
-    yield narrow._replace(features=features, processor=processor)
-    # These widen only as far as f16, which holds every value; f16 to f32 is then exact.
+def _from_f16(of: Float) -> Instruction:
+    name = f"cvt.rn.satfinite.{_ptx(of)}x2.f16x2"
+
+    def emit(b: Builder, inputs: Value) -> Value:
+        pair = b.view(b.resize(inputs, 16), "i32")
+        word = b.resize(_assembly(b, f"{name} $0, $1;", 16, pair), 32)
+        return b.join([b.op("and", word, 0xFF), b.op("lshr", word, 8)])
+
+    return Instruction(name, Conversion(F16, of, saturating=True), emit, (2,), packs=True)
+
+
+def _small(of: Float) -> Iterator[Instruction]:
+    yield _pair("cvt.rn.satfinite", Conversion(F32, of, saturating=True))
     name = f"cvt.rn.f16x2.{_ptx(of)}x2"
-    widen = partial(_widen, name=name, slot=4 if of.bits == 4 else 8)
-    yield Instruction(name, Conversion(of, F32), widen, (2,), features, processor)
+    to_f16 = partial(_widen, name=name, slot=4 if of.bits == 4 else 8)
+    yield Instruction(name, Conversion(of, F16), to_f16, (2,), packs=True)
+
+    # These widen only as far as f16, which holds every value; f16 to f32 is then exact.
+    def to_f32(b: Builder, inputs: Value) -> Value:
+        return by_llvm(b, to_f16(b, inputs), "half", "float")
+
+    yield Instruction(name, Conversion(of, F32), to_f32, (2,), packs=True)
 
 
 def _widen(b: Builder, inputs: Value, name: str, slot: int) -> Value:
@@ -121,4 +138,4 @@ def _widen(b: Builder, inputs: Value, name: str, slot: int) -> Value:
         text = f"{{ .reg .b8 pair; cvt.u8.u16 pair, $1; {name} $0, pair; }}"
     low, high = b.each_lane(inputs)
     halves = _assembly(b, text, 32, b.resize(b.op("or", low, b.op("shl", high, slot)), 16))
-    return by_llvm(b, b.view(halves, "i16"), "half", "float")
+    return b.view(halves, "i16")

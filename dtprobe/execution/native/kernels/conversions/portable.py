@@ -9,16 +9,17 @@ from dtprobe.execution.native.kernels.ir import Builder, Value, constant
 
 def convert(b: Builder, conversion: Conversion, inputs: Value) -> Value:
     source, target = conversion.source, conversion.target
+    inputs = b.resize(inputs, max(inputs.bits, target.bits))
     if isinstance(source, Integer):
         code = _from_integer(b, conversion, source, inputs)
         negative = b.op("lshr", inputs, source.bits - 1) if source.signed else None
     else:
         code = _from_float(b, conversion, source, inputs)
         negative = b.op("lshr", inputs, source.bits - 1)
-    code = b.resize(code, 32)
+    code = b.resize(code, max(target.bits, 32))
     if negative is None:
         return code
-    signed = b.op("or", code, b.op("shl", b.resize(negative, 32), target.bits - 1))
+    signed = b.op("or", code, b.op("shl", b.resize(negative, code.bits), target.bits - 1))
     if target.specials is Specials.FNUZ:
         return b.select(b.compare("eq", code, 0), code, signed)
     return signed
@@ -33,6 +34,8 @@ def _from_float(b: Builder, conversion: Conversion, source: Float, inputs: Value
         if drop < 0:
             return b.op("shl", magnitude, -drop)
         code = _shift_rounding(b, magnitude, constant(drop, "i32", inputs.lanes))
+        if conversion.overflow != "infinity":
+            code = b.op("umin", code, conversion.overflow_code)
     else:
         field = b.op("umax", b.op("lshr", magnitude, source.fraction_bits), 1)
         implied = b.op("shl", b.op("sub", field, 1), source.fraction_bits)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from dtprobe.core.operations import Conversion
@@ -12,16 +12,15 @@ from dtprobe.execution.native.kernels.conversions.instructions import Emit, Inst
 from dtprobe.execution.native.kernels.ir import Builder, Value
 from dtprobe.execution.native.kernels.targets import Target
 
-SWEEP = "sweep"
-
 
 class Form(NamedTuple):
     """One way of doing the conversion element by element."""
 
     kernel: str
     lanes: int
-    # The packed instruction that this form exists to check.
-    packed: str | None = None
+    # The instruction that this form exists to check, if it packs or is not the main one.
+    instruction: str | None = None
+    packs: bool = False
 
 
 class Program(NamedTuple):
@@ -29,11 +28,14 @@ class Program(NamedTuple):
     # None for the portable routine.
     instruction: str | None
     forms: tuple[Form, ...]
+    # The kernels that sweep, each with its instruction if that is not the main one.
+    sweeps: dict[str, str | None]
     code: bytes
 
 
+@cache
 def instructions(target: Target) -> list[Instruction]:
-    """For each conversion, the first is the one swept; any others are its packed forms."""
+    """For each conversion, the first is the main one, which programs use most."""
     tables = {"x86": cpu.x86, "aarch64": cpu.aarch64, "nvidia": nvidia.table, "amd": amd.table}
     return list(tables[target.family](target)) if target.family in tables else []
 
@@ -49,27 +51,33 @@ def operations(target: Target, check: Conversion) -> list[Conversion]:
 
 def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
     """By the target's instructions for exactly this operation, or else by the portable routine."""
-    packed = [each for each in instructions(target) if each.conversion == conversion]
-    named = [each.name for each in packed]
-    main = packed.pop(0) if packed else None
+    found = [each for each in instructions(target) if each.conversion == conversion]
+    main = found[0] if found else None
     convert: Emit = main.apply if main else partial(_portable, conversion)
-    forms = [(Form("scalar", 1), convert), (Form("vector", 4), convert)]
-    # On a CPU the sweep covers the wider forms, and no instruction packs unlike operands.
-    if main and target.gpu and main.widths[0] > 1:
-        packed.insert(0, main)
-    for index, each in enumerate(packed):
-        forms.append((Form(f"packed{index}", max(each.widths[0], 4), each.name), each.apply))
-    bits = max(conversion.source.bits, 32)
-    functions = [loops.map_kernel(target, f.kernel, how, bits, f.lanes) for f, how in forms]
-    if sweep:
+    forms = [(Form("vector", 4), convert), (Form("scalar", 1), convert)]
+    for index, each in enumerate(found):
+        if index or each.packs:
+            form = Form(f"form{index}", max(each.widths[0], 4), each.name, each.packs)
+            forms.append((form, each.apply))
+    functions = [
+        loops.map_kernel(target, form.kernel, emit, of=conversion, lanes=form.lanes)
+        for form, emit in forms
+    ]
+    sweeps: dict[str, str | None] = {}
+    at_once = 4 if target.gpu else cpu.sweep_lanes(target)
+    if sweep and not main:
         # The portable routine needs several registers for each one of inputs.
-        at_once = 4 if target.gpu else cpu.sweep_lanes(target)
-        lanes = max(at_once, main.widths[0]) if main else max(at_once // 2, 4)
-        functions.append(loops.sweep_kernel(target, SWEEP, convert, lanes))
+        functions.append(loops.sweep_kernel(target, "sweep", convert, max(at_once // 2, 4)))
+        sweeps["sweep"] = None
+    # A GPU has a unit for each instruction, and sweeps in a millisecond.
+    for index, each in enumerate((found if target.gpu else found[:1]) if sweep else ()):
+        name, lanes = f"sweep{index or ''}", max(at_once, each.widths[0])
+        functions.append(loops.sweep_kernel(target, name, each.apply, lanes))
+        sweeps[name] = each.name if index else None
     if main:
         target = target.needing(main.features, main.processor)
-    code = compiler.build(target, functions, named)
-    return Program(conversion, main and main.name, tuple(form for form, _ in forms), code)
+    code = compiler.build(target, functions, [each.name for each in found])
+    return Program(conversion, main and main.name, tuple(form for form, _ in forms), sweeps, code)
 
 
 def _portable(conversion: Conversion, b: Builder, inputs: Value) -> Value:

@@ -1,0 +1,36 @@
+"""Prepare the coming checks while one runs. LLVM and numpy release Python's lock as they work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from dtprobe.core.operations import Conversion
+from dtprobe.core.problems import RunError
+
+Made = TypeVar("Made")
+
+
+class Ahead(Generic[Made]):
+    """Makes something for each conversion on a thread of its own, a few before their turn."""
+
+    def __init__(
+        self, make: Callable[[Conversion], Made], order: Sequence[Conversion], depth: int
+    ) -> None:
+        self._make, self._order, self._depth = make, order, depth
+        self._thread = ThreadPoolExecutor(1)
+        self._futures: dict[Conversion, Future[Made]] = {}
+
+    def begin(self, at: int = 0) -> None:
+        try:
+            for each in self._order[at : at + self._depth + 1]:
+                if each not in self._futures:
+                    self._futures[each] = self._thread.submit(self._make, each)
+        except RuntimeError as cause:
+            raise RunError(f"could not start a thread: {cause}; see `ulimit -u`") from None
+
+    def take(self, conversion: Conversion) -> Callable[[], Made]:
+        """A function that waits for it, and raises what making it raised."""
+        self.begin(self._order.index(conversion))
+        return self._futures.pop(conversion).result

@@ -1,0 +1,152 @@
+"""AMD's kernels: compiled and linked for each GPU, and run on the host with stand-in intrinsics."""
+
+import re
+
+import pytest
+
+from dtprobe.catalog.gpus import BY_ARCH
+from dtprobe.checks.conversions import check, kernels, sweep
+from dtprobe.checks.conversions.names import CHECKS
+from dtprobe.checks.options import Options
+from dtprobe.core.problems import RunError
+from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels import compiler, shell, targets
+from dtprobe.execution.native.kernels.conversions import amd, portable, program
+from dtprobe.execution.native.kernels.ir import Builder
+from dtprobe.execution.native.runtimes import comgr
+from dtprobe.execution.native.runtimes.host import HostRuntime
+from dtprobe.system import rocm
+from tests import support
+from tests.checks.conversions import programs
+from tests.checks.conversions.amd_stand_ins import stand_in
+from tests.checks.conversions.shortened import shorten
+
+GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
+# One of each generation gets every branch of the portable routine, and the rest one routine.
+GENERATIONS = ("gfx803", "gfx90a", "gfx1030", "gfx1100", "gfx1250")
+
+
+@pytest.fixture
+def assemblies(monkeypatch):
+    """The assembly of each program that is built."""
+    texts = []
+
+    def compile_both(target, functions, _names):
+        ir = shell.module(target, functions)
+        texts.append(compiler.emit(target, ir, text=True).decode())
+        return compiler.emit(target, ir)
+
+    monkeypatch.setattr(compiler, "build", compile_both)
+    return texts
+
+
+@pytest.mark.parametrize("arch", GFX)
+def test_amdgpu_code_compiles_and_links(arch, assemblies):
+    linker = support.tool("conda/lib/libamd_comgr.so")
+    target = targets.amd(arch)
+    names = programs.of_each_kind(target, programs.PORTABLE[: None if arch in GENERATIONS else 1])
+    built = [programs.build(target, name) for name in names]
+    for each, text in zip(built, assemblies, strict=True):
+        assert (each.instruction or "") in text
+        assert not re.search(r"s_swap_?pc|s_call", text)
+        # MI300 ISA guide, 7.2: these take only vector registers.
+        for operands in re.findall(r"v_cvt_pk_[fb][pf]8_f32\S* (.*)", text):
+            assert re.fullmatch(r"v\d+(\.l)?, v\d+, v\d+", operands.strip()), operands
+        for line in re.findall(r"v_cvt_scale\w*pk(?:8|16|32)_.*", text):
+            ranges = re.findall(r" v\[?(\d+)(?::(\d+))?", line)
+            result, *operands = ({*range(int(a), int(b or a) + 1)} for a, b in ranges)
+            assert all(result.isdisjoint(operand) for operand in operands), line
+    try:
+        images = [comgr.link(rocm.load(rocm.COMGR, str(linker)), each.code) for each in built]
+    except RunError as cause:
+        assert f"does not know {arch}" in str(cause)
+        assert arch in ("gfx950", "gfx1153", "gfx1250", "gfx1251")
+    else:
+        assert {image[16] for image in images} == {3}  # ET_DYN
+
+
+def on_the_host(name):
+    opened = OpenDevice(compiler.host_target(), HostRuntime(), {})
+    try:
+        return check.run("hip:0", kernels.subject(opened, CHECKS[name], Options()), Options())
+    finally:
+        opened.runtime.close()
+
+
+@pytest.fixture
+def few_lanes(monkeypatch):
+    """As on a GPU, which also keeps the stand-ins quick to compile."""
+    monkeypatch.setattr(program.cpu, "sweep_lanes", lambda _: 4)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1250"])
+def test_each_operand_comes_out_where_it_went_in(monkeypatch, few_lanes, arch):
+    names = [name for name in programs.by_hardware(targets.amd(arch)) if re.search(r"e\dm", name)]
+    assert len(names) == (4 if arch == "gfx942" else 10)
+    stand_in(monkeypatch, targets.amd(arch))
+    shorten(monkeypatch.setattr)
+    for name in names:
+        result = on_the_host(name)
+        assert (result.status, result.route) == ("pass", "hardware"), name
+
+
+@pytest.mark.parametrize("name", ["f32-to-e4m3fn", "f32-to-e2m1", "f32-to-e2m3"])
+def test_swapped_operands_fail(monkeypatch, few_lanes, name):
+    stand_in(monkeypatch, targets.amd("gfx950"))
+    shorten(monkeypatch.setattr)
+    call = Builder.call
+
+    def swapped(b, intrinsic, element, lanes, *arguments):
+        arguments = list(arguments)
+        if "amdgcn" in intrinsic:
+            low, high, *_ = (at for at, each in enumerate(arguments) if each.element == "float")
+            arguments[low], arguments[high] = arguments[high], arguments[low]
+        return call(b, intrinsic, element, lanes, *arguments)
+
+    monkeypatch.setattr(Builder, "call", swapped)
+    assert on_the_host(name).status == "fail"
+
+
+def overflow_first(b, conversion, inputs):
+    largest = {"e4m3fnuz": 0x43700000, "e5m2fnuz": 0x47600000}[conversion.target.name]
+    beyond = b.compare("ugt", b.op("and", inputs, 0x7FFFFFFF), largest)
+    return b.select(beyond, 0x80, portable.convert(b, conversion, inputs))
+
+
+@pytest.mark.parametrize(("name", "count"), [("e4m3fnuz", 1_048_574), ("e5m2fnuz", 2_097_150)])
+def test_overflow_that_is_judged_before_rounding_is_known(monkeypatch, few_lanes, name, count):
+    stand_in(monkeypatch, targets.amd("gfx942"), narrow=overflow_first)
+    # Only the last finite value's interval, and those after it.
+    whole = sweep.intervals(CHECKS[f"f32-to-{name}"])
+    near = whole.take(whole.expected & 0x7F == 0x7F)
+    monkeypatch.setattr(sweep, "intervals", lambda _: near)
+    result = on_the_host(f"f32-to-{name}")
+    assert (result.status, result.behaviour) == ("deviates", "overflows-early")
+    assert (result.differences, "MI300 ISA" in result.reason) == (count, True)
+
+
+@pytest.mark.parametrize(
+    ("arch", "name", "instruction"),
+    [
+        ("gfx942", "f32-to-bf16", None), ("gfx950", "f32-to-bf16", "v_cvt_pk_bf16_f32"),
+        ("gfx942", "f32-to-e4m3fn", None), ("gfx942", "f32-to-e4m3fnuz", "v_cvt_pk_fp8_f32"),
+        ("gfx950", "f32-to-e4m3fn", "v_cvt_pk_fp8_f32"), ("gfx950", "f32-to-e4m3fnuz", None),
+        ("gfx803", "f64-to-f32", "v_cvt_f32_f64"),
+        ("gfx1250", "f32-to-e2m1", "v_cvt_scalef32_pk8_fp4_f32"),
+    ],
+)  # fmt: skip
+def test_each_target_uses_its_own_instructions(arch, name, instruction):
+    assert programs.build(targets.amd(arch), name).instruction == instruction
+
+
+def test_an_amd_gpu_newer_than_llvm_says_why_it_cannot_run():
+    with pytest.raises(RunError, match="cannot compile for gfx1300"):
+        targets.amd("gfx1300")
+
+
+def test_hardware_is_not_claimed_without_the_instruction_in_the_assembly(monkeypatch):
+    # For gfx942, LLVM lowers gfx950's conversion to integer code.
+    monkeypatch.setattr(program, "instructions", lambda _: list(amd.table(targets.amd("gfx950"))))
+    target = targets.amd("gfx942")
+    with pytest.raises(RunError, match="did not use v_cvt_pk_bf16_f32"):
+        program.build(target, CHECKS["f32-to-bf16"], sweep=False)
