@@ -25,3 +25,9 @@ def recorded(models):
 @pytest.fixture(scope="session")
 def runs(recorded):
     return {name: Run(each["code"], each["out"], each["err"]) for name, each in recorded.items()}
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """On a busy machine, torch's threads spend most of their time waiting for each other."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
