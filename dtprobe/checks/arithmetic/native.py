@@ -20,6 +20,7 @@ from dtprobe.core.formats import Format
 from dtprobe.core.problems import RunError
 from dtprobe.core.verdicts import Status
 from dtprobe.execution.native import OpenDevice
+from dtprobe.execution.native.kernels import targets
 from dtprobe.execution.native.kernels.arithmetic import program
 from dtprobe.execution.native.kernels.arithmetic.instructions import Instruction
 from dtprobe.execution.native.runtimes import Launch, host
@@ -74,7 +75,10 @@ class Multiplier:
         self._limit = buffer_bytes() if opened.target.gpu else 1 << 30
         if what.kind == "matrix" and opened.target.family == "x86":
             cores.ask_for_amx()
-        self._launch = opened.runtime.load(program.build(opened.target, what))
+        code = program.build(opened.target, what)
+        if reason := targets.driver_needed(code, opened.runtime.version):
+            raise NotApplicableError(reason)
+        self._launch = opened.runtime.load(code)
 
     @property
     def units_total(self) -> int | None:

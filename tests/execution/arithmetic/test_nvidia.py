@@ -114,3 +114,22 @@ def test_each_format_of_the_tensor_cores_is_checked_or_says_why_not(arch):
 @pytest.mark.parametrize(("arch", "name"), [("sm_130", None), ("sm_75", "GeForce GTX 1660")])
 def test_tensor_cores_that_are_not_known_to_exist_are_not_tried(arch, name):
     assert {what.kind for what in table(arch, name)} == {"fma", "dot"}
+
+
+@pytest.mark.parametrize(
+    ("release", "arch", "too_new"),
+    [
+        ("11.8", "sm_70", None),
+        ("11.8", "sm_75", None),
+        ("11.8", "sm_90", "wgmma"),
+        ("12.0", "sm_89", "e4m3|e5m2"),
+        ("12.0", "sm_90", None),
+    ],
+)
+def test_an_old_driver_assembles_each_matrix_kernel_that_is_not_skipped(release, arch, too_new):
+    machine_code.ptxas(arch, release)
+    for what in (each for each in table(arch) if each.kind == "matrix"):
+        ptx = program.build(targets.nvidia(arch), what)
+        skipped = targets.driver_needed(ptx, release) is not None
+        assert skipped == bool(too_new and re.search(too_new, what.name)), what.name
+        assert skipped or machine_code.assemble(ptx, arch, release).startswith(b"\x7fELF")

@@ -79,3 +79,10 @@ def test_a_gpu_newer_than_the_catalog_is_not_said_to_lack_an_instruction(stubs):
     dot, matrix = verify(stubs, 130, "dot-int8 matrix-bf16").json["results"]
     assert (dot["status"], matrix["status"]) == ("pass", "skip")
     assert "sm_130 is not in the catalog" in matrix["reason"]
+
+
+def test_a_driver_too_old_for_an_instruction_is_a_skip_that_names_the_one_needed(stubs):
+    run = verify(stubs, 89, "dot-int8 matrix-e4m3fn", cuda_version=12020)
+    dot, matrix = run.json["results"]
+    assert (dot["status"], matrix["status"]) == ("pass", "skip")
+    assert "needs driver R550 (CUDA 12.4)" in matrix["reason"]
