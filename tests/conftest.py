@@ -47,3 +47,11 @@ def pocl(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tool("conda/etc/OpenCL/vendors")))
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "pocl"))
     monkeypatch.setenv("POCL_DEVICES", "cpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line in place of a list of every skip."""
+    if skipped := terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line(
+            f"{len(skipped)} tests need a tool, data or a GPU that is not here; -rs lists them."
+        )

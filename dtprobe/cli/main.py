@@ -44,7 +44,7 @@ class _Commands(click.Group):
 @debug_option
 @click.pass_context
 def dtprobe(context: click.Context) -> None:
-    """Find every GPU and CPU, choose a precision, and prove conversions bit for bit."""
+    """Find every GPU and CPU, choose a precision, and prove their arithmetic bit for bit."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 

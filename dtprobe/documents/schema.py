@@ -1,7 +1,4 @@
-"""The JSON Schema of every document, made from their types.
-
-`python -m dtprobe.documents.schema` prints what `schemas/documents.schema.json` holds.
-"""
+"""The JSON Schema of every document, made from their types. `schemas/` ships a copy."""
 
 from __future__ import annotations
 
@@ -58,7 +55,3 @@ def schema() -> dict[str, Any]:
         ],
         "$defs": json.loads(text),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(schema(), indent=1))

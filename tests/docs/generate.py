@@ -1,15 +1,14 @@
-"""Write the parts of the manual that are made by a program.
-
-python -m tests.docs.generate hardware | picture
-"""
+"""Write the files that a program makes: `python -m tests.docs.generate`."""
 
 import io
-import sys
+import json
 
 from rich.console import Console
 from rich.text import Text
 
 from dtprobe.catalog import behaviours, cpus, gpus
+from dtprobe.documents.schema import schema
+from tests.cli.test_completion import FILES
 from tests.support import ROOT, dtprobe
 
 HEADINGS = ("f64", "f32", "tf32", "f16", "bf16", "OCP fp8", "FNUZ fp8", "fp6, fp4", "int8")
@@ -57,7 +56,7 @@ def hardware():
         for row in behaviours.KNOWN
     ]
     blocks = [
-        "<!-- Made by `python -m tests.docs.generate hardware`. Edit dtprobe/catalog/. -->",
+        "<!-- Made by `python -m tests.docs.generate`. Edit dtprobe/catalog/. -->",
         "# Hardware",
         "## GPUs",
         "The [levels](commands.md#list): M matrix, D dot, V vector, C convert, - none, ? unknown.",
@@ -84,7 +83,13 @@ def picture():
 
 
 if __name__ == "__main__":
-    name, make = {"hardware": ("hardware.md", hardware), "picture": ("verify.svg", picture)}[
-        sys.argv[1]
-    ]
-    (ROOT / "docs" / name).write_text(make(), encoding="utf-8")
+    made = {
+        "docs/hardware.md": hardware(),
+        "docs/verify.svg": picture(),
+        "dtprobe/schemas/documents.schema.json": json.dumps(schema(), indent=1) + "\n",
+        **{
+            f"completions/{name}": dtprobe("completion", shell).out for shell, name in FILES.items()
+        },
+    }
+    for name, text in made.items():
+        (ROOT / name).write_text(text, encoding="utf-8")

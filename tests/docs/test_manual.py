@@ -35,6 +35,8 @@ def examples():
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
             found = {
                 "sh": [(block, None)],
+                "python": [(f"{sys.executable} - <<'END'\n{block}END", None)]
+                * (path.stem == "python"),
                 "yaml": [(line, None) for line in re.findall("run: (.*)", block)],
                 "console": re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n(?!\$))*)", block, re.M),
             }

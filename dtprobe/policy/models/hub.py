@@ -67,7 +67,7 @@ class HubFolder:
 
     def read(self, name: str, start: int, count: int) -> tuple[bytes, int]:
         from huggingface_hub import get_session, hf_hub_url
-        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
         file, data = posixpath.join(self.place.inside, name), bytearray()
         url = hf_hub_url(self.place.repository, file, revision=self.place.revision)
