@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 
 from dtprobe.core import bounds
 from dtprobe.core.problems import Problem, RunError
+from dtprobe.core.records import Record
 
 # A GPU whose index is not known, or that is hidden, is named after its vendor.
 _DRIVER_OF = {"nvidia": "cuda", "amd": "hip"}
@@ -33,8 +34,10 @@ class Level(str, Enum):
         return self.value
 
 
-@dataclass(frozen=True)
-class Support:
+@dataclass(frozen=True, eq=False, repr=False)
+class Support(Record):
+    """What a device does with one format, and the evidence."""
+
     level: Level
     note: str | None = None
 
@@ -92,8 +95,10 @@ class WrongDeviceError(RunError):
         super().__init__(f"{name} should be {expected}, but the device opened is {found}")
 
 
-@dataclass(frozen=True)
-class Device:
+@dataclass(frozen=True, eq=False, repr=False)
+class Device(Record):
+    """A CPU or a GPU, as raw facts."""
+
     id: str
     kind: Literal["cpu", "gpu"]
     vendor: str | None = None
@@ -155,8 +160,8 @@ class Device:
             raise WrongDeviceError(self.id, f"at {here}", f"at {there}")
 
 
-@dataclass(frozen=True)
-class Machine:
+@dataclass(frozen=True, eq=False, repr=False)
+class Machine(Record):
     """One host's devices, as they were probed or saved."""
 
     host: str | None

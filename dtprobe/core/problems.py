@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
+from dtprobe.core.records import Record
+
 
 class Exit(IntEnum):
     OK = 0
@@ -32,8 +34,8 @@ INTERRUPTED = "interrupted"
 GPU_COUNT = "gpu-count"
 
 
-@dataclass(frozen=True)
-class Problem:
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem(Record):
     """Something the user should know. An error means that the answer is incomplete."""
 
     severity: Literal["warning", "error"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from dtprobe.core.problems import Exit, Problem, exit_code
+from dtprobe.core.records import Record
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 SCHEMA_VERSION = 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Document:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Document(Record):
     """Its fields are the JSON's keys. One added after a release needs a default."""
 
     # Each type of document gives its own.
@@ -40,7 +41,7 @@ class Document:
         return plain
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Unexpected(Document):
     """Any command, after an error that dtprobe did not expect."""
 

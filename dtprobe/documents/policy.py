@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dtprobe.core.problems import Exit, exit_code
+from dtprobe.core.records import Record
 from dtprobe.documents.base import Document, now
 from dtprobe.policy.decide import Common, Decision, Gain, Requirement
 from dtprobe.policy.facts import ModelFacts
 from dtprobe.policy.rules import AMX_MIN_DIMENSION
 
 
-@dataclass(frozen=True)
-class F32Matmul:
+@dataclass(frozen=True, eq=False, repr=False)
+class F32Matmul(Record):
+    """What f32 products are computed in."""
+
     requested: str
     effective: str
     min_dimension: int | None
 
 
-@dataclass(frozen=True)
-class ShardPolicy:
+@dataclass(frozen=True, eq=False, repr=False)
+class ShardPolicy(Record):
+    """One device's types."""
+
     id: str
     host: str | None
     name: str | None
@@ -32,8 +37,10 @@ class ShardPolicy:
     f32_matmul: F32Matmul
 
 
-@dataclass(frozen=True)
-class EngineSetting:
+@dataclass(frozen=True, eq=False, repr=False)
+class EngineSetting(Record):
+    """What `--for` prints."""
+
     name: str
     # None when the engine refuses, or there is no common policy.
     text: str | None
@@ -41,7 +48,7 @@ class EngineSetting:
     dtype: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Policy(Document):
     """`dtprobe policy`."""
 

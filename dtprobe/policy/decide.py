@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
+from dtprobe.core.records import Record
 from dtprobe.core.text import listing
 from dtprobe.policy import cautions
 from dtprobe.policy.rules import (
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
     from dtprobe.policy.engines import Advice
 
 
-@dataclass(frozen=True)
-class Common:
+@dataclass(frozen=True, eq=False, repr=False)
+class Common(Record):
+    """The types that all shards can share."""
+
     weights: str
     compute: str
     activations: str
@@ -33,8 +36,8 @@ class Common:
     reason: str
 
 
-@dataclass(frozen=True)
-class Gain:
+@dataclass(frozen=True, eq=False, repr=False)
+class Gain(Record):
     """What the other hosts would get without those that limit the policy."""
 
     hosts: list[str]
@@ -44,8 +47,10 @@ class Gain:
     shards_left: int
 
 
-@dataclass(frozen=True)
-class Requirement:
+@dataclass(frozen=True, eq=False, repr=False)
+class Requirement(Record):
+    """The answer for one format that `--require` names."""
+
     format: str
     # None when the shards that were read have it, and others could not be read.
     met: bool | None

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dtprobe.core.records import Record
+
 PARTS_DIFFER = "parts-differ"
 
 
-@dataclass(frozen=True)
-class Quantized:
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantized(Record):
     format: str
     # Whether every shard can multiply it as stored. None without a common policy.
     native: bool | None
 
 
-@dataclass(frozen=True)
-class Part:
+@dataclass(frozen=True, eq=False, repr=False)
+class Part(Record):
     name: str
     dtype: str
     reason: str
 
 
-@dataclass(frozen=True)
-class ModelFacts:
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelFacts(Record):
     type: str | None
     dtype: str | None
     fp8: str | None
