@@ -63,7 +63,7 @@ KNOWN = (
     ),
     Known(
         "jax",
-        "*f16-to-e4m3fn *f16-to-e5m2 f[36][24]-to-e4m3fn f[36][24]-to-e5m2",
+        "*-to-e4m3fn *-to-e5m2",
         "saturates",
         "XLA's transposing cast saturates, as Triton's do (triton-lang/triton#5927); measured on "
         "an H100",

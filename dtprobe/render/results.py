@@ -70,7 +70,8 @@ def examples(result: CheckResult) -> list[dict[str, str]]:
 
 
 def deviation(result: CheckResult) -> str:
-    inputs = "all 2^32" if result.inputs == 2**32 else f"{result.inputs:,} tried"
+    count = "2^32" if result.inputs == 2**32 else f"{result.inputs:,}"
+    inputs = f"all {count}" if result.exhaustive else f"{count} tried"
     seen = f"{result.check}: {result.differences or 0:,} of {inputs} differ."
     for each in examples(result)[:1]:
         seen += f" {each.get('input', 'One')} gives {each['actual']}, not {each['expected']}."

@@ -95,9 +95,9 @@ def translate(ptx, swapped):
         return ptx_arithmetic.translate(ptx, lambda text: statement(text, swapped))
     lines = ['#include "ptx.h"']
     for name, body in re.findall(r"\.entry (\w+)\(.*?\n\{(.*?)\n\}", ptx, re.DOTALL):
-        registers = ", ".join(sorted({*re.findall(r"%([a-z]+\d+)", body), "pair", "_"}))
+        registers = ", ".join(sorted({*re.findall(r"%([a-z]+\d+)", body), "pair", "tmp", "_"}))
         lines.append(f"void {name}(u32 ctaid_x, u32 tid_x, void **arguments) {{ u64 {registers};")
-        body = re.sub(r"//.*|\{ \.reg .b8 pair;|\.(reg|pragma) .*|(?<=;) \}|[%$]", "", body)
+        body = re.sub(r"//.*|\{ \.reg \.b\d+ \w+;|\.(reg|pragma) .*|(?<=;) \}|[%$]", "", body)
         for text in re.findall(r"[^;:]+[;:]", body.replace("id.x", "id_x")):
             text = " ".join(text.split())
             lines.append(f"{text};" if text.endswith(":") else statement(text[:-1], swapped))

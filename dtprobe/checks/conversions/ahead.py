@@ -16,7 +16,7 @@ class Ahead(Generic[Made]):
     """Makes something for each conversion on a thread of its own, a few before their turn."""
 
     def __init__(
-        self, make: Callable[[Conversion], Made], order: Sequence[Conversion], depth: int
+        self, make: Callable[[Conversion], Made], order: Sequence[Conversion], *, depth: int
     ) -> None:
         self._make, self._order, self._depth = make, order, depth
         self._thread = ThreadPoolExecutor(1)

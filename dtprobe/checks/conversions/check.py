@@ -43,7 +43,8 @@ def run(
         worst = max(swept, key=lambda sweep: sweep.differences)
         again = Intervals(close.inputs, close.inputs, close.expected).take(wrong)
         inputs = worst.inputs
-        differences = worst.differences + (int(worst.right(again).sum()) if wrong.any() else 0)
+        more = int(worst.right(again).sum()) if wrong.any() else 0
+        differences = max(worst.differences + more, len(again.first))
         exact = all(each.exact and each.differences in (0, worst.differences) for each in swept)
     else:
         inputs, differences, exact = len(close.inputs), int(wrong.sum()), True
@@ -100,7 +101,7 @@ def _portions(conversion: Conversion, options: Options, device: str) -> dict[str
         return {"batch": 1 << (15 if device == "cpu" else 19)}
     # f64 has millions of inputs far from a tie, and each must go through a pipe. An odd stride
     # reaches even and odd codes, in every binade.
-    many = conversion.source is F64 and conversion.target.bits > 8 and not options.exhaustive
+    many = conversion.source == F64 and conversion.target.bits > 8 and not options.exhaustive
     return {"batch": 1 << 18, "stride": 15 if many else 1}
 
 

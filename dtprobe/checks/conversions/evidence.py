@@ -67,9 +67,7 @@ class Evidence:
 
     def add_unrepeated(self, form: str, runs: Runs) -> None:
         """One input of each run gave this output once, and there is no telling which."""
-        low, high = (bits_text(self._conversion.source, int(ends[0])) for ends in runs[:2])
-        self._unrepeated.append((f"{form}, once, for some input up to {high}", runs.take(slice(1))))
-        self.doubt(f"an input from {low} to {high} gave a wrong output once, and not when repeated")
+        self._unrepeated.append((form, runs))
 
     def doubt(self, reason: str) -> None:
         """Note differences that exist, but whose inputs and outputs are not all at hand."""
@@ -78,9 +76,11 @@ class Evidence:
     def verdict(self) -> Verdict:
         if self._doubt:
             return Verdict(Status.FAIL, None, self._unexplained(), self._doubt)
+        if self._unrepeated:
+            return self._on_unrepeated()
         if not self._wrong:
             return Verdict(Status.PASS)
-        wrong = Runs(*map(np.concatenate, zip(*(runs for _, runs in self._wrong), strict=True)))
+        wrong = _joined(self._wrong)
         if cited := diagnosis.explain(self._conversion, wrong, self._excused):
             names, status = diagnosis.names(cited), Status.DEVIATES
             reason = "; ".join(row.citation for row in self._known if row.behaviour in names)
@@ -103,6 +103,20 @@ class Evidence:
             "saturates" in (*names, *besides),
         )
 
+    def _on_unrepeated(self) -> Verdict:
+        """A library's fault may go with the place in an array, and so have a name all the same."""
+        first, last, actual = _joined(self._unrepeated)
+        low, high = (bits_text(self._conversion.source, int(ends[0])) for ends in (first, last))
+        reason = f"an input from {low} to {high} gave a wrong output once, and not when repeated"
+        everything, names = tuple(diagnosis.Quirk), []
+        if model := self._wrong and diagnosis.explain(
+            self._conversion, _joined(self._wrong), everything
+        ):
+            ends = (Runs(end, end, actual) for end in (first, last))
+            if np.logical_or(*(diagnosis.fits(self._conversion, model, end) for end in ends)).all():
+                names = diagnosis.names(quirk for quirk in model if quirk not in self._excused)
+        return Verdict(Status.FAIL, "+".join(names) or None, self._unexplained(), reason)
+
     def _seen(self) -> Iterator[diagnosis.Quirk]:
         """The excused quirks that explain any of the differences."""
         for quirk in self._excused:
@@ -111,7 +125,10 @@ class Evidence:
 
     def _unexplained(self) -> tuple[Example, ...]:
         """Examples of what no known behaviour explains."""
-        pool = list(self._unrepeated)
+        pool = []
+        for form, runs in self._unrepeated[:_EXAMPLES]:
+            high = bits_text(self._conversion.source, int(runs.last[0]))
+            pool.append((f"{form}, once, for some input up to {high}", runs.take(slice(1))))
         for form, runs in self._wrong:
             for model in diagnosis.models(self._excused):
                 runs = runs.take(~diagnosis.fits(self._conversion, model, runs))
@@ -135,6 +152,10 @@ class Evidence:
     def _example(self, form: str, given: int, right: int, got: int) -> Example:
         source, target = self._conversion.source, self._conversion.target
         return Example(form=form, **Example.codes(source, target, (given, right, got)))
+
+
+def _joined(pool: _Pool) -> Runs:
+    return Runs(*map(np.concatenate, zip(*(runs for _, runs in pool), strict=True)))
 
 
 def _among(codes: Codes, wanted: Iterable[int]) -> Mask:

@@ -42,7 +42,7 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
 
     def has(pair: Conversion) -> bool:
         # Ampere and Ada multiply tf32, and round to it with integer instructions.
-        uses_tf32 = pair.target is TF32 and levels(device)["tf32"].level.native
+        uses_tf32 = pair.target == TF32 and levels(device)["tf32"].level.native
         return uses_tf32 or bool(operations(pair))
 
     named: dict[Conversion, str] = {}
@@ -53,8 +53,8 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
             named[other] = f"{pair.name}-{other.rounding.value}" + "-saturating" * other.saturating
     # No further ahead than there are cores to spare.
     order, depth = list(named), len(usable_cpus()) - 1
-    subjects = Ahead(partial(subject, opened, options=options), order, depth)
-    references = Ahead(cases.near_ties, order, depth)
+    subjects = Ahead(partial(subject, opened, options=options), order, depth=depth)
+    references = Ahead(cases.near_ties, order, depth=depth)
 
     def run(conversion: Conversion) -> list[CheckResult]:
         if opened.target.family == "spirv":

@@ -15,7 +15,7 @@ from dtprobe.checks.conversions.ahead import Ahead
 from dtprobe.checks.conversions.subjects import Outputs, Subject, Swept
 from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device, Level
-from dtprobe.core.formats import F32, TF32
+from dtprobe.core.formats import F32, TF32, Format
 from dtprobe.core.operations import Conversion
 from dtprobe.core.problems import RunError
 from dtprobe.core.text import plural
@@ -47,30 +47,30 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
         skip = partial(_skip, f"{options.via} runs only on the CPU")
         return Plan([Check(name, skip) for name in names.expected(options.conversions)], {})
     # These are made while the library is imported.
-    references = Ahead(cases.near_ties, candidates, len(candidates))
+    references = Ahead(cases.near_ties, candidates, depth=len(candidates))
     references.begin()
     session = Session(options.via, options.python, device)
     cleanup.callback(session.close)
 
-    def lacking(conversion: Conversion) -> list[str]:
+    def absent(conversion: Conversion) -> list[str]:
         return [of.name for of in _formats(conversion) if of.name not in session.types]
 
     def run(conversion: Conversion) -> list[CheckResult]:
-        if missing := lacking(conversion):
+        if missing := absent(conversion):
             raise NotApplicableError(f"{session.title} has no {missing[0]} type that can be cast")
-        subject = Casts(session, conversion, options).subject(device)
-        try:
-            return [check.run(device.id, subject, options, references.take(conversion))]
-        except NotApplicableError as refusal:
-            raise _judged(refusal, conversion, device) from None
+        subject = Casts(session, conversion, device=device, options=options).subject()
+        return [check.run(device.id, subject, options, references.take(conversion))]
 
-    # By default a type that the library lacks is reported by its two checks with f32.
-    planned = [c for c in candidates if options.conversions or F32 in _formats(c) or not lacking(c)]
+    def by_default(conversion: Conversion) -> bool:
+        # A type that the library lacks is reported by its two checks with f32.
+        return conversion in candidates and (F32 in _formats(conversion) or not absent(conversion))
+
+    planned = names.planned(options.conversions, by_default)
     checks = [Check(each.name, partial(run, each)) for each in planned]
     return Plan(checks, {options.via: session.version})
 
 
-def _formats(conversion: Conversion) -> tuple[Any, Any]:
+def _formats(conversion: Conversion) -> tuple[Format, Format]:
     return conversion.source, conversion.target
 
 
@@ -78,37 +78,36 @@ def _skip(reason: str) -> list[CheckResult]:
     raise NotApplicableError(reason)
 
 
-def _judged(refusal: NotApplicableError, conversion: Conversion, device: Device) -> RunError:
+def _lacking(device: Device, conversion: Conversion) -> str | None:
     """A library's "not supported" is a reason to skip only where the catalog agrees."""
-    table = levels(device)
-    lacking = [
-        of for of in _formats(conversion) if of.name in table and table[of.name].level is Level.NONE
-    ]
-    if not lacking:
-        return RunError(str(refusal))
+    absent = {name for name, support in levels(device).items() if support.level is Level.NONE}
     # fp6 first: a library that has those types seldom has kernels for them.
-    named = min(lacking, key=lambda of: of.bits != 6).name
-    return NotApplicableError(f"{device.id} has no {named}, and {refusal}")
+    both = sorted(_formats(conversion), key=lambda of: of.bits != 6)
+    return next((of.name for of in both if of.name in absent), None)
 
 
 class Casts:
     """One conversion, by a library that picks its kernel by the array's shape."""
 
-    def __init__(self, session: Session, conversion: Conversion, options: Options) -> None:
-        self._session, self._conversion, self._options = session, conversion, options
+    def __init__(
+        self, session: Session, conversion: Conversion, *, device: Device, options: Options
+    ) -> None:
+        self._session, self._conversion = session, conversion
+        self._device, self._options = device, options
+        self._has_cast = False
         # The widest input is 8 bytes, and takes a little over twice that with gaps.
         self._batch = options.buffer_bytes // 32
         few = options.via == "jax" and not options.exhaustive
         self._views = list(VIEWS)[:2] if few else list(VIEWS)
         self._parts: Sequence[range] = _FEW_PARTS if few else _PARTS
         if few and F32 not in _formats(conversion):
-            # The large array has a tail too, and XLA's loops are the same around every cast.
-            self._views, self._parts = [], ()
+            # The large array has a tail too. Only for a transpose has XLA another kind of kernel.
+            self._views, self._parts = ["transposed"], ()
         if options.buffer_bytes < _FOR_SHAPES:
             self._views, self._parts = ["strided"], ()
         self._large = options.buffer_bytes >= _FOR_LARGE
 
-    def subject(self, device: Device) -> Subject:
+    def subject(self) -> Subject:
         conversion, release = self._conversion, self._session.release
         more = ["short"] * bool(self._parts) + ["large"] * self._large
         return Subject(
@@ -116,7 +115,7 @@ class Casts:
             route="library",
             instruction=None,
             known=behaviours.known(
-                self._options.via, conversion.name, release=release, kind=device.kind
+                self._options.via, conversion.name, release=release, kind=self._device.kind
             ),
             forms=("contiguous", *self._views, *more),
             convert=self._cast,
@@ -126,7 +125,16 @@ class Casts:
 
     def _call(self, function: str, *arrays: Codes, **more: object) -> Any:
         types = {"source": self._conversion.source.name, "target": self._conversion.target.name}
-        return self._session.call(f"casts.{function}", *arrays, **types, **more)
+        try:
+            result = self._session.call(f"casts.{function}", *arrays, **types, **more)
+        except NotApplicableError as refusal:
+            # A cast that works in one form has no excuse in another.
+            lacking = None if self._has_cast else _lacking(self._device, self._conversion)
+            if lacking is None:
+                raise RunError(str(refusal)) from None
+            raise NotApplicableError(f"{self._device.id} has no {lacking}, and {refusal}") from None
+        self._has_cast = True
+        return result
 
     def _batches(self, count: int) -> list[slice]:
         return [slice(at, at + self._batch) for at in range(0, count, self._batch)]

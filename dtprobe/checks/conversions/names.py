@@ -24,7 +24,7 @@ _STORED = [of for of in formats.FLOATS if of is not TF32]
 
 def with_f32(of: Float) -> tuple[Conversion, ...]:
     """The two checks that stand for a format."""
-    return () if of is F32 else (Conversion(F32, of), Conversion(of, F32))
+    return () if of == F32 else (Conversion(F32, of), Conversion(of, F32))
 
 
 CHECKS = {

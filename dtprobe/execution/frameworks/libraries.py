@@ -57,12 +57,6 @@ class Numpy:
         bits = self.download(values)[: rows * width].reshape(rows, -1)
         return np.bitwise_and.reduce(bits, 1), np.bitwise_or.reduce(bits, 1), bits.shape[1]
 
-    def multiply(self, a: Any, b: Any) -> Any:
-        return a @ b.T
-
-    def wait(self, values: Any) -> None:
-        pass
-
 
 class Torch(Numpy):
     def __init__(self, module: Any, kind: str, index: int) -> None:
@@ -84,7 +78,8 @@ class Torch(Numpy):
             if hasattr(found, "pci_bus_id"):
                 place = (found.pci_domain_id, found.pci_bus_id, found.pci_device_id)
                 self.identity["pci_address"] = "{:04x}:{:02x}:{:02x}.0".format(*place)
-        self.unit = module.ones((), device=self.device)
+        # For `count_up`, which makes them when it is first called.
+        self.ramp: Any = ()
         self.scratch: Any = ()
 
     def find_type(self, name: str) -> Any:
@@ -132,19 +127,6 @@ class Torch(Numpy):
         outputs = self.download(least)
         return outputs, outputs, bits.shape[1]
 
-    def multiply(self, a: Any, b: Any) -> Any:
-        if a.element_size() > 1:
-            return a @ b.T
-        if not hasattr(self.module, "_scaled_mm"):
-            raise NotImplementedError("it has no fp8 product")
-        scales = {"scale_a": self.unit, "scale_b": self.unit}
-        result = self.module._scaled_mm(a, b.T, **scales, out_dtype=self.module.float32)
-        return result[0] if isinstance(result, tuple) else result  # a pair before torch 2.5
-
-    def wait(self, values: Any) -> None:
-        if self.device.type != "cpu":
-            self.backend.synchronize()
-
 
 class Jax(Numpy):
     def __init__(self, module: Any, kind: str, index: int) -> None:
@@ -164,7 +146,6 @@ class Jax(Numpy):
                 raise RuntimeError(f"it opened {self.device} instead")
             self.identity = {"name": self.device.device_kind}
         self.compiled_cast = module.jit(super().cast, static_argnums=(1, 2))
-        self.compiled_multiply = module.jit(self._product)
 
     def upload(self, bits: Any, name: str) -> Any:
         return self.jax.device_put(super().upload(bits, name), self.device)
@@ -185,16 +166,6 @@ class Jax(Numpy):
         rows = bits[: len(first) * width].reshape(-1, width)
         np.add.outer(first, np.arange(width, dtype=np.uint32), out=rows)
         return self.upload(bits, name)
-
-    def _product(self, a: Any, b: Any) -> Any:
-        result = "float32" if a.itemsize == 1 else a.dtype
-        return self.module.matmul(a, b.T, preferred_element_type=result)
-
-    def multiply(self, a: Any, b: Any) -> Any:
-        return self.compiled_multiply(a, b)
-
-    def wait(self, values: Any) -> None:
-        values.block_until_ready()
 
 
 def open_library(module: Any, kind: str, index: int) -> Numpy:

@@ -96,6 +96,12 @@ def test_faults_planted_in_torch_are_found_on_every_path(tmp_path):
     assert "the known saturates" in run.results["f32-to-e4m3fn"]["reason"]
 
 
+def test_a_sweep_through_torch_finds_a_truncated_tail(tmp_path):
+    python = planted_torch(tmp_path, "torch.Tensor.to = faults.to")
+    run = via("torch", "--python", python, "--check", "f32-to-bf16", "--exhaustive", prelude=SHORT)
+    assert verdicts(run) == {"f32-to-bf16": ("fail", "truncates")}
+
+
 def test_an_old_torch_is_not_excused_and_a_named_format_must_run(tmp_path):
     python = planted_torch(tmp_path, "torch.__version__ = '2.4.0+cu121'")
     run = via("torch", "--python", python, "--check", "f32-to-e4m3fn,f16-to-f32", "-f", "e2m1")
@@ -112,6 +118,12 @@ def test_a_refusal_is_an_error_unless_the_device_lacks_the_format(stubs, tmp_pat
     statuses = [run.results[f"f32-to-{to}"]["status"] for to in ("bf16", "e5m2", "e5m2fnuz", "f16")]
     assert statuses == ["error", "error", "skip", "pass"]
     assert "cuda:0 has no e5m2fnuz" in run.results["f32-to-e5m2fnuz"]["reason"]
+
+
+def test_an_old_torch_gives_no_false_fail():
+    run = via("torch", "--python", support.tool("torch-1.12/bin/python"))
+    assert (run.code, run.json["summary"]["pass"]) == (0, 10)
+    assert run.results["u32-to-bf16"]["status"] == "skip"
 
 
 def test_jax_also_flushes_subnormals_to_and_from_f64():

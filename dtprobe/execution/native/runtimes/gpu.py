@@ -24,6 +24,8 @@ class GpuRuntime:
         self.device: int = driver.get("device", self._index)
         self.version: str | None = driver.version()
         self._group, self._opening = group, threading.Lock()
+        # The driver holds up a launch while it loads code, which is not the kernel's time.
+        self._busy = threading.Lock()
         self._context: int | None = None
         # By a launch's order of buffers: each one's address and size.
         self._buffers: dict[int, tuple[int, int]] = {}
@@ -35,7 +37,8 @@ class GpuRuntime:
         image = comgr.link(self._comgr, code) if self._comgr else code
         self._images.append(image)
         self._enter()
-        module = self.driver.load(image)
+        with self._busy:
+            module = self.driver.load(image)
         self._cleanup.callback(self.driver.call, "unload", module)
         return partial(self._launch, module)
 
@@ -61,12 +64,14 @@ class GpuRuntime:
         values = [*map(ctypes.c_uint64, buffers), ctypes.c_uint32(launch.items)]
         arguments = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         groups = -(-launch.items * launch.team // self._group)
-        # An upload may still be on its way, and is not the kernel's time.
-        driver.call("synchronize")
-        began = time.perf_counter()
-        driver.call("launch", function, groups, 1, 1, self._group, 1, 1, 0, None, arguments, None)
-        driver.call("synchronize")
-        seconds = time.perf_counter() - began
+        sizes = (groups, 1, 1, self._group, 1, 1)
+        with self._busy:
+            # An upload may still be on its way, and is not the kernel's time.
+            driver.call("synchronize")
+            began = time.perf_counter()
+            driver.call("launch", function, *sizes, 0, None, arguments, None)
+            driver.call("synchronize")
+            seconds = time.perf_counter() - began
         for buffer, array in zip(buffers[len(launch.inputs) :], launch.outputs, strict=True):
             driver.call("download", array.ctypes.data, buffer, array.nbytes)
         return seconds
