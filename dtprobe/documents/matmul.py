@@ -39,6 +39,8 @@ class ProductResult(Result):
     error_over_bound: float | None = None
     # What was checked. Each shape is MxNxK.
     shapes: tuple[str, ...] = ()
+    # The shapes, or their repeats, that the format was too slow for.
+    left_out: tuple[str, ...] = ()
     products: int | None = None
     operations: int | None = None
     # Repeats that gave other bits than the first time, within the bound.

@@ -98,6 +98,8 @@ def _test_case(suite: Element, report: Findings, result: Result, layout: Layout)
     seconds = f"{result.seconds:.3f}"
     case = SubElement(suite, "testcase", classname=group, name=printable(result.name), time=seconds)
     if result.status is Status.PASS:
+        if result.reason:
+            SubElement(case, "system-out").text = printable(result.reason)
         return
     lines = [f"{result.status.value}: {layout.finding(result)}"]
     lines += [", ".join(map(" ".join, each.items())) for each in layout.examples(result)]
@@ -132,9 +134,9 @@ def markdown(report: Findings, layout: Layout) -> str:
         blocks.append(f"### {_escape(wording.title(report, device))}")
         blocks.append(_table(layout.headers, map(layout.row, results)))
         for result in results:
-            if result.status is not Status.PASS:
-                finding = _escape(layout.finding(result))
-                blocks.append(f"**{_escape(result.name)}: {result.status.value}.** {finding}.")
+            if finding := result.reason if result.status is Status.PASS else layout.finding(result):
+                name = _escape(result.name)
+                blocks.append(f"**{name}: {result.status.value}.** {_escape(finding)}.")
             if examples := layout.examples(result):
                 headers = [label.capitalize() for label in examples[0]]
                 blocks.append(_table(headers, ([*each.values()] for each in examples)))

@@ -22,7 +22,8 @@ from dtprobe.reference.rounding import Codes
 
 # One kernel serves every shape, so there is no need for large ones.
 _STEPS = tuple(
-    Step(shape, most=0) for shape in (Shape(5, 131, 107), Shape(1, 131, 1031), Shape(2, 112, 4112))
+    Step(shape, fewest=2)
+    for shape in (Shape(5, 131, 107), Shape(1, 131, 1031), Shape(2, 112, 4112))
 )
 _PEAK_SECONDS = 0.2
 

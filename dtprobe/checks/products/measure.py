@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,48 +12,59 @@ import numpy as np
 from dtprobe.catalog.variables import FULL_PRECISION
 from dtprobe.checks.products import operands, probes
 from dtprobe.checks.products.bounds import Shape
-from dtprobe.checks.products.witness import Witness, WrongProductError
+from dtprobe.checks.products.witness import Timing, Witness, WrongProductError
 from dtprobe.core.formats import Float
+from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.matmul import ProductResult
 
 
 class Step(NamedTuple):
     shape: Shape
-    # It is left out if one product would take longer than this, at the best rate seen so far.
-    # That bounds the run on a CPU whose f16 is hundreds of times slower than its f32.
-    patience: float = math.inf
-    # It is repeated up to `most` times, while they fit in `seconds`.
-    most: int = 12
-    seconds: float = 0.02
-    # There are this many anyway, if they fit in `_LONGEST`.
-    fewest: int = 0
+    # What a pass stands for. Twelve, so that a fault in every tenth product shows.
+    fewest: int = 12
+    # A fast format gets up to this many, as far as they fit in `_SPARE`.
+    most: int = 0
 
 
-def _square(size: int, patience: float, most: int = 48) -> Step:
-    # Twelve, so that a fault in every tenth product shows.
-    return Step(Shape(size, size, size), patience, most=most, seconds=0.1, fewest=12)
+def _square(size: int, *, fewest: int, most: int) -> Step:
+    return Step(Shape(size, size, size), fewest, most)
 
 
 # Every n and k leaves room for `probes.significands`.
 _ANY_DEVICE = (
     Step(Shape(5, 131, 107)),
-    Step(Shape(128, 128, 128), most=0),
-    Step(Shape(129, 127, 131, linear=False), most=0),
-    Step(Shape(256, 256, 256), 0.2),
-    Step(Shape(255, 257, 259, linear=False), 0.2),
-    _square(512, 0.4),
+    Step(Shape(128, 128, 128), fewest=2),
+    Step(Shape(129, 127, 131, linear=False), fewest=2),
+    Step(Shape(256, 256, 256)),
+    Step(Shape(255, 257, 259, linear=False)),
+    # With the larger ones, so many that a fault in one at random of ten shows 99 times in 100.
+    _square(512, fewest=30, most=48),
     Step(Shape(1, 4096, 1024)),
     Step(Shape(1, 1031, 4099, linear=False)),
-    Step(Shape(16, 128, 16400), 0.3),
-    Step(Shape(4099, 112, 128), 0.2),
-    Step(Shape(1027, 1029, 1031, linear=False), 0.2),
+    Step(Shape(16, 128, 16400)),
+    Step(Shape(4099, 112, 128)),
+    Step(Shape(515, 517, 519, linear=False), fewest=2),
 )
-_ON_CPU = (*_ANY_DEVICE, _square(1024, 0.3), _square(2048, 0.12))
-_ON_GPU = (*_ANY_DEVICE, _square(2048, 0.2, 128), _square(4096, 0.2, 4096))
+# On a CPU, torch's f16 is ten times slower unless b is laid out as a linear layer's weights.
+_ON_CPU = (
+    *_ANY_DEVICE,
+    _square(1024, fewest=10, most=48),
+    Step(Shape(1027, 1029, 1031), fewest=2),
+    _square(2048, fewest=2, most=12),
+)
+_ON_GPU = (
+    *_ANY_DEVICE,
+    Step(Shape(1027, 1029, 1031, linear=False)),
+    _square(2048, fewest=44, most=128),
+    _square(4096, fewest=12, most=4096),
+)
 # The largest matrix on a GPU, which may be shared.
 _MOST_BYTES = 64 << 20
-_LONGEST = 0.5
+# These are seconds of `Timing.work`, which other programs on the host do not add to.
+_SPARE = 0.12
+# What one shape may take. Without a limit, a format that a library emulates would take minutes.
+_PATIENCE = 4.0
 
 
 def library_steps(kind: str, bits: int) -> list[Step]:
@@ -72,8 +82,7 @@ def measure(witness: Witness, steps: Sequence[Step], result: ProductResult) -> P
             raise WrongProductError(
                 f"sums keep only {kept} fraction bits, where they should keep {promise.sum_bits}"
             )
-        size, gflops = _climb(witness, steps)
-        result = replace(result, size=size, gflops=gflops)
+        result = _climb(witness, steps, result)
     except WrongProductError as wrong:
         result = replace(result, status=Status.FAIL, reason=str(wrong), examples=wrong.examples)
     if (mode := witness.mode) and result.status is Status.PASS:
@@ -82,6 +91,9 @@ def measure(witness: Witness, steps: Sequence[Step], result: ProductResult) -> P
         if setting := FULL_PRECISION.get(result.via):
             reason += f". To restore them: {setting}"
         result = replace(result, status=Status.DEVIATES, behaviour=mode.behaviour, reason=reason)
+    if result.left_out:
+        gap = f"too slow here for every product, so not checked: {listing(result.left_out, 16)}"
+        result = replace(result, reason=f"{result.reason}. It is {gap}" if result.reason else gap)
     worst = witness.error_over_bound
     return replace(
         result,
@@ -113,43 +125,54 @@ def _probed(witness: Witness, result: ProductResult) -> ProductResult:
     )
 
 
-def _climb(witness: Witness, steps: Sequence[Step]) -> tuple[int | None, float | None]:
-    """Gives the side and the rate of the fastest square product."""
+def _climb(witness: Witness, steps: Sequence[Step], result: ProductResult) -> ProductResult:
+    """Adds the side and the rate of the fastest square product, and what was too slow to run."""
     # By layout, since a library without a fast kernel is far slower in one of them.
     fastest: dict[bool, float] = {}
-    rates, overhead = {}, 0.0
+    rates, overhead, left_out = {}, math.inf, []
     for step in steps:
-        if step.shape.operations / fastest.get(step.shape.linear, math.inf) > step.patience:
+        # A shape takes three products at least.
+        if 3 * step.shape.operations / fastest.get(step.shape.linear, math.inf) > _PATIENCE:
+            left_out.append(str(step.shape))
             continue
         shape = witness.begin(step.shape)
-        seconds = _repeat(witness, step._replace(shape=shape))
-        # The first shape is next to no work. On a busy host even it can wait 16 ms for a thread.
-        rate = shape.operations / max(seconds - overhead, seconds / 4)
-        overhead = min(overhead or seconds, seconds)
-        fastest[step.shape.linear] = max(fastest.get(step.shape.linear, 0), rate)
+        (seconds, work), done = _repeat(witness, step._replace(shape=shape))
+        if done < step.fewest:
+            left_out.append(f"{step.fewest - done} of the {step.fewest} products of {shape}")
+        # The first shape is next to no work. On a busy host even it can spin 16 ms for a thread.
+        overhead = min(overhead, work)
+        # Until a shape takes well over that, nothing is known to be slow.
+        if work > 2 * overhead:
+            rate = shape.operations / (work - overhead)
+            fastest[step.shape.linear] = max(fastest.get(step.shape.linear, 0), rate)
         if shape.m == shape.n == shape.k:
             rates[shape.m] = shape.operations / seconds / 1e9
-    return max(rates.items(), key=lambda each: each[1], default=(None, None))
+    size, gflops = max(rates.items(), key=lambda each: each[1], default=(None, None))
+    return replace(result, size=size, gflops=gflops, left_out=tuple(left_out))
 
 
-def _repeat(witness: Witness, step: Step) -> float:
-    """Check a shape with each kind of operand, then again. Gives the densest's best time."""
+def _repeat(witness: Witness, step: Step) -> tuple[Timing, int]:
+    """Check a shape with each kind of operand, then again. Gives the best times, and a count."""
     kinds = [operands.dense] * isinstance(witness.promise.of, Float) + [operands.whole]
     drawn = [kind(witness.promise, step.shape, witness.random) for kind in kinds]
     # Two at least, taken in random order, or a product that left part of its output unwritten
     # would find the right answer already there.
     drawn += [operands.whole(witness.promise, step.shape, witness.random)] * (len(drawn) < 2)
     slots = [witness.load(step.shape, each) for each in drawn]
+    # The rate is that of the densest.
     timed = max(slots, key=lambda slot: np.count_nonzero(slot.operands.b))
-    best = {slot.number: witness.run(slot) for slot in slots}
-    first = min(best.values())
-    # Where there are to be many, a few are queued at once, which hides a GPU's time to launch.
-    batch = 4 if step.most > 100 and first < 0.01 else 1
-    fewest = step.fewest if first * step.fewest < _LONGEST else 0
-    done, deadline = len(slots), time.perf_counter() + step.seconds - first
-    while done < fewest or (done < step.most and time.perf_counter() < deadline):
-        for index in witness.random.permutation(len(slots)):
-            slot = slots[index]
-            best[slot.number] = min(best[slot.number], witness.run(slot, batch))
-            done += batch
-    return best[timed.number]
+    best, work, done, batch = math.inf, math.inf, 0, 1
+    while done < len(slots) or _goes_on(step, done, work):
+        for index in witness.random.permutation(len(slots)) if done else range(len(slots)):
+            timing = witness.run(slots[index], batch)
+            best = min(best, timing.seconds) if slots[index] is timed else best
+            work, done = min(work, timing.work), done + batch
+        # Where there are to be many, a few are queued at once, which hides a GPU's time to launch.
+        batch = 4 if step.most > 100 and work < 0.01 else 1
+    return Timing(best, work), done
+
+
+def _goes_on(step: Step, done: int, work: float) -> bool:
+    if done < step.fewest:
+        return done * work < _PATIENCE
+    return done < step.most and done * work < _SPARE

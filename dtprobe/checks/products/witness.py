@@ -29,6 +29,14 @@ class WrongProductError(Exception):
         self.examples = examples
 
 
+class Timing(NamedTuple):
+    """Of one product."""
+
+    seconds: float
+    # The same, without any time in which a CPU was busy with another program, or asleep.
+    work: float
+
+
 class Slot(NamedTuple):
     """Operands that are on the device."""
 
@@ -76,14 +84,14 @@ class Witness:
         number = self._ask("load", a, b, rows, columns, linear=shape.linear)
         return Slot(number, shape, given, rows, columns)
 
-    def run(self, slot: Slot, count: int = 1) -> float:
-        """Compute and check this many products. Gives the seconds for one."""
+    def run(self, slot: Slot, count: int = 1) -> Timing:
+        """Compute and check this many products."""
         repeated = slot.number in self._expected
-        seconds, new = self._compute(slot, count)
+        timing, new = self._compute(slot, count)
         for index in range(new):
             self._judge(slot, index, self._extremes(slot, index))
         self.unlike_repeats += new - (not repeated)
-        return seconds
+        return timing
 
     def multiply(self, given: Operands) -> Matrix:
         """For the probes: the table of a product of the current shape."""
@@ -97,12 +105,12 @@ class Witness:
         self._ask("clear")
         self._expected = {}
 
-    def _compute(self, slot: Slot, count: int) -> tuple[float, int]:
-        seconds, new = self._ask("run", slot=slot.number, count=count)
+    def _compute(self, slot: Slot, count: int) -> tuple[Timing, int]:
+        seconds, work, new = self._ask("run", slot=slot.number, count=count)
         self.products += count
         self._runs_of_shape += count
         self.operations += count * slot.shape.operations
-        return seconds, new
+        return Timing(seconds, work), new
 
     def _find_mode(self, of: Float, slot: Slot) -> None:
         self._compute(slot, 1)

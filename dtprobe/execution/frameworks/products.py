@@ -16,6 +16,8 @@ import numpy as np
 class HostProducts:
     """One format's product, on codes in the host's memory. The libraries override what differs."""
 
+    on_cpu = True
+
     def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
         """The nearest shape that it takes. If `linear`, b is stored as n rows of k."""
         return m, n, k, linear
@@ -119,6 +121,10 @@ class TorchProducts(NumpyProducts):
 
 
 class JaxProducts(NumpyProducts):
+    def __init__(self, library: Any, name: str) -> None:
+        super().__init__(library, name)
+        self.on_cpu = library.device.platform == "cpu"
+
     def fit(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
         # jax has no transposed views, and its layers store b as k rows of n.
         return m, n, k, False
@@ -134,7 +140,7 @@ class JaxProducts(NumpyProducts):
 
     def same(self, one: Any, other: Any) -> bool:
         # Each new shape costs a compilation, which is more than fetching a small product does.
-        if self.library.device.platform == "cpu" or one.size < 2**22:
+        if self.on_cpu or one.size < 2**22:
             return super().same(one, other)
         return bool(self.library.module.array_equal(one, other))
 
@@ -170,19 +176,20 @@ class Bench:
         return len(self._loaded) - 1
 
     def run(self, *, slot: int, count: int) -> list[float]:
-        """Gives the seconds for one product, and how many are not the slot's first over again."""
+        """Gives one product's `Timing`, and how many are not the slot's first over again."""
         loaded, products = self._loaded[slot], self._products
         self._unseen = []
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.process_time()
         results = [products.multiply(*loaded.operands) for _ in range(count)]
         products.wait(results[-1])
         seconds = (time.perf_counter() - began) / count
+        work = min(seconds, (time.process_time() - used) / count) if products.on_cpu else seconds
         for result in results:
             if loaded.first is None or not products.same(loaded.first, result):
                 self._unseen.append(result)
             if loaded.first is None:
                 loaded.first = result
-        return [seconds, len(self._unseen)]
+        return [seconds, work, len(self._unseen)]
 
     def product(self, *, index: int) -> Any:
         """The codes of one of the last run's new products."""

@@ -28,7 +28,7 @@ def examine(of, product, shapes=(), *, arch=None, repeats=0, promise=None):
                 to, found if to == F64 or isinstance(to, Integer) else rounded(to, found)
             )
 
-    steps = [Step(shape, most=repeats, seconds=60) for shape in shapes]
+    steps = [Step(shape, fewest=repeats) for shape in shapes]
     blank = ProductResult(device="cuda:0", via="jax", format=of.name, status=Status.PASS)
     return measure.measure(Witness(instruction.bench(multiply, to), promise), steps, blank)
 

@@ -87,6 +87,26 @@ def test_strict_fails_a_known_mode_and_the_reports_say_so(tmp_path):
     assert "| f32 | deviates | 11 |" in markdown.read_text()
 
 
+SLOW_AND_WRONG_WHEN_LARGE = """
+import numpy, time
+right = numpy.matmul
+def product(a, b):
+    time.sleep(0.5 * (len(a) == 1024))
+    return right(a, b) * (numpy.nan if min(*a.shape, *b.shape) >= 2048 else 1)
+numpy.matmul = product
+"""
+
+
+def test_a_product_that_has_to_wait_still_meets_the_largest_shape(tmp_path):
+    only = "from dtprobe.checks.products import measure as m, suite\nm._SPARE = 0\n"
+    only += "m._ON_CPU = m._ON_CPU[0], m._ON_CPU[-3]._replace(fewest=2), m._ON_CPU[-1]\n"
+    only += "suite.Products._formats = lambda *_: [suite.F32]"
+    run = dtprobe(
+        "matmul", "--python", interpreter(tmp_path, SLOW_AND_WRONG_WHEN_LARGE), prelude=only
+    )
+    assert (run.code, "a 2048x2048x2048 product has" in run.out) == (1, True)
+
+
 def test_a_baseline_shows_that_tf32_was_turned_on(tmp_path):
     saved = tmp_path / "before.json"
     saved.write_text(planted(tmp_path, "", "--json", shapes=0).out)

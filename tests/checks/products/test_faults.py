@@ -1,15 +1,20 @@
 """Each kind of wrong product fails, and the report says where."""
 
+from collections import Counter
 from itertools import count
 
 import numpy as np
 import pytest
 
-from dtprobe.checks.products import measure
-from dtprobe.checks.products.bounds import Promise, Shape
-from dtprobe.checks.products.witness import Witness
+from dtprobe.checks.products import measure, operands
+from dtprobe.checks.products.bounds import Operands, Promise, Shape
+from dtprobe.checks.products.witness import Slot, Timing, Witness
 from dtprobe.core.formats import BF16, E4M3FN, F16, F32, F64, INT8
+from dtprobe.core.verdicts import Status
+from dtprobe.documents.matmul import Matmul, ProductResult
 from dtprobe.reference.arithmetic.values import rounded
+from dtprobe.render import ci
+from dtprobe.render.matmul import LAYOUT
 from tests.checks.products.benches import (
     LONG,
     ODD,
@@ -174,13 +179,49 @@ def test_every_product_that_is_computed_is_counted():
     assert found.shapes == ("128x128x128", "131x135x139")
 
 
-@pytest.mark.parametrize(("rate", "largest"), [(900e9, 2048), (1e9, 512), (0.08e9, 128)])
-def test_a_slow_format_is_spared_large_shapes_but_waiting_for_a_thread_is_not_slowness(
-    monkeypatch, rate, largest
-):
-    monkeypatch.setattr(measure, "_repeat", lambda _, step: 0.016 + step.shape.operations / rate)
-    witness = Witness(None, Promise.of_library(F32, None))
-    witness.begin = lambda shape: shape
-    size, gflops = measure._climb(witness, measure.library_steps("cpu", 32))
-    assert size == largest
-    assert rate / 3 < gflops * 1e9 <= rate
+class Clocked(Witness):
+    """Multiplies nothing, at a given rate, on a host that makes each product wait."""
+
+    def __init__(self, rate, *, wait=0.0, spin=0.0):
+        super().__init__(None, Promise.of_library(F32, None))
+        self.rate, self.wait, self.spin, self.counts = rate, wait, spin, Counter()
+
+    def begin(self, wanted):
+        return wanted
+
+    def load(self, shape, given):
+        return Slot(0, shape, given, None, None)
+
+    def run(self, slot, count=1):
+        self.counts[str(slot.shape)] += count
+        work = self.spin + slot.shape.operations / self.rate
+        return Timing(self.wait + work, work)
+
+
+def clocked(monkeypatch, rate, **load):
+    monkeypatch.setattr(measure, "_probed", lambda _, result: result)
+    for kind in ("dense", "whole"):
+        monkeypatch.setattr(operands, kind, lambda *_: Operands(np.ones(1), np.ones(1)))
+    witness = Clocked(rate, **load)
+    blank = ProductResult(device="cpu", via="torch", format="f32", status=Status.PASS)
+    return measure.measure(witness, measure.library_steps("cpu", 32), blank), witness.counts
+
+
+@pytest.mark.parametrize("load", [{}, {"wait": 1.0}, {"spin": 0.016}])
+@pytest.mark.parametrize("rate", [25e9, 900e9])
+def test_a_pass_stands_for_the_same_products_on_a_busy_host(monkeypatch, rate, load):
+    found, counts = clocked(monkeypatch, rate, **load)
+    assert (found.left_out, found.reason) == ((), None)
+    for step in measure.library_steps("cpu", 32):
+        assert counts[str(step.shape)] >= step.fewest
+
+
+def test_what_a_format_is_too_slow_for_is_said(monkeypatch):
+    found, counts = clocked(monkeypatch, 1e9)
+    assert "2048x2048x2048" not in counts and counts["512x512x512"] == 16
+    assert found.reason == (
+        "too slow here for every product, so not checked: 14 of the 30 products of 512x512x512, "
+        "1024x1024x1024, 1027x1029x1031 and 2048x2048x2048"
+    )
+    report = Matmul(created=None, problems=(), results=(found,))
+    assert found.reason in ci.junit(report, LAYOUT) and found.reason in ci.markdown(report, LAYOUT)
