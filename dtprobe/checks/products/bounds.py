@@ -69,6 +69,8 @@ class Operands(NamedTuple):
     b: Matrix
     # Whole numbers whose partial sums stay within `Promise.exact_up_to`.
     whole: bool = False
+    # The first term is most of each sum, so every rounding of a running total is at its largest.
+    lopsided: bool = False
 
 
 class Expected(NamedTuple):
@@ -77,7 +79,7 @@ class Expected(NamedTuple):
 
 
 def expect(promise: Promise, operands: Operands, shape: Shape, mode: InputMode | None) -> Expected:
-    a, b, whole = operands
+    a, b, whole, lopsided = operands
     exact = _product(a, b)
     terms = np.minimum.outer(np.count_nonzero(a, axis=1), np.count_nonzero(b, axis=1))
     # A unit that truncates loses up to a last place for each term, and again for the sum so far.
@@ -89,7 +91,10 @@ def expect(promise: Promise, operands: Operands, shape: Shape, mode: InputMode |
     if mode:
         share += (1 + 2.0 ** (1 - mode.trusted)) ** 2 - 1
     if promise.result.fraction_bits < promise.sum_bits:
-        share += np.minimum(terms + 1, _roundings(shape)) * 2.0**-promise.result.precision
+        roundings = (
+            1 + narrower.PARTIAL_SUMS_OF_FEW_OUTPUTS.amount if lopsided else _roundings(shape)
+        )
+        share += np.minimum(terms + 1, roundings) * 2.0**-promise.result.precision
     a, b = abs(a), abs(b)
     bound = share * _product(a, b) + promise.result.min_normal
     # Flushing is reported apart, and is no fault. One of oneDNN's modes has only f16's range.

@@ -25,6 +25,8 @@ class Step(NamedTuple):
     fewest: int = 12
     # A fast format gets up to this many, as far as they fit in `_SPARE`.
     most: int = 0
+    # Whether a 16-bit format also gets `operands.lopsided`.
+    lopsided: bool = False
 
 
 def _square(size: int, *, fewest: int, most: int) -> Step:
@@ -68,8 +70,10 @@ _PATIENCE = 4.0
 
 
 def library_steps(kind: str, bits: int) -> list[Step]:
-    steps = _ON_CPU if kind == "cpu" else _ON_GPU
-    return [step for step in steps if step.shape.m * step.shape.n * bits <= 8 * _MOST_BYTES]
+    if kind == "cpu":
+        # This counts a sum's parts, and no GPU's library says how many it may make.
+        return [step._replace(lopsided=step.shape.m <= 512 <= step.shape.k) for step in _ON_CPU]
+    return [step for step in _ON_GPU if step.shape.m * step.shape.n * bits <= 8 * _MOST_BYTES]
 
 
 def measure(witness: Witness, steps: Sequence[Step], result: ProductResult) -> ProductResult:
@@ -112,6 +116,9 @@ def _probed(witness: Witness, result: ProductResult) -> ProductResult:
     _repeat(witness, Step(shape))
     if not (isinstance(of, Float) and isinstance(to, Float)):
         return result
+    # A narrower mode of f32 need not have all of its range.
+    if of.bits <= 16:
+        probes.whole_range(witness.multiply, of)
     inputs, outputs = probes.flushes(witness.multiply, of, to)
     kept = probes.accumulator_bits(witness.multiply, to) if probes.has_range(of) else None
     direction = kept and probes.accumulator_rounding(witness.multiply, to, kept)
@@ -169,6 +176,8 @@ def _repeat(witness: Witness, step: Step) -> tuple[Timing, int]:
             work, done = min(work, timing.work), done + batch
         # Where there are to be many, a few are queued at once, which hides a GPU's time to launch.
         batch = 4 if step.most > 100 and work < 0.01 else 1
+    if step.lopsided and isinstance(of := witness.promise.of, Float) and of.bits == 16:
+        witness.run(witness.load(step.shape, operands.lopsided(of, step.shape.k)))
     return Timing(best, work), done
 
 

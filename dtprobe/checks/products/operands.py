@@ -61,6 +61,18 @@ def dense(promise: Promise, shape: Shape, random: Generator) -> Operands:
     return Operands(a[: shape.m], _thinned(b, 2 ** max(promise.sum_bits - 8, 0), random))
 
 
+def lopsided(of: Float, k: int) -> Operands:
+    """One large term, then small ones of which up to 4, 8, … 512 come to half its last place.
+
+    A sum that is rounded to the format after each block of that length never grows at all. With
+    random terms those roundings would mostly cancel.
+    """
+    large = 2.0**12
+    b = np.repeat(large / 2.0 ** (of.precision + np.arange(2, 10))[:, None], k, axis=1)
+    b[:, 0] = large
+    return Operands(np.ones((1, k)), b, lopsided=True)
+
+
 def placed(distinct: int, count: int, random: Generator) -> NDArray[np.int64]:
     """Which distinct row stands at each of `count` places."""
     return random.permutation(count) % distinct
@@ -87,7 +99,15 @@ def to_codes(of: Format, numbers: Matrix) -> Codes:
     if of == BF16:
         return (to_codes(F32, numbers) >> 16).astype(np.uint16)
     assert isinstance(of, Float)
+    if of.bits <= 8:  # `values.encode` stops short of the top binade where there is no infinity
+        codes = np.searchsorted(magnitudes(of), abs(numbers)).astype(np.uint8)
+        return codes | (numbers < 0) * np.uint8(of.sign_bit)
     return rounding.stored(of, values.encode(of, numbers)) >> of.padding
+
+
+def magnitudes(of: Float) -> Matrix:
+    """Every finite number from 0 up, in the order of their codes."""
+    return values.decode(of, np.arange(of.max_code + 1, dtype=np.uint32))
 
 
 def to_values(of: Format, codes: Codes) -> Matrix:

@@ -13,6 +13,7 @@ from itertools import permutations
 
 import numpy as np
 
+from dtprobe.checks.products import operands
 from dtprobe.checks.products.bounds import Matrix, Operands
 from dtprobe.core.formats import F32, Float
 
@@ -80,6 +81,21 @@ def _lengthening(of: Float) -> Matrix:
     # Alternating bits, because a scheme that splits inputs in two would keep 1.00…01 whole.
     lengths = range(1, of.precision + 1)
     return np.array([(2 ** (bits + 1) // 3 | 1) / 2 ** (bits - 1) for bits in lengths])
+
+
+def whole_range(multiply: Multiply, of: Float) -> None:
+    """Numbers from the largest down, each multiplied by 1 on either side: all of them in fp8."""
+    every = operands.magnitudes(of)
+    numbers, one = np.zeros((min(len(every), SIZE), SIZE)), np.eye(1, SIZE)
+    numbers[:, 0] = every[np.linspace(0, of.max_code, len(numbers)).astype(int)]
+    multiply(Operands(numbers, one))
+    multiply(Operands(one, -numbers))
+
+
+def is_cut_short(of: Float, answers: Matrix, bits: int) -> bool:
+    """Whether no answer to `significands` is further off than keeping so many bits explains."""
+    errors = answers.reshape(-1, of.precision, 2) - _lengthening(of)[:, None]
+    return bits > 1 and bool((abs(errors) <= 2.0 ** (2 - bits)).all())
 
 
 def flushes(multiply: Multiply, of: Float, result: Float) -> tuple[bool, bool | None]:

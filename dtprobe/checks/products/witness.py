@@ -118,7 +118,7 @@ class Witness:
         bits = probes.input_bits(of, extremes)
         # A mode cuts every copy of an input alike. A fault in a few elements does not.
         alike = np.array_equal(*extremes)
-        cut_short = alike and bits > 1
+        cut_short = alike and probes.is_cut_short(of, extremes, bits)
         if self.input_bits is None or (cut_short and bits < self.input_bits):
             self.input_bits = bits
         self._shape_mode = narrower.input_mode(of, bits) if alike else None

@@ -16,7 +16,7 @@ SQUARE, ODD, ONE_ROW = Shape(384, 384, 384), Shape(131, 135, 139), Shape(1, 160,
 LONG = Shape(16, 128, 16400)
 
 
-def examine(of, product, shapes=(), *, arch=None, repeats=0, promise=None):
+def examine(of, product, shapes=(), *, arch=None, repeats=0, promise=None, lopsided=False):
     """`product` takes a[m, k] and b[n, k] as values. What it gives is rounded to the result."""
     promise = promise or Promise.of_library(of, arch)
     to = promise.result
@@ -28,7 +28,7 @@ def examine(of, product, shapes=(), *, arch=None, repeats=0, promise=None):
                 to, found if to == F64 or isinstance(to, Integer) else rounded(to, found)
             )
 
-    steps = [Step(shape, fewest=repeats) for shape in shapes]
+    steps = [Step(shape, fewest=repeats, lopsided=lopsided) for shape in shapes]
     blank = ProductResult(device="cuda:0", via="jax", format=of.name, status=Status.PASS)
     return measure.measure(Witness(instruction.bench(multiply, to), promise), steps, blank)
 

@@ -118,6 +118,25 @@ def test_a_sum_that_is_kept_narrow_at_one_shape_fails(of, kept_in, length, shape
     assert f"a {shape} product" in examine(of, only_at(shape, narrow), [shape]).reason
 
 
+@pytest.mark.parametrize("of", [BF16, F16], ids=lambda of: of.name)
+@pytest.mark.parametrize(("length", "shape"), [(32, Shape(1, 160, 1024)), (512, LONG)])
+def test_on_a_cpu_many_blocks_added_in_16_bits_fail_and_sixteen_pass(of, length, shape):
+    for split, status in (({"length": length}, "fail"), ({"count": 16}, "pass")):
+        product = only_at(shape, once_for_each(in_parts(exact, of, **split)))
+        assert examine(of, product, [shape], lopsided=True).status == status
+
+
+@pytest.mark.parametrize(("of", "limit"), [(E4M3FN, 240), (E4M3FN, 416), (F16, 3e4), (BF16, 1e38)])
+def test_inputs_that_saturate_too_soon_fail(of, limit):
+    assert examine(of, lambda a, b: exact(a, b.clip(-limit, limit))).status == "fail"
+
+
+def test_a_dropped_remainder_is_not_called_lost_bits():
+    shape = Shape(5, 131, 107)
+    found = examine(F64, only_at(shape, lambda a, b: exact(a[:, :96], b[:, :96])), [shape])
+    assert ("wrong elements" in found.reason, found.input_bits) == (True, 53)
+
+
 @pytest.mark.parametrize(("of", "bits"), [(BF16, 7), (BF16, 16), (F32, 21), (E4M3FN, 11)])
 def test_a_bound_does_not_widen_to_fit_a_narrow_accumulator(of, bits):
     @once_for_each

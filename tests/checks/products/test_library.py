@@ -24,7 +24,7 @@ def test_torch_builds_and_compares_products_on_the_device_as_the_host_would():
 
     def extremes(linear):
         slot = bench.load(a.view("u4"), b.view("u4"), rows, columns, linear=linear)
-        assert bench.run(slot=slot, count=3)[1] == 1
+        assert bench.run(slot=slot, count=3)[-1] == 1
         return bench.extremes(slot=slot, index=0).view("f4") - a @ b.T
 
     assert not extremes(linear=True).any() and not extremes(linear=False).any()

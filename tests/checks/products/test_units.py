@@ -20,7 +20,7 @@ WIDE = Shape(258, 258, 4096)
 def modelled(unit, of, total=F32):
     def product(a, b):
         padding = ((0, 0), (0, -a.shape[1] % unit.block))
-        a, b = (to_codes(of, np.pad(rounded(of, x, np.trunc), padding)) for x in (a, b))
+        a, b = (to_codes(of, np.pad(cut(x, of.precision), padding)) for x in (a, b))
         c = np.zeros((len(a), len(b)), np.uint32)
         found = multiply_add(MultiplyAdd(of, of, total, unit.block), unit, a[:, None], b[None], c)
         return to_values(total, found.astype(f"u{total.bits // 8}"))
