@@ -128,12 +128,16 @@ class Bench:
                     stack.enter_context(_autocast(device, dtype))
                 for watch in watches:
                     stack.enter_context(watch)
-                self._library.wait(None)
+                self._wait()
                 began = time.perf_counter()
                 output = self._model(**arguments, **self._inputs.options)
-                self._library.wait(None)
+                self._wait()
                 seconds = time.perf_counter() - began
             yield output, seconds
+
+    def _wait(self) -> None:
+        if self._library.device.type != "cpu":
+            self._library.backend.synchronize()
 
 
 @contextlib.contextmanager
