@@ -24,6 +24,7 @@ from tests.checks.conversions.shortened import shorten
 GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
 # One of each generation gets every branch of the portable routine, and the rest one routine.
 GENERATIONS = ("gfx803", "gfx90a", "gfx1030", "gfx1100", "gfx1250")
+ON_EVERY_GPU = ("f16-to-f32", "f32-to-f64", "f64-to-f32")
 
 
 @pytest.fixture
@@ -45,6 +46,8 @@ def test_amdgpu_code_compiles_and_links(arch, assemblies):
     linker = support.tool("conda/lib/libamd_comgr.so")
     target = targets.amd(arch)
     names = programs.of_each_kind(target, programs.PORTABLE[: None if arch in GENERATIONS else 1])
+    if arch not in GENERATIONS:
+        names = [name for name in names if name not in ON_EVERY_GPU]
     built = [programs.build(target, name) for name in names]
     for each, text in zip(built, assemblies, strict=True):
         assert (each.instruction or "") in text

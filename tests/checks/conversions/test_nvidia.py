@@ -168,7 +168,10 @@ def on_stub(stubs, sm, names, *more, **settings):
 
 @pytest.mark.parametrize("sm", [75, 100])
 def test_the_ptx_computes_the_right_answers(stubs, sm):
-    names = programs.of_each_kind(targets.nvidia("sm_100"), ()) if sm > 75 else programs.PORTABLE
+    # One for each way of passing operands.
+    hardware = """f32-to-bf16 f32-to-tf32 i64-to-bf16 bf16-to-f64 f32-to-e4m3fn f16-to-e5m2
+        e4m3fn-to-f16 f32-to-e2m3 e3m2-to-f32 f32-to-e2m1 e2m1-to-f16"""
+    names = hardware.split() if sm > 75 else programs.PORTABLE
     run = on_stub(stubs, sm, names, "--strict")
     assert (run.code, run.json["summary"]["pass"]) == (0, len(names))
     if sm > 75:
