@@ -42,7 +42,7 @@ def measure_products(
     suite = Products(via, arguments.interpreter(python), strict)
     seconds = arguments.seconds(timeout, "--timeout") or 120
     where = Where.of(device or ("cpu" if via in CPU_ONLY else device))
-    machine, part = sources.to_run_on(where, suite.python)
+    machine, part = sources.to_run_on(where, suite.python, whole=earlier.has_gpus)
     if via == "numpy":
         hint = "For other formats and GPUs, use --via native, --via torch or --via jax."
         limit = warning("no-framework", "numpy can measure only f32 and f64, on the CPU", hint)
@@ -51,4 +51,4 @@ def measure_products(
     found = runner.run(suite, Matmul, machine, chosen=part, how=how)
     results = by_device(found.results)
     conclusions = tuple(conclude(each, results[each.id]) for each in part.devices)
-    return earlier.compared(replace(found, conclusions=conclusions))
+    return earlier.compared(replace(found, conclusions=conclusions), where)

@@ -71,6 +71,11 @@ class Earlier(Generic[AnyFindings]):
             raise InputError(f"{self._baseline_path}: it has two reports of {saved.label}", hint)
         self._baselines[saved.label] = Run.of(saved)
 
+    @property
+    def has_gpus(self) -> bool:
+        """Whether the baseline has, so that the run must look for them even under `-d cpu`."""
+        return any(name != "cpu" for run in self._baselines.values() for name in run.outcomes)
+
     def require_via(self, via: str) -> None:
         """Refuse now what could only end with every check changed."""
         made = {
@@ -80,12 +85,12 @@ class Earlier(Generic[AnyFindings]):
             cause = f"{self._baseline_path}: it was made with --via {min(made)}, not --via {via}"
             raise InputError(cause, f"Add --via {min(made)}, or save another baseline.")
 
-    def compared(self, found: AnyFindings) -> AnyFindings:
+    def compared(self, found: AnyFindings, where: Where) -> AnyFindings:
         """A run that has just ended, beside the baseline if there is one."""
         if not (self._baselines and (held := found.snapshot)):
             return found
         machine = Machine(held.host, held.devices, held.problems, held.environment)
-        found = self._beside_baseline(found, Run.of(Saved(found, machine, "this run")))
+        found = self._beside_baseline(found, Run.of(Saved(found, machine, "this run")), where)
         return replace(found, problems=(*found.problems, *self._skipped))
 
     def judged(self, where: Where, *, strict: bool, unused: Mapping[str, object]) -> AnyFindings:
@@ -97,7 +102,7 @@ class Earlier(Generic[AnyFindings]):
         for saved in self._read(self.paths):
             saved = amended(saved, findings=self._again(saved, where, strict=strict))
             run = Run.of(saved)
-            found = self._beside_baseline(saved.findings, run)
+            found = self._beside_baseline(saved.findings, run, where)
             merger.add(found, run)
         present = {each.host for each in merger.hosts}
         absent = [n for n in self._baselines if n not in present and len(self._baselines) > 1]
@@ -124,12 +129,13 @@ class Earlier(Generic[AnyFindings]):
         for name in names:
             yield from findings.read_apart(name, self._document)
 
-    def _beside_baseline(self, found: AnyFindings, run: Run) -> AnyFindings:
+    def _beside_baseline(self, found: AnyFindings, run: Run, where: Where) -> AnyFindings:
         """One report is the baseline of every host. Of several, each host has its own."""
+        narrowed = bool(where.devices)
         if len(self._baselines) == 1:
-            return compared(found, run, *self._baselines.values())
+            return compared(found, run, *self._baselines.values(), narrowed=narrowed)
         if baseline := self._baselines.get(run.saved.label):
-            return compared(found, run, baseline)
+            return compared(found, run, baseline, narrowed=narrowed)
         if not self._baselines:
             return found
         hint = "Name one report, which then serves for every host."

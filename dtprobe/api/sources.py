@@ -75,17 +75,20 @@ def choose(
     return chosen
 
 
-def to_run_on(where: Where, python: str | None = None) -> tuple[Machine, Machine]:
+def to_run_on(
+    where: Where, python: str | None = None, *, whole: bool = False
+) -> tuple[Machine, Machine]:
     """This whole machine, and the part of it that checks should run on.
 
-    ROCm is looked for first in the environment of `python`.
+    ROCm is looked for first in the environment of `python`. `whole`: probe every device,
+    whichever are wanted.
     """
     if os.environ.get("DTPROBE_SYSROOT"):
         raise InputError(
             "DTPROBE_SYSROOT describes another machine, and this command runs on this one",
             "Unset DTPROBE_SYSROOT.",
         )
-    machine = _probe(where, to_run=True, python=python)
+    machine = _probe(where._replace(devices=()) if whole else where, to_run=True, python=python)
     part = select(machine, where.devices, "usable", gate=True)
     return machine, counted(part, machine, where.expect_gpus)
 

@@ -8,7 +8,10 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
+from dtprobe.core.problems import warning
 from dtprobe.core.records import amended
+from dtprobe.core.selection import usable_gpus
+from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import (
     AnyFindings,
@@ -27,6 +30,7 @@ _STEADY = """status via behaviour route sum_format input_bits flushes_subnormals
 # 0.1.0 checked these as hardware, but ptxas makes integer code of them. That a later release no
 # longer does is no change in the device.
 _NO_LONGER_CHECKED = ("cvt.f32.bf16", "cvt.rna.tf32.f32")
+_NOT_COMPARED = "not-compared"
 _DRIVER_FACTS = {"driver_version": "driver", "cuda_version": "CUDA", "hip_version": "HIP"}
 
 # A result's steady values, its status first, and last how many of all inputs differ.
@@ -86,15 +90,24 @@ def differences(names: Sequence[str], before: Outcome, after: Outcome) -> list[D
     return [each for each in found if ran or each.field in ("status", "via")]
 
 
-def compared(found: AnyFindings, run: Run, baseline: Run) -> AnyFindings:
-    """`found`, which `run` was made from, with its changes, and its known deviations accepted."""
+def compared(found: AnyFindings, run: Run, baseline: Run, *, narrowed: bool) -> AnyFindings:
+    """`found`, which `run` was made from, with its changes, and its known deviations accepted.
+
+    `narrowed`: `-d` chose the devices, so one without results may well be there.
+    """
     host = run.saved.host
     pairs = {device: _counterpart(device, run, baseline) for device in run.outcomes}
+    unchecked = [device for device in baseline.outcomes if device not in pairs]
+    left_out = [device for device in unchecked if narrowed and _is_there(device, run, baseline)]
     changes = [
         Change(host, device, None, "device", _names(baseline).get(device) or device, None)
-        for device in baseline.outcomes
-        if device not in pairs
+        for device in unchecked
+        if device not in left_out
     ]
+    problems = [each for each in found.problems if each.code != _NOT_COMPARED]
+    if left_out:
+        message = f"not compared with the baseline, being left out by -d: {listing(left_out)}"
+        problems.append(warning(_NOT_COMPARED, message))
     unchanged = {}
     for device, like in pairs.items():
         before, after = baseline.outcomes.get(like, {}), run.outcomes[device]
@@ -113,11 +126,19 @@ def compared(found: AnyFindings, run: Run, baseline: Run) -> AnyFindings:
     changed = {each.device: pairs.get(each.device or "", each.device) for each in changes}
     return amended(
         found,
+        problems=tuple(problems),
         results=results,
         baseline=Baseline(earlier.path, earlier.host, earlier.findings.created),
         changes=tuple(changes),
         likely_causes=tuple(_causes(host, run, baseline, changed)) if changes else (),
     )
+
+
+def _is_there(device: str, run: Run, baseline: Run) -> bool:
+    """Whether it is usable on the run's host, and the model that it was."""
+    usable = [gpu.id for gpu in usable_gpus(run.saved.machine)] if run.saved.machine else []
+    now = _names(run).get(device)
+    return device == "cpu" or (device in usable and _names(baseline).get(device, now) == now)
 
 
 def _changes(

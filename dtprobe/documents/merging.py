@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, cast
 
 from dtprobe import __version__
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import Exit, Problem, warning
 from dtprobe.core.records import amended
 from dtprobe.core.text import listing, plural
@@ -26,6 +26,7 @@ from dtprobe.documents.findings import (
     Summary,
     Verdict,
 )
+from dtprobe.documents.hosts import odd_hosts
 
 STALE = "stale-report"
 DEVICES_DIFFER = "devices-differ"
@@ -86,7 +87,7 @@ class Merger(Generic[AnyFindings]):
         counts = {s.value: sum(g.results.get(s, 0) * g.hosts for g in groups) for s in Status}
         return kind(
             created=now(),
-            problems=(*self._problems, *self.unlike_devices()),
+            problems=(*self._problems, *self.unlike_devices(), *self._odd_hosts()),
             results=tuple(self._results),
             summary=cast(Summary, {**counts, "strict": strict, "seconds": self._seconds}),
             dtprobe=__version__,
@@ -96,13 +97,30 @@ class Merger(Generic[AnyFindings]):
             groups=groups,
         )
 
+    def _odd_hosts(self) -> Iterator[Problem]:
+        """Every check can pass on a host that has lost a GPU."""
+        if len({tuple(d.model for d in each.devices) for each in self._groups.values()}) < 2:
+            return
+        groups = (each for each in self._groups.values() if each.devices)
+        checked = [Machine(name, tuple(each.devices)) for each in groups for name in each.names]
+        names: dict[tuple[str, str], list[str]] = {}
+        for each in odd_hosts(checked):
+            if each.field == "GPUs":
+                names.setdefault((each.value, each.usual), []).append(each.host)
+        for (own, usual), who in names.items():
+            yield warning(
+                "odd-host",
+                f"{listing(who, 50)}: GPUs checked: {own}, where most like hosts have {usual}",
+                "`--baseline` with a usual host's report makes that a failure.",
+            )
+
     def unlike_devices(self) -> Iterator[Problem]:
-        """Devices that hold in a check, but in another way than most of their model do."""
+        """Devices that hold in a check or skip it, in another way than most of their model do."""
         seen: dict[tuple[Any, ...], dict[Outcome, list[tuple[_Group, Device]]]] = {}
         for group in self._groups.values():
             for device in group.devices:
                 for check, outcome in group.run.outcomes[device.id].items():
-                    if outcome[0] in (Status.PASS, Status.DEVIATES):
+                    if outcome[0] in (Status.PASS, Status.DEVIATES, Status.SKIP):
                         ways = seen.setdefault((check, device.model, outcome[1]), {})
                         ways.setdefault(outcome, []).append((group, device))
         odd: dict[tuple[tuple[int, str], ...], list[tuple[str, int, list[Difference]]]] = {}

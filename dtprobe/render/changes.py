@@ -97,8 +97,8 @@ def show_ending(screen: Screen, found: Findings) -> None:
         for line in lines[:_PARAGRAPHS]:
             screen.line(line, indent=2, hang=2)
         _show_rest(screen, len(lines) - _PARAGRAPHS, "cause")
-        if not found.hosts and any(map(_is_gone, found.changes)):
-            screen.line("Whatever -d, -f or --check leave out counts as gone.", "dim")
+        if not found.hosts and any(each.check and _is_gone(each) for each in found.changes):
+            screen.line("A check that -f or --check leaves out counts as gone.", "dim")
         screen.line()
     screen.command(wording.summary(found), "bold" if found.exit_code is Exit.OK else "bold red")
 

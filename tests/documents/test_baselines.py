@@ -12,6 +12,7 @@ from tests import support
 from tests.checks.conversions import faults
 from tests.documents.saving import cli, result, save, unwrapped
 from tests.policy.hosts import report
+from tests.stubs import H100
 from tests.support import ROOT, dtprobe
 
 GOOD = report("good", 2)
@@ -57,6 +58,32 @@ def test_a_device_or_a_check_that_is_gone_is_a_change(beside):
     assert "cuda:1 gone (was NVIDIA H100 80GB HBM3)" in unwrapped(run.out)
     assert "cpu f32-to-f16 gone (was pass)" in unwrapped(run.out)
     assert run.out.splitlines()[-1].endswith("2 changes from the baseline")
+
+
+def test_a_device_that_is_left_out_is_gone_only_if_it_is_not_there(beside):
+    run = beside(report("other", 2), "-d", "cuda:0", "--json")
+    assert (run.code, run.problems) == (0, [("warning", "not-compared")])
+    assert "cpu and cuda:1" in run.err
+    run = beside(report("other", 1), "-d", "cuda:0", "--json")
+    assert (run.code, [each["device"] for each in run.json["changes"]]) == (1, ["cuda:1"])
+
+
+@pytest.mark.parametrize(("gpus", "gone"), [(2, []), (1, ["cuda:1"])])
+def test_a_run_on_the_cpu_alone_looks_for_the_baselines_gpus(tmp_path, stubs, gpus, gone):
+    support.package("llvmlite")
+    saved = GOOD | {"results": [each for each in GOOD["results"] if each["device"] != "cpu"]}
+    words = ("-d", "cpu", "--check", "f32-to-f16", "--baseline", save(tmp_path / "good", saved))
+    run = stubs.nvml(*[H100] * gpus).dtprobe("verify", *words, "--json")
+    assert (run.code, [each["device"] for each in run.json["changes"]]) == (len(gone), gone)
+
+
+def test_hosts_that_pass_with_fewer_gpus_or_a_skip_are_named(tmp_path):
+    hosts = [report(f"n{at}", gpus) for at, gpus in enumerate([2, 2, 2, 2, 1, 1, 0])]
+    saved = save(tmp_path / "all", *hosts, edited("skips", status="skip"))
+    run = cli("verify", "--from", saved)
+    assert run.code == 0
+    for words in ("n4 and n5: GPUs checked: 1,", "n6: GPUs checked: none,", "skips/cuda:1: unlike"):
+        assert words in unwrapped(run.err)
 
 
 def test_new_checks_other_samples_timings_and_names_are_no_change(beside):
@@ -195,7 +222,7 @@ def test_like_devices_that_differ_are_named_though_each_passes(tmp_path):
         assert "f32-to-e4m3fn (route software, not hardware)" in unwrapped(run.err)
     another = edited(route="software")
     another["snapshot"]["devices"][2]["name"] = "Another GPU"
-    assert cli("verify", "--from", save(tmp_path / "r", GOOD, another)).err == ""
+    assert "unlike" not in cli("verify", "--from", save(tmp_path / "r", GOOD, another)).err
 
 
 INTERRUPTED = {"severity": "error", "code": "interrupted", "message": "the run was interrupted"}
