@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 UNKNOWN = "unknown"
-FP8_ACTIVATIONS = "with fp8 activations"
+# Variants of a scheme that engines treat differently from the rest of its format.
+FP8_ACTIVATIONS, ASYMMETRIC, GROUP_ORDER = "fp8 activations", "asymmetric", "act-order in groups"
 
 
 class GgufType(NamedTuple):
@@ -14,14 +15,14 @@ class GgufType(NamedTuple):
     block_bytes: int
 
 
-# ggml's include/ggml.h and src/ggml-common.h. The gguf package 0.19 agrees, but for q8_1.
+# ggml's include/ggml.h and src/ggml-common.h. The gguf package 0.19 agrees, but for q8_1 and q2_0.
 # fmt: off
 GGUF_TYPES = {number: GgufType(name, elements, size) for number, name, elements, size in (
     (0, "f32", 1, 4), (1, "f16", 1, 2), (30, "bf16", 1, 2), (28, "f64", 1, 8),
     (24, "i8", 1, 1), (25, "i16", 1, 2), (26, "i32", 1, 4), (27, "i64", 1, 8),
     (2, "q4_0", 32, 18), (3, "q4_1", 32, 20), (6, "q5_0", 32, 22), (7, "q5_1", 32, 24),
     (8, "q8_0", 32, 34), (9, "q8_1", 32, 36), (20, "iq4_nl", 32, 18), (41, "q1_0", 128, 18),
-    (39, "mxfp4", 32, 17), (40, "nvfp4", 64, 36),
+    (42, "q2_0", 64, 18), (39, "mxfp4", 32, 17), (40, "nvfp4", 64, 36),
     (10, "q2_k", 256, 84), (11, "q3_k", 256, 110), (12, "q4_k", 256, 144), (13, "q5_k", 256, 176),
     (14, "q6_k", 256, 210), (15, "q8_k", 256, 292), (16, "iq2_xxs", 256, 66),
     (17, "iq2_xs", 256, 74), (18, "iq3_xxs", 256, 98), (19, "iq1_s", 256, 50),

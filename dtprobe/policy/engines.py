@@ -122,11 +122,17 @@ def _for(limit: Limit, request: Request) -> bool:
     model: Checkpoint | None = request.model
     if limit.types and not (model and model.type in limit.types.split()):
         return False
+    if limit.text_types and not (
+        model and (model.text_type or model.type) in limit.text_types.split()
+    ):
+        return False
     traits = {
         None: True,
         "diffusion": model and model.diffusion,
         "not-gguf": model and not model.gguf,
         "overflows": request.range_matters,
+        "overflows-as-f16": request.range_matters and model and model.gguf and model.dtype == "f16",
+        "training": request.training,
     }
     return bool(traits[limit.trait])
 
@@ -138,7 +144,7 @@ def _in(limit: Limit, scheme: Scheme) -> bool:
         scheme.method in limit.methods.split()
         and (not limit.formats or scheme.format in limit.formats.split())
         and limit.weights_only in (None, scheme.weights_only)
-        and limit.detail in (None, scheme.detail)
+        and limit.variant in (None, *scheme.variants)
     )
 
 

@@ -29,11 +29,13 @@ def spell(engine: str, dtype: str, decision: Decision) -> str:
     if engine == "nfd":
         labels = {"dtype": dtype, **dict(_labels(decision.groups))}
         return "\n".join(f"{_LABEL_PREFIX}.{key}={value}" for key, value in labels.items())
-    loading = f"dtype=torch.{_LONG[dtype]}"
+    loading, training = f"dtype=torch.{_LONG[dtype]}", _TRAINER[dtype]
+    if dtype == "bf16" and all(each.device.kind == "cpu" for each in decision.groups):
+        training += ", use_cpu=True"  # or TrainingArguments looks for a GPU with bf16, and raises
     return {
         "vllm": f"--dtype {_LONG[dtype]}",
         "sglang": f"--dtype {_LONG[dtype]}",
-        "transformers": _TRAINER[dtype] if decision.request.training else loading,
+        "transformers": training if decision.request.training else loading,
         "accelerate": f"--mixed_precision {_MIXED[dtype]}",
         # common/arg.cpp: the key and value caches are the only activations with a setting.
         "llama.cpp": f"--cache-type-k {dtype} --cache-type-v {dtype}",

@@ -9,6 +9,7 @@ import pytest
 from dtprobe import choose_policy
 from dtprobe.catalog.engines import LIMITS, TITLES
 from dtprobe.policy.rules import ENGINES
+from dtprobe.policy.spellings import spell
 from tests.policy.asking import codes, on_cpu, quantised, said
 from tests.policy.hosts import host
 from tests.policy.models.files import GEMMA, LLAMA, gguf, save, sharded
@@ -18,11 +19,22 @@ T5, F16 = {"model_type": "t5"}, {"model_type": "llama", "torch_dtype": "float16"
 GPT_OSS = quantised({"model_type": "gpt_oss"}, "mxfp4")
 FP8, AWQ = quantised(LLAMA, "fp8"), quantised(LLAMA, "awq")
 MODELOPT_FP8 = quantised(LLAMA, "modelopt", quant_algo="FP8")
+MODELOPT_NVFP4 = quantised(LLAMA, "modelopt", quant_algo="NVFP4")
+KIMI = {"model_type": "kimi_k25", "text_config": {"model_type": "kimi_k2"}}
 UNET = {"_class_name": "UNet2DConditionModel"}
 
 
 def tensors(model, preset):
     return quantised(model, "compressed-tensors", config_groups={preset: ["Linear"]})
+
+
+def gptq(**more):
+    return quantised(LLAMA, "gptq", **{"bits": 4, "group_size": 128, "sym": True, **more})
+
+
+def ordered(how):
+    group = {"weights": {"num_bits": 4, "group_size": 128, "actorder": how}}
+    return quantised(LLAMA, "compressed-tensors", config_groups={"group_0": group})
 
 
 @pytest.mark.parametrize(
@@ -67,7 +79,15 @@ def test_env_can_be_evaluated():
         ("vllm", GPT_OSS, "sm_80", "bf16"),
         ("vllm", quantised(F16, "mxfp4"), "sm_90", "bf16"),
         ("vllm", MODELOPT_FP8, "sm_80", "bf16"),
-        ("vllm", quantised(LLAMA, "modelopt", quant_algo="NVFP4"), "sm_75", "f16"),
+        ("vllm", MODELOPT_NVFP4, "sm_75", "f16"),
+        ("vllm", gptq(desc_act=True, group_size=-1), "sm_75", "f16"),
+        ("vllm", ordered("weight"), "sm_80", "bf16"),
+        ("vllm", {"model_type": "glm_moe_dsa"}, "gfx942", "bf16"),
+        ("sglang", gptq(desc_act=True), "sm_80", "bf16"),
+        ("sglang", gptq(bits=3), "gfx942", "f16"),
+        ("sglang", ordered("group"), "sm_80", "bf16"),
+        ("transformers", GPT_OSS, "sm_75", "bf16"),
+        ("transformers", GPT_OSS, "sm_70", "f32"),
         ("vllm", tensors(LLAMA, "FP8"), "sm_75", "f16"),
         ("vllm", LLAMA, "Arc A770", "f16"),
         ("vllm", GEMMA, "Arc A770", "f32"),
@@ -99,6 +119,18 @@ def test_the_type_is_one_that_the_engine_accepts(ask, engine, config, arch, dtyp
         ("vllm", quantised(LLAMA, "exl2"), "sm_90", {}, "no loader for exl2", "unquantised"),
         ("vllm", quantised(LLAMA, "bitsandbytes"), "sm_90", {}, "no loader", "--for transformers"),
         ("vllm", {"model_type": "deepseek_v4"}, "sm_89", {}, "needs sm_90", "bf16 on sm_90"),
+        ("vllm", {"model_type": "deepseek_v32"}, "sm_80", {}, "needs sm_90", "bf16 on sm_90"),
+        ("vllm", KIMI, "sm_90", {"dtype": "f32"}, "no float32", "bf16, without --dtype"),
+        ("vllm", gptq(desc_act=True), "sm_90", {}, "desc_act", "--for sglang"),
+        ("vllm", gptq(dynamic={"+:.*": {"bits": 8, "sym": False}}), "sm_90", {}, "symm", "--for t"),
+        ("vllm", gptq(bits=3), "sm_90", {}, "4 or 8 bits", "--for transformers"),
+        ("vllm", quantised(LLAMA, "awq", bits=8), "sm_90", {}, "4 bits", "unquantised"),
+        ("vllm", ordered("group"), "sm_90", {}, "actorder=group", "--for sglang"),
+        ("sglang", gptq(sym=False), "sm_90", {}, "symmetric", "--for transformers"),
+        ("sglang", MODELOPT_NVFP4, "gfx942", {}, "nvfp4 on ROCm", "--for vllm"),
+        ("sglang", quantised(LLAMA, "modelopt", quant_algo="MXFP8"), "sm_90", {}, "sm_100", "vllm"),
+        ("sglang", GPT_OSS, "sm_90", {"dtype": "f16"}, "switches to bfloat16", "without --dtype"),
+        ("transformers", quantised(LLAMA, "quark"), "sm_90", {"training": True}, "train", "unquan"),
         ("vllm", UNET, "sm_61", {}, "diffusion", "--for torch"),
         ("vllm", quantised(LLAMA, "exl2"), "sm_61", {}, "needs sm_75", "model, in transformers"),
         ("sglang", GEMMA, "sm_75", {}, "switches to float16", "--for vllm, in f32"),
@@ -175,9 +207,45 @@ def test_an_engine_that_expands_the_weights_changes_their_size(ask, tmp_path):
     assert sizes == [2000, 1000, 1000]
 
 
+def test_transformers_expands_compressed_tensors_on_every_card(ask, tmp_path):
+    sharded(tmp_path, [{"w": ("F8_E4M3", 1000)}], tensors(LLAMA, "FP8"))
+    sizes = [ask(tmp_path, "H100", for_=e).model.weight_bytes for e in ("transformers", "vllm")]
+    assert sizes == [2000, 1000]
+
+
+@pytest.mark.parametrize(
+    ("engine", "config", "arch", "more", "words"),
+    [
+        ("vllm", KIMI, "sm_75", {}, "VLLM_MLA_DISABLE=1"),
+        ("vllm", LLAMA, "M1", {}, "the Mac's CPU"),
+        ("sglang", LLAMA, "M1", {}, "ignores --dtype"),
+        ("sglang", MODELOPT_NVFP4, "MI355X", {}, "--quantization quark_mxfp4"),
+        ("sglang", {"model_type": "deepseek_v4"}, "sm_80", {}, "needs sm_90"),
+        ("transformers", ordered("group"), "sm_90", {}, "compressed-tensors==0.18"),
+        ("transformers", GPT_OSS, "sm_90", {"training": True}, "dequantize=True"),
+    ],
+)
+def test_a_setting_that_needs_another_step_names_it(ask, engine, config, arch, more, words):
+    policy = ask(config, arch, for_=engine, **more)
+    assert (policy.exit_code, words in said(policy)) == (0, True)
+
+
+def test_a_cpu_has_its_own_limits():
+    assert on_cpu("avx2", MODELOPT_FP8, engine="sglang").advice.dtype is None
+    assert on_cpu("avx2", {"model_type": "deepseek_v32"}, engine="vllm").advice.dtype is None
+    training = on_cpu("avx512f avx512_bf16", engine="transformers", training=True)
+    assert spell("transformers", training.advice.dtype, training) == "bf16=True, use_cpu=True"
+
+
+def test_llama_cpp_multiplies_f16_weights_in_f16_on_any_fast_gpu(ask, tmp_path):
+    path = gguf(tmp_path / "plain/m.gguf", {"w": ("f16", 256)}, "glm4")
+    said_of = {arch: said(ask(path, arch, for_="llama.cpp")) for arch in ("H100", "V100", "P40")}
+    assert [text.count("CUBLAS_COMPUTE_TYPE") for text in said_of.values()] == [1, 1, 0]
+
+
 def test_llama_cpp_keeps_its_own_cache_type(ask, tmp_path):
     path = gguf(tmp_path / "packed/m.gguf", {"w": ("q4_k", 256)}, "glm4")
-    for arch in ("P40", "apple-m1", "sm_90", "V100"):
+    for arch in ("P40", "apple-m1", "sm_90", "MI300X", "V100"):
         policy = ask(path, arch, for_="llama.cpp")
         assert policy.engine.text == "--cache-type-k f16 --cache-type-v f16"
         assert ("GGML_CUDA_CUBLAS_COMPUTE_TYPE=f32" in said(policy)) == (arch == "V100")

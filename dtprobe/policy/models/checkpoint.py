@@ -20,8 +20,9 @@ class Scheme:
     format: str
     # The activations stay 16-bit, as in W4A16.
     weights_only: bool = False
-    # What an unknown format calls itself, or what sets a known one apart.
+    # What an unknown format calls itself.
     detail: str | None = None
+    variants: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Weights:
 class Checkpoint:
     # The model_type, the GGUF architecture or the diffusers class.
     type: str | None = None
+    # That of a multimodal model's language model.
+    text_type: str | None = None
     architectures: tuple[str, ...] = ()
     # The type of the weights that are not quantised.
     dtype: str | None = None

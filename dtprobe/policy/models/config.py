@@ -29,11 +29,11 @@ _MODEL_KEYS = (
     "model_type", "architectures", "architecture", "_class_name", "dtype", "torch_dtype",
     *_NESTED, *_QUANTIZATION,
 )  # fmt: skip
-# Files in which a quantiser keeps its scheme, and the tool that writes each.
+# Files in which a quantiser keeps its scheme: the tool that writes each, and the keys that show it.
 _SIDE_FILES = {
-    "hf_quant_config.json": "modelopt",
-    "quantize_config.json": "gptq",
-    "quant_config.json": "awq",
+    "hf_quant_config.json": ("modelopt", {"quantization", "quant_algo"}),
+    "quantize_config.json": ("gptq", {"bits"}),
+    "quant_config.json": ("awq", {"w_bit", "bits"}),
 }
 # diffusers' autoencoders whose force_upcast is true when the key is absent.
 _UPCAST_BY_DEFAULT = ("AutoencoderKL", "AutoencoderKLAllegro", "AutoencoderKLTemporalDecoder")
@@ -93,6 +93,7 @@ def interpret(config: Record) -> Checkpoint:
     names = [*types, *classes, *others]
     return Checkpoint(
         type=next(iter([*types, *others]), None),
+        text_type=types[-1] if len(types) > 1 else None,
         architectures=tuple(dict.fromkeys(classes)),
         dtype=dtype,
         schemes=quantisation.merged(schemes),
@@ -104,9 +105,13 @@ def interpret(config: Record) -> Checkpoint:
 
 def with_side_files(model: Checkpoint, folder: Folder, names: Collection[str]) -> Checkpoint:
     """The configuration's own scheme wins, as it does in the engines."""
-    for name, method in _SIDE_FILES.items():
+    for name, (method, keys) in _SIDE_FILES.items():
         if name in names and not any(scheme.method for scheme in model.schemes):
-            found = quantisation.schemes(load(folder, name), method)
+            # Transformers.js writes one about the ONNX copies that lie beside the weights.
+            if (record := load(folder, name)).keys() & {"per_model_config", "reduce_range"}:
+                continue
+            # Another tool's file of the same name gives an unknown scheme.
+            found = quantisation.schemes(record, method if keys & record.keys() else None)
             model = replace(model, schemes=quantisation.merged(found) or model.schemes)
     return model
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from dtprobe.catalog.quantisation import FP8_ACTIVATIONS, UNKNOWN
+from dtprobe.catalog.quantisation import ASYMMETRIC, FP8_ACTIVATIONS, GROUP_ORDER, UNKNOWN
 from dtprobe.core import formats
 from dtprobe.policy.models.checkpoint import Scheme
 
@@ -56,8 +56,11 @@ def merged(found: Iterable[Scheme]) -> tuple[Scheme, ...]:
     by_format: dict[tuple[str, str | None], Scheme] = {}
     for scheme in found:
         first = by_format.setdefault((scheme.format, scheme.detail), scheme)
-        if first.weights_only and not scheme.weights_only:
-            by_format[scheme.format, scheme.detail] = replace(first, weights_only=False)
+        by_format[scheme.format, scheme.detail] = replace(
+            first,
+            weights_only=first.weights_only and scheme.weights_only,
+            variants=first.variants | scheme.variants,
+        )
     return tuple(by_format.values())
 
 
@@ -131,9 +134,12 @@ def _groups(record: Record, groups: Record, method: str | None) -> Iterator[Sche
             element = f"{'fp' if kind == 'float' else kind}{bits}"
             only = not group.get("input_activations")
             scheme = _by_element(method, element, block, weights_only=only)
-            if element == "int4" and _text(group.get("input_activations"), "type") == "float":
-                scheme = replace(scheme, detail=FP8_ACTIVATIONS)
-            yield scheme
+            inputs = _text(group.get("input_activations"), "type")
+            variants = {
+                FP8_ACTIVATIONS: (element, inputs) == ("int4", "float"),
+                GROUP_ORDER: weights.get("actorder") in (True, "group", "dynamic"),
+            }
+            yield _varied(scheme, variants)
 
 
 def _quark(record: Record) -> Iterator[Scheme]:
@@ -177,7 +183,15 @@ def _integers(record: Record, method: str) -> Iterator[Scheme]:
             block = 16 if "nv" in kind else 32 if "mx" in kind else None
             yield _by_element(method, f"fp{bits}", block, weights_only=only)
         elif bits < 16:
-            yield _by_element(method, f"int{bits}", None, weights_only=only)
+            variants = {
+                ASYMMETRIC: its.get("sym") is False,
+                GROUP_ORDER: bool(its.get("desc_act")) and its.get("group_size") != -1,
+            }
+            yield _varied(_by_element(method, f"int{bits}", None, weights_only=only), variants)
+
+
+def _varied(scheme: Scheme, variants: dict[str, bool]) -> Scheme:
+    return replace(scheme, variants=frozenset(name for name, holds in variants.items() if holds))
 
 
 def _named_types(record: Record, method: str) -> Iterator[Scheme]:

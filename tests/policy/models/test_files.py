@@ -132,6 +132,11 @@ def test_a_gguf_lists_its_types_with_the_commonest_first(tmp_path, order):
     assert (model.weights.size("f32"), model.family.when) == (32 + 210 + 8 * 144 + 64, "always")
 
 
+def test_ggmls_newest_type_has_its_name_and_size(tmp_path):
+    model = read(str(gguf(tmp_path / "m.gguf", {"w": (42, 64)})))
+    assert (model.quantized, model.stored_bytes) == (("q2_0",), 18)
+
+
 def test_a_split_gguf_is_read_whole_from_any_part(tmp_path):
     keys = {"split.count": 2, "split.tensors.count": 2}
     first = gguf(tmp_path / "m-00001-of-00002.gguf", {"a": ("q8_0", 32)}, keys=keys)

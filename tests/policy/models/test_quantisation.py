@@ -108,6 +108,16 @@ def test_a_quantisers_own_file_is_read(tmp_path, name, content, method, found):
 
 
 @pytest.mark.parametrize(
+    ("content", "found"),
+    [({"per_channel": True, "per_model_config": {}}, ()), ({"recipe": "mine"}, ("unknown",))],
+    ids=["Transformers.js", "another tool"],
+)
+def test_a_file_with_gptqs_name_alone_is_not_gptq(tmp_path, content, found):
+    save(tmp_path / "config.json", LLAMA)
+    assert read(str(save(tmp_path / "quantize_config.json", content).parent)).quantized == found
+
+
+@pytest.mark.parametrize(
     ("name", "formats"),
     [
         ("Qwen--Qwen3-0.6B", ""),
