@@ -13,7 +13,7 @@ from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.documents.base import now
 
 MAX_COUNT = 10_000
-MAX_LENGTH = 100
+MAX_LENGTH = 200
 # `8xH100`; `H100x8` and `H100:8`. The x of `7900xtx`, `rtx4090` and `MI300X 192` is neither.
 _COUNTED = (
     r"(?!\d{4} ?xt)(?P<count>[0-9]+) ?[x\u00d7*] ?(?P<name>.+)",
@@ -25,7 +25,8 @@ def machine(spellings: Sequence[str], *, sized: bool = False) -> Machine:
     """As if they were on a host without a name. `sized`: the answer depends on their memory."""
     seen: Counter[str] = Counter()
     devices, problems = [], []
-    for spelling in spellings:
+    # The list was split at commas, and lspci has one in "Advanced Micro Devices, Inc.".
+    for spelling in re.split(r",(?! ?Inc\.)", ",".join(spellings)) if spellings else ():
         name, count = _counted(spelling)
         try:
             device, doubts = _device(name)
@@ -53,12 +54,14 @@ def completions(start: str) -> list[str]:
 def _counted(spelling: str) -> tuple[str, int]:
     if len(spelling) > MAX_LENGTH:
         raise InputError(f"--arch {spelling[:20]!r}... is longer than {MAX_LENGTH} characters")
+    # Slurm's `gpu:a100:4`, and Lambda's `gpu_8x_h100_sxm5`.
+    text = re.sub("^(?:gres/)?gpu[:_]", "", spelling.strip(), flags=re.IGNORECASE)
     for pattern in _COUNTED:
-        if match := re.fullmatch(pattern, spelling.strip(), re.IGNORECASE):
+        if match := re.fullmatch(pattern, text, re.IGNORECASE):
             if not 0 < int(match["count"]) <= MAX_COUNT:
                 raise InputError(f"{spelling!r}: the count must be from 1 to {MAX_COUNT:,}")
             return match["name"], int(match["count"])
-    return spelling, 1
+    return text, 1
 
 
 def _device(spelling: str) -> tuple[Device, list[Problem]]:

@@ -23,7 +23,8 @@ def parse(spelling: str) -> str | None:
     """`SM_90a`, `9.0` and `compute_90` are sm_90; `gfx90a:sramecc+:xnack-` is gfx90a."""
     text = spelling.strip().lower()
     nvidia = r"(?:sm|compute|cc)?[_ -]?([1-9][0-9]?)[._]?([0-9])[af]?(?:\+ptx|-real|-virtual)?"
-    if match := re.fullmatch(nvidia, text):
+    # A bare 580 or 970 is a card.
+    if (match := re.fullmatch(nvidia, text)) and not re.fullmatch("[2-9][0-9]{2}", text):
         return sm_name(int(match[1]), int(match[2]))
     amd = r"(?:amdgcn-amd-amdhsa--)?(gfx(?:[6-9]|1[0-9])[0-9a-f]{2})(?::(?:sramecc|xnack)[+-])*"
     if match := re.fullmatch(amd, text):

@@ -16,6 +16,8 @@ from dtprobe.core.text import listing
 _BRANDS = {
     "nvidia": "NVIDIA", "geforce": "NVIDIA", "tesla": "NVIDIA", "grid": "NVIDIA",
     "amd": "AMD", "radeon": "AMD", "instinct": "AMD", "intel": "Intel", "apple": "Apple",
+    "macbookpro": "Apple", "macbookair": "Apple", "macbook": "Apple", "macstudio": "Apple",
+    "macmini": "Apple", "macpro": "Apple", "imac": "Apple",
 }  # fmt: skip
 # Words that may be left out, where that leaves no doubt: `4090`, `RTX 8000`, `W7900`.
 _SERIES = re.compile("rtx|gtx|^gt|^rx|^arc|quadro|pro|ada|blackwell|jetson|agx|laptop")
@@ -23,8 +25,20 @@ _SERIES = re.compile("rtx|gtx|^gt|^rx|^arc|quadro|pro|ada|blackwell|jetson|agx|l
 _FILLER = re.compile(
     "graphics|gpus?|generation|edition|datacenter|tensorcore|corporation|accelerator|^[hd]gx(?=.\\d)"
     "|pcie|sxm[2-6]?|hbm[23]?e?|nvlink|oam|dgxs|fhhl|active|oem|series|(?<=x)[vh]f$"
+    "|founders|(?<=[0-9ir])fe$|collectors|lhr|litehashrate|rev\\.a|vws|developerkit"
 )
 _LAPTOP = re.compile("mobile|notebook|(?:with)?maxq(?:design)?")
+# What tools print around a name.
+_WRAPPED = (
+    r".*\[(?!amd/ati]|[0-9a-f]{4}(?::[0-9a-f]{4})?])([^][]+)].*",  # lspci
+    r"gpu [0-9]+: (.+?)(?: \(uuid: .*)?",  # nvidia-smi -L
+    r"(.+)/pcie/sse2",  # OpenGL's renderer
+    r"(?:chipset model|chip|card series|marketing name|product name) *: *(.+)",
+    r".*\bryzen .* w(?:/|ith) (radeon .+)",
+    r"(.+?) \(?[0-9]+[- ]core gpu\)?",
+    r"(.+) mxgpu",
+    r"(.+) \(mcm\) oam .*",
+)
 # A part of a card: `MIG 1g.10gb`, or a vGPU's `-24Q`.
 _SLICE = re.compile(
     r"(.+?)(?:[ _-]+(?:mig[ _-]+)?(?:\dc\.)?\dg\.(\d{1,3})gb(?:[+.-]\w+)*"
@@ -53,6 +67,8 @@ class _Key(NamedTuple):
 
 def find(spelling: str) -> Card:
     text = spelling.strip().lower()
+    for pattern in _WRAPPED:
+        text = inner[1] if (inner := re.fullmatch(pattern, text)) else text
     if part := _SLICE.fullmatch(text):
         product, share = find(part[1]).product, int(part[2] or part[3])
         if not 0 < share <= max(product.sizes, default=share):
@@ -67,13 +83,15 @@ def find(spelling: str) -> Card:
         for product in named:
             if size is None:
                 return Card(product, product.sizes[0] if len(product.sizes) == 1 else None)
-            if size in product.sizes or not product.sizes:
+            if size in product.sizes or not product.sizes or _is_usable_part(size, product):
                 return Card(product, size)
             misfit = misfit or product
     if misfit:
         raise _wrong_size(spelling, misfit)
     hint = "Name a card (T4, RTX 4090, MI300X) or an architecture (sm_75, 7.5, gfx90a)."
-    if archs := _generation(text):
+    if "[" in spelling and "/" in text:
+        hint = "lspci has one name for several cards. Name yours, as its driver does."
+    elif archs := _generation(text):
         hint = f"That is a generation. Name a card, or its architecture: {either(archs)}."
     elif near := _near(text):
         hint = f"Did you mean {either(near)}? Or give its architecture, such as sm_75 or gfx90a."
@@ -88,6 +106,11 @@ def short_name(name: str) -> str:
 
 def either(choices: Sequence[object]) -> str:
     return " or ".join(filter(None, [", ".join(map(str, choices[:-1])), str(choices[-1])]))
+
+
+def _is_usable_part(size: int, product: Product) -> bool:
+    """Drivers and clouds give what ECC and firmware leave: 15 GB of a T4, 44 of an L40S."""
+    return len(product.sizes) == 1 and product.sizes[0] * 11 <= size * 12 <= product.sizes[0] * 12
 
 
 def _wrong_size(spelling: str, product: Product) -> InputError:
@@ -110,7 +133,7 @@ def _readings(text: str) -> Iterator[tuple[str, int | None]]:
             if re.fullmatch("[1-9][0-9]*", size):
                 yield name + whole[unit.end() :], int(size)
     # As Slurm's resources are often named: `a100_80`.
-    if bare := re.fullmatch(r"(.*[0-9])[_-]([1-9][0-9]{1,2})", text):
+    if bare := re.fullmatch(r"(.*[0-9])[ _-]([1-9][0-9]{1,2})", text):
         yield _compact(bare[1]), int(bare[2])
 
 
@@ -137,7 +160,9 @@ def _named(key: _Key) -> list[Product]:
         for series, product in _index().get(key.model, ())
         if key.series <= series and key.vendors <= {product.vendor}
     ]
-    if not key.model and not key.series:
+    # The Quadro 4000, 5000 and 6000 without `RTX` are cards of 2010.
+    is_fermi = key.series == {"quadro"} and key.model in ("4000", "5000", "6000")
+    if is_fermi or not (key.model or key.series):
         return []
     # `RTX 4090` is not the laptop's, which has a word more. No `RTX 6000` is the plainest.
     plainest = [p for series, p in found if not any(other < series for other, _ in found)]

@@ -28,10 +28,13 @@ class Product(NamedTuple):
 # fmt: off
 _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     "sm_37": {"Tesla K80": 12},
-    "sm_50": {"Tesla M10": 8},
+    "sm_50": {
+        "Tesla M10": 8, "GeForce GTX 750 Ti": (1, 2, 4), "GeForce GTX 960M": (2, 4),
+    },
     "sm_52": {
         "Tesla M40": (12, 24), "Tesla M60": 8, "GeForce GTX 970": 4, "GeForce GTX 980": 4,
-        "GeForce GTX 980 Ti": 6, "GeForce GTX TITAN X": 12,
+        "GeForce GTX 980 Ti": 6, "GeForce GTX TITAN X": 12, "GeForce GTX 950": 2,
+        "GeForce GTX 960": (2, 4), "Quadro M4000": 8, "Quadro M6000": (12, 24),
     },
     "sm_53": {"Jetson Nano": (2, 4)},
     "sm_60": {"Tesla P100": (12, 16), "Quadro GP100": 16},
@@ -41,7 +44,14 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
         "Quadro P6000": 24, "TITAN X Pascal": 12, "TITAN Xp": 12,
         "GeForce GT 1030": 2, "GeForce GTX 1050": (2, 3, 4), "GeForce GTX 1050 Ti": 4,
         "GeForce GTX 1060": (3, 5, 6), "GeForce GTX 1070": 8, "GeForce GTX 1070 Ti": 8,
-        "GeForce GTX 1080": 8, "GeForce GTX 1080 Ti": 11,
+        "GeForce GTX 1080": 8, "GeForce GTX 1080 Ti": 11, "Quadro P400": 2, "Quadro P2200": 5,
+        "Quadro P600": (2, 4), "Quadro P620": (2, 4),
+        "GeForce GTX 1050 Laptop": (2, 3, 4), "GeForce GTX 1050 Ti Laptop": (2, 4),
+        "GeForce GTX 1060 Laptop": (3, 6), "GeForce GTX 1070 Laptop": 8,
+        "GeForce GTX 1080 Laptop": 8, "GeForce MX150": (2, 4), "GeForce MX250": (2, 4),
+        "GeForce MX330": (2, 4), "GeForce MX350": (2, 4),
+        # Mining cards, whose firmware decides how much of their memory is used.
+        "P102-100": (), "P104-100": (), "P106-100": (),
     },
     "sm_62": {"Jetson TX2": (4, 8)},
     "sm_70": {"Tesla V100": (16, 32), "Tesla V100S": 32, "Quadro GV100": 32, "TITAN V": 12},
@@ -55,17 +65,20 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
         "GeForce RTX 2080 Ti": 11, "GeForce RTX 2060 Laptop": 6, "GeForce RTX 2070 Laptop": 8,
         "GeForce RTX 2070 SUPER Laptop": 8, "GeForce RTX 2080 Laptop": 8,
         "GeForce RTX 2080 SUPER Laptop": 8,
+        "CMP 40HX": 8, "CMP 50HX": 10,
         # These have no tensor cores.
+        "CMP 30HX": 6,
         "GeForce GTX 1630": 4, "GeForce GTX 1650": 4, "GeForce GTX 1650 SUPER": 4,
         "GeForce GTX 1660": 6, "GeForce GTX 1660 SUPER": 6, "GeForce GTX 1660 Ti": 6,
         "GeForce GTX 1650 Laptop": 4, "GeForce GTX 1650 Ti Laptop": 4,
-        "GeForce GTX 1660 Ti Laptop": 6, "GeForce MX450": 2, "GeForce MX550": 2,
+        "GeForce GTX 1660 Ti Laptop": 6, "GeForce MX450": 2, "GeForce MX550": (2, 4),
         "T400": (2, 4), "T500 Laptop": (2, 4), "T550 Laptop": 4, "T600": 4, "T600 Laptop": 4,
         "T1000": (4, 8), "T1200 Laptop": 4, "Quadro T1000 Laptop": 4, "Quadro T2000 Laptop": 4,
     },
-    "sm_80": {"A30": 24, "A100": (40, 64, 80), "A800": (40, 80)},
+    "sm_80": {"A30": 24, "A100": (40, 64, 80), "A800": (40, 80), "CMP 170HX": (8, 10)},
     "sm_86": {
-        "A2": 16, "A10": 24, "A10G": 24, "A16": 16, "A40": 48,
+        "A2": 16, "A10": 24, "A10G": 24, "A16": 16, "A40": 48, "A10M": 20, "CMP 70HX": 8,
+        "CMP 90HX": 10,
         "RTX A400": 4, "RTX A1000": 8, "RTX A2000": (6, 12), "RTX A4000": 16, "RTX A4500": 20,
         "RTX A5000": 24, "RTX A5500": 24, "RTX A6000": 48,
         "RTX A500 Laptop": 4, "RTX A1000 Laptop": (4, 6), "RTX A2000 Laptop": (4, 8),
@@ -81,7 +94,7 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     },
     "sm_87": {"Jetson AGX Orin": (32, 64), "Jetson Orin NX": (8, 16), "Jetson Orin Nano": (4, 8)},
     "sm_89": {
-        "L2": 24, "L4": 24, "L20": 48, "L40": 48, "L40S": 48,
+        "L2": 24, "L4": 24, "L20": 48, "L40": 48, "L40S": 48, "L40G": 24,
         "RTX 2000 Ada": 16, "RTX 4000 Ada": 20, "RTX 4000 SFF Ada": 20, "RTX 4500 Ada": 24,
         "RTX 5000 Ada": 32, "RTX 5880 Ada": 48, "RTX 6000 Ada": 48,
         "RTX 500 Ada Laptop": 4, "RTX 1000 Ada Laptop": 6, "RTX 2000 Ada Laptop": 8,
@@ -93,6 +106,8 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
         "GeForce RTX 4090 D": 24,
         "GeForce RTX 4050 Laptop": 6, "GeForce RTX 4060 Laptop": 8, "GeForce RTX 4070 Laptop": 8,
         "GeForce RTX 4080 Laptop": 12, "GeForce RTX 4090 Laptop": 16,
+        # An Ada chip, whatever its number says.
+        "GeForce RTX 3050 A Laptop": 4,
     },
     "sm_90": {
         "H20": 96, "H20-3e": 141, "H100": 80, "H100 NVL": 94, "H200": 141, "H200 NVL": 141,
@@ -120,7 +135,10 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     },
     "sm_121": {"GB10": (64, 128)},
 
-    "gfx803": {"Radeon RX 570": (4, 8), "Radeon RX 580": (4, 8), "Radeon RX 590": 8},
+    "gfx803": {
+        "Radeon RX 470": (4, 8), "Radeon RX 480": (4, 8), "Radeon RX 560": (2, 4),
+        "Radeon RX 570": (4, 8), "Radeon RX 580": (4, 8), "Radeon RX 590": 8,
+    },
     "gfx900": {"Instinct MI25": 16, "Radeon RX Vega 56": 8, "Radeon RX Vega 64": 8},
     "gfx906": {
         "Instinct MI50": (16, 32), "Instinct MI60": 32, "Instinct MI50/MI60": (16, 32),
@@ -148,25 +166,26 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     },
     "gfx1031": {
         "Radeon RX 6700": 10, "Radeon RX 6700 XT": 12, "Radeon RX 6750 XT": 12,
-        "Radeon RX 6800M": 12,
+        "Radeon RX 6800M": 12, "Radeon RX 6700M": 10, "Radeon RX 6750 GRE": (10, 12),
     },
     "gfx1032": {
         "Radeon RX 6600": 8, "Radeon RX 6600 XT": 8, "Radeon RX 6650 XT": 8, "Radeon RX 6600M": 8,
-        "Radeon PRO W6600": 8,
+        "Radeon PRO W6600": 8, "Radeon RX 6700S": 8, "Radeon RX 6800S": 8,
     },
     "gfx1034": {"Radeon RX 6400": 4, "Radeon RX 6500 XT": (4, 8), "Radeon PRO W6400": 4},
-    "gfx1035": {"Radeon 680M": ()},
+    "gfx1035": {"Radeon 660M": (), "Radeon 680M": ()},
     "gfx1100": {
         "Radeon RX 7900 GRE": 16, "Radeon RX 7900 XT": 20, "Radeon RX 7900 XTX": 24,
         "Radeon RX 7900M": 16, "Radeon PRO W7800": (32, 48), "Radeon PRO W7900": 48,
     },
     "gfx1101": {
         "Radeon RX 7700 XT": 12, "Radeon RX 7800 XT": 16, "Radeon PRO V710": 28,
-        "Radeon PRO W7700": 16,
+        "Radeon PRO W7700": 16, "Radeon RX 7700": 16, "Radeon RX 7800M": 12,
     },
     "gfx1102": {
         "Radeon RX 7600": 8, "Radeon RX 7600 XT": 16, "Radeon RX 7600M XT": 8,
         "Radeon RX 7600S": 8, "Radeon RX 7700S": 8, "Radeon PRO W7500": 8, "Radeon PRO W7600": 8,
+        "Radeon RX 7650 GRE": 8,
     },
     "gfx1103": {"Radeon 740M": (), "Radeon 760M": (), "Radeon 780M": ()},
     "gfx1150": {"Radeon 880M": (), "Radeon 890M": ()},
@@ -184,7 +203,7 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     "xe-hpg": {
         "Arc A310": 4, "Arc A380": 6, "Arc A580": 8, "Arc A750": 8, "Arc A770": (8, 16),
         "Arc A350M": 4, "Arc A370M": 4, "Arc A550M": 8, "Arc A730M": 12, "Arc A770M": 16,
-        "Arc Pro A40": 6, "Arc Pro A50": 6, "Arc Pro A60": 12,
+        "Arc A570M": 8, "Arc Pro A40": 6, "Arc Pro A50": 6, "Arc Pro A60": 12,
         "Data Center GPU Flex 140": 6, "Data Center GPU Flex 170": 16,
     },
     "xe-hpc": {
@@ -194,6 +213,7 @@ _BY_ARCH: dict[str, dict[str, int | tuple[int, ...]]] = {
     "xe2-lpg": {"Arc 130V": (), "Arc 140V": ()},
     "xe2-hpg": {
         "Arc B570": 10, "Arc B580": 12, "Arc Pro B50": 16, "Arc Pro B60": 24, "Arc Pro B70": 32,
+        "Arc Pro B65": (),
     },
     "xe3-lpg": {"Arc B370": (), "Arc B390": ()},
 
@@ -209,22 +229,27 @@ _ALIASES = {
     "GeForce GTX TITAN X": "TITAN X", "TITAN X Pascal": "TITAN X", "TITAN RTX": "RTX TITAN",
     "T1000": "Quadro T1000",
     "Quadro RTX 3000": "Quadro RTX 3000 Laptop", "Quadro RTX 4000": "Quadro RTX 4000 Laptop",
-    "Quadro RTX 5000": "Quadro RTX 5000 Laptop",
-    "Tesla V100": "V100D, V100X, V100DX", "A100": "A100D, A100X, A100DX, A100-PG509-200",
-    "H100": "H100XM, H100 Mega", "H100 NVL": "H100L, H100 94GB", "H20-3e": "H20X, H20 141GB",
+    "Quadro RTX 5000": "Quadro RTX 5000 Laptop", "Quadro RTX 6000": "Quadro RTX 6000 Laptop",
+    "Tesla V100": "V100D, V100X, V100DX, V100 H, V100 LS, V100 N", "A30": "A30X",
+    "A800": "A800D, A800DX, A800 LC", "H800": "H800XM", "H800 NVL": "H800L",
+    "Jetson Nano": "Tegra X1",
+    "A100": "A100D, A100X, A100DX, A100-PG509-200",
+    "H100": "H100XM, H100 Mega", "H100 NVL": "H100L, H100XL, H100 94GB",
+    "H20-3e": "H20X, H20 141GB",
     "H200": "H200X", "B200": "B200X, B200 192GB", "B300": "B300X, B300 288GB, B300 SXM6 AC",
     "GB300": "GB300 288GB",
-    "GB200": "GB200 NVL72", "GH200 480GB": "GH200 120GB", "GB10": "DGX Spark",
+    "GB200": "GB200 NVL72, GB200 NVL4", "GH200 480GB": "GH200 120GB", "GB10": "DGX Spark",
     "RTX PRO 4500 Blackwell": "RTX PRO 4500 Blackwell Workstation, RTX PRO 4500 WS",
     "RTX PRO 6000 Blackwell": "RTX PRO 6000 Blackwell Server, RTX PRO 6000 Blackwell Workstation, "
         "RTX PRO 6000 Blackwell Max-Q Workstation, RTX PRO 6000 Blackwell Max-Q, RTX PRO 6000 WS, "
-        "RTX PRO 6000 Blackwell DC",
+        "RTX PRO 6000 Blackwell DC, RTX PRO 6000 SE, RTX PRO 6000 S",
     "Jetson AGX Orin": "Jetson Orin", "Jetson Orin NX": "Jetson Orin",
     "Jetson Orin Nano": "Jetson Orin, Jetson Orin Nano Super", "Jetson T5000": "Jetson AGX Thor",
     "Instinct MI300A": "MI300", "Instinct MI300X": "MI300", "Instinct MI325X": "MI325",
     "Instinct MI350X": "MI350", "Instinct MI355X": "MI355",
     "Radeon RX 7900 GRE": "RX 7900", "Radeon RX 7900 XT": "RX 7900",
     "Radeon RX 7900 XTX": "RX 7900",
+    "Radeon RX 580": "RX 580 2048SP",
     "Radeon RX Vega 56": "RX Vega", "Radeon RX Vega 64": "RX Vega",
     "Radeon PRO W7900": "PRO W7900 Dual Slot", "Radeon AI PRO R9700": "PRO R9700",
     "Radeon 8060S": "Ryzen AI Max+ 395, Ryzen AI Max+ PRO 395, Strix Halo",
@@ -234,6 +259,13 @@ _ALIASES = {
     "Data Center GPU Max 1100": "Max 1100C",
 }
 # fmt: on
+# 4070S, 4070 TiS.
+_ALIASES |= {
+    name: name.removesuffix("UPER")
+    for products in _BY_ARCH.values()
+    for name in products
+    if name.endswith("SUPER")
+}
 
 PRODUCTS = tuple(
     Product(

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dtprobe import list_devices
 from dtprobe.api import absent
 from dtprobe.catalog import cards, gpus
 from dtprobe.catalog.products import PRODUCTS
@@ -72,6 +73,35 @@ def test_names_as_people_and_drivers_write_them(expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("printed", "name"),
+    [
+        ("00:1e.0 3D controller [0302]: NVIDIA Corporation TU104GL [Tesla T4] [10de:1eb8]", "T4"),
+        ("NVIDIA Corporation GA100 [A100 SXM4 40GB] (rev a1)", "A100-40GB"),
+        ("GA106M [GeForce RTX 3060 Mobile / Max-Q]", "RTX-3060-Laptop"),
+        ("GA102 [GeForce RTX 3080 Lite Hash Rate]", "RTX-3080"),
+        ("Advanced Micro Devices, Inc. [AMD/ATI] Aqua Vanjaram [Instinct MI300X]", "MI300X"),
+        ("GPU 0: NVIDIA A100-SXM4-80GB (UUID: GPU-0a1b)", "A100-80GB"),
+        ("NVIDIA GeForce GTX 1050 Ti with Max-Q Design", "GTX-1050-Ti-Laptop"),
+        ("NVIDIA GeForce RTX 3050 A Laptop GPU", "RTX-3050-A-Laptop"),
+        ("Tesla V100-SXM2-32GB-LS", "V100-32GB"),
+        ("AMD INSTINCT MI250 (MCM) OAM AC MBA", "MI250"),
+        ("AMD RYZEN AI MAX+ 395 w/ Radeon 8060S", "Radeon-8060S"),
+        ("Chipset Model: Apple M2 Pro", "M2-Pro"),
+        ("MacBook Pro M3 Max (40-core GPU)", "M3-Max"),
+        ("nvidia-l4-vws", "L4"),
+        ("RTX 4070 TiS", "RTX-4070-Ti-SUPER"),
+        ("RTX 4090 Founders Edition", "RTX-4090"),
+        ("A100 80", "A100-80GB"),
+        ("T4 15GB", "T4-15GB"),
+        ("970", "GTX-970"),
+        ("100", "sm_100"),
+    ],
+)
+def test_names_as_tools_and_shops_print_them(printed, name):
+    assert [each["id"] for each in list_devices(arch=printed).to_dict()["devices"]] == [name]
+
+
 def test_every_product_is_found_by_its_name_its_id_and_its_sizes():
     assert sum(bool(product.sizes) for product in PRODUCTS) > 250
     for product in PRODUCTS:
@@ -91,7 +121,7 @@ def test_the_names_that_the_probe_gives_amds_accelerators_are_cards_too():
 @pytest.mark.parametrize(
     ("spelling", "count"),
     [("8xH100", 8), ("8 x H100", 8), ("2\u00d7RTX 4090", 2), ("H100:8", 8),
-     ("MI300Xx4", 4),
+     ("MI300Xx4", 4), ("gpu:a100:4", 4), ("gpu_8x_h100_sxm5", 8),
      ("2xT4", 2), ("T4 x2", 2), ("4x7900xtx", 4), ("2xsm_90", 2), ("7900 XTX", 1), ("RX 580", 1)],
 )  # fmt: skip
 def test_a_count_gives_that_many_devices(spelling, count):
@@ -104,6 +134,10 @@ def test_a_count_gives_that_many_devices(spelling, count):
     [
         ("RTX 6000", ["more than one", "Quadro RTX 6000 (sm_75)", "Ada (sm_89)", "(sm_120)"]),
         ("2xRTX 4000", ["more than one", "Quadro RTX 4000"]),
+        ("RTX 6000 Mobile", ["more than one", "Quadro RTX 6000"]),
+        ("Quadro 4000", ["not a known", "Quadro RTX 4000"]),
+        ("Navi 21 [Radeon RX 6800/6800 XT / 6900 XT]", ["several cards"]),
+        ("T4 14GB", ["comes with 16 GB"]),
         ("MI300", ["MI300A", "MI300X"]),
         ("Intel(R) Arc(TM) Graphics", ["more than one", "Meteor Lake"]),
         ("rtx4009", ["not a known", "Did you mean GeForce RTX 4090,"]),
@@ -141,7 +175,13 @@ def test_only_the_name_tells_a_turing_card_without_tensor_cores():
     lacking = {p.name for p in PRODUCTS if gpus.lacks_tensor_cores(p.arch, p.name)}
     rest = {p.name for p in PRODUCTS if p.arch == "sm_75"} - lacking
     assert {"Quadro T1000 Laptop", "GeForce GTX 1660 Ti", "GeForce MX450", "T400"} <= lacking
-    assert {name for name in rest if "RTX" not in name} == {"Tesla T4", "T4G", "Tesla T10"}
+    assert {name for name in rest if "RTX" not in name} == {
+        "Tesla T4",
+        "T4G",
+        "Tesla T10",
+        "CMP 40HX",
+        "CMP 50HX",
+    }
 
 
 def test_list_compares_cards_and_claims_no_size_that_was_not_given():
