@@ -69,7 +69,8 @@ FAMILIES = (
            "huggingface/diffusers#6970"),
     UPCAST_VAE,
     Family("Gemma 4", "gemma4 gemma4_text gemma4_unified gemma4_unified_text", "training",
-           "in training, and on images in vLLM or in transformers before 5.10.1",
+           "in training, and on images in old engines (transformers 5.10.1 and vLLM 0.36 have "
+           "the fix)",
            "unslothai/unsloth#4875, unslothai/unsloth-zoo#600, vllm-project/vllm#40290, #48231, "
            "huggingface/transformers#46277"),
     Family("Qwen3.5", "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text", "training",

@@ -189,5 +189,6 @@ def _alternatives(engine: str, devices: Sequence[Device], request: Request) -> I
         if dtype := accepted(engine, devices, plain):
             yield f"the unquantised model in {dtype}"
     for other in ("vllm", "sglang", "transformers"):
-        if other != engine and (dtype := accepted(other, devices, free)):
+        no_caveat = all(m.limit.effect != "notes" for m in _limits(other, devices, free))
+        if other != engine and no_caveat and (dtype := accepted(other, devices, free)):
             yield f"--for {other}, in {dtype}"

@@ -126,6 +126,7 @@ def test_the_type_is_one_that_the_engine_accepts(ask, engine, config, arch, dtyp
         ("vllm", gptq(bits=3), "sm_90", {}, "4 or 8 bits", "--for transformers"),
         ("vllm", quantised(LLAMA, "awq", bits=8), "sm_90", {}, "4 bits", "unquantised"),
         ("vllm", ordered("group"), "sm_90", {}, "actorder=group", "--for sglang"),
+        ("sglang", {"model_type": "deepseek_v4"}, "sm_80", {}, "needs sm_90", "bf16 on sm_90"),
         ("sglang", gptq(sym=False), "sm_90", {}, "symmetric", "--for transformers"),
         ("sglang", MODELOPT_NVFP4, "gfx942", {}, "nvfp4 on ROCm", "--for vllm"),
         ("sglang", quantised(LLAMA, "modelopt", quant_algo="MXFP8"), "sm_90", {}, "sm_100", "vllm"),
@@ -148,6 +149,11 @@ def test_a_refusal_says_why_and_what_would_work(ask, engine, config, arch, more,
     assert (policy.exit_code, policy.engine.text, problem.code) == (1, None, "engine-refuses")
     assert cause in problem.message
     assert remedy in problem.hint
+
+
+def test_an_engine_with_a_caveat_of_its_own_is_not_offered_instead(ask):
+    words = said(ask({"model_type": "deepseek_v32"}, "sm_80", for_="vllm"))
+    assert ("--for sglang" in words, "--for transformers" in words) == (False, True)
 
 
 def test_a_refusal_prints_nothing_to_paste(tmp_path):
@@ -220,7 +226,7 @@ def test_transformers_expands_compressed_tensors_on_every_card(ask, tmp_path):
         ("vllm", LLAMA, "M1", {}, "the Mac's CPU"),
         ("sglang", LLAMA, "M1", {}, "ignores --dtype"),
         ("sglang", MODELOPT_NVFP4, "MI355X", {}, "--quantization quark_mxfp4"),
-        ("sglang", {"model_type": "deepseek_v4"}, "sm_80", {}, "needs sm_90"),
+        ("sglang", {"model_type": "deepseek_v32"}, "sm_80", {}, "needs sm_90"),
         ("transformers", ordered("group"), "sm_90", {}, "compressed-tensors==0.18"),
         ("transformers", GPT_OSS, "sm_90", {"training": True}, "dequantize=True"),
     ],

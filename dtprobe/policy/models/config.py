@@ -27,7 +27,7 @@ _NESTED = ("text_config", "llm_config", "language_config", "thinker_config", "vl
 _QUANTIZATION = ("quantization_config", "compression_config")
 _MODEL_KEYS = (
     "model_type", "architectures", "architecture", "_class_name", "dtype", "torch_dtype",
-    *_NESTED, *_QUANTIZATION,
+    "ssm_cfg", *_NESTED, *_QUANTIZATION,
 )  # fmt: skip
 # Files in which a quantiser keeps its scheme: the tool that writes each, and the keys that show it.
 _SIDE_FILES = {
@@ -86,6 +86,7 @@ def interpret(config: Record) -> Checkpoint:
     classes = [name for _, its in sections for name in _names(its.get("architectures"))]
     # diffusers' name for the model, and timm's.
     others = [*_names(config.get("_class_name")), *_names(config.get("architecture"))]
+    others += ["mamba"] if "ssm_cfg" in config else []  # mamba_ssm's own has no model_type
     dtype = next(filter(None, (_dtype(its, where) for where, its in sections)), None)
     schemes = [scheme for _, its in sections for scheme in _schemes(its)]
     if not schemes and (flavour := quantisation.fp8_flavour(dtype)):

@@ -196,12 +196,20 @@ def _varied(scheme: Scheme, variants: dict[str, bool]) -> Scheme:
 
 def _named_types(record: Record, method: str) -> Iterator[Scheme]:
     named = record.get("quant_type") or record.get("weights") or record.get("weights_dtype")
-    for each in named.values() if isinstance(named, dict) else [named]:
+    outer = list(named.values()) if isinstance(named, dict) else [named]
+    for each in (inner for config in outer for inner in _by_module(config)):
         name = each.lower() if isinstance(each, str) else _text(each, "_type")
         # In Int8DynamicActivationInt4WeightConfig, the weights' type follows the activations'.
         weights = re.sub(r"^(int|float)8\w*activation_?(?=int|float)", "", name[:200])
         scheme = _by_name(method, weights)
         yield replace(scheme, weights_only=not re.search("activation|dq", name))
+
+
+def _by_module(config: object) -> list[object]:
+    """torchao's FqnToConfig gives each module a configuration, or null to leave it alone."""
+    data = _object(config, "_data") if isinstance(config, dict) else {}
+    modules = _object(data, "fqn_to_config") or _object(data, "module_fqn_to_config")
+    return list(filter(None, modules.values())) or [config]
 
 
 def _by_element(method: str | None, name: str, block: int | None, *, weights_only: bool) -> Scheme:

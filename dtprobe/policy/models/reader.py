@@ -57,6 +57,10 @@ def read_file(folder: Folder, name: str, *, looks_like: str = "") -> Checkpoint:
         raise InputError(f"{folder.path(name)} describes an adapter", f"Name {str(base)[:200]}.")
     if name == _PIPELINE or str(found.get("_class_name")).endswith("Pipeline"):
         return _pipeline(folder, name, found)
+    # Where a library has a config.json of its own kind, the tensors say all that can be known.
+    files = weights.choices(names) if name == _CONFIG else []
+    if len(files) == 1 and ".bin." not in files[0] and not config.describes_model(found):
+        return read_file(folder, files[0])
     model = _configured(folder, name, found, names)
     # A configuration under another name need not belong to the weights beside it.
     return _named_part(folder, _with_weights(model, folder, names) if name == _CONFIG else model)

@@ -243,3 +243,9 @@ def test_a_name_is_found_in_the_hugging_face_cache(tmp_path, monkeypatch, variab
     assert "hf://org/other" in refusal.value.hint
     with pytest.raises(InputError, match="local copy"):
         locate("hf://org/name")
+
+
+def test_a_configuration_of_another_librarys_kind_leaves_the_weights_to_tell(tmp_path):
+    model = read(str(sharded(tmp_path, [{"w": ("BF16", 100)}], {"dim": 8})))
+    assert (model.type, model.dtype, model.stored_bytes) == (None, "bf16", 200)
+    assert read(str(save(tmp_path / "ssm/config.json", {"ssm_cfg": {}}))).type == "mamba"

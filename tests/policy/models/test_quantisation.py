@@ -134,3 +134,10 @@ def test_a_file_with_gptqs_name_alone_is_not_gptq(tmp_path, content, found):
 )
 def test_published_configurations(test_data, name, formats):
     assert read(str(test_data / "models" / name)).quantized == tuple(formats.split())
+
+
+def test_torchaos_configurations_by_module_are_each_read():
+    modules = {"_default": {"_type": "Int4WeightOnlyConfig"}, "lm_head": None, "e": {"_type": "X"}}
+    named = {"default": {"_type": "ModuleFqnToConfig", "_data": {"module_fqn_to_config": modules}}}
+    scheme = {"quant_method": "torchao", "quant_type": named}
+    assert config.interpret({"quantization_config": scheme}).quantized == ("int4", "unknown")
