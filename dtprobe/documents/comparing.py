@@ -185,6 +185,7 @@ def _software(run: Run, device: str) -> dict[str, str | None]:
     findings, machine = run.saved.findings, run.saved.machine
     # What 0.1.0's `matmul` saved has the library's version only in its results.
     found = {r.via: r.version for r in findings.results[:1] if getattr(r, "version", None)}
+    found["via"] = next((r.via for r in findings.results), None)
     found |= findings.versions.get(device, {})
     for each in machine.devices if machine else ():
         if each.id == device:

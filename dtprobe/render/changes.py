@@ -93,7 +93,8 @@ def show_ending(screen: Screen, found: Findings) -> None:
                 screen.line(line, indent=4, hang=2)
         _show_rest(screen, len(paragraphs) - _PARAGRAPHS, "change")
         lines = causes(found)
-        screen.line("Likely causes" if lines else "No driver, library or variable differs.", "bold")
+        same = "No driver, library or variable that both reports record differs."
+        screen.line("Likely causes" if lines else same, "bold")
         for line in lines[:_PARAGRAPHS]:
             screen.line(line, indent=2, hang=2)
         _show_rest(screen, len(lines) - _PARAGRAPHS, "cause")

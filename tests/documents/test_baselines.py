@@ -86,6 +86,11 @@ def test_hosts_that_pass_with_fewer_gpus_or_a_skip_are_named(tmp_path):
         assert words in unwrapped(run.err)
 
 
+def test_another_library_is_a_likely_cause(beside):
+    saved = GOOD | {"results": [each | {"via": "torch"} for each in GOOD["results"]]}
+    assert "Likely causes via: native -> torch" in unwrapped(beside(saved).out)
+
+
 def test_new_checks_other_samples_timings_and_names_are_no_change(beside):
     saved = edited(inputs=5, exhaustive=False, differences=7, seconds=99.0, instruction="another")
     saved["results"].append(result(saved, *FP8) | {"check": "a-new-one"})
