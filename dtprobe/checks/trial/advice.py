@@ -64,6 +64,8 @@ def advise(seen: Evidence) -> Advice:
             opening += f"This disagrees with `policy`, which says {policy}{unconditional}."
     halves = sorted(("bf16", "f16"), key=lambda name: name != dtype)
     sentences = [_verdict(seen, name) for name in halves if seen.tried(name) or seen.passing(name)]
+    if dtype == "f32" and not seen.fast and any(map(seen.clean, halves)):
+        sentences.append("`policy` takes f32 because of this device, not because of the model.")
     return Advice(" ".join([opening, *sentences]), dtype, agrees)
 
 

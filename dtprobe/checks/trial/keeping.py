@@ -16,7 +16,7 @@ THRESHOLDS = (F16_MAX / 2, F16_MAX / 2, F16_MAX / 16)
 
 
 class Layer(NamedTuple):
-    """An innermost module that has weights."""
+    """A module with weights of its own."""
 
     name: str
     peak: float

@@ -34,9 +34,7 @@ class Direct:
     version = torch.__version__
 
     def __init__(self, *_):
-        self.library = types.SimpleNamespace(
-            device=torch.device("cpu"), backend=torch.cpu, wait=lambda _: None
-        )
+        self.library = types.SimpleNamespace(device=torch.device("cpu"), backend=torch.cpu)
 
     def call(self, _operation, **arguments):
         try:
@@ -85,6 +83,15 @@ def texts(root):
     record("product", save(root / "product", model), "--dtype", "f16")
     model.lm_head.weight[0, 0] = torch.nan
     record("broken", save(root / "broken", model), text=True)
+
+    model = build("MixtralForCausalLM", **TEXT, num_key_value_heads=2, num_local_experts=2)
+    for weight in model.model.layers[1].mlp.experts.parameters():
+        weight *= 1e3
+    record("experts", save(root / "experts", model), "--dtype", "f16", "--prompt", "abc")
+    choices = save(root / "choices", build("BertForMultipleChoice", **TEXT))
+    record("choices", choices, "--dtype", "bf16", "--prompt", "abc")
+    few = build("LlamaForCausalLM", **TEXT | {"vocab_size": 9})
+    record("another tokenizer", save(root / "few", few))
 
     encoder = build("RobertaForMaskedLM", **TEXT, max_position_embeddings=34)
     record("encoder", save(root / "encoder", encoder))

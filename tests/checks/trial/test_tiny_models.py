@@ -41,6 +41,18 @@ def test_a_planted_overflow_is_found_in_its_module_and_saved_by_keeping_that_in_
     assert planted in run.json["recommendation"]
 
 
+def test_weights_of_a_module_that_has_children_are_named_and_counted(runs):
+    kept = runs["experts"].json["keep_in_f32"]
+    assert "model.layers.1.mlp.experts" in kept["modules"]
+    assert 0.1 < kept["share_of_weights"] < 0.3
+
+
+def test_a_model_that_chooses_among_texts_runs(runs):
+    run = runs["choices"]
+    assert (run.code, having(run, "pass")) == (0, {"f32 load", *every_mode("bf16")})
+    assert run.json["recommendation"].endswith("of this device, not because of the model.")
+
+
 def test_only_a_named_type_or_the_policys_decides_the_exit_code(runs):
     assert [runs[f"planted{end}"].code for end in ("", " in bf16", " as text")] == [0, 0, 1]
     assert set(results(runs["planted in bf16"])) == {"f32 load", *every_mode("bf16")}
@@ -121,6 +133,7 @@ def test_the_same_weights_give_the_same_error_however_they_are_named(runs, name)
         ("no weights", "cannot load its weights"),
         ("other weights", "its files lack"),
         ("no tokenizer for a prompt", "no tokenizer"),
+        ("another tokenizer", "it has only 9"),
         ("text for an image", "takes an image file"),
     ],
 )

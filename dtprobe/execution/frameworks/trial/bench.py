@@ -153,10 +153,12 @@ def _autocast(device: Any, dtype: str) -> Iterator[None]:
 def keep_in_f32(model: Any, keep: Sequence[str]) -> None:
     """The recipe that docs/trial.md gives to users."""
     for name, module in model.named_modules():
-        if [*module.parameters()] and not [*module.children()]:
+        if weights := [*module.parameters(recurse=False)]:
             kept = any(fnmatchcase(name, pattern) for pattern in keep)
             dtype = torch.float32 if kept else torch.float16
-            module.to(dtype).register_forward_pre_hook(
+            for held in (*weights, *module.buffers(recurse=False)):
+                held.data = held.data.to(dtype) if held.is_floating_point() else held.data
+            module.register_forward_pre_hook(
                 lambda _, args, dtype=dtype: tuple(
                     a.to(dtype) if torch.is_tensor(a) and a.is_floating_point() else a for a in args
                 )

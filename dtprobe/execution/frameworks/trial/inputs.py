@@ -63,6 +63,8 @@ class _Builder:
         batch = {k: v for k, v in encoded.items() if k in self.accepted and torch.is_tensor(v)}
         if self.has_decoder:
             batch["decoder_input_ids"] = self._decoder_tokens(said)
+        if self.checkpoint.architecture.endswith("MultipleChoice"):
+            batch = {key: value[:, None] for key, value in batch.items()}
         self.inputs.batches.append(batch)
         tokens = batch["input_ids"].shape[-1] if "input_ids" in batch else None
         self.inputs.descriptions.append({"kind": kind, "name": name, "tokens": tokens})
@@ -139,6 +141,10 @@ class _Builder:
             encoded = dict(self.tokenizer(text, return_tensors="pt", **cut))
         if not length:
             raise RefusedError(f"its tokenizer makes no tokens of {name}")
+        highest, size = int(encoded["input_ids"].max()), getattr(config, "vocab_size", None)
+        # Mllama and its like have tokens for pictures beyond their text model's vocabulary.
+        if size and highest >= size and config is self.config:
+            raise RefusedError(f"its tokenizer gives token {highest}, and it has only {size}")
         if cut and warn:
             self.inputs.cautions.append(f"{name} was cut to the model's limit of {limit} tokens")
         return encoded

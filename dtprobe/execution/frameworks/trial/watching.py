@@ -95,7 +95,7 @@ class Watch:
             yield
 
     def layers(self) -> list[dict[str, Any]]:
-        """The innermost modules that have weights, which are those that can be given a type."""
+        """The modules with weights of their own, which are those that can be given a type."""
         model: Any = self._model()
         owners: dict[int, str] = {}
         return [
@@ -107,7 +107,7 @@ class Watch:
                 "owner": owners.setdefault(id(weights[0]), name),
             }
             for name, module in model.named_modules()
-            if next(module.children(), None) is None and (weights := list(module.parameters()))
+            if (weights := list(module.parameters(recurse=False)))
         ]
 
     def _before(self, name: str, innermost: bool, module: Any, arguments: Any) -> None:
