@@ -6,9 +6,9 @@ import ctypes
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import llvmlite.binding as llvm
 
@@ -39,11 +39,12 @@ class HostRuntime:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        return partial(self._launch, engine)
+        # A look-up waits for llvmlite's lock, which a compile on another thread may hold.
+        return partial(self._launch, cache(engine.get_function_address))
 
-    def _launch(self, engine: Any, launch: Launch) -> float:
+    def _launch(self, address: Callable[[str], int], launch: Launch) -> float:
         buffers = [ctypes.c_void_p(each.ctypes.data) for each in (*launch.inputs, *launch.outputs)]
-        function = ctypes.CFUNCTYPE(None)(engine.get_function_address(launch.kernel))
+        function = ctypes.CFUNCTYPE(None)(address(launch.kernel))
         step = -(-launch.items // (len(self._cpus) * _SHARES_PER_THREAD))
         starts, lock = iter(range(0, launch.items, step)), threading.Lock()
 
