@@ -7,6 +7,7 @@ real output, with only the host's name replaced, and can be kept under tests/sav
 import json
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +17,7 @@ DOCUMENTS = {
     "snapshot": "list",
     "report": "verify",
     "report-all": "verify -d gpu -f all --exhaustive --strict",
-    "report-duration": "verify --duration 10",
+    "report-duration": "verify --duration 5",
     "matmul": "matmul",
     "report-torch": "verify -d gpu --via torch",
     "matmul-torch": "matmul -d gpu --via torch",
@@ -24,7 +25,10 @@ DOCUMENTS = {
 
 
 def output(words):
+    began = time.perf_counter()
     done = subprocess.run(words, stdout=subprocess.PIPE, text=True, cwd=ROOT)
+    took = time.perf_counter() - began
+    print(f"exit {done.returncode} after {took:.0f} s:", *words[2:], flush=True)
     return done.returncode, done.stdout
 
 
@@ -33,20 +37,21 @@ def without_host(value):
 
 
 def capture(folder):
-    """The exit code of each step."""
-    codes = {}
+    """Gives the exit code of each step."""
     for name, words in DOCUMENTS.items():
         if "torch" not in words or find_spec("torch"):
-            codes[words], text = output(command(*words.split(), "--json"))
+            code, text = output(command(*words.split(), "--json"))
+            yield code
             document = json.loads(text, object_hook=without_host)
             (folder / f"captured-{name}.json").write_text(json.dumps(document) + "\n")
     for name, words in {
-        "tests.txt": "pytest -m gpu -q --no-header -p no:cacheprovider tests/test_real_gpus.py",
+        "tests.txt": "pytest -m gpu -q --no-header -p no:cacheprovider tests/test_real_gpus.py"
+        " tests/checks/trial/test_command.py",
         "figures.md": "tests.benchmarks gpu",
     }.items():
-        codes[words], text = output([sys.executable, "-m", *words.split()])
+        code, text = output([sys.executable, "-m", *words.split()])
         (folder / f"captured-{name}").write_text(text)
-    return codes
+        yield code
 
 
 if __name__ == "__main__":
@@ -55,7 +60,4 @@ if __name__ == "__main__":
     if output(command("list", "-d", "gpu"))[0]:
         sys.exit("error: there is no GPU to capture")
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    endings = capture(Path(sys.argv[1]))
-    for step, code in endings.items():
-        print(f"exit {code}: {step}")
-    sys.exit(any(endings.values()))
+    sys.exit(max(capture(Path(sys.argv[1]))))

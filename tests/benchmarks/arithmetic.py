@@ -9,7 +9,7 @@ from tests.benchmarks.timing import dtprobe, in_turn, installed, python, row
 
 # Each rate is given as the time of this many operations.
 OPERATIONS = 10**12
-SECONDS = 2
+SECONDS = 1
 TORCH = """
 import sys, time, torch
 def rate(size, device=sys.argv[1]):
@@ -56,7 +56,7 @@ def checked(device, check):
     return result
 
 
-def rates(device):
+def rates(device, torch_device):
     bare = json.loads(subprocess.check_output(python("-m", __name__, device)))
     for check, rate in bare.items():
         result = checked(device, check)
@@ -66,12 +66,12 @@ def rates(device):
         if len(result["forms"]) == 1:
             row(what, ours, "the bare instruction", OPERATIONS / rate)
         if check in ("dot-bf16", "matrix-bf16") and installed("torch"):
-            torch = float(subprocess.check_output(python("-c", TORCH, device)))
+            torch = float(subprocess.check_output(python("-c", TORCH, torch_device)))
             row(what, ours, "torch's bf16 product", OPERATIONS / torch)
 
 
 def run(_folder):
-    rates("cpu")
+    rates("cpu", "cpu")
     listed = json.loads(subprocess.check_output(dtprobe("verify -d cpu --json")))["results"]
     casts = ",".join(result["check"] for result in listed if not result["reference"])
     both, without = in_turn(9, dtprobe("verify -d cpu"), dtprobe(f"verify -d cpu --check {casts}"))

@@ -41,20 +41,6 @@ def torch_cast(device, inputs):
     return best(3, runner(power, 2**32))
 
 
-def ml_dtypes_cast(name):
-    """Convert every 16th chunk of the 2^32 inputs, unchecked, and scale the time up."""
-    import ml_dtypes
-    import numpy as np
-
-    np.seterr(all="ignore")
-    result = np.empty(2**16, getattr(ml_dtypes, name, None) or name)
-    ramp, seconds = np.arange(2**16, dtype=np.uint32), 0.0
-    for start in range(0, 2**32, 2**20):
-        source = (ramp + start).view(np.float32)
-        seconds += best(1, lambda source=source: np.copyto(result, source, casting="unsafe"))
-    return seconds * 16
-
-
 def numpy_check():
     """Check ml_dtypes' f32-to-bf16 against the usual formula, in chunks that fit the cache."""
     import ml_dtypes

@@ -14,7 +14,8 @@ PEERS = Path(__file__).with_name("peers.py")
 
 
 def dtprobe(words, *more):
-    return [BIN / "dtprobe", *words.split(), *more]
+    start = [BIN / "dtprobe"] if (BIN / "dtprobe").exists() else python("-m", "dtprobe")
+    return [*start, *words.split(), *more]
 
 
 def python(*words):

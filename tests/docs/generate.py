@@ -52,7 +52,12 @@ def hardware():
         for flag, names, level, extension in rules
     ]
     known = [
-        (f"`{row.who}`", ", ".join(f"`{c}`" for c in row.checks.split()), row.behaviour, row.source)
+        (
+            f"`{row.who}`",
+            ", ".join(f"`{c}`" for c in row.checks.split()),
+            row.behaviour,
+            row.citation,
+        )
         for row in behaviours.KNOWN
     ]
     blocks = [
