@@ -60,7 +60,7 @@ class Arithmetic:
         first: list[Check] = []
         rest: list[Check] = []
         for name in self._names:
-            illegal = any(each.name in self._lacking for each in self._table.get(name, ()))
+            illegal = any(each in self._lacking for each in self._table.get(name, ()))
             (first if illegal else rest).append(Check(name, partial(self._run, name)))
         return first, rest
 
@@ -71,12 +71,12 @@ class Arithmetic:
         named_by_level = KINDS.get(level) == kind and (level is not Level.VECTOR or of != "int8")
         return name in self._table or named_by_level
 
-    def _try_each_core(self) -> dict[str, list[int]]:
+    def _try_each_core(self) -> dict[Instruction, list[int]]:
         attempts = {}
         for each in self._chosen:
             with contextlib.suppress(RunError):  # the check meets it again, and reports it
                 self._loaded[each] = loaded = Multiplier(self._opened, each)
-                attempts[each.name] = partial(_once, loaded)
+                attempts[each] = partial(_once, loaded)
         return cores.lacking(attempts)
 
     def _run(self, name: str) -> Iterator[CheckResult]:
@@ -91,7 +91,7 @@ class Arithmetic:
         tally = _Tally(self._device.id, self._options, found)
         duration = self._options.duration
         for each in found:
-            if cpus := self._lacking.get(each.name):
+            if cpus := self._lacking.get(each):
                 yield tally.illegal(each, cpus)
                 return
             ready = self._loading[each].result() if each in self._loading else None

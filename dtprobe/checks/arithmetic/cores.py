@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import TypeVar
 
 from dtprobe.core.problems import RunError
 from dtprobe.execution.native.runtimes import host
@@ -17,6 +18,7 @@ _SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA = 158, 0x1023, 18
 _PATIENCE = 60
 _AT_ONCE = 32
 
+Key = TypeVar("Key")
 # Runs one instruction on these CPUs.
 Attempt = Callable[[list[int]], object]
 
@@ -28,7 +30,7 @@ def ask_for_amx() -> None:
             raise RunError(f"Linux refused permission for AMX: {os.strerror(ctypes.get_errno())}")
 
 
-def lacking(attempts: Mapping[str, Attempt]) -> dict[str, list[int]]:
+def lacking(attempts: Mapping[Key, Attempt]) -> dict[Key, list[int]]:
     """For each instruction that is illegal on some CPUs, those CPUs.
 
     An illegal instruction ends its process, so these run in copies of this one. Call it before
@@ -39,12 +41,12 @@ def lacking(attempts: Mapping[str, Attempt]) -> dict[str, list[int]]:
     cpus = host.usable_cpus()
     if not _illegal({0: partial(_attempting, list(attempts.values()), cpus)}):
         return {}
-    found: dict[str, list[int]] = {name: [] for name in attempts}
-    for name, attempt in attempts.items():
+    found: dict[Key, list[int]] = {key: [] for key in attempts}
+    for key, attempt in attempts.items():
         for start in range(0, len(cpus), _AT_ONCE):
             some = cpus[start : start + _AT_ONCE]
-            found[name] += _illegal({cpu: partial(_attempting, [attempt], [cpu]) for cpu in some})
-    return {name: cpus for name, cpus in found.items() if cpus}
+            found[key] += _illegal({cpu: partial(_attempting, [attempt], [cpu]) for cpu in some})
+    return {key: cpus for key, cpus in found.items() if cpus}
 
 
 def _attempting(attempts: list[Attempt], cpus: list[int]) -> Iterator[None]:

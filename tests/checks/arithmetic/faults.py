@@ -96,13 +96,18 @@ def prelude(name, **changes):
     return f"from tests.checks.arithmetic import faults\nfaults.plant({name!r}, **{changes!r})"
 
 
-def plant(name, model="defined", skip_repeats=False):
-    """`model` says what is known of the unit: "defined", "fitted" or None."""
+def plant(name, model="defined", skip_repeats=False, only=None):
+    """`model` says what is known of the unit: "defined", "fitted" or None.
+
+    With `only`, the other checks stay sound, and all share one mnemonic, as Arm's `fmla` do.
+    """
     table, build = program.instructions, program.compiler.build
 
     def faulty(what):
         unit = model and replace(what.unit, defined=model == "defined")
-        return replace(what, unit=unit, registers=globals()[name](what.registers))
+        fault = globals()[name] if only in (None, what.check) else Sound
+        mnemonic = "fmla" if only else what.name
+        return replace(what, name=mnemonic, unit=unit, registers=fault(what.registers))
 
     program.instructions = lambda *where: [faulty(each) for each in table(*where)]
     program.compiler.build = lambda target, kernels, *_, **__: build(target, kernels)

@@ -105,11 +105,11 @@ def test_a_kernel_that_skips_repeats_is_an_error():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="a trap is SIGILL only on x86")
 def test_a_core_that_lacks_an_advertised_instruction_is_named():
-    run = verify("Illegal", "--json", check="fma-f32,bf16-to-f32")
+    run = verify("Illegal", "--json", check="fma-f64,fma-f32,bf16-to-f32", only="fma-f32")
     result = run.results["fma-f32"]
     assert (run.code, result["behaviour"], result["faulty_units"]) == (
         1,
         "illegal-instruction",
         BAD_CPU,
     )
-    assert run.results["bf16-to-f32"]["status"] == "pass"
+    assert run.results["bf16-to-f32"]["status"] == run.results["fma-f64"]["status"] == "pass"
