@@ -9,7 +9,7 @@ from tests.benchmarks.timing import dtprobe, in_turn, installed, python, row
 
 # Each rate is given as the time of this many operations.
 OPERATIONS = 10**12
-SECONDS = 1
+SECONDS = 4
 TORCH = """
 import sys, time, torch
 def rate(size, device=sys.argv[1]):

@@ -136,10 +136,12 @@ def _climb(witness: Witness, steps: Sequence[Step], result: ProductResult) -> Pr
     """Adds the side and the rate of the fastest square product, and what was too slow to run."""
     # By layout, since a library without a fast kernel is far slower in one of them.
     fastest: dict[bool, float] = {}
+    timed: set[bool] = set()
     rates, overhead, left_out = {}, math.inf, []
     for step in steps:
+        layout = step.shape.linear
         # A shape takes three products at least.
-        if 3 * step.shape.operations / fastest.get(step.shape.linear, math.inf) > _PATIENCE:
+        if layout in timed and 3 * step.shape.operations / fastest[layout] > _PATIENCE:
             left_out.append(str(step.shape))
             continue
         shape = witness.begin(step.shape)
@@ -150,8 +152,9 @@ def _climb(witness: Witness, steps: Sequence[Step], result: ProductResult) -> Pr
         overhead = min(overhead, work)
         # Until a shape takes well over that, nothing is known to be slow.
         if work > 2 * overhead:
-            rate = shape.operations / (work - overhead)
-            fastest[step.shape.linear] = max(fastest.get(step.shape.linear, 0), rate)
+            timed.add(layout)
+            work -= overhead
+        fastest[layout] = max(fastest.get(layout, 0), shape.operations / max(work, 1e-9))
         if shape.m == shape.n == shape.k:
             rates[shape.m] = shape.operations / seconds / 1e9
     size, gflops = max(rates.items(), key=lambda each: each[1], default=(None, None))

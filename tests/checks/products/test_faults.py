@@ -201,9 +201,10 @@ def test_every_product_that_is_computed_is_counted():
 class Clocked(Witness):
     """Multiplies nothing, at a given rate, on a host that makes each product wait."""
 
-    def __init__(self, rate, *, wait=0.0, spin=0.0):
+    def __init__(self, rate, *, wait=0.0, spin=0.0, stalls=None):
         super().__init__(None, Promise.of_library(F32, None))
         self.rate, self.wait, self.spin, self.counts = rate, wait, spin, Counter()
+        self.stalls = stalls or {}
 
     def begin(self, wanted):
         return wanted
@@ -213,17 +214,17 @@ class Clocked(Witness):
 
     def run(self, slot, count=1):
         self.counts[str(slot.shape)] += count
-        work = self.spin + slot.shape.operations / self.rate
+        work = self.stalls.get(str(slot.shape), self.spin) + slot.shape.operations / self.rate
         return Timing(self.wait + work, work)
 
 
-def clocked(monkeypatch, rate, **load):
+def clocked(monkeypatch, rate, kind="cpu", **load):
     monkeypatch.setattr(measure, "_probed", lambda _, result: result)
-    for kind in ("dense", "whole"):
-        monkeypatch.setattr(operands, kind, lambda *_: Operands(np.ones(1), np.ones(1)))
+    for drawn in ("dense", "whole"):
+        monkeypatch.setattr(operands, drawn, lambda *_: Operands(np.ones(1), np.ones(1)))
     witness = Clocked(rate, **load)
     blank = ProductResult(device="cpu", via="torch", format="f32", status=Status.PASS)
-    return measure.measure(witness, measure.library_steps("cpu", 32), blank), witness.counts
+    return measure.measure(witness, measure.library_steps(kind, 32), blank), witness.counts
 
 
 @pytest.mark.parametrize("load", [{}, {"wait": 1.0}, {"spin": 0.016}])
@@ -233,6 +234,12 @@ def test_a_pass_stands_for_the_same_products_on_a_busy_host(monkeypatch, rate, l
     assert (found.left_out, found.reason) == ((), None)
     for step in measure.library_steps("cpu", 32):
         assert counts[str(step.shape)] >= step.fewest
+
+
+def test_a_stall_at_one_small_shape_does_not_make_a_gpu_slow(monkeypatch):
+    """On an H100 every shape but the largest takes no longer than its launch."""
+    found, _ = clocked(monkeypatch, 800e12, "gpu", spin=30e-6, stalls={"128x128x128": 100e-6})
+    assert (found.left_out, found.size) == ((), 4096)
 
 
 def test_what_a_format_is_too_slow_for_is_said(monkeypatch):
