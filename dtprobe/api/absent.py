@@ -14,9 +14,11 @@ from dtprobe.documents.base import now
 
 MAX_COUNT = 10_000
 MAX_LENGTH = 200
-# `8xH100`; `H100x8` and `H100:8`. The x of `7900xtx`, `rtx4090` and `MI300X 192` is neither.
+_TIMES = " ?[x\u00d7*] ?"
 _COUNTED = (
-    r"(?!\d{4} ?xt)(?P<count>[0-9]+) ?[x\u00d7*] ?(?P<name>.+)",
+    # `8xH100`, but not `7900xtx` or `4090x2`.
+    rf"(?!\d{{4}}(?: ?xt|{_TIMES}\d\d?$))(?P<count>[0-9]+){_TIMES}(?P<name>.+)",
+    # `H100x8` and `H100:8`, but not `rtx4090` or `MI300X 192`.
     r"(?P<name>.*[0-9].*?)(?: ?(?<!r)(?<!rt)(?<!gt)x| x | ?[\u00d7*:] ?)(?P<count>[0-9]+)",
 )
 

@@ -43,7 +43,7 @@ def choose_policy(
     for_: str | None = None,
 ) -> Policy:
     """Which dtype to use on each device, and on all together."""
-    engine = for_ and arguments.choice(for_, ENGINES, "--for")
+    engine = None if for_ is None else arguments.choice(for_, ENGINES, "--for")
     training = bool(training) or engine in TRAINING_ENGINES
     name = None if model is None else arguments.path(model, "--model")
     dtype, origin, ignored = asked_dtype(dtype)

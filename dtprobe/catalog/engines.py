@@ -243,6 +243,8 @@ _LONG_PROMPTS = Limit(
     "ggml-cuda.cu, mmq.cu; ggml-org/llama.cpp#12946, #27016", "notes", trait="overflows",
     remedy="If it repeats one letter, set GGML_CUDA_CUBLAS_COMPUTE_TYPE=f32.")
 _LLAMA_CPP = (
+    Limit("does not run image or video diffusion models", "llama-arch.cpp", trait="diffusion",
+          remedy=_PIPELINE),
     Limit("loads only GGUF files", "its README", "notes", trait="not-gguf",
           remedy="Convert this model with its convert_hf_to_gguf.py."),
     # Quantised weights go to cuBLAS or hipBLAS on these alone; f16 weights wherever f16 is fast.

@@ -1,4 +1,4 @@
-"""The names that models go by, and which of them are convolutional."""
+"""The names that models go by, and which of them are convolutional or diffusion models."""
 
 from __future__ import annotations
 
@@ -13,6 +13,11 @@ _CONVOLUTIONAL = (
     r"|bit|upernet|(conditional|deformable)?detr|tabletransformer|whisper|hubert|wavlm|encodec"
     r"|dac|vits"
 )
+# The GGUF architectures of image and video models: loader.py in city96/ComfyUI-GGUF.
+DIFFUSION_GGUFS = (
+    "aura", "cosmos", "flux", "hidream", "hyvid", "ltxv", "lumina2", "qwen_image", "sd1", "sd3",
+    "sdxl", "wan",
+)  # fmt: skip
 _ENDING = (
     r"For[A-Z]\w*|(Encoder|LMHead|Transformer[123]D|Transformer|ControlNet)?Model"
     r"|(Edit|EditPlus|Img2Img|Inpaint)?Pipeline"

@@ -59,7 +59,7 @@ def advise(groups: Sequence[Group], request: Request, wanted: str) -> Advice:
         for limit, says in met
         if limit.effect != "refuses"
     ]
-    if engine == "llama.cpp":
+    if engine == "llama.cpp" and not _against(met, wanted):
         return Advice(request.forced or LLAMA_CPP_CACHE, notes)
     dtype = _first_accepted(met, _candidates(devices, request, wanted))
     if dtype is None:
@@ -188,7 +188,7 @@ def _alternatives(engine: str, devices: Sequence[Device], request: Request) -> I
         plain = free._replace(model=replace(request.model, schemes=()))
         if dtype := accepted(engine, devices, plain):
             yield f"the unquantised model in {dtype}"
-    for other in ("vllm", "sglang", "transformers"):
+    for other in ("transformers",) if request.training else ("vllm", "sglang", "transformers"):
         no_caveat = all(m.limit.effect != "notes" for m in _limits(other, devices, free))
         if other != engine and no_caveat and (dtype := accepted(other, devices, free)):
             yield f"--for {other}, in {dtype}"

@@ -9,6 +9,7 @@ from dtprobe.catalog.blocks import BLOCK_FORMATS
 from dtprobe.catalog.overflows import FAMILIES
 from dtprobe.catalog.quantisation import UNKNOWN
 from dtprobe.core import formats
+from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing, size
 from dtprobe.policy.decide import Decision
@@ -135,19 +136,31 @@ def _fit(
 ) -> tuple[int | None, bool | None, str]:
     """The shards' memory, whether the weights fit in it, and the sentence that says so."""
     shards = [shard for each in groups for shard in each.shards]
-    # A GPU that a mask may hide cannot be counted on.
-    sizes = [None if s.device.visible is None else s.device.memory_bytes for s in shards]
+    with_cpu = {shard.place for shard in shards if shard.device.id == "cpu"}
+    sizes = [
+        # A GPU that a mask may hide cannot be counted on.
+        None if shard.device.visible is None else shard.device.memory_bytes
+        for shard in shards
+        if not (shard.place in with_cpu and _borrows_memory(shard.device))
+    ]
     memory, known = total(sizes), list(filter(None, sizes))
     fits = True if weight_bytes <= sum(known) else None if memory is None else False
     where = shards[0].label if len(shards) == 1 else f"{len(shards):,} shards together"
     room = f"; the memory of {where} is not known"
     if memory is not None:
         room = f", of {size(memory)} on {where}"
-    if fits and known and weight_bytes > min(known):
-        room += ", so they must be split"
+        if max(known, default=0) < weight_bytes <= memory:
+            room += ", so they must be split"
+        elif min(known, default=0) < weight_bytes <= memory:
+            room += ", but not every shard can hold them alone"
     more = "Gradients, optimiser state" if request.training else "Caches"
     sentence = f"The weights take {size(weight_bytes)} once loaded{room}"
     return memory, fits, f"{sentence}. {more} and activations come on top"
+
+
+def _borrows_memory(device: Device) -> bool:
+    """Whether its memory is the host's, as an integrated GPU's or an OpenCL CPU's is."""
+    return device.id != "cpu" and (device.kind == "cpu" or bool(device.integrated))
 
 
 def _too_large(model: Checkpoint, facts: ModelFacts) -> Problem:

@@ -133,6 +133,7 @@ def test_the_type_is_one_that_the_engine_accepts(ask, engine, config, arch, dtyp
         ("sglang", GPT_OSS, "sm_90", {"dtype": "f16"}, "switches to bfloat16", "without --dtype"),
         ("transformers", quantised(LLAMA, "quark"), "sm_90", {"training": True}, "train", "unquan"),
         ("vllm", UNET, "sm_61", {}, "diffusion", "--for torch"),
+        ("llama.cpp", UNET, "sm_90", {}, "diffusion", "--for torch"),
         ("vllm", quantised(LLAMA, "exl2"), "sm_61", {}, "needs sm_75", "model, in transformers"),
         ("sglang", GEMMA, "sm_75", {}, "switches to float16", "--for vllm, in f32"),
         ("sglang", FP8, "sm_75", {}, "needs sm_80", "--for vllm, in f16"),
@@ -154,6 +155,11 @@ def test_a_refusal_says_why_and_what_would_work(ask, engine, config, arch, more,
 def test_an_engine_with_a_caveat_of_its_own_is_not_offered_instead(ask):
     words = said(ask({"model_type": "deepseek_v32"}, "sm_80", for_="vllm"))
     assert ("--for sglang" in words, "--for transformers" in words) == (False, True)
+
+
+def test_a_serving_engine_is_not_offered_for_training(ask):
+    policy = ask(MODELOPT_FP8, "sm_90", for_="transformers", training=True)
+    assert policy.problems[0].hint == "What would work: the unquantised model in bf16."
 
 
 def test_a_refusal_prints_nothing_to_paste(tmp_path):

@@ -6,6 +6,7 @@ from dtprobe import choose_policy
 from dtprobe.catalog.overflows import FAMILIES
 from dtprobe.render.policy import show_policy
 from tests.policy.asking import codes, on_cpu, quantised, said
+from tests.policy.hosts import host
 from tests.policy.models.files import GEMMA, LLAMA, SDXL, gguf, safetensors, save, sharded
 from tests.support import ROOT, dtprobe
 
@@ -160,6 +161,32 @@ def test_the_weights_under_this_policy_are_set_beside_the_memory(
     assert (policy.model.weight_bytes, policy.model.fits, policy.exit_code) == (gib << 30, fits, 0)
     assert ("does-not-fit" in codes(policy)) == (fits is False)
     assert "Caches and activations come on top" in policy.model.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("arch", "ending"),
+    [
+        ("2xT4", "so they must be split"),
+        ("T4,L4", "but not every shard can hold them alone"),
+        ("2xL4", "2 shards together"),
+        ("T4,L4,sm_90", "is not known"),
+    ],
+)
+def test_weights_must_be_split_only_if_no_shard_holds_them(ask, tmp_path, arch, ending):
+    policy = ask(sharded(tmp_path, [{"w": ("BF16", 10 << 30)}]), arch)
+    assert f"{ending}. Caches" in policy.model.notes[0]
+
+
+def test_memory_that_a_gpu_shares_with_the_cpu_counts_once(ask, tmp_path):
+    saved = save(tmp_path / "spark.json", host("spark", "sm_121"))
+    policy = ask(sharded(tmp_path, [{"w": ("BF16", 8)}]), None, from_=saved, device="all")
+    assert (len(policy.devices), policy.model.memory_bytes) == (2, 1 << 40)
+
+
+def test_a_diffusion_model_is_known_as_a_gguf_too(ask, tmp_path):
+    path = gguf(tmp_path / "m.gguf", {"w": ("q8_0", 32)}, "sdxl")
+    assert ask(path, "GTX 1660").common.activations == "f32"
+    assert ask(path, "L4", for_="vllm").exit_code == 1
 
 
 def test_nothing_is_estimated_without_headers(ask):

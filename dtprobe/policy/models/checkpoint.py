@@ -8,6 +8,9 @@ from dtprobe.catalog.overflows import Family
 from dtprobe.core import formats
 from dtprobe.core.problems import Problem
 
+# A name from a file is cut to this many characters.
+MAX_NAME = 200
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -57,7 +60,7 @@ class Checkpoint:
     family: Family | None = None
     convolutional: bool = False
     gguf: bool = False
-    # Made for diffusers: a pipeline, or one of its parts.
+    # An image or video pipeline, or one of its parts.
     diffusion: bool = False
     # A pipeline's models, by name. The other fields then describe its denoiser.
     parts: tuple[tuple[str, Checkpoint], ...] = ()

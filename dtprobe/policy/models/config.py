@@ -12,7 +12,7 @@ from dtprobe.catalog import overflows
 from dtprobe.catalog.models import is_convolutional
 from dtprobe.core import formats
 from dtprobe.policy.models import quantisation
-from dtprobe.policy.models.checkpoint import Checkpoint, Scheme
+from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint, Scheme
 from dtprobe.policy.models.folders import Folder
 from dtprobe.policy.models.quantisation import Record
 from dtprobe.system import jsonfiles
@@ -21,7 +21,6 @@ from dtprobe.system.jsonfiles import ContentError, naming
 MAX_BYTES = 16 << 20
 HINT = "--model takes a model's folder, config.json, .safetensors or .gguf, or its name."
 
-_MAX_NAME = 200
 # Where multimodal models keep their language model.
 _NESTED = ("text_config", "llm_config", "language_config", "thinker_config", "vlm_config")
 _QUANTIZATION = ("quantization_config", "compression_config")
@@ -119,7 +118,7 @@ def with_side_files(model: Checkpoint, folder: Folder, names: Collection[str]) -
 
 def _names(value: Any) -> list[str]:
     found = value[:16] if isinstance(value, list) else [value]
-    return [name[:_MAX_NAME] for name in found if name and isinstance(name, str)]
+    return [name[:MAX_NAME] for name in found if name and isinstance(name, str)]
 
 
 def _sections(config: Record, where: str) -> Iterator[tuple[str, Record]]:

@@ -8,9 +8,10 @@ from math import prod
 from typing import NamedTuple
 
 from dtprobe.catalog import overflows
+from dtprobe.catalog.models import DIFFUSION_GGUFS, is_convolutional
 from dtprobe.catalog.quantisation import GGUF_TYPES, UNKNOWN
 from dtprobe.core.text import size
-from dtprobe.policy.models.checkpoint import Checkpoint, Scheme, Weights
+from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint, Scheme, Weights
 from dtprobe.policy.models.folders import LFS_POINTER, Folder, split_names
 from dtprobe.system.jsonfiles import ContentError, naming
 
@@ -18,21 +19,10 @@ MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 256 << 20
 MAX_ENTRIES = 1 << 16  # keys, and tensors, in one file
 MAX_STRINGS = 1 << 22
-_MAX_NAME_BYTES = 1 << 16
+_MAX_STRING_BYTES = 1 << 16
 _STRING, _ARRAY = 8, 9
-_SCALARS = {
-    0: "B",
-    1: "b",
-    2: "H",
-    3: "h",
-    4: "I",
-    5: "i",
-    6: "f",
-    7: "?",
-    10: "Q",
-    11: "q",
-    12: "d",
-}
+# Each scalar type's number, and its code for struct.
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _WANTED = ("general.architecture", "general.alignment", "split.count", "split.tensors.count")
 
 
@@ -75,7 +65,7 @@ def read(folder: Folder, name: str) -> Checkpoint:
             schemes.append(Scheme("gguf", known.name))
         elif "f" in known.name:
             plain.append(known.name)
-    kind = found if isinstance(found := keys.get("general.architecture"), str) else None
+    kind = found[:MAX_NAME] if isinstance(found := keys.get("general.architecture"), str) else None
     stored = sum(count for _, count in tensors)
     return Checkpoint(
         type=kind,
@@ -83,8 +73,10 @@ def read(folder: Folder, name: str) -> Checkpoint:
         dtype=None if schemes else next(iter(plain), None),
         schemes=tuple(schemes),
         weights=Weights(stored, 0, stored, elements.total()) if tensors else None,
-        family=overflows.find([kind[:200]] if kind else []),
+        family=overflows.find([kind or ""]),
+        convolutional=is_convolutional([kind or ""]),
         gguf=True,
+        diffusion=kind in DIFFUSION_GGUFS,
     )
 
 
@@ -126,8 +118,8 @@ class _Cursor:
     def string(self) -> str:
         (length,) = self.numbers("Q")
         self.check(length)
-        if length > _MAX_NAME_BYTES:
-            raise ContentError(f"it has a name longer than the limit of {size(_MAX_NAME_BYTES)}")
+        if length > _MAX_STRING_BYTES:
+            raise ContentError(f"it has a name longer than the limit of {size(_MAX_STRING_BYTES)}")
         return self.take(length).decode(errors="replace")
 
     def skip_strings(self, count: int) -> None:

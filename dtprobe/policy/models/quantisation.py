@@ -9,7 +9,7 @@ from typing import Any
 
 from dtprobe.catalog.quantisation import ASYMMETRIC, FP8_ACTIVATIONS, GROUP_ORDER, UNKNOWN
 from dtprobe.core import formats
-from dtprobe.policy.models.checkpoint import Scheme
+from dtprobe.policy.models.checkpoint import MAX_NAME, Scheme
 
 MIXED_MODELOPT = "modelopt_mixed"
 _SAME_METHOD = {
@@ -200,7 +200,7 @@ def _named_types(record: Record, method: str) -> Iterator[Scheme]:
     for each in (inner for config in outer for inner in _by_module(config)):
         name = each.lower() if isinstance(each, str) else _text(each, "_type")
         # In Int8DynamicActivationInt4WeightConfig, the weights' type follows the activations'.
-        weights = re.sub(r"^(int|float)8\w*activation_?(?=int|float)", "", name[:200])
+        weights = re.sub(r"^(int|float)8\w*activation_?(?=int|float)", "", name[:MAX_NAME])
         scheme = _by_name(method, weights)
         yield replace(scheme, weights_only=not re.search("activation|dq", name))
 
@@ -243,7 +243,7 @@ def _object(record: Record, key: str) -> Record:
 
 def _text(record: object, key: str) -> str:
     value = record.get(key) if isinstance(record, dict) else None
-    return value.lower()[:200] if isinstance(value, str) else ""
+    return value.lower()[:MAX_NAME] if isinstance(value, str) else ""
 
 
 def _number(record: object, key: str) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any
 from dtprobe.core.problems import InputError, warning
 from dtprobe.core.text import listing
 from dtprobe.policy.models import config, gguf, weights
-from dtprobe.policy.models.checkpoint import Checkpoint
+from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint
 from dtprobe.policy.models.folders import Folder
 from dtprobe.system.jsonfiles import ContentError, naming
 
@@ -53,8 +53,8 @@ def read_file(folder: Folder, name: str, *, looks_like: str = "") -> Checkpoint:
         return _named_part(folder, weights.add(model, folder, name, required=True))
     found = config.load(folder, name)
     if "peft_type" in found:
-        base = found.get("base_model_name_or_path") or "the model that it adapts"
-        raise InputError(f"{folder.path(name)} describes an adapter", f"Name {str(base)[:200]}.")
+        base = str(found.get("base_model_name_or_path") or "the model that it adapts")[:MAX_NAME]
+        raise InputError(f"{folder.path(name)} describes an adapter", f"Name {base}.")
     if name == _PIPELINE or str(found.get("_class_name")).endswith("Pipeline"):
         return _pipeline(folder, name, found)
     # Where a library has a config.json of its own kind, the tensors say all that can be known.
@@ -107,7 +107,7 @@ def _named_part(folder: Folder, model: Checkpoint) -> Checkpoint:
 def _pipeline(folder: Folder, name: str, index: dict[str, Any]) -> Checkpoint:
     # Each part is [library, class], and [null, null] if the pipeline does without it.
     classes = {
-        part: value[1][:200]
+        part: value[1][:MAX_NAME]
         for part, value in index.items()
         if isinstance(value, list) and len(value) > 1 and isinstance(value[1], str)
         and not part.startswith("_") and not re.search(_NOT_A_MODEL, value[1])
@@ -121,7 +121,7 @@ def _pipeline(folder: Folder, name: str, index: dict[str, Any]) -> Checkpoint:
             raise ContentError(f"{odd[0]!r} is not the name of a part")
     parts = {part: _part(folder.child(part), kind) for part, kind in classes.items()}
     kind = index.get("_class_name")
-    return weights.pipeline(kind[:200] if isinstance(kind, str) else None, parts)
+    return weights.pipeline(kind[:MAX_NAME] if isinstance(kind, str) else None, parts)
 
 
 def _part(folder: Folder, kind: str) -> Checkpoint:
