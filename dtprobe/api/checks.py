@@ -42,22 +42,20 @@ def run_checks(
 ) -> Report:
     """Prove on each device that conversions and arithmetic are right, bit for bit."""
     via = arguments.choice(via, VIA, "--via")
+    where = Where.of(device, expect_gpus=expect_gpus)
     earlier = Earlier(Report, baseline=baseline, from_=from_, max_age=max_age)
     if earlier.paths:
         unused = {"--format": formats, "--check": checks, "--exhaustive": exhaustive,
                   "--via": via != "native", "--python": python, "--timeout": timeout,
                   "--duration": duration, "--seed": seed is not None}  # fmt: skip
-        where = Where.of(device, expect_gpus=expect_gpus)
         return earlier.judged(where, strict=strict, unused=unused)
     earlier.require_via(via)
     interpreter = arguments.interpreter(python)
     options, required = selection.choose(
         arguments.words(formats, "--format"), arguments.words(checks, "--check"), via
     )
-    duration, seed = (
-        arguments.seconds(duration, "--duration"),
-        arguments.whole_number(seed, "--seed"),
-    )
+    duration = arguments.seconds(duration, "--duration")
+    seed = arguments.whole_number(seed, "--seed")
     if duration and (via != "native" or not (options.arithmetic or options.arithmetic_formats)):
         hint = "Leave out --via, or add one with --check: fma-f32, for example."
         raise InputError("--duration repeats the arithmetic checks, and none is chosen", hint)
@@ -73,7 +71,8 @@ def run_checks(
         buffer_bytes=buffer_bytes(),
     )
     seconds = arguments.seconds(timeout, "--timeout") or (3600 if exhaustive else 300)
-    where = Where.of(device or ("cpu" if via in CPU_ONLY else device), expect_gpus=expect_gpus)
+    if via in CPU_ONLY and not where.devices:
+        where = where._replace(devices=["cpu"])
     machine, part = sources.to_run_on(where, interpreter, whole=earlier.has_gpus)
     how = Settings(seconds + (duration or 0), strict, progress=progress, required=required)
     found = runner.run(Verify(options), Report, machine, chosen=part, how=how)

@@ -16,7 +16,8 @@ def list_devices(
     *, device: Words = None, arch: Words = None, from_: Paths = None, expect_gpus: int | None = None
 ) -> Snapshot | Fleet:
     """The devices, and what each does with each format. Several hosts make a Fleet."""
-    return document(sources.choose(Where.of(device, arch, from_, expect_gpus), "listed"))
+    where = Where.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
+    return document(sources.choose(where, "listed"))
 
 
 def document(chosen: Chosen) -> Snapshot | Fleet:

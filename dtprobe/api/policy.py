@@ -59,9 +59,8 @@ def choose_policy(
         training=training,
         engine=engine,
     )
-    decision = decide_for(
-        Where.of(device, arch, from_, expect_gpus), request, ignored + also_ignored
-    )
+    where = Where.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
+    decision = decide_for(where, request, ignored + also_ignored)
     facts = None
     if request.model:
         from dtprobe.policy import loading

@@ -105,7 +105,7 @@ def short_name(name: str) -> str:
 
 
 def either(choices: Sequence[object]) -> str:
-    return " or ".join(filter(None, [", ".join(map(str, choices[:-1])), str(choices[-1])]))
+    return listing([*map(str, choices)], limit=len(choices), last="or")
 
 
 def _is_usable_part(size: int, product: Product) -> bool:

@@ -137,6 +137,11 @@ class Device(Record):
         """All that the levels are derived from, and so what makes devices alike."""
         return self.kind, self.arch, self.name, self.features
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether what hides it is a variable, such as CUDA_VISIBLE_DEVICES."""
+        return (self.hidden_by or "").endswith("_DEVICES")
+
     def completed_by(self, other: Device) -> Device:
         """This device, with what another source knows of it where this one does not."""
         facts = {k: getattr(other, k) if v is None else v for k, v in vars(self).items()}
@@ -175,6 +180,11 @@ class Machine(Record):
     @property
     def label(self) -> str:
         return self.host or "unnamed host"
+
+
+def hip_variable(environment: Mapping[str, str]) -> str:
+    """HIP reads one of its two masks, never both."""
+    return "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environment else "CUDA_VISIBLE_DEVICES"
 
 
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -47,7 +47,7 @@ def _selected(
 ) -> tuple[tuple[Device, ...], tuple[Problem, ...]]:
     if not wanted and default == "listed":
         return machine.devices, machine.problems
-    gpus = [d for d in machine.devices if d.kind == "gpu" and d.visible is not False]
+    gpus = _unhidden_gpus(machine)
     # What is wrong with a hidden GPU cannot matter to a program that will never see it.
     hidden = {d.id for d in machine.devices if d.visible is False} if machine.problems else ()
     general = tuple(problem for problem in machine.problems if problem.device not in hidden)
@@ -56,7 +56,7 @@ def _selected(
         with_cpu = default == "usable" or not gpus
         cpus = [d for d in machine.devices if d.id == "cpu"] if with_cpu else []
         # Often a leftover in the shell, and then the CPU's answer is not the one wanted.
-        if not gpus and (masks := [m for m in _hiders(machine) if m.endswith("_DEVICES")]):
+        if not gpus and (masks := _hiders(d for d in machine.devices if d.is_masked)):
             message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
             general += (warning("gpus-hidden", message, "`-d cpu` asks for that outright."),)
         # The answer is then a stand-in's, and the user must hear why.
@@ -82,6 +82,10 @@ def _selected(
     return tuple(devices.values()), tuple(dict.fromkeys(problems))
 
 
+def _unhidden_gpus(machine: Machine) -> list[Device]:
+    return [d for d in machine.devices if d.kind == "gpu" and d.visible is not False]
+
+
 def _without_integrated(
     gpus: list[Device], problems: tuple[Problem, ...]
 ) -> tuple[list[Device], tuple[Problem, ...]]:
@@ -97,11 +101,10 @@ def _without_integrated(
 
 def usable_gpus(machine: Machine) -> list[Device]:
     """The GPUs that a job would get: visible, not barred, and without an error of their own."""
-    gpus = [d for d in machine.devices if d.kind == "gpu" and d.visible is not False]
     broken = broken_devices(machine.problems)
     return [
         gpu
-        for gpu in _without_integrated(gpus, ())[0]
+        for gpu in _without_integrated(_unhidden_gpus(machine), ())[0]
         if gpu.id not in broken and gpu.details.get("compute_mode") != standins.PROHIBITED
     ]
 
@@ -149,12 +152,12 @@ def _why_absent(machine: Machine, word: str) -> list[Problem]:
     raise UnknownDeviceError(f"unknown device {word!r}", hint)
 
 
-def _hiders(machine: Machine) -> list[str]:
-    return sorted({device.hidden_by for device in machine.devices if device.hidden_by})
+def _hiders(devices: Iterable[Device]) -> list[str]:
+    return sorted({device.hidden_by for device in devices if device.hidden_by})
 
 
 def _no_gpu(machine: Machine) -> Problem:
-    masks = _hiders(machine)
+    masks = _hiders(machine.devices)
     hint = (
         f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from dtprobe.core.devices import Device, Machine
+from dtprobe.core.devices import Device, Machine, hip_variable
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
 
@@ -59,7 +59,7 @@ def _barred_by(device: Device) -> str | None:
     if device.visible is not False:
         prohibited = device.details.get("compute_mode") == PROHIBITED
         return "the compute mode is prohibited" if prohibited else None
-    if not device.hidden_by or device.hidden_by.endswith("_DEVICES"):
+    if not device.hidden_by or device.is_masked:
         return None
     return MIG_MODE if device.hidden_by == MIG_MODE else f"hidden by {device.hidden_by}"
 
@@ -70,7 +70,6 @@ def _hides_all(environment: Mapping[str, str], driver: str | None) -> bool:
     if driver == "cuda":
         names = ("CUDA_VISIBLE_DEVICES",)
     elif driver == "hip":
-        own = "HIP_VISIBLE_DEVICES" in environment
-        names = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES" if own else "CUDA_VISIBLE_DEVICES")
+        names = ("ROCR_VISIBLE_DEVICES", hip_variable(environment))
     masks = (environment[name] for name in names if name in environment)
     return any(not re.match(r"\s*(\+?[0-9]|GPU-|MIG-)", mask, re.IGNORECASE) for mask in masks)

@@ -16,12 +16,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def listing(names: Sequence[str], limit: int = 8) -> str:
+def listing(names: Sequence[str], limit: int = 8, *, last: str = "and") -> str:
     """'a, b and c', cut to 'a, b and 40 more' past the limit."""
     shown = list(names[:limit])
     if len(names) > limit:
         shown.append(f"{len(names) - limit:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def size(count: int) -> str:

@@ -10,13 +10,7 @@ from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
 from dtprobe.core.records import Record
 from dtprobe.core.text import listing
 from dtprobe.policy import cautions
-from dtprobe.policy.rules import (
-    DTYPES,
-    Request,
-    fp8_flavour,
-    is_native,
-    not_native,
-)
+from dtprobe.policy.rules import DTYPES, Request, fp8_flavour, is_native, not_native
 from dtprobe.policy.shards import Group, Shard, group, labels, lacking
 
 if TYPE_CHECKING:
@@ -85,8 +79,16 @@ def decide(shards: Sequence[Shard], request: Request, problems: Sequence[Problem
         activations = advice.activations
         problems += advice.problems
     problems += cautions.about(groups, request, activations)
-    requirements = [_requirement(name, groups, complete, problems) for name in request.required]
-    return Decision(request, groups, common, gain, requirements, problems, advice)
+    answers = [_requirement(name, groups, complete=complete) for name in request.required]
+    return Decision(
+        request=request,
+        groups=groups,
+        common=common,
+        gain=gain,
+        requirements=[requirement for requirement, _ in answers],
+        problems=problems + [unmet for _, unmet in answers if unmet],
+        advice=advice,
+    )
 
 
 def _common(groups: Sequence[Group], request: Request) -> Common:
@@ -111,8 +113,15 @@ def _common(groups: Sequence[Group], request: Request) -> Common:
     # A reason that all the shards share has said this itself.
     if len(reasons) > 1 and request.range_matters and weights == "f32":
         reason += request.cost_of_f32
-    fp8 = fp8_flavour(each.device for each in groups)
-    return Common(weights, weights, activations, fp8, mixed, limited_by, reason)
+    return Common(
+        weights=weights,
+        compute=weights,
+        activations=activations,
+        fp8=fp8_flavour(each.device for each in groups),
+        mixed=mixed,
+        limited_by=limited_by,
+        reason=reason,
+    )
 
 
 def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | None:
@@ -128,13 +137,18 @@ def _gain(groups: Sequence[Group], common: Common, request: Request) -> Gain | N
     if not any(others):
         return None
     better = _common(group([alike[0] for alike in others if alike], request), request)
-    hosts = sorted(name for _, name in limiting)
-    return Gain(hosts, better.activations, better.weights, better.fp8, sum(map(len, others)))
+    return Gain(
+        hosts=sorted(name for _, name in limiting),
+        activations=better.activations,
+        weights=better.weights,
+        fp8=better.fp8,
+        shards_left=sum(map(len, others)),
+    )
 
 
 def _requirement(
-    name: str, groups: Sequence[Group], complete: bool, problems: list[Problem]
-) -> Requirement:
+    name: str, groups: Sequence[Group], *, complete: bool
+) -> tuple[Requirement, Problem | None]:
     if not complete:
         # A CPU may only be standing in for GPUs that could not be read.
         groups = [g for g in groups if g.device.kind == "gpu" and g.device.visible is not None]
@@ -145,11 +159,11 @@ def _requirement(
         if {"e4m3fn", "e4m3fnuz"} <= set(found):
             hint = "Some shards have e4m3fn and others e4m3fnuz, which are different formats."
     without = lacking(groups, flavour)
-    if names := labels(without):
-        verdict = not_native((each.device for each in without), flavour)
-        message = f"{flavour if hint else name} is {verdict} on {listing(names, 64)}"
-        problems.append(error("requirement-not-met", message, hint))
-    return Requirement(name, False if names else True if complete else None, names)
+    if not (names := labels(without)):
+        return Requirement(name, met=True if complete else None, lacking=[]), None
+    verdict = not_native((each.device for each in without), flavour)
+    message = f"{flavour if hint else name} is {verdict} on {listing(names, 64)}"
+    return Requirement(name, met=False, lacking=names), error("requirement-not-met", message, hint)
 
 
 def _undecidable(groups: Sequence[Group], request: Request) -> list[Problem]:

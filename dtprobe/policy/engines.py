@@ -23,7 +23,7 @@ from dtprobe.policy.rules import (
 from dtprobe.policy.shards import Group, labels
 
 if TYPE_CHECKING:
-    from dtprobe.policy.models.checkpoint import Checkpoint, Scheme
+    from dtprobe.policy.models.checkpoint import Scheme
 
 _NEWER_CARDS = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100")
 
@@ -63,7 +63,7 @@ def advise(groups: Sequence[Group], request: Request, wanted: str) -> Advice:
         return Advice(request.forced or LLAMA_CPP_CACHE, notes)
     dtype = _first_accepted(met, _candidates(devices, request, wanted))
     if dtype is None:
-        return Advice(None, [_refusal(met, groups, request, wanted)])
+        return Advice(None, [_refusal(met, groups, request, wanted=wanted)])
     if dtype != wanted:
         message = f"{TITLES[engine]} {_against(met, wanted)}, so the setting is {dtype}"
         emulated = not all(is_native(device, dtype) for device in devices)
@@ -71,7 +71,9 @@ def advise(groups: Sequence[Group], request: Request, wanted: str) -> Advice:
         notes.append(warning("engine-overrides", message, hint))
     trains = engine in TRAINING_ENGINES or (request.training and engine == "transformers")
     expands = any(limit.effect == "expands" for limit, _ in met)
-    return Advice(dtype, notes, dtype, None if trains else dtype, expands)
+    return Advice(
+        dtype, notes, activations=dtype, loads_as=None if trains else dtype, expands=expands
+    )
 
 
 def _candidates(devices: Sequence[Device], request: Request, wanted: str = "") -> list[str]:
@@ -119,7 +121,7 @@ def _on(limit: Limit, device: Device) -> bool:
 
 
 def _for(limit: Limit, request: Request) -> bool:
-    model: Checkpoint | None = request.model
+    model = request.model
     if limit.types and not (model and model.type in limit.types.split()):
         return False
     if limit.text_types and not (
@@ -149,7 +151,7 @@ def _in(limit: Limit, scheme: Scheme) -> bool:
 
 
 def _refusal(
-    met: Sequence[_Met], groups: Sequence[Group], request: Request, wanted: str
+    met: Sequence[_Met], groups: Sequence[Group], request: Request, *, wanted: str
 ) -> Problem:
     engine, devices = request.engine or "", [each.device for each in groups]
     total = [m for m in met if m.limit.effect == "refuses" and m.limit.dtypes == " ".join(DTYPES)]

@@ -16,7 +16,7 @@ from dtprobe.policy.decide import Decision
 from dtprobe.policy.facts import PARTS_DIFFER, ModelFacts, Part, Quantized
 from dtprobe.policy.models import quantisation
 from dtprobe.policy.models.checkpoint import Checkpoint, Scheme, total
-from dtprobe.policy.rules import Request, fp8_flavour, not_native
+from dtprobe.policy.rules import Request, fp8_flavour, is_undocumented
 from dtprobe.policy.shards import Group, labels, lacking, subject
 
 
@@ -30,19 +30,18 @@ def under(engine: str | None, model: Checkpoint, *, training: bool) -> Checkpoin
 
 def describe(model: Checkpoint, decision: Decision) -> tuple[ModelFacts, list[Problem]]:
     request, common, groups = decision.request, decision.common, decision.groups
-    flavour = next(filter(quantisation.fp8_flavour, model.quantized), None)
-    known = {model.family and model.family.when}
-    known |= {part.family and part.family.when for _, part in model.parts}
+    flavour = next(filter(quantisation.as_fp8, model.quantized), None)
+    families = (model.family, *(part.family for _, part in model.parts))
+    reported = {family.when for family in families if family}
+    rules_out = model.family if request.overflows else None
     facts = ModelFacts(
-        type=model.type or next(iter(model.architectures), None),
+        type=model.name,
         dtype=model.dtype,
         fp8=flavour,
-        overflows_f16=f"{model.label}: {model.family.source}"
-        if model.family and request.overflows
-        else None,
+        overflows_f16=f"{model.label}: {rules_out.source}" if rules_out else None,
         fp8_multiply=None,
         fp8_reason=None,
-        overflow=next((row.when for row in FAMILIES if row.when in known), None),
+        overflow=next((row.when for row in FAMILIES if row.when in reported), None),
         quantized=tuple(Quantized(name, None) for name in model.quantized),
         stored_bytes=model.stored_bytes,
     )
@@ -112,11 +111,12 @@ def _use(scheme: Scheme, groups: Sequence[Group], dtype: str) -> tuple[bool, str
     devices, who = [each.device for each in without], listing(labels(without), 4)
     if len(without) == len(groups) and len(labels(without)) > 1:
         who = "the shards"
-    if quantisation.fp8_flavour(name) and (other := fp8_flavour(devices)):
+    if quantisation.as_fp8(name) and (other := fp8_flavour(devices)):
         rest = f"the weights must be converted to {other} to be multiplied as fp8"
         return False, f"{who} can only store {its}; {rest}"
-    if "known" in (verdict := not_native(devices, name)):
-        return False, f"{its} is {verdict} on {who}; expect it to be widened to {dtype}"
+    if is_undocumented(devices, name):
+        rest = f"expect it to be widened to {dtype}"
+        return False, f"{its} is not known to be native on {who}; {rest}"
     return False, f"{who} can only store {its}, and must widen it to {dtype} to multiply"
 
 

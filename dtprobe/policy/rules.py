@@ -142,10 +142,13 @@ def is_native(device: Device, name: str) -> bool:
     return level.native
 
 
+def is_undocumented(devices: Iterable[Device], name: str) -> bool:
+    """Whether the catalog is silent about the format on any of these."""
+    return any(_level(device, name) is Level.UNKNOWN for device in devices)
+
+
 def not_native(devices: Iterable[Device], name: str) -> str:
-    """How to say that these lack a format, where the catalog may only be silent."""
-    unsure = any(_level(device, name) is Level.UNKNOWN for device in devices)
-    return "not known to be native" if unsure else "not native"
+    return "not known to be native" if is_undocumented(devices, name) else "not native"
 
 
 def fp8_flavour(devices: Iterable[Device]) -> str | None:

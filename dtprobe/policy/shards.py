@@ -12,9 +12,9 @@ from dtprobe.policy.rules import Choice, Request, choose, is_native
 
 
 class Shard(NamedTuple):
-    # Its own place among the shards, and its host's among the hosts, of which two may have
-    # one name.
+    # Its index among the shards.
     position: int
+    # Its host's index among the hosts, two of which may have one name.
     place: int
     # None for an architecture that was asked about and is on no host.
     host: str | None
@@ -36,13 +36,9 @@ def collect(hosts: Sequence[Machine], *, by_default: bool) -> tuple[list[Shard],
     for place, host in enumerate(hosts):
         prefix = f"{host.host}/" if host.host and len(hosts) > 1 else ""
         unread = broken_devices(host.problems)
-        shards += [
-            Shard(position, place, host.host, device, prefix + device.id)
-            for position, device in enumerate(
-                host.devices, shards[-1].position + 1 if shards else 0
-            )
-            if device.arch or device.id not in unread
-        ]
+        for device in host.devices:
+            if device.arch or device.id not in unread:
+                shards.append(Shard(len(shards), place, host.host, device, prefix + device.id))
     gpus = [shard for shard in shards if shard.device.kind == "gpu"]
     if not (by_default and 0 < len(gpus) < len(shards)):
         return shards, []

@@ -27,8 +27,8 @@ def spell(engine: str, dtype: str, decision: Decision) -> str:
     if engine == "env":
         return _exports(decision.common, decision.request.f32_matmul)
     if engine == "nfd":
-        labels = {"dtype": dtype, **dict(_labels(decision.groups))}
-        return "\n".join(f"{_LABEL_PREFIX}.{key}={value}" for key, value in labels.items())
+        features = {"dtype": dtype, **dict(_features(decision.groups))}
+        return "\n".join(f"{_LABEL_PREFIX}.{key}={value}" for key, value in features.items())
     loading, training = f"dtype=torch.{_LONG[dtype]}", _TRAINER[dtype]
     if dtype == "bf16" and all(each.device.kind == "cpu" for each in decision.groups):
         training += ", use_cpu=True"  # or TrainingArguments looks for a GPU with bf16, and raises
@@ -57,7 +57,7 @@ def _exports(common: Common, f32_matmul: str) -> str:
     return "\n".join(f"export {name}='{value}'" for name, value in values.items())
 
 
-def _labels(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
+def _features(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
     """The kind is in each key, so that a pod that asks for a GPU's bf16 never gets a CPU's."""
     for kind in ("gpu", "cpu"):
         if not (its := [each for each in groups if each.device.kind == kind]):

@@ -98,12 +98,12 @@ def _device(its: Any, index: int, vendor_index: int) -> Device:
     return Device(
         f"opencl:{index}",
         "cpu" if is_cpu else "gpu",
-        VENDORS.get(get("vendor_id")) or (get("vendor") or "").strip() or None,
-        name,
-        arch,
-        str(uuid.UUID(bytes=raw_uuid)) if len(raw_uuid) == 16 and any(raw_uuid) else None,
-        pci_address(*struct.unpack("4I", place)) if len(place) == 16 else None,
-        get("global_mem_size"),
+        vendor=VENDORS.get(get("vendor_id")) or (get("vendor") or "").strip() or None,
+        name=name,
+        arch=arch,
+        uuid=str(uuid.UUID(bytes=raw_uuid)) if len(raw_uuid) == 16 and any(raw_uuid) else None,
+        pci_address=pci_address(*struct.unpack("4I", place)) if len(place) == 16 else None,
+        memory_bytes=get("global_mem_size"),
         integrated=None if is_cpu or shares_memory is None else bool(shares_memory),
         features=tuple(sorted(features | extensions & reported.OPENCL_MATRIX.keys())),
         details={

@@ -35,7 +35,7 @@ def locate(name: str) -> str:
         raise InputError(f"{name} is on the Hub, and a local copy is needed", hint)
     if os.path.isdir(os.path.join(name, "snapshots")) and "models--" in os.path.abspath(name):
         return _snapshot(name, "main") or name
-    if name == "-" or os.path.exists(name):
+    if name == "-" or not (why_not := _why_missing(name)):
         return name
     if not name:
         raise InputError("the model's name is empty")
@@ -46,8 +46,8 @@ def locate(name: str) -> str:
         if os.path.exists(path):
             return path
     if not wanted or re.search(r"\.(json|safetensors|gguf)$", wanted.repository):
-        raise InputError(f"{name}: {_why_not(name)}", _link_hint(name))
-    message = f"{name}: {_why_not(name)}, and it is not in the Hugging Face cache ({root()})"
+        raise InputError(f"{name}: {why_not}", _link_hint(name))
+    message = f"{name}: {why_not}, and it is not in the Hugging Face cache ({root()})"
     raise InputError(message, f"`dtprobe policy --model {HUB_PREFIX}{name}` reads it on the Hub.")
 
 
@@ -76,12 +76,12 @@ def _snapshot(repository: str, revision: str) -> str | None:
     return os.path.join(snapshots, commits[0]) if commits else None
 
 
-def _why_not(path: str) -> str:
+def _why_missing(path: str) -> str | None:
     try:
         os.stat(path)
     except (OSError, ValueError) as cause:
         return getattr(cause, "strerror", None) or str(cause)
-    return "it appeared only now"
+    return None
 
 
 def _link_hint(name: str) -> str | None:

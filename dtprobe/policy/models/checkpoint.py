@@ -67,10 +67,6 @@ class Checkpoint:
     problems: tuple[Problem, ...] = ()
 
     @property
-    def is_pipeline(self) -> bool:
-        return len(self.parts) > 1
-
-    @property
     def quantized(self) -> tuple[str, ...]:
         """Each format once."""
         return tuple(dict.fromkeys(scheme.format for scheme in self.schemes))
@@ -88,8 +84,12 @@ class Checkpoint:
         return [part.weights for _, part in self.parts] or [self.weights]
 
     @property
+    def name(self) -> str | None:
+        return self.type or next(iter(self.architectures), None)
+
+    @property
     def label(self) -> str:
-        return self.type or next(iter(self.architectures), "the model")
+        return self.name or "the model"
 
 
 def total(counts: list[int | None]) -> int | None:

@@ -14,7 +14,7 @@ from dtprobe.core import formats
 from dtprobe.policy.models import quantisation
 from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint, Scheme
 from dtprobe.policy.models.folders import Folder
-from dtprobe.policy.models.quantisation import Record
+from dtprobe.policy.models.quantisation import JsonObject
 from dtprobe.system import jsonfiles
 from dtprobe.system.jsonfiles import ContentError, naming
 
@@ -38,12 +38,12 @@ _SIDE_FILES = {
 _UPCAST_BY_DEFAULT = ("AutoencoderKL", "AutoencoderKLAllegro", "AutoencoderKLTemporalDecoder")
 
 
-class _Scheme(msgspec.Struct):
+class _Quantization(msgspec.Struct):
     quant_method: str | None = None
     quant_algo: str | None = None
     fmt: str | None = None
-    config_groups: Record | None = None
-    global_quant_config: Record | None = None
+    config_groups: JsonObject | None = None
+    global_quant_config: JsonObject | None = None
 
 
 class _Config(msgspec.Struct):
@@ -53,8 +53,8 @@ class _Config(msgspec.Struct):
     # An object gives each part of a composite model its own.
     dtype: str | dict[str, str | None] | None = None
     torch_dtype: str | dict[str, str | None] | None = None
-    quantization_config: _Scheme | None = None
-    compression_config: _Scheme | None = None
+    quantization_config: _Quantization | None = None
+    compression_config: _Quantization | None = None
     text_config: _Config | None = None
     llm_config: _Config | None = None
     language_config: _Config | None = None
@@ -62,9 +62,9 @@ class _Config(msgspec.Struct):
     vlm_config: _Config | None = None
 
 
-def load(folder: Folder, name: str) -> Record:
+def load(folder: Folder, name: str) -> JsonObject:
     with naming(folder.path(name), HINT):
-        found = jsonfiles.load(folder.json(name, MAX_BYTES), Record)
+        found = jsonfiles.load(folder.json(name, MAX_BYTES), JsonObject)
         try:
             msgspec.json.encode(found)
         except UnicodeEncodeError:
@@ -72,11 +72,11 @@ def load(folder: Folder, name: str) -> Record:
         return found
 
 
-def describes_model(config: Record) -> bool:
+def describes_model(config: JsonObject) -> bool:
     return any(key in config for key in _MODEL_KEYS)
 
 
-def interpret(config: Record) -> Checkpoint:
+def interpret(config: JsonObject) -> Checkpoint:
     msgspec.convert(config, _Config)
     sections = list(_sections(config, ""))
     if not describes_model(config):
@@ -88,7 +88,7 @@ def interpret(config: Record) -> Checkpoint:
     others += ["mamba"] if "ssm_cfg" in config else []  # mamba_ssm's own has no model_type
     dtype = next(filter(None, (_dtype(its, where) for where, its in sections)), None)
     schemes = [scheme for _, its in sections for scheme in _schemes(its)]
-    if not schemes and (flavour := quantisation.fp8_flavour(dtype)):
+    if not schemes and (flavour := quantisation.as_fp8(dtype)):
         schemes = [Scheme(None, flavour)]
     names = [*types, *classes, *others]
     return Checkpoint(
@@ -121,7 +121,7 @@ def _names(value: Any) -> list[str]:
     return [name[:MAX_NAME] for name in found if name and isinstance(name, str)]
 
 
-def _sections(config: Record, where: str) -> Iterator[tuple[str, Record]]:
+def _sections(config: JsonObject, where: str) -> Iterator[tuple[str, JsonObject]]:
     """The outer configuration first, since transformers lets it win."""
     yield where, config
     for key in _NESTED:
@@ -129,7 +129,7 @@ def _sections(config: Record, where: str) -> Iterator[tuple[str, Record]]:
             yield from _sections(config[key], f"{where}{key}.")
 
 
-def _dtype(config: Record, where: str) -> str | None:
+def _dtype(config: JsonObject, where: str) -> str | None:
     key = "dtype" if config.get("dtype") else "torch_dtype"
     name = config.get(key)
     if isinstance(name, dict):
@@ -142,7 +142,7 @@ def _dtype(config: Record, where: str) -> str | None:
     return found.name if found else None
 
 
-def _schemes(config: Record) -> list[Scheme]:
+def _schemes(config: JsonObject) -> list[Scheme]:
     # MLX calls its own `quantization`, and copies it to the usual key only in later versions.
     keys = [k for k in (*_QUANTIZATION, "quantization") if isinstance(config.get(k), dict)]
     key = next((each for each in keys if config[each]), None)
@@ -155,7 +155,7 @@ def _schemes(config: Record) -> list[Scheme]:
     return found
 
 
-def _flagged_family(config: Record) -> overflows.Family | None:
+def _flagged_family(config: JsonObject) -> overflows.Family | None:
     if config.get("force_upcast", config.get("_class_name") in _UPCAST_BY_DEFAULT):
         return overflows.UPCAST_VAE
     return overflows.UPCAST_ATTENTION if config.get("upcast_attention") else None

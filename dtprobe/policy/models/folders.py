@@ -18,6 +18,11 @@ MAX_FILES = 10_000
 LFS_POINTER = b"version https://git-lfs"
 
 
+class NotDownloadedError(ContentError):
+    def __init__(self) -> None:
+        super().__init__("it is a Git LFS pointer, not the model", "Run `git lfs pull`.")
+
+
 class Folder(Protocol):
     def path(self, name: str) -> str:
         """What to call a file in a message."""

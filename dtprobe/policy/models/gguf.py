@@ -12,7 +12,7 @@ from dtprobe.catalog.models import DIFFUSION_GGUFS, is_convolutional
 from dtprobe.catalog.quantisation import GGUF_TYPES, UNKNOWN
 from dtprobe.core.text import size
 from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint, Scheme, Weights
-from dtprobe.policy.models.folders import LFS_POINTER, Folder, split_names
+from dtprobe.policy.models.folders import LFS_POINTER, Folder, NotDownloadedError, split_names
 from dtprobe.system.jsonfiles import ContentError, naming
 
 MAGIC = b"GGUF"
@@ -170,7 +170,7 @@ def _header(folder: Folder, name: str) -> _Header:
 
 def _counts(cursor: _Cursor) -> tuple[int, ...]:
     if cursor.window.startswith(LFS_POINTER):
-        raise ContentError("it is a Git LFS pointer, not the model", "Run `git lfs pull`.")
+        raise NotDownloadedError
     if not MAGIC.startswith(cursor.window[:4]):
         raise ContentError("it is not a GGUF file: it does not start with GGUF")
     version = cursor.take(8)[4:]

@@ -36,10 +36,10 @@ _WORDS = (
     (r"int8|w8a|int-quantized", "int8"),
 )
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-def schemes(record: Record, method: str | None = None) -> list[Scheme]:
+def schemes(record: JsonObject, method: str | None = None) -> list[Scheme]:
     """`method` is the tool that the file belongs to, for a record that does not say."""
     # ModelOpt's own file, and Quark before 0.11, nest the description.
     record = {**record, **_object(record, "quantization"), **_object(record, "quant_config")}
@@ -64,12 +64,13 @@ def merged(found: Iterable[Scheme]) -> tuple[Scheme, ...]:
     return tuple(by_format.values())
 
 
-def fp8_flavour(name: str | None) -> str | None:
+def as_fp8(name: str | None) -> str | None:
+    """The fp8 format that this spells, if it spells one."""
     found = formats.find(name or "")
     return found.name if isinstance(found, formats.Float) and found.bits == 8 else None
 
 
-def _method(record: Record) -> str | None:
+def _method(record: JsonObject) -> str | None:
     name = _text(record, "quant_method")
     if _text(record, "quant_algo") == "mixed_precision" and name in ("", "modelopt"):
         return MIXED_MODELOPT
@@ -82,7 +83,7 @@ def _method(record: Record) -> str | None:
     return "compressed-tensors" if "config_groups" in record else None
 
 
-def _read(record: Record, method: str | None) -> Iterator[Scheme]:
+def _read(record: JsonObject, method: str | None) -> Iterator[Scheme]:
     if method in ("fp8", "fbgemm_fp8", "w8a8_fp8"):
         yield _fp8(record, method)
     if layers := _object(record, "quantized_layers"):  # ModelOpt's mixed precision
@@ -111,16 +112,16 @@ def _read(record: Record, method: str | None) -> Iterator[Scheme]:
         yield _by_name(method, experts)
 
 
-def _fp8(record: Record, method: str) -> Scheme:
+def _fp8(record: JsonObject, method: str) -> Scheme:
     spelling = _text(record, "fmt") or formats.E4M3FN.name
     block = record.get("weight_block_size")
     if isinstance(block, list) and block[-1:] == [32] and _text(record, "scale_fmt") == "ue8m0":
         return Scheme(method, "mxfp8")
-    flavour = fp8_flavour(spelling)
+    flavour = as_fp8(spelling)
     return Scheme(method, flavour) if flavour else _unknown(method, spelling)
 
 
-def _groups(record: Record, groups: Record, method: str | None) -> Iterator[Scheme]:
+def _groups(record: JsonObject, groups: JsonObject, method: str | None) -> Iterator[Scheme]:
     """compressed-tensors' QuantizationScheme, which ModelOpt writes too."""
     for name, group in groups.items():
         if not isinstance(group, dict):  # a preset's name, with a list of layers
@@ -142,7 +143,7 @@ def _groups(record: Record, groups: Record, method: str | None) -> Iterator[Sche
             yield _varied(scheme, variants)
 
 
-def _quark(record: Record) -> Iterator[Scheme]:
+def _quark(record: JsonObject) -> Iterator[Scheme]:
     layers = {**_object(record, "layer_type_quant_config"), **_object(record, "layer_quant_config")}
     for layer in (record.get("global_quant_config"), *layers.values()):
         if not isinstance(layer, dict):
@@ -161,7 +162,7 @@ def _quark(record: Record) -> Iterator[Scheme]:
                 )
 
 
-def _bitsandbytes(record: Record) -> Scheme:
+def _bitsandbytes(record: JsonObject) -> Scheme:
     if record.get("load_in_8bit") or record.get("_load_in_8bit"):
         return Scheme("bitsandbytes", "int8")
     # Its fp4, the default, is a table of its own and not e2m1.
@@ -171,7 +172,7 @@ def _bitsandbytes(record: Record) -> Scheme:
     return _unknown("bitsandbytes", kind)
 
 
-def _integers(record: Record, method: str) -> Iterator[Scheme]:
+def _integers(record: JsonObject, method: str) -> Iterator[Scheme]:
     """GPTQModel's `dynamic`, AutoRound's `extra_config` and MLX set the bits of single layers."""
     layers = {**record, **_object(record, "dynamic"), **_object(record, "extra_config")}
     for layer in (record, *(each for each in layers.values() if _number(each, "bits"))):
@@ -194,7 +195,7 @@ def _varied(scheme: Scheme, variants: dict[str, bool]) -> Scheme:
     return replace(scheme, variants=frozenset(name for name, holds in variants.items() if holds))
 
 
-def _named_types(record: Record, method: str) -> Iterator[Scheme]:
+def _named_types(record: JsonObject, method: str) -> Iterator[Scheme]:
     named = record.get("quant_type") or record.get("weights") or record.get("weights_dtype")
     outer = list(named.values()) if isinstance(named, dict) else [named]
     for each in (inner for config in outer for inner in _by_module(config)):
@@ -217,7 +218,7 @@ def _by_element(method: str | None, name: str, block: int | None, *, weights_onl
     if name.startswith("fp4"):
         found = {16: "nvfp4", 32: "mxfp4"}.get(block or 0)
     elif name.startswith("fp8"):
-        found = "mxfp8" if block == 32 else fp8_flavour(name) or formats.E4M3FN.name
+        found = "mxfp8" if block == 32 else as_fp8(name) or formats.E4M3FN.name
     elif name in ("int4", "uint4", "int8", "uint8"):
         found = name.removeprefix("u")
     return Scheme(method, found, weights_only) if found else _unknown(method, name)
@@ -237,7 +238,7 @@ def _unknown(method: str | None, name: str | None) -> Scheme:
     return Scheme(method, UNKNOWN, detail=detail or "a scheme with no name")
 
 
-def _object(record: Record, key: str) -> Record:
+def _object(record: JsonObject, key: str) -> JsonObject:
     return value if isinstance(value := record.get(key), dict) else {}
 
 

@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from dtprobe.core.problems import InputError, warning
 from dtprobe.core.text import listing
 from dtprobe.policy.models import config, gguf, weights
 from dtprobe.policy.models.checkpoint import MAX_NAME, Checkpoint
 from dtprobe.policy.models.folders import Folder
+from dtprobe.policy.models.quantisation import JsonObject
 from dtprobe.system.jsonfiles import ContentError, naming
 
 MAX_PARTS = 64
@@ -49,7 +49,7 @@ def read_file(folder: Folder, name: str, *, looks_like: str = "") -> Checkpoint:
     if ending == ".safetensors" or weights.is_index(name):
         model = Checkpoint()
         if _CONFIG in names and config.describes_model(found := config.load(folder, _CONFIG)):
-            model = _configured(folder, _CONFIG, found, names)
+            model = _configured(folder, _CONFIG, found, beside=names)
         return _named_part(folder, weights.add(model, folder, name, required=True))
     found = config.load(folder, name)
     if "peft_type" in found:
@@ -61,16 +61,16 @@ def read_file(folder: Folder, name: str, *, looks_like: str = "") -> Checkpoint:
     files = weights.choices(names) if name == _CONFIG else []
     if len(files) == 1 and ".bin." not in files[0] and not config.describes_model(found):
         return read_file(folder, files[0])
-    model = _configured(folder, name, found, names)
+    model = _configured(folder, name, found, beside=names)
     # A configuration under another name need not belong to the weights beside it.
     return _named_part(folder, _with_weights(model, folder, names) if name == _CONFIG else model)
 
 
 def _configured(
-    folder: Folder, name: str, found: dict[str, Any], names: Collection[str]
+    folder: Folder, name: str, found: JsonObject, *, beside: Collection[str]
 ) -> Checkpoint:
     with naming(folder.path(name), config.HINT):
-        return config.with_side_files(config.interpret(found), folder, names)
+        return config.with_side_files(config.interpret(found), folder, beside)
 
 
 def _ggufs(names: Collection[str]) -> list[str]:
@@ -104,7 +104,7 @@ def _named_part(folder: Folder, model: Checkpoint) -> Checkpoint:
     return replace(model, parts=((name, model),))
 
 
-def _pipeline(folder: Folder, name: str, index: dict[str, Any]) -> Checkpoint:
+def _pipeline(folder: Folder, name: str, index: JsonObject) -> Checkpoint:
     # Each part is [library, class], and [null, null] if the pipeline does without it.
     classes = {
         part: value[1][:MAX_NAME]
@@ -129,5 +129,5 @@ def _part(folder: Folder, kind: str) -> Checkpoint:
     names = folder.names()
     found = config.load(folder, _CONFIG) if _CONFIG in names else {}
     found["_class_name"] = kind
-    model = _with_weights(_configured(folder, _CONFIG, found, names), folder, names)
+    model = _with_weights(_configured(folder, _CONFIG, found, beside=names), folder, names)
     return replace(model, type=kind)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import repeat
@@ -14,14 +13,13 @@ import msgspec
 
 from dtprobe.catalog.quantisation import SAFETENSORS_BITS
 from dtprobe.core.text import size
-from dtprobe.policy.models.folders import LFS_POINTER, MAX_FILES, Folder
+from dtprobe.policy.models.folders import LFS_POINTER, MAX_FILES, Folder, NotDownloadedError
 from dtprobe.system.jsonfiles import ContentError, naming
 
 # The safetensors library has the same limit for a header.
 MAX_HEADER_BYTES = 100_000_000
 MAX_INDEX_BYTES = 128 << 20
 
-_VALUE = rb':\s*("[^"]*")\s*[,}]'
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -52,8 +50,8 @@ class _Totals(msgspec.Struct):
 
 
 class _IndexFile(msgspec.Struct):
-    # From each tensor to its file. Only the few files are wanted, so it is not decoded whole.
-    weight_map: msgspec.Raw
+    # From each tensor to its file.
+    weight_map: dict[str, str]
     metadata: _Totals | None = None
 
 
@@ -63,17 +61,13 @@ class Index(NamedTuple):
     parameters: int | None
 
 
-class NotDownloadedError(ContentError):
-    """Only a pointer to the file is there."""
-
-
 _HEADER = msgspec.json.Decoder(dict[str, Tensor | None])
 
 
 def header(folder: Folder, name: str) -> Header:
     start, whole = folder.read(name, 0, 8)
     if LFS_POINTER.startswith(start) and len(start) == 8:
-        raise NotDownloadedError("it is a Git LFS pointer, not the model", "Run `git lfs pull`.")
+        raise NotDownloadedError
     length = int.from_bytes(start, "little")
     if len(start) < 8:
         raise ContentError("it is cut off before its header" if start else "it is empty")
@@ -147,10 +141,9 @@ def index(folder: Folder, name: str) -> Index:
         data = folder.json(name, MAX_INDEX_BYTES)
         try:
             found = msgspec.json.decode(data, type=_IndexFile, strict=False)
-            quoted = {each[1] for each in re.finditer(_VALUE, found.weight_map)}
-            files = sorted(msgspec.json.decode(each, type=str) for each in quoted)
         except msgspec.DecodeError as cause:
             raise ContentError(f"it is not an index of a model's files: {cause}") from None
+        files = sorted(set(found.weight_map.values()))
         if not 0 < len(files) <= MAX_FILES:
             raise ContentError(f"it names {len(files):,} files, and 1 to {MAX_FILES:,} are allowed")
         for file in files:

@@ -15,11 +15,10 @@ from dtprobe.core.problems import warning
 from dtprobe.core.text import listing, plural
 from dtprobe.policy.models import safetensors
 from dtprobe.policy.models.checkpoint import Checkpoint, Scheme, Weights
-from dtprobe.policy.models.folders import Folder, split_names
+from dtprobe.policy.models.folders import Folder, NotDownloadedError, split_names
 from dtprobe.policy.models.safetensors import Header, Index
 from dtprobe.system.jsonfiles import naming
 
-INDEX = ".index"
 _INDEX_ENDING = ".safetensors.index.json"
 # What loaders look for, in their order. Variants such as model.fp16.safetensors come after.
 _STEMS = ("model", "diffusion_pytorch_model", "consolidated", "pytorch_model")
@@ -47,7 +46,7 @@ _SINGLE_FILE = {
 
 
 def is_index(name: str) -> bool:
-    return name.lower().endswith(".json") and INDEX in name
+    return name.lower().endswith(".json") and ".index" in name
 
 
 def choices(names: Collection[str]) -> list[str]:
@@ -68,7 +67,7 @@ def choices(names: Collection[str]) -> list[str]:
 
 def _preference(name: str) -> tuple[bool, bool, int, str]:
     is_shard = "-of-" in name
-    is_variant = name.replace(INDEX, "").removesuffix(".json").count(".") > 1
+    is_variant = name.replace(".index", "").removesuffix(".json").count(".") > 1
     return is_shard, is_variant, len(name), name
 
 
@@ -95,7 +94,7 @@ def add(model: Checkpoint, folder: Folder, name: str, *, required: bool) -> Chec
         with naming(folder.path(file)):
             try:
                 found = safetensors.header(folder, file)
-            except safetensors.NotDownloadedError:
+            except NotDownloadedError:
                 if required and file == name:
                     raise
                 return None
@@ -149,12 +148,11 @@ def _measured(model: Checkpoint, headers: Sequence[Header]) -> Checkpoint:
             rest.clear()
         parameters = floats.total() + rest.total() if rest else None
     seen = _FLOATS[floats.most_common(1)[0][0]] if floats else None
+    # A configuration that was copied from an f16 model must not hide bf16's range.
+    stated = None if (model.dtype, seen) == ("f16", "bf16") else model.dtype
     return replace(
         model,
-        # A configuration that was copied from an f16 model must not hide bf16's range.
-        dtype=seen
-        if model.dtype is None or (model.dtype, seen) == ("f16", "bf16")
-        else model.dtype,
+        dtype=stated or seen,
         schemes=schemes,
         weights=Weights(stored, floats.total(), stored - _bytes(floats), parameters),
         family=model.family or (None if model.type else _seen_family(headers)),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dtprobe.catalog.architectures import gfx_name
-from dtprobe.core.devices import Details, Device
+from dtprobe.core.devices import Details, Device, hip_variable
 from dtprobe.core.problems import Problem, error, incomplete, warning
 from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
@@ -34,10 +34,7 @@ def assemble(
     usable = [at for at, gpu in enumerate(gpus) if not gpu.hidden_by]
     rocr_mask = os.environ.get("ROCR_VISIBLE_DEVICES")
     after_rocr = [usable[i] for i in masks.rocr(rocr_mask, [gpus[at].uuid for at in usable])]
-    # HIP reads one of its two variables, never both.
-    variable = (
-        "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
-    )
+    variable = hip_variable(os.environ)
     kept = masks.hip(os.environ.get(variable), [gpus[at].uuid for at in after_rocr])
     reached = set(after_rocr)
     devices = numbering.assign_ids(

@@ -49,7 +49,9 @@ def read(system: System, *, detailed: bool) -> Answer:
                 message = f"{system.path(file)}: ignored, as not a name and a number: "
                 message += f"line{'s' * (len(garbled) > 1)} {listing(garbled)}"
                 answer.problems.append(warning("bad-property", message, hint, "hip"))
-            device = _gpu(system, folder, facts, f"amd:{len(answer.devices)}", detailed)
+            device = _gpu(
+                system, folder, facts, name=f"amd:{len(answer.devices)}", detailed=detailed
+            )
             details: Details = {**device.details, "kfd_node": node, "runtime_node": counted}
             hidden_by = _barred(system, facts, device.id, answer.problems) if has_files else None
             answer.devices.append(replace(device, details=details, hidden_by=hidden_by))
@@ -88,7 +90,9 @@ def _barred(
     return None
 
 
-def _gpu(system: System, folder: str, facts: dict[str, int], name: str, detailed: bool) -> Device:
+def _gpu(
+    system: System, folder: str, facts: dict[str, int], *, name: str, detailed: bool
+) -> Device:
     model, arch = AMD_MODELS.get(facts.get("device_id", 0), (None, None))
     if version := facts.get("gfx_target_version"):
         arch = gfx_name(version // 10000, version // 100 % 100, version % 100)
@@ -112,12 +116,12 @@ def _gpu(system: System, folder: str, facts: dict[str, int], name: str, detailed
     return Device(
         name,
         "gpu",
-        "AMD",
-        system.read(f"{card}/product_name") or model,
-        arch,
-        f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else None,
-        address,
-        sum(video) or facts.get("local_mem_size") or None,
+        vendor="AMD",
+        name=system.read(f"{card}/product_name") or model,
+        arch=arch,
+        uuid=f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else None,
+        pci_address=address,
+        memory_bytes=sum(video) or facts.get("local_mem_size") or None,
         details={
             "backend": "kfd",
             "compute_units": facts["simd_count"] // per_unit if per_unit else None,

@@ -28,12 +28,12 @@ def assemble(
     nvml: Answer, ask_cuda: Callable[[], Answer], *, confirm: bool
 ) -> tuple[list[Device], list[Problem]]:
     """CUDA takes a while to start, so it is asked only to `confirm`, or where NVML cannot tell."""
-    devices, problems = _numbered(nvml, ask_cuda, confirm)
+    devices, problems = _numbered(nvml, ask_cuda, confirm=confirm)
     return devices, [*problems, *health.warnings(devices)]
 
 
 def _numbered(
-    nvml: Answer, ask_cuda: Callable[[], Answer], confirm: bool
+    nvml: Answer, ask_cuda: Callable[[], Answer], *, confirm: bool
 ) -> tuple[list[Device], list[Problem]]:
     if nvml.absent:
         cuda = ask_cuda()
@@ -43,7 +43,7 @@ def _numbered(
     mask = os.environ.get(_MASK)
     gpus = _by_bus(nvml.devices)
     usable = [gpu for gpu in gpus if not gpu.hidden_by]
-    order, problems = _order(usable, mask, len(usable) < len(gpus)), list(nvml.problems)
+    order, problems = _order(usable, mask, mig=len(usable) < len(gpus)), list(nvml.problems)
     unasked = None
     if order is None or confirm or incomplete(problems) or not all(gpu.arch for gpu in gpus):
         cuda = ask_cuda()
@@ -65,7 +65,7 @@ def _by_bus(gpus: list[Device]) -> list[Device]:
     return sorted(gpus, key=lambda gpu: str(gpu.pci_address).rjust(16, "0"))
 
 
-def _order(gpus: list[Device], mask: str | None, mig: bool) -> list[int] | None:
+def _order(gpus: list[Device], mask: str | None, *, mig: bool) -> list[int] | None:
     """Which GPUs CUDA shows and in what order, or None if only CUDA can say."""
     entries = None if mask is None else masks.cuda_entries(mask)
     order = masks.cuda(mask, [_names(gpu) for gpu in gpus])
@@ -151,7 +151,8 @@ def _unnumbered(gpus: list[Device], mask: str | None) -> dict[str, Device]:
 def _order_unknown(mask: str | None, unasked: str | None) -> Problem:
     what = "CUDA's order of these GPUs" if mask is None else f"which GPUs {_MASK} means"
     message = f"NVML cannot tell {what}, and the CUDA driver could not be asked"
-    hint = f"Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in {_MASK}."
+    settings = f"CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in {_MASK}"
+    hint = f"Set {settings}."
     if unasked == NOT_INSTALLED.absent:
-        unasked, hint = f"{CUDA_LIBRARY} was not found", f"{CUDA_FIX} Without CUDA: s{hint[1:]}"
+        unasked, hint = f"{CUDA_LIBRARY} was not found", f"{CUDA_FIX} Without CUDA: set {settings}."
     return warning(ORDER_UNKNOWN, f"{message}: {unasked}" if unasked else message, hint, "cuda")

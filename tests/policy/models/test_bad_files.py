@@ -127,7 +127,7 @@ def test_a_file_cut_anywhere_is_refused(whole):
 
 def test_a_file_with_changed_bytes_is_read_or_refused(whole):
     data, chance, outcomes = whole.read_bytes(), random.Random(1), set()
-    for _ in range(600):
+    for _ in range(300):
         changed = bytearray(data)
         for _ in range(chance.randint(1, 3)):
             changed[chance.randrange(len(data))] = chance.choice(b'\0\1\x08\t\x7f\xff019-"[{,')

@@ -205,7 +205,7 @@ def test_a_pipeline_is_its_models_and_takes_the_denoisers_dtype(tmp_path):
     for name, dtype in (("", "F32"), (".fp16", "F16")):
         safetensors(tmp_path / f"unet/diffusion_pytorch_model{name}.safetensors", {"w": (dtype, 8)})
     model = read(str(tmp_path))
-    assert (model.is_pipeline, model.dtype, model.parameters) == (True, "f32", None)
+    assert (model.dtype, model.parameters) == ("f32", None)
     families = {name: bool(part.family) for name, part in model.parts}
     assert families == {"text_encoder": False, "unet": False, "vae": True}
 
