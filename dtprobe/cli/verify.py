@@ -28,8 +28,8 @@ from dtprobe.core.problems import Exit
     multiple=True,
     metavar="FORMAT",
     shell_complete=options.completing(lambda: selection.FORMATS),
-    help="Check this format, or 'all'. Repeatable. Default: bf16, and each format that the "
-    "device has an instruction for.",
+    help="Run every check with this format, or 'all'. Repeatable. Default: bf16's "
+    "conversions, and each check that the device has an instruction for.",
 )
 @click.option(
     "--check",

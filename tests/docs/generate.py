@@ -1,10 +1,6 @@
 """Write the files that a program makes: `python -m tests.docs.generate`."""
 
-import io
 import json
-
-from rich.console import Console
-from rich.text import Text
 
 from dtprobe.catalog import behaviours, cpus, gpus
 from dtprobe.documents.schema import schema
@@ -19,18 +15,6 @@ CPUS = {
     "POWER": cpus.POWER,
     "RISC-V": cpus.RISCV,
 }
-# rich's own template loads a font from the web.
-SVG = """\
-<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
-<style>
-text {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: {char_height}px }}
-{styles}
-</style>
-<defs>{lines}</defs>
-{chrome}
-<g transform="translate({terminal_x}, {terminal_y})">{backgrounds}{matrix}</g>
-</svg>
-"""
 
 
 def table(headers, rows):
@@ -80,17 +64,9 @@ def hardware():
     return "\n\n".join(blocks) + "\n"
 
 
-def picture():
-    run = dtprobe("verify", env={"FORCE_COLOR": 1, "TERM": "xterm", "COLUMNS": 80})
-    console = Console(record=True, width=80, file=io.StringIO())
-    console.print(Text.from_ansi(f"$ dtprobe verify\n{run.out.rstrip()}"))
-    return console.export_svg(title="", code_format=SVG, unique_id="t")
-
-
 if __name__ == "__main__":
     made = {
         "docs/hardware.md": hardware(),
-        "docs/verify.svg": picture(),
         "dtprobe/schemas/documents.schema.json": json.dumps(schema(), indent=1) + "\n",
         **{
             f"completions/{name}": dtprobe("completion", shell).out for shell, name in FILES.items()
