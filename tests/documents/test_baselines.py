@@ -264,16 +264,17 @@ def test_devices_can_be_chosen_among_saved_results(tmp_path):
 @pytest.mark.parametrize(
     ("created", "age", "code"),
     [
-        (ago(minutes=89), "1h30m", 0),
-        (ago(minutes=91), "5400", 3),
-        (ago(days=6), "1 week", 0),
-        (ago(days=2), timedelta(days=1), 3),
-        (ago(days=-2), "7d", 3),
+        (timedelta(minutes=89), "1h30m", 0),
+        (timedelta(minutes=91), "5400", 3),
+        (timedelta(days=6), "1 week", 0),
+        (timedelta(days=2), timedelta(days=1), 3),
+        (timedelta(days=-2), "7d", 3),
         (None, "7d", 3),
         ("yesterday", "7d", 3),
     ],
 )
 def test_an_old_report_or_one_of_unknown_age_is_stale(tmp_path, created, age, code):
+    created = ago(seconds=created.total_seconds()) if isinstance(created, timedelta) else created
     path = save(tmp_path / "r", GOOD | {"created": created})
     assert run_checks(from_=path, max_age=age).exit_code == code
     assert run_checks(from_=path).exit_code == 0

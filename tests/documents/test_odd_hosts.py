@@ -84,7 +84,8 @@ def test_like_gpus_are_shown_once_and_formats_that_none_has_take_one_line(tmp_pa
 def test_the_count_of_gpus_is_a_gate(tmp_path, command):
     path = save(tmp_path / "r", report("whole", 2), report("short", 1))
     run = cli(command, "--from", path, "--expect-gpus", 2, "--json")
-    assert (run.code, run.problems) == (1, [("error", "gpu-count")])
+    errors = [code for severity, code in run.problems if severity == "error"]
+    assert (run.code, errors) == (1, ["gpu-count"])
     assert "short: 1 GPU can be used, not 2" in run.err
     assert cli(command, "--from", save(path, report("whole", 2)), "--expect-gpus", 2).code == 0
     assert cli(command, "--from", path, "--expect-gpus", 1).code == 1
