@@ -10,6 +10,7 @@ import numpy as np
 from dtprobe.core.formats import Float, Format
 from dtprobe.core.operations import Conversion
 from dtprobe.reference import rounding
+from dtprobe.reference.dice import Dice
 from dtprobe.reference.intervals import (
     Landmarks,
     around,
@@ -185,8 +186,4 @@ def _specials(source: Format) -> list[int]:
 
 
 def _random(below: int = 2**64 - 1) -> Codes:
-    """Fixed pseudo-random numbers: SplitMix64, which is the same in every numpy."""
-    bits = np.arange(1, _RANDOM_COUNT + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    return (bits ^ bits >> 31) % below
+    return Dice(0).bits((_RANDOM_COUNT,)) % below

@@ -13,14 +13,17 @@ from dtprobe.execution.native.kernels.arithmetic import program
 from dtprobe.execution.native.kernels.arithmetic.instructions import Blocking, Instruction, Role
 from dtprobe.reference import arithmetic
 from dtprobe.reference.arithmetic import operands
-from dtprobe.reference.arithmetic.operands import Dice, Operands
+from dtprobe.reference.arithmetic.operands import Operands
+from dtprobe.reference.dice import Dice
 from dtprobe.reference.rounding import Codes, Mask
 
 # A batch of single instructions has about this many results.
 _SINGLE_RESULTS = 4096
 # Instructions in a chain. The longer it is, the less time the kernel spends on its results, and
 # the more the reference takes.
-_CHAIN, _RESIDENT_CHAIN, _MOST_TERMS = 48, 128, 1 << 21
+_CHAIN, _RESIDENT_CHAIN = 48, 128
+# Products in a whole batch of chains, which bounds the reference's time.
+_MOST_TERMS = 1 << 21
 _CACHE_LINE = 64
 
 
@@ -124,7 +127,7 @@ def draw(what: Instruction, seed: int) -> tuple[Batch, Batch]:
     k = terms * (depth if resident else length)
     shapes = (1, rows, 1, tiles, m, k), (1, 1, columns, tiles, n, k)
     chains = operands.level(dice, what.operation, *shapes)
-    batches = Batch(what, program.PLAIN, singles), Batch(what, program.BUSY, chains, laps)
-    # Worked out now, since this may be a thread of its own.
+    batches = Batch(what, program.PLAIN, singles), Batch(what, program.BUSY, chains, laps=laps)
+    # Fill the caches now, while this thread works beside the launches.
     _ = [(batch.images, batch.expected) for batch in batches]
     return batches

@@ -17,7 +17,7 @@ from dtprobe.catalog.units import Flush, Method, Unit
 from dtprobe.core.formats import F16, F32, F64, Float, Format, Integer
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import aligned, bound, double, stepwise
-from dtprobe.reference.arithmetic.values import Values, decode, encode, flushed
+from dtprobe.reference.arithmetic.values import Values, decode, encode, floats, flushed
 from dtprobe.reference.rounding import Codes, Mask, code_type
 
 # About what fits in a core's second-level cache.
@@ -63,7 +63,7 @@ def within_bound(
     a, b, c, actual = (
         each.astype(code_type(operation.sum), copy=False) for each in (a, b, c, actual * is_code)
     )
-    within = partial(bound.within, _floats(operation), terms=operation.terms, unit=unit)
+    within = partial(bound.within, floats(operation), terms=operation.terms, unit=unit)
     return is_code & _in_pieces(within, shape, (a, b, c, actual), width=operation.terms)
 
 
@@ -89,7 +89,7 @@ def _in_pieces(
 
 
 def _in_steps(operation: MultiplyAdd, unit: Unit, a: Codes, b: Codes, c: Codes) -> Codes:
-    of_a, of_b, to = _floats(operation)
+    of_a, of_b, to = floats(operation)
     if unit.method in _ALIGNED:
         left, right = aligned.operands(unit, of_a, a), aligned.operands(unit, of_b, b)
 
@@ -130,19 +130,13 @@ def _models(unit: Unit, operation: MultiplyAdd) -> bool:
     to = operation.sum
     if isinstance(to, Integer) or unit.method is Method.WRAPPING:
         return isinstance(to, Integer) and unit.method is Method.WRAPPING and to.bits == 32
-    if operation.terms % min(unit.block, operation.terms):
+    if to.infinity_code is None or operation.terms % min(unit.block, operation.terms):
         return False
     if F64 in (operation.a, operation.b, to):
         return unit.block == 1 and operation.a == operation.b == to
     if unit.method in (Method.ALIGNED, Method.WIDENED):
         return to in (F16, F32)
     return unit.block == 1 or (to == F32 and operation.terms % 2 == 0)
-
-
-def _floats(operation: MultiplyAdd) -> tuple[Float, Float, Float]:
-    a, b, to = operation.a, operation.b, operation.sum
-    assert isinstance(a, Float) and isinstance(b, Float) and isinstance(to, Float)
-    return a, b, to
 
 
 def _result_shape(operation: MultiplyAdd, a: Codes, b: Codes, c: Codes) -> tuple[int, ...]:

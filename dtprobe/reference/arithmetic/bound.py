@@ -83,7 +83,14 @@ def within(
     relative = float(np.expm1((terms + 2) * np.log1p(last_place))) + (terms + 4) * 2.0**-52
     c, actual = problem.c, problem.actual
     start = np.where(np.isfinite(c), c, 0.0)
-    can = _Outcomes(start, start, np.isfinite(c), c == np.inf, c == -np.inf, np.isnan(c))
+    can = _Outcomes(
+        low=start,
+        high=start,
+        finite=np.isfinite(c),
+        plus_infinity=c == np.inf,
+        minus_infinity=c == -np.inf,
+        nan=np.isnan(c),
+    )
     for k in range(0, len(codes[0]), terms):
         products = _terms(problem, slice(k, k + terms), flushes=not narrow)
         # c, each product and each sum may be flushed.
@@ -150,7 +157,17 @@ def _terms(problem: _Problem, ks: slice, *, flushes: bool) -> _Terms:
         raised = (multiplied(a.raised, b.raised) * subnormal).max(0)
         if flushes:
             flushable = _signed_sums(products * subnormal)
-    return _Terms(positive, negative, *flushable, raised, plus, minus, nan, doubtful)
+    return _Terms(
+        positive=positive,
+        negative=negative,
+        subnormal_positive=flushable[0],
+        subnormal_negative=flushable[1],
+        raised=raised,
+        plus_infinity=plus,
+        minus_infinity=minus,
+        nan=nan,
+        infinity_times_subnormal=doubtful,
+    )
 
 
 def _signed_sums(products: Values) -> tuple[Values, Values]:
@@ -167,7 +184,9 @@ def _plain(formats: tuple[Float, Float, Float], *codes: Codes) -> _Problem:
     of_a, of_b, to = formats
     a, b, c, actual = map(decode, (of_a, of_b, to, to), codes)
     factors = _factors(a, of_a.min_normal), _factors(b, of_b.min_normal)
-    return _Problem(*factors, None, c, actual, to.min_normal, to.max)
+    return _Problem(
+        *factors, weights=None, c=c, actual=actual, min_normal=to.min_normal, max=to.max
+    )
 
 
 def _scaled(*codes: Codes) -> _Problem:
@@ -182,7 +201,11 @@ def _scaled(*codes: Codes) -> _Problem:
         return np.ldexp(1.0, np.clip(exponent - top + 400, -900, 900))
 
     factors = _factors(a, 2.0**52), _factors(b, 2.0**52)
-    limits = 2.0**52 * weight(-1022), (2.0**53 - 1) * weight(1023)
     return _Problem(
-        *factors, weight(exponents), c * weight(c_exponent), d * weight(d_exponent), *limits
+        *factors,
+        weights=weight(exponents),
+        c=c * weight(c_exponent),
+        actual=d * weight(d_exponent),
+        min_normal=2.0**52 * weight(-1022),
+        max=(2.0**53 - 1) * weight(1023),
     )

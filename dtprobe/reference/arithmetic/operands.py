@@ -5,20 +5,16 @@ Each row has a scale and a character of its own, so that a tile holds every pair
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dtprobe.core.formats import F64, Float, Format, Integer
 from dtprobe.core.operations import Conversion, MultiplyAdd
 from dtprobe.reference import rounding
-from dtprobe.reference.arithmetic.values import decode
-from dtprobe.reference.rounding import Codes, Mask
-
-Shape = tuple[int, ...]
-Powers = NDArray[np.int64]
+from dtprobe.reference.arithmetic.values import decode, floats
+from dtprobe.reference.dice import Dice, Integers, Shape
+from dtprobe.reference.rounding import Codes
 
 
 class Operands(NamedTuple):
@@ -27,34 +23,12 @@ class Operands(NamedTuple):
     c: Codes
 
 
-class Dice:
-    """SplitMix64, so that a seed gives the same operands with every numpy."""
-
-    def __init__(self, seed: int) -> None:
-        self._drawn = seed * 0xD1342543DE82EF95 % 2**64
-
-    def bits(self, shape: Shape) -> Codes:
-        count = math.prod(shape)
-        bits = (np.arange(1, count + 1, dtype=np.uint64) + self._drawn) * 0x9E3779B97F4A7C15
-        self._drawn = (self._drawn + count) % 2**64
-        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-        return (bits ^ bits >> 31).reshape(shape)
-
-    def between(self, low: int | Powers, high: int | Powers, shape: Shape) -> Powers:
-        """Both ends included."""
-        return ((self.bits(shape) >> 32).view(np.int64) * (high - low + 1) >> 32) + low
-
-    def chance(self, one_in: int, shape: Shape) -> Mask:
-        return self.bits(shape) < 2**64 // one_in
-
-
 def wide(dice: Dice, operation: MultiplyAdd, a: Shape, b: Shape) -> Operands:
     """For single instructions: all exponents, subnormals, cancellation, infinities and NaNs."""
     c = (*a[:-1], b[-2])
     if isinstance(operation.sum, Integer):
         return _integers(dice, operation, (a, b, c))
-    of_a, of_b, of_c = _floats(operation)
+    of_a, of_b, of_c = floats(operation)
     (x, x_scale), (y, y_scale) = _wide_rows(dice, of_a, a), _wide_rows(dice, of_b, b)
     if operation.terms > 1:
         # Where two such rows meet, each product cancels its neighbour.
@@ -75,19 +49,13 @@ def level(dice: Dice, operation: MultiplyAdd, a: Shape, b: Shape) -> Operands:
     c = (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-2])
     if isinstance(operation.sum, Integer):
         return _integers(dice, operation, (a, b, c))
-    of_a, of_b, of_c = _floats(operation)
+    of_a, of_b, of_c = floats(operation)
     room = max(min(of_a.bias - 4, (of_c.bias - 15) // 2), 0)
     x_scale, y_scale = (dice.between(-room, room, (*shape[:-1], 1)) for shape in (a, b))
     x = _codes(dice, of_a, x_scale + dice.between(-2, 1, a))
     y = _codes(dice, of_b, y_scale + dice.between(-2, 1, b))
     scale = x_scale + y_scale.swapaxes(-1, -2) + dice.between(0, min(of_c.precision // 2, 9), c)
     return Operands(x, y, _codes(dice, of_c, scale))
-
-
-def _floats(operation: MultiplyAdd) -> tuple[Float, Float, Float]:
-    a, b, c = operation.a, operation.b, operation.sum
-    assert isinstance(a, Float) and isinstance(b, Float) and isinstance(c, Float)
-    return a, b, c
 
 
 def _integers(dice: Dice, operation: MultiplyAdd, shapes: tuple[Shape, Shape, Shape]) -> Operands:
@@ -100,7 +68,7 @@ def _integers(dice: Dice, operation: MultiplyAdd, shapes: tuple[Shape, Shape, Sh
     return Operands(*map(draw, (operation.a, operation.b, operation.sum), shapes))
 
 
-def _wide_rows(dice: Dice, of: Float, shape: Shape) -> tuple[Codes, Powers]:
+def _wide_rows(dice: Dice, of: Float, shape: Shape) -> tuple[Codes, Integers]:
     rows, top = (*shape[:-1], 1), (of.max_code >> of.fraction_bits) - of.bias
     least = -of.bias - of.fraction_bits
     # Half lie near 1, a quarter anywhere, and an eighth at each end of the range.
@@ -113,7 +81,7 @@ def _wide_rows(dice: Dice, of: Float, shape: Shape) -> tuple[Codes, Powers]:
     return np.where(special, _specials(dice, of, shape), codes), scale
 
 
-def _codes(dice: Dice, of: Float, powers: Powers) -> Codes:
+def _codes(dice: Dice, of: Float, powers: Integers) -> Codes:
     """Finite values of about 2^power, with random signs and fractions."""
     bits, field = dice.bits(powers.shape), np.minimum(powers + of.bias, 2**of.exponent_bits - 1)
     significand = bits >> 64 - of.fraction_bits | 1 << of.fraction_bits
@@ -134,7 +102,7 @@ def _specials(dice: Dice, of: Float, shape: Shape) -> Codes:
 
 def _cancelling(dice: Dice, operation: MultiplyAdd, x: Codes, y: Codes) -> Codes:
     """Minus the sum of the products, give or take a few last places. It need not be exact."""
-    of_a, of_b, of_c = _floats(operation)
+    of_a, of_b, of_c = floats(operation)
     with np.errstate(all="ignore"):
         left, right = (
             v.view(np.float64) if of == F64 else decode(of, v) for of, v in ((of_a, x), (of_b, y))

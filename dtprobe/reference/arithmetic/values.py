@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtprobe.core.formats import Float, Specials
+from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference import rounding
 from dtprobe.reference.rounding import Codes
 
@@ -25,6 +26,13 @@ _EXPONENT_FIELD = np.uint64(0x7FF << 52)
 _TOP = 2.0**300
 # Below every product, yet normal when divided by any precision: the binade of a sum of nothing.
 BOTTOM = 2.0**-400
+
+
+def floats(operation: MultiplyAdd) -> tuple[Float, Float, Float]:
+    """The formats of a, b and the sum."""
+    a, b, to = operation.a, operation.b, operation.sum
+    assert isinstance(a, Float) and isinstance(b, Float) and isinstance(to, Float)
+    return a, b, to
 
 
 def decode(of: Float, codes: Codes) -> Values:
@@ -114,6 +122,7 @@ def flushed(of: Float, values: Values) -> Values:
 
 def _limit(of: Float) -> float:
     """The value that the code of infinity would have, were it finite."""
+    assert of.specials is Specials.IEEE, f"{of.name} has no infinity for a sum to overflow to"
     return 2.0 ** (of.bias + 1)
 
 

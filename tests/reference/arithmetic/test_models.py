@@ -81,6 +81,7 @@ def test_integer_sums_are_exact_and_wrap(of_a, of_b):
         (MultiplyAdd(F64, F64, F64, 2), units.VDPBF16PS, 2),
         (MultiplyAdd(INT8, INT8, I32, 4), units.FMA, 4),
         (MultiplyAdd(F32, F32, F32, 1), units.WRAPPING, 1),
+        (MultiplyAdd(E4M3FN, E4M3FN, E4M3FN, 1), units.FMA, 1),
     ],
 )
 def test_what_a_unit_cannot_do_is_refused_and_not_guessed(operation, unit, k):
