@@ -17,13 +17,12 @@ from dtprobe.checks.arithmetic.evidence import Finding, Outputs
 from dtprobe.checks.options import buffer_bytes
 from dtprobe.core.devices import Device, Level
 from dtprobe.core.formats import Format
-from dtprobe.core.problems import RunError
 from dtprobe.core.verdicts import Status
 from dtprobe.execution.native import OpenDevice
 from dtprobe.execution.native.kernels import targets
 from dtprobe.execution.native.kernels.arithmetic import program
 from dtprobe.execution.native.kernels.arithmetic.instructions import Instruction
-from dtprobe.execution.native.runtimes import Launch, host
+from dtprobe.execution.native.runtimes import Launch, host, unfinished
 from dtprobe.execution.runner import NotApplicableError
 from dtprobe.reference.arithmetic.operands import Operands
 from dtprobe.reference.rounding import Codes
@@ -46,6 +45,16 @@ class Round(NamedTuple):
     finding: Finding | None
 
 
+class _Settings(NamedTuple):
+    """A kernel's first buffer."""
+
+    sets: int
+    steps: int
+    repeats: int
+    # The sets between one piece's and the next's: 0 where all pieces do the same work.
+    stride: int
+
+
 class Peak(NamedTuple):
     gflops: float
     status: Status
@@ -56,10 +65,9 @@ def best(opened: OpenDevice, device: Device, of: Format) -> Multiplier:
     """The instruction behind a format's level, or else the best that dtprobe can run."""
     support = levels(device)[of.name]
     found = [each for each in program.instructions(opened.target, device) if each.operation.b == of]
-    for kind in KINDS.values():
-        for each in found:
-            if each.kind == kind and support.level is not Level.CONVERT:
-                return Multiplier(opened, each)
+    if found and support.level is not Level.CONVERT:
+        best_first = list(KINDS.values())
+        return Multiplier(opened, min(found, key=lambda each: best_first.index(each.kind)))
     if support.level.native:
         raise NotApplicableError(program.untested(opened.target, device, of.name))
     raise NotApplicableError(f"{device.id} has no {of.name} arithmetic")
@@ -110,7 +118,7 @@ class Multiplier:
             self._pace = max(outputs.seconds, 1e-7) / repeats
             self._most_repeats = max(self._most_repeats, repeats * _GROWTH)
             yield outputs
-            if outputs.seconds > seconds / 2 or repeats * 2 > seconds / self._pace:
+            if outputs.seconds > seconds / 2:
                 return
 
     def peak(self, seconds: float) -> Peak:
@@ -129,13 +137,12 @@ class Multiplier:
     ) -> Outputs:
         """Have each unit do the whole batch. On a GPU, `crowd` work-groups go to each."""
         cpus = cpus or self._cpus
-        each = 2 * batch.images[2].nbytes
-        teams = (self._opened.units or 1) * max(WORK_GROUP // self.what.layout.team, 1)
-        # Whole rows of work-groups, or some units would stand idle while the rest finish.
-        pieces = (
-            len(cpus) or teams * min(crowd, self._limit // (each * teams)) or self._limit // each
-        )
-        return self._pieces(batch, pieces, (batch.sets, batch.steps, repeats, 0), cpus)
+        fitting = self._limit // (2 * batch.images[2].nbytes)
+        # Whole rows of work-groups where one fits, or some units would idle while the rest finish.
+        row = (self._opened.units or 1) * max(WORK_GROUP // self.what.layout.team, 1)
+        on_gpu = row * min(crowd, fitting // row) or fitting
+        settings = _Settings(batch.sets, batch.steps, repeats, stride=0)
+        return self._pieces(batch, len(cpus) or on_gpu, settings, cpus)
 
     def multiply(self, a: Codes, b: Codes) -> Codes:
         """a[m, k] times b[n, k] transposed, summed in order of k by this instruction alone."""
@@ -154,7 +161,8 @@ class Multiplier:
             row, column = np.divmod(tiles[start : start + step], len(right))
             zeros = np.zeros((*row.shape, layout.m, layout.n), np.uint32)
             batch = Batch(self.what, program.PLAIN, Operands(left[row], right[column], zeros))
-            stored = self._pieces(batch, batch.sets, (1, batch.steps, 1, 1), []).folds[:, 0]
+            one_set_each = _Settings(sets=1, steps=batch.steps, repeats=1, stride=1)
+            stored = self._pieces(batch, batch.sets, one_set_each, []).folds[:, 0]
             parts.append(stored[:, np.argsort(layout.c)])
         whole = np.concatenate(parts).reshape(-1, layout.m, layout.n)[:count]
         whole = whole.reshape(len(left), len(right), layout.m, layout.n).swapaxes(1, 2)
@@ -164,9 +172,7 @@ class Multiplier:
     def _judged(self, batch: Batch, seed: int, outputs: Outputs) -> Round:
         return Round(batch, seed, outputs, evidence.judge(batch, outputs))
 
-    def _pieces(
-        self, batch: Batch, pieces: int, settings: tuple[int, int, int, int], cpus: list[int]
-    ) -> Outputs:
+    def _pieces(self, batch: Batch, pieces: int, settings: _Settings, cpus: list[int]) -> Outputs:
         sets, steps, repeats, _ = settings
         sums = batch.images[2]
         if not pieces or max(image.nbytes for image in batch.images) > self._limit:
@@ -187,9 +193,7 @@ class Multiplier:
         )
         wanted = sets * steps * repeats
         if (tallies[:, 0] != wanted).any():
-            did = int(tallies[:, 0].sum(dtype=np.int64))
-            short = f"the kernel did {did:,} of {wanted * pieces:,} steps"
-            raise RunError(short if did else "the kernel wrote nothing")
+            raise unfinished(int(tallies[:, 0].sum(dtype=np.int64)), wanted * pieces, "steps")
         units = tallies[:, 1:] if program.unit_reader(self._opened.target) else None
         if cpus and host.CAN_PIN:
             units = np.repeat(cpus, 2).reshape(-1, 2)

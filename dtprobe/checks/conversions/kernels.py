@@ -16,14 +16,13 @@ from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device
 from dtprobe.core.formats import TF32
 from dtprobe.core.operations import Conversion
-from dtprobe.core.problems import RunError
 from dtprobe.core.text import plural
 from dtprobe.documents.report import CheckResult
 from dtprobe.execution.native import OpenDevice
 from dtprobe.execution.native.kernels import targets
 from dtprobe.execution.native.kernels.conversions import loops, program
 from dtprobe.execution.native.kernels.conversions.program import Form, Program
-from dtprobe.execution.native.runtimes import Launch
+from dtprobe.execution.native.runtimes import Launch, unfinished
 from dtprobe.execution.native.runtimes.host import usable_cpus
 from dtprobe.execution.runner import Check, NotApplicableError
 from dtprobe.reference import cases
@@ -118,12 +117,7 @@ class _Kernels:
             some = rows[at : at + step]
             self._launch(Launch(form.kernel, len(some), [some], [outputs[at : at + step]]))
         if missing := np.count_nonzero(outputs == _UNWRITTEN):
-            wrote = outputs.size - missing
-            raise RunError(
-                f"the kernel wrote {wrote:,} of {outputs.size:,} outputs"
-                if wrote
-                else "the kernel wrote nothing"
-            )
+            raise unfinished(outputs.size - int(missing), outputs.size, "outputs", verb="wrote")
         return outputs.ravel()[: len(inputs)]
 
     def _map_mixed(self, form: Form, shift: int, inputs: Codes) -> Codes:

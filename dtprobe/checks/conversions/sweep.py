@@ -10,7 +10,7 @@ from dtprobe.checks.conversions.diagnosis import Runs
 from dtprobe.checks.conversions.evidence import Evidence
 from dtprobe.checks.conversions.subjects import Sweeper
 from dtprobe.core.operations import Conversion
-from dtprobe.core.problems import RunError
+from dtprobe.execution.native.runtimes import unfinished
 from dtprobe.reference import rounding
 from dtprobe.reference.intervals import Intervals, intervals, split
 from dtprobe.reference.rounding import Codes, Mask
@@ -61,12 +61,8 @@ class Sweep:
         self.device_seconds += seconds or 0
         lengths = pieces.last - pieces.first + 1
         if (done != lengths).any():
-            did, wanted = done.sum(dtype=np.int64), lengths.sum(dtype=np.int64)
-            raise RunError(
-                f"the kernel did {did:,} of {wanted:,} inputs"
-                if did
-                else "the kernel wrote nothing"
-            )
+            did, wanted = (int(each.sum(dtype=np.int64)) for each in (done, lengths))
+            raise unfinished(did, wanted, "inputs")
         alike, actual = every == some, every.copy()
         at = np.flatnonzero(~alike)
         every_right, some_right = (self._matches(pieces.take(at), x[at]) for x in (every, some))

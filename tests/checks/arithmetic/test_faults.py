@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from dtprobe import list_devices
+from dtprobe.checks.arithmetic import names
 from tests.checks.arithmetic import faults
 from tests.checks.arithmetic.faults import BAD_CPU, BAD_LANE, CPUS
 from tests.support import dtprobe
@@ -40,9 +41,9 @@ def test_without_a_model_units_that_disagree_still_fail():
 
 
 def test_every_check_can_fail():
-    run = dtprobe("verify", "-d", "cpu", "-f", "f64,f32,f16,bf16,int8", "--json",
-                  prelude=faults.prelude("OneLane"))  # fmt: skip
-    sums = [r for r in run.json["results"] if r["reference"] and r["check"][:6] != "matrix"]
+    in_lanes = [name for name in names.CHECKS if not name.startswith("matrix")]
+    run = verify("OneLane", "--json", check=",".join(in_lanes))
+    sums = [result for result in run.json["results"] if result["status"] != "skip"]
     assert len(sums) >= 2
     assert {(r["status"], *r["faulty_units"]) for r in sums} == {("fail", *BAD_CPU)}
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from dtprobe.core.problems import RunError
+
 
 class Launch(NamedTuple):
     kernel: str
@@ -34,3 +36,9 @@ class Runtime(Protocol):
         """The code stays loaded until `close`. Any thread may load, and one at a time launch."""
 
     def close(self) -> None: ...
+
+
+def unfinished(done: int, wanted: int, things: str, *, verb: str = "did") -> RunError:
+    """For a kernel whose own count of its work is not what it was asked for."""
+    what = f"{verb} {done:,} of {wanted:,} {things}" if done else "wrote nothing"
+    return RunError(f"the kernel {what}")
