@@ -62,7 +62,6 @@ FMA_FLUSHING = Unit(
     "OpenCL lets a device without CL_FP_DENORM flush subnormals",
     flush=Flush.ALL,
 )
-MUL_ADD = Unit("mul-add", Method.TREE, "IEEE 754", defined=True)
 WRAPPING = Unit("wrapping", Method.WRAPPING, "two's complement arithmetic", defined=True)
 
 VDPBF16PS = Unit(

@@ -8,6 +8,9 @@ from dtprobe.core.formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E5M2, F16, F32,
 from dtprobe.core.operations import Conversion, MultiplyAdd
 from dtprobe.reference.rounding import code_type, convert, is_nan, with_sign
 
+# A product that is rounded before it is added, as plain C does it.
+MUL_ADD = units.Unit("mul-add", units.Method.TREE, "IEEE 754", defined=True)
+
 
 def _case(unit, of, terms, to=F32, b=None):
     return MultiplyAdd(of, b or of, to, terms), unit
@@ -24,7 +27,7 @@ def _amd(arch, of, terms, b=None, matrix=True):
 CASES = [
     *(
         _case(unit, of, 1, of)
-        for unit in (units.FMA, units.FMA_FLUSHING, units.MUL_ADD)
+        for unit in (units.FMA, units.FMA_FLUSHING, MUL_ADD)
         for of in (F64, F32, F16, BF16)
     ),
     _case(units.FMA, F16, 1),

@@ -13,7 +13,7 @@ from dtprobe.core.formats import BF16, F32, F64
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.reference.arithmetic import aligned, multiply_add, values, within_bound
 from dtprobe.reference.rounding import stored
-from tests.reference.arithmetic.cases import CASES, differing, operands
+from tests.reference.arithmetic.cases import CASES, MUL_ADD, differing, operands
 from tests.support import program
 
 
@@ -49,13 +49,13 @@ def disagreements(function, operation, unit, count=20_000):
 
 
 @pytest.mark.parametrize("of", [F64, F32], ids=["f64", "f32"])
-@pytest.mark.parametrize(("name", "unit"), [("libm", units.FMA), ("unfused", units.MUL_ADD)])
+@pytest.mark.parametrize(("name", "unit"), [("libm", units.FMA), ("unfused", MUL_ADD)])
 def test_ieee_models_equal_the_host(host, of, name, unit):
     assert not disagreements(host[f"{name}_{of.name}"], MultiplyAdd(of, of, of, 1), unit)
 
 
 def test_the_host_tells_a_fused_unit_from_an_unfused_one(host):
-    assert disagreements(host.libm_f64, MultiplyAdd(F64, F64, F64, 1), units.MUL_ADD, count=200)
+    assert disagreements(host.libm_f64, MultiplyAdd(F64, F64, F64, 1), MUL_ADD, count=200)
 
 
 def test_vdpbf16ps_equals_the_real_instruction(host):
