@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+FLOAT_TYPES = {"f64": "double", "f32": "float", "f16": "half", "bf16": "bfloat"}
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
+
+
+def bits_of(element: str) -> int:
+    return _BITS.get(element) or int(element[1:])
 
 
 def type_of(element: str, lanes: int) -> str:
@@ -24,7 +29,7 @@ class Value(NamedTuple):
     @property
     def bits(self) -> int:
         """The width of one lane."""
-        return _BITS.get(self.element) or int(self.element[1:])
+        return bits_of(self.element)
 
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"
@@ -80,7 +85,7 @@ class Builder:
         """The same bits as lanes of another type."""
         if value.element == element:
             return value
-        lanes = value.bits * value.lanes // Value("", element).bits
+        lanes = value.bits * value.lanes // bits_of(element)
         return self.emit(f"bitcast {value} to {type_of(element, lanes)}", element, lanes)
 
     def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:

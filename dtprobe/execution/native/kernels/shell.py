@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dtprobe.execution.native.kernels.ir import Builder, Value, constant, type_of
+from dtprobe.execution.native.kernels.ir import Builder, Value, bits_of, constant, type_of
 from dtprobe.execution.native.kernels.targets import Target
 
 # Called with the item, this thread's place in the item's team, and a pointer to each buffer.
@@ -60,7 +60,7 @@ def address(b: Builder, buffer: Value, element: str, index: Value) -> Value:
 
 def load(b: Builder, buffer: Value, index: Value, *, element: str, lanes: int = 1) -> Value:
     """`index` counts elements, as it does for `store`."""
-    place, align = address(b, buffer, element, index), Value("", element).bits // 8
+    place, align = address(b, buffer, element, index), bits_of(element) // 8
     return b.emit(f"load {type_of(element, lanes)}, {place}, align {align}", element, lanes)
 
 

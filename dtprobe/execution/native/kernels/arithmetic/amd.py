@@ -14,20 +14,21 @@ import numpy as np
 
 from dtprobe.catalog import units
 from dtprobe.core import formats
-from dtprobe.core.formats import BF16, E4M3FN, E5M2, F16, F32, F64, I32, INT8, TF32, Format
+from dtprobe.core.formats import BF16, E4M3FN, E5M2, F16, F32, F64, INT8, TF32, Format
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.execution.native.kernels.arithmetic.instructions import (
-    FLOAT_TYPES,
     Blocking,
     Fragment,
     Instruction,
     Layout,
     Registers,
+    dot_product,
+    fused,
     lanewise,
     llvm_fma,
 )
 from dtprobe.execution.native.kernels.arithmetic.loop import UnitReader
-from dtprobe.execution.native.kernels.ir import Builder, Value, constant
+from dtprobe.execution.native.kernels.ir import FLOAT_TYPES, Builder, Value, constant
 from dtprobe.execution.native.kernels.targets import Target
 
 # Architectures, by how their names begin.
@@ -74,7 +75,7 @@ def untested(target: Target) -> str:
 
 
 def _instructions(arch: str) -> Iterator[Instruction]:
-    yield from _fused(arch)
+    yield from _fmas(arch)
     yield from _dots(arch)
     yield from _mfma(arch) if arch.startswith(_GCN) else _wmma(arch)
 
@@ -83,11 +84,7 @@ def _wave(arch: str) -> int:
     return 64 if arch.startswith(_GCN) else 32
 
 
-def _operation(of: Format, terms: int) -> MultiplyAdd:
-    return MultiplyAdd(of, of, F64 if of is F64 else I32 if of is INT8 else F32, terms)
-
-
-def _fused(arch: str) -> Iterator[Instruction]:
+def _fmas(arch: str) -> Iterator[Instruction]:
     """LLVM takes `v_fmac`, the short encoding that adds in place, and issues it in pairs."""
     yield _fma(arch, f"v_fma{'c' * arch.startswith(_CDNA2_ON + _GFX125)}_f64", F64)
     if arch.startswith(_CDNA2_ON):
@@ -105,7 +102,7 @@ def _fma(arch: str, name: str, of: Format) -> Instruction:
     return Instruction(
         kind="fma",
         name=name,
-        operation=MultiplyAdd(of, of, of, 1),
+        operation=fused(of),
         # IEEE 754 has no bf16, and no source says what this one does with subnormals.
         unit=None if of is BF16 else units.FMA,
         layout=lanewise(2 if "_pk_" in name else 1, 1, _wave(arch)),
@@ -116,14 +113,14 @@ def _fma(arch: str, name: str, of: Format) -> Instruction:
 
 def _dots(arch: str) -> Iterator[Instruction]:
     def dot(of: Format, name: str, intrinsic: str, element: str, order: _Arguments) -> Instruction:
-        operation = _operation(of, 32 // of.bits)
+        operation = dot_product(of, 32 // of.bits)
         return Instruction(
             kind="dot",
             name=name,
             operation=operation,
             unit=units.amd(arch, of, matrix=False),
             layout=lanewise(1, operation.terms, _wave(arch)),
-            registers=_Intrinsic(intrinsic, operation, element, order),
+            registers=_Intrinsic(intrinsic, operation, element=element, order=order),
             blocking=_IN_EACH_LANE,
         )
 
@@ -145,7 +142,8 @@ def _dots(arch: str) -> Iterator[Instruction]:
 
 def _mfma(arch: str) -> Iterator[Instruction]:
     def mfma(of: Format, k: int, suffix: str, element: str) -> Instruction:
-        total = _operation(of, k).sum.name
+        operation = dot_product(of, k)
+        total = operation.sum.name
         intrinsic = f"mfma.{total}.16x16x{k}{suffix}"
         # CDNA 3 respelled the mnemonics, and LLVM's names stayed.
         if arch.startswith(_CDNA3_ON):
@@ -153,7 +151,7 @@ def _mfma(arch: str) -> Iterator[Instruction]:
         name = f"v_mfma_{total}_16x16x{k}{suffix.replace('.', '_')}"
         # No lanes of a or b are broadcast or permuted.
         order = (*"abc", _ZERO, _ZERO, _ZERO)
-        return _matrix(arch, name, of, k, _Intrinsic(intrinsic, _operation(of, k), element, order))
+        return _matrix(arch, name, _Intrinsic(intrinsic, operation, element=element, order=order))
 
     if arch.startswith(_CDNA2_ON):
         yield mfma(F64, 4, "f64", "double")
@@ -176,16 +174,16 @@ def _mfma(arch: str) -> Iterator[Instruction]:
             # With both scales zero, LLVM takes the instruction that has none.
             order = (*"abc", *[constant(number, "i32")] * 2, *[_ZERO] * 4)
             intrinsic = "mfma.scale.f32.16x16x128.f8f6f4"
-            registers = _Intrinsic(intrinsic, _operation(of, 128), "i32", order)
-            yield _matrix(arch, "v_mfma_f32_16x16x128_f8f6f4", of, 128, registers)
+            registers = _Intrinsic(intrinsic, dot_product(of, 128), element="i32", order=order)
+            yield _matrix(arch, "v_mfma_f32_16x16x128_f8f6f4", registers)
 
 
 def _wmma(arch: str) -> Iterator[Instruction]:
     def wmma(of: Format, k: int, suffix: str, element: str, order: _Arguments) -> Instruction:
-        operation = _operation(of, k)
+        operation = dot_product(of, k)
         intrinsic = f"wmma.{operation.sum.name}.16x16x{k}.{suffix}"
-        registers = _Intrinsic(intrinsic, operation, element, order)
-        return _matrix(arch, f"v_{intrinsic.replace('.', '_')}", of, k, registers)
+        registers = _Intrinsic(intrinsic, operation, element=element, order=order)
+        return _matrix(arch, f"v_{intrinsic.replace('.', '_')}", registers)
 
     if arch.startswith(_RDNA3 + _RDNA4):
         yield wmma(F16, 16, "f16", "half", _PLAIN)
@@ -203,9 +201,10 @@ def _wmma(arch: str) -> Iterator[Instruction]:
         yield wmma(INT8, 64, "iu8", "i32", (*_SIGNED_AND_WRAPPING, _NO, _NO))
 
 
-def _matrix(arch: str, name: str, of: Format, k: int, registers: Registers) -> Instruction:
+def _matrix(arch: str, name: str, registers: _Intrinsic) -> Instruction:
     """Lane l has row l % 16 of a and of b, and that column of c. Each 16 lanes are a group."""
-    groups = _wave(arch) // 16
+    operation, groups = registers.operation, _wave(arch) // 16
+    of, k = operation.a, operation.terms
     # The groups take turns at runs of k, and at runs of c's rows.
     run, rows = k // groups, 1 if of is F64 or arch.startswith(_RDNA3) else 16 // groups
     if arch.startswith(_RDNA4):
@@ -224,9 +223,9 @@ def _matrix(arch: str, name: str, of: Format, k: int, registers: Registers) -> I
     return Instruction(
         kind="matrix",
         name=name,
-        operation=_operation(of, k),
+        operation=operation,
         unit=units.amd(arch, of, matrix=True),
-        layout=Layout(1, 16, 16, operands, operands, sums, _wave(arch)),
+        layout=Layout(tiles=1, m=16, n=16, a=operands, b=operands, c=sums, team=_wave(arch)),
         registers=registers,
         blocking=Blocking(2, 2, 2, resident=True),
     )
@@ -235,7 +234,9 @@ def _matrix(arch: str, name: str, of: Format, k: int, registers: Registers) -> I
 class _Intrinsic(Registers):
     """`element` is the type that LLVM takes a and b in. It adds an overload's suffix itself."""
 
-    def __init__(self, name: str, operation: MultiplyAdd, element: str, order: _Arguments) -> None:
+    def __init__(
+        self, name: str, operation: MultiplyAdd, *, element: str, order: _Arguments
+    ) -> None:
         total = FLOAT_TYPES.get(operation.sum.name, "i32")
 
         def apply(b: Builder, left: Value, right: Value, sums: Value) -> Value:
@@ -245,7 +246,7 @@ class _Intrinsic(Registers):
             return b.call(f"llvm.amdgcn.{name}", total, c.lanes, *arguments)
 
         super().__init__(apply)
-        self._bits = operation.a.bits
+        self.operation, self._bits = operation, operation.a.bits
 
     def load(self, b: Builder, buffer: Value, index: Value, what: Fragment, slot: int) -> Value:
         words = super().load(b, buffer, index, what, slot)

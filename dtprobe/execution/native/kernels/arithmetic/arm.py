@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from dtprobe.catalog import units
-from dtprobe.core.formats import BF16, F16, F32, F64, I32, INT8, Format
-from dtprobe.core.operations import MultiplyAdd
+from dtprobe.core.formats import BF16, F16, F32, F64, INT8, Format
 from dtprobe.execution.native.kernels.arithmetic.instructions import (
     Blocking,
     Instruction,
     Layout,
+    dot_product,
+    fused,
     intrinsic,
     lanewise,
     llvm_fma,
@@ -30,7 +31,7 @@ def table(_target: Target, features: Collection[str]) -> Iterator[Instruction]:
         yield Instruction(
             kind="fma",
             name="fmla",
-            operation=MultiplyAdd(of, of, of, 1),
+            operation=fused(of),
             unit=units.FMA,
             layout=lanewise(128 // of.bits, 1),
             registers=llvm_fma(of),
@@ -50,13 +51,14 @@ def table(_target: Target, features: Collection[str]) -> Iterator[Instruction]:
         square = name.endswith("mmla")
         terms = (64 if square else 32) // of.bits
         by_row = np.arange(2 * terms)
+        matrix = Layout(tiles=1, m=2, n=2, a=by_row, b=by_row, c=np.arange(4))
         types = ("bfloat", "float") if of is BF16 else ("i8", "i32")
         yield Instruction(
             kind="dot",
             name=name,
-            operation=MultiplyAdd(of, of, F32 if of is BF16 else I32, terms),
+            operation=dot_product(of, terms),
             unit=units.BFDOT if of is BF16 else units.WRAPPING,
-            layout=Layout(1, 2, 2, by_row, by_row, np.arange(4)) if square else lanewise(4, terms),
+            layout=matrix if square else lanewise(4, terms),
             registers=intrinsic(f"llvm.aarch64.neon.{name}{suffix}", *types),
             blocking=_TWENTY,
             features=enable,

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtprobe.catalog.units import Unit
-from dtprobe.core.formats import Format
+from dtprobe.core.formats import F32, F64, I32, INT8, Format
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.execution.native.kernels import shell
-from dtprobe.execution.native.kernels.ir import Builder, Value
+from dtprobe.execution.native.kernels.ir import FLOAT_TYPES, Builder, Value
 
 Kind = Literal["fma", "dot", "matrix"]
 Role = Literal["a", "b", "c"]
@@ -43,8 +43,8 @@ class Layout(NamedTuple):
 
 def lanewise(lanes: int, terms: int, team: int = 1) -> Layout:
     """Each of a thread's lanes has a sum of its own, and that sum's operands."""
-    operands = np.arange(team * lanes * terms)
-    return Layout(team * lanes, 1, 1, operands, operands, np.arange(team * lanes), team)
+    operands, sums = np.arange(team * lanes * terms), np.arange(team * lanes)
+    return Layout(tiles=len(sums), m=1, n=1, a=operands, b=operands, c=sums, team=team)
 
 
 class Blocking(NamedTuple):
@@ -101,7 +101,7 @@ class Instruction:
     # As it is spelled in assembly.
     name: str
     operation: MultiplyAdd
-    # None where no bit-exact model is known.
+    # The bit-exact model of the circuit that does it, or None where none is known.
     unit: Unit | None
     layout: Layout
     registers: Registers
@@ -128,7 +128,14 @@ class Instruction:
         return Fragment(role, f"i{8 * word}", size // word)
 
 
-FLOAT_TYPES = {"f64": "double", "f32": "float", "f16": "half", "bf16": "bfloat"}
+def fused(of: Format) -> MultiplyAdd:
+    return MultiplyAdd(a=of, b=of, sum=of, terms=1)
+
+
+def dot_product(of: Format, terms: int) -> MultiplyAdd:
+    """With the sum that dot and matrix instructions keep: 32 bits wide, or 64 for f64."""
+    total: Format = F64 if of is F64 else I32 if of is INT8 else F32
+    return MultiplyAdd(a=of, b=of, sum=total, terms=terms)
 
 
 def llvm_fma(of: Format) -> Registers:

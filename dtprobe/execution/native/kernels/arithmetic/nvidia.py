@@ -9,7 +9,7 @@ import numpy as np
 from dtprobe.catalog import units
 from dtprobe.catalog.architectures import sm_number
 from dtprobe.core import formats
-from dtprobe.core.formats import BF16, E4M3FN, E5M2, F16, F32, F64, I32, INT8, TF32, Format
+from dtprobe.core.formats import BF16, E4M3FN, E5M2, F16, F32, F64, INT8, TF32, Format
 from dtprobe.core.operations import MultiplyAdd
 from dtprobe.execution.native.kernels import shell
 from dtprobe.execution.native.kernels.arithmetic.instructions import (
@@ -19,13 +19,15 @@ from dtprobe.execution.native.kernels.arithmetic.instructions import (
     Kind,
     Layout,
     Registers,
+    dot_product,
+    fused,
     lanewise,
 )
 from dtprobe.execution.native.kernels.ir import Builder, Value, constant
+from dtprobe.execution.native.kernels.ptx import REGISTERS, spelled
 from dtprobe.execution.native.kernels.targets import Target
 
 _WARP = 32
-_NAMES = {"int8": "s8", "i32": "s32", "e4m3fn": "e4m3"}
 # With a in registers, this many columns keep a Hopper tensor core busy.
 _WGMMA_N = 64
 _WGMMA_DEPTH = 4
@@ -45,15 +47,15 @@ def table(target: Target) -> Iterator[Instruction]:
     for of, least in ((F64, 0), (F32, 0), (F16, 53), (BF16, 80)):
         if sm >= least:
             name = f"fma.rn.{of.name}{'x2' * (of.bits == 16)}"
-            yield _in_each_thread("fma", name, MultiplyAdd(of, of, of, 1))
+            yield _in_each_thread("fma", name, fused(of))
     if sm >= 61:
-        yield _in_each_thread("dot", "dp4a.s32.s32", MultiplyAdd(INT8, INT8, I32, 4))
+        yield _in_each_thread("dot", "dp4a.s32.s32", dot_product(INT8, 4))
     if sm == 90:
-        yield from map(_wgmma, [*_wide(sm), E4M3FN, E5M2])
+        yield from map(_wgmma, [*_mma_formats(sm), E4M3FN, E5M2])
     if sm >= 80:
         # Hopper does the older shape at half its rate.
         yield _mma(sm, F64, m=16, k=8) if sm == 90 else _mma(sm, F64, m=8, k=4)
-        yield from (_mma(sm, of, m=16, k=256 // (of.bits + of.padding)) for of in _wide(sm))
+        yield from (_mma(sm, of, m=16, k=_deepest(of)) for of in _mma_formats(sm))
     elif sm == 75:
         yield _mma(sm, F16, m=16, k=8)
         yield _mma(sm, INT8, m=8, k=16)
@@ -69,23 +71,20 @@ def untested(target: Target) -> str:
     return f"its tensor cores take this format only by {only}, which dtprobe does not run"
 
 
-def _wide(sm: int) -> list[Format]:
-    """Elsewhere an fp8 `mma` is widened to f16, and never reaches the fp8 unit."""
+def _deepest(of: Format) -> int:
+    """The k of the largest shapes, which take 256 bits of each row."""
+    return 256 // (of.bits + of.padding)
+
+
+def _mma_formats(sm: int) -> list[Format]:
+    """Only Ada and sm_12x get fp8: elsewhere its `mma` becomes f16's, and misses the fp8 unit."""
     return [TF32, F16, BF16, INT8, *([E4M3FN, E5M2] if sm == 89 or sm // 10 == 12 else [])]
-
-
-def _ptx(of: Format) -> str:
-    return _NAMES.get(of.name, of.name)
-
-
-def _sum_of(of: Format) -> Format:
-    return F64 if of is F64 else I32 if of is INT8 else F32
 
 
 def _assembly(b: Builder, text: str, sums: Value, operands: Sequence[Value]) -> Value:
     """`text` changes the lanes of `sums`, its first operands, in place."""
-    tied, classes = b.each_lane(sums), {32: "r", 64: "l"}
-    constraints = [f"={classes[sums.bits]}"] * sums.lanes + [classes[o.bits] for o in operands]
+    tied = b.each_lane(sums)
+    constraints = [f"={REGISTERS[sums.bits]}"] * sums.lanes + [REGISTERS[o.bits] for o in operands]
     constraints += map(str, range(sums.lanes))
     result = f"{{{', '.join([sums.element] * sums.lanes)}}}" if sums.lanes > 1 else sums.element
     arguments = ", ".join(map(str, [*operands, *tied]))
@@ -112,14 +111,17 @@ def _in_each_thread(kind: Kind, name: str, operation: MultiplyAdd) -> Instructio
         registers=Registers(lambda b, x, y, z: _assembly(b, f"{name} $0, $1, $2, $0;", z, [x, y])),
         # The fastest on an H100 of those tried. More sums would spill, or clash in register banks.
         blocking=Blocking(
-            2 if operation.a.bits == 16 else 1, 16 if operation.a is F32 else 8, 8, True
+            rows=2 if operation.a.bits == 16 else 1,
+            columns=16 if operation.a is F32 else 8,
+            depth=8,
+            resident=True,
         ),
     )
 
 
 def _mma(sm: int, of: Format, *, m: int, k: int) -> Instruction:
-    total, small = _sum_of(of), of.bits < 8
-    types = ".".join(map(_ptx, (total, of, of, total)))
+    operation, small = dot_product(of, k), of.bits < 8
+    types = ".".join(map(spelled, (operation.sum, of, of, operation.sum)))
     name = f"mma.sync.aligned.m{m}n8k{k}.row.col{'.kind::f8f6f4' * small}.{types}"
 
     def apply(b: Builder, left: Value, right: Value, sums: Value) -> Value:
@@ -134,7 +136,7 @@ def _mma(sm: int, of: Format, *, m: int, k: int) -> Instruction:
     return Instruction(
         kind="matrix",
         name=name,
-        operation=MultiplyAdd(of, of, total, k),
+        operation=operation,
         unit=units.nvidia(sm, of),
         # Each code has a byte, in which fp4 lies above two unused bits.
         layout=layout._replace(shift=2 * (of.bits == 4)),
@@ -155,7 +157,7 @@ def _warps(of: Format, *, m: int, n: int, k: int) -> Layout:
     b = column * k + (4 * far + turn) * packed + at
     warp, row, turn, far, half, at = np.indices((warps, 8, 4, n // 8, halves, 2))
     c = (16 * warp + 8 * half + row) * n + 8 * far + 2 * turn + at
-    return Layout(1, m, n, a.ravel(), b.ravel(), c.ravel(), warps * _WARP)
+    return Layout(tiles=1, m=m, n=n, a=a.ravel(), b=b.ravel(), c=c.ravel(), team=warps * _WARP)
 
 
 def _quad_pairs() -> Layout:
@@ -165,19 +167,21 @@ def _quad_pairs() -> Layout:
     thread, at = np.indices((_WARP, 8))
     row = thread // 16 * 4 + (thread & 1) + (at & 2)
     c = (thread % 16 // 4 * 8 + row) * 8 + (at & 4) + (thread & 2) + (at & 1)
-    return Layout(4, 8, 8, operands, operands, c.ravel(), _WARP)
+    return Layout(tiles=4, m=8, n=8, a=operands, b=operands, c=c.ravel(), team=_WARP)
 
 
 def _wgmma(of: Format) -> Instruction:
-    k, total = 256 // (of.bits + of.padding), _sum_of(of)
-    name = f"wgmma.mma_async.sync.aligned.m64n{_WGMMA_N}k{k}.{_ptx(total)}.{_ptx(of)}.{_ptx(of)}"
+    k = _deepest(of)
+    operation = dot_product(of, k)
+    types = ".".join(map(spelled, (operation.sum, of, of)))
+    name = f"wgmma.mma_async.sync.aligned.m64n{_WGMMA_N}k{k}.{types}"
     blocks = np.arange(_WGMMA_N * k).reshape(-1, 8, 2, k // 2).swapaxes(1, 2)
     # Add to d; then, where the format has them, do not negate a and b, and do not transpose b.
     switches = ", 1" + ", 1, 1" * (of is not INT8) + ", 0" * (of.bits == 16)
     return Instruction(
         kind="matrix",
         name=name,
-        operation=MultiplyAdd(of, of, total, k),
+        operation=operation,
         unit=units.nvidia(90, of, wgmma=True),
         layout=_warps(of, m=64, n=_WGMMA_N, k=k)._replace(b=blocks.ravel()),
         registers=_Shared(name, switches),

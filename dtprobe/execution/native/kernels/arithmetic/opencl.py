@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dtprobe.catalog import units
 from dtprobe.core.devices import Details
 from dtprobe.core.formats import F16, F32, F64
-from dtprobe.core.operations import MultiplyAdd
 from dtprobe.execution.native.kernels.arithmetic.instructions import (
     Blocking,
     Instruction,
+    fused,
     lanewise,
     llvm_fma,
 )
@@ -29,7 +29,7 @@ def table(details: Details) -> Iterator[Instruction]:
             yield Instruction(
                 kind="fma",
                 name="fma",
-                operation=MultiplyAdd(of, of, of, 1),
+                operation=fused(of),
                 unit=exact if "round_to_nearest" in config else None,
                 layout=lanewise(1, 1, team=32),
                 registers=llvm_fma(of),

@@ -16,6 +16,8 @@ from dtprobe.execution.native.kernels.arithmetic.instructions import (
     Instruction,
     Layout,
     Registers,
+    dot_product,
+    fused,
     intrinsic,
     lanewise,
     llvm_fma,
@@ -33,12 +35,12 @@ _FIRST_TILE = {"c": 0, "a": 4, "b": 6}
 def table(target: Target, features: Collection[str]) -> Iterator[Instruction]:
     of: Format
     bits = 512 if target.has("avx512f") else 256
-    fused = [(F64, "pd"), (F32, "ps")] if target.has("fma") else []
-    for of, suffix in fused + [(F16, "ph")] * target.has("avx512fp16"):
+    suffixes = [(F64, "pd"), (F32, "ps")] if target.has("fma") else []
+    for of, suffix in suffixes + [(F16, "ph")] * target.has("avx512fp16"):
         yield Instruction(
             kind="fma",
             name=f"vfmadd231{suffix}",
-            operation=MultiplyAdd(of, of, of, 1),
+            operation=fused(of),
             unit=units.FMA,
             layout=lanewise(bits // of.bits, 1),
             registers=llvm_fma(of),
@@ -48,7 +50,7 @@ def table(target: Target, features: Collection[str]) -> Iterator[Instruction]:
         yield Instruction(
             kind="dot",
             name="vdpbf16ps",
-            operation=MultiplyAdd(BF16, BF16, F32, 2),
+            operation=dot_product(BF16, 2),
             unit=units.VDPBF16PS,
             layout=lanewise(16, 2),
             registers=intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", "bfloat", "float"),
@@ -59,7 +61,7 @@ def table(target: Target, features: Collection[str]) -> Iterator[Instruction]:
         yield Instruction(
             kind="dot",
             name="vpdpbusd",
-            operation=MultiplyAdd(U8, INT8, I32, 4),
+            operation=MultiplyAdd(a=U8, b=INT8, sum=I32, terms=4),
             unit=units.WRAPPING,
             layout=lanewise(bits // 32, 4),
             registers=intrinsic(f"llvm.x86.avx512.vpdpbusd.{bits}", "i32", "i32"),
@@ -74,9 +76,7 @@ def table(target: Target, features: Collection[str]) -> Iterator[Instruction]:
             yield Instruction(
                 kind="matrix",
                 name=name,
-                operation=MultiplyAdd(
-                    of, of, I32 if of is INT8 else F32, 8 * _ROW_BYTES // of.bits
-                ),
+                operation=dot_product(of, 8 * _ROW_BYTES // of.bits),
                 unit=unit,
                 layout=_tile_layout(of),
                 registers=_Tiles(name),
@@ -90,7 +90,7 @@ def _tile_layout(of: Format) -> Layout:
     packed = 32 // of.bits
     by_row = np.arange(_ROWS * _ROWS * packed)
     b = by_row.reshape(_ROWS, _ROWS, packed).swapaxes(0, 1).ravel()
-    return Layout(1, _ROWS, _ROWS, by_row, b, np.arange(_ROWS * _ROWS))
+    return Layout(tiles=1, m=_ROWS, n=_ROWS, a=by_row, b=b, c=np.arange(_ROWS * _ROWS))
 
 
 class _Tiles(Registers):

@@ -43,50 +43,62 @@ def _instructions(arch: str) -> Iterator[Instruction]:
     yield plain("v_cvt_f64_f32", F32, F64)
     newest = arch.startswith("gfx125")
     if arch == "gfx950" or newest:
-        yield plain("v_cvt_pk_f16_f32", F32, F16, (2,))
-        yield plain("v_cvt_pk_bf16_f32", F32, BF16, (2,))
+        yield plain("v_cvt_pk_f16_f32", F32, F16, widths=(2,))
+        yield plain("v_cvt_pk_bf16_f32", F32, BF16, widths=(2,))
         yield from _microscaling_gfx125() if newest else _microscaling_gfx950()
     if arch in ("gfx942", "gfx950") or arch.startswith(("gfx120", "gfx125")):
         # The same mnemonics, but gfx942 means the FNUZ formats by them.
         pair = (E4M3FNUZ, E5M2FNUZ) if arch == "gfx942" else (E4M3FN, E5M2)
         for of, kind in zip(pair, ("fp8", "bf8"), strict=True):
             narrow = partial(_narrow_pair, name=f"pk.{kind}.f32")
-            yield Instruction(f"v_cvt_pk_{kind}_f32", Conversion(F32, of), narrow, (2,))
+            yield Instruction(f"v_cvt_pk_{kind}_f32", Conversion(F32, of), narrow, widths=(2,))
             widen = partial(_widen, name=f"f32.{kind}", slot=8, rest=(_ZERO,))
             yield Instruction(f"v_cvt_f32_{kind}", Conversion(of, F32), widen)
             widen = partial(_widen, name=f"pk.f32.{kind}", slot=8, rest=(_LOW_HALF,))
-            yield Instruction(f"v_cvt_pk_f32_{kind}", Conversion(of, F32), widen, (2,))
+            yield Instruction(f"v_cvt_pk_f32_{kind}", Conversion(of, F32), widen, widths=(2,))
 
 
 def _microscaling_gfx950() -> Iterator[Instruction]:
-    yield Instruction("v_cvt_scalef32_pk_fp4_f32", Conversion(F32, E2M1), _narrow_fp4_pair, (2,))
+    yield Instruction(
+        "v_cvt_scalef32_pk_fp4_f32", Conversion(F32, E2M1), _narrow_fp4_pair, widths=(2,)
+    )
     widen = partial(_widen, name="scalef32.pk.f32.fp4", slot=4, rest=(_UNIT_SCALE, _ZERO))
-    yield Instruction("v_cvt_scalef32_pk_f32_fp4", Conversion(E2M1, F32), widen, (2,))
+    yield Instruction("v_cvt_scalef32_pk_f32_fp4", Conversion(E2M1, F32), widen, widths=(2,))
     for of, kind in ((E2M3, "fp6"), (E3M2, "bf6")):
         narrow = partial(_narrow_block, name=f"scalef32.2xpk16.{kind}.f32", slot=6, operands=2)
-        yield Instruction(f"v_cvt_scalef32_2xpk16_{kind}_f32", Conversion(F32, of), narrow, (32,))
+        yield Instruction(
+            f"v_cvt_scalef32_2xpk16_{kind}_f32", Conversion(F32, of), narrow, widths=(32,)
+        )
         widen = partial(_widen, name=f"scalef32.pk32.f32.{kind}", slot=6, rest=(_UNIT_SCALE,))
-        yield Instruction(f"v_cvt_scalef32_pk32_f32_{kind}", Conversion(of, F32), widen, (32,))
+        yield Instruction(
+            f"v_cvt_scalef32_pk32_f32_{kind}", Conversion(of, F32), widen, widths=(32,)
+        )
 
 
 def _microscaling_gfx125() -> Iterator[Instruction]:
     for of, kind, lanes in ((E2M1, "fp4", 8), (E2M3, "fp6", 16), (E3M2, "bf6", 16)):
         name = f"scalef32.pk{lanes}.{kind}.f32"
         narrow = partial(_narrow_block, name=name, slot=of.bits, operands=1)
-        yield Instruction(f"v_cvt_{name.replace('.', '_')}", Conversion(F32, of), narrow, (lanes,))
+        yield Instruction(
+            f"v_cvt_{name.replace('.', '_')}", Conversion(F32, of), narrow, widths=(lanes,)
+        )
         name = f"scale.pk{lanes}.f32.{kind}"
         widen = partial(_widen, name=name, slot=of.bits, rest=(_UNIT_SCALES, _ZERO))
-        yield Instruction(f"v_cvt_{name.replace('.', '_')}", Conversion(of, F32), widen, (lanes,))
+        yield Instruction(
+            f"v_cvt_{name.replace('.', '_')}", Conversion(of, F32), widen, widths=(lanes,)
+        )
 
 
 def _narrow_pair(b: Builder, inputs: Value, name: str) -> Value:
     floats = b.each_lane(b.view(inputs, "float"))
-    return _unpack(b, b.call(f"llvm.amdgcn.cvt.{name}", "i32", 1, *floats, _ZERO, _LOW_HALF), 8, 2)
+    word = b.call(f"llvm.amdgcn.cvt.{name}", "i32", 1, *floats, _ZERO, _LOW_HALF)
+    return _unpack(b, word, slot=8, count=2)
 
 
 def _narrow_fp4_pair(b: Builder, inputs: Value) -> Value:
     arguments = (_ZERO, *b.each_lane(b.view(inputs, "float")), _UNIT_SCALE, _ZERO)
-    return _unpack(b, b.call("llvm.amdgcn.cvt.scalef32.pk.fp4.f32", "i32", 1, *arguments), 4, 2)
+    word = b.call("llvm.amdgcn.cvt.scalef32.pk.fp4.f32", "i32", 1, *arguments)
+    return _unpack(b, word, slot=4, count=2)
 
 
 def _narrow_block(b: Builder, inputs: Value, name: str, slot: int, operands: int) -> Value:
@@ -95,10 +107,10 @@ def _narrow_block(b: Builder, inputs: Value, name: str, slot: int, operands: int
     parts = [b.pick(floats, range(start, inputs.lanes, operands)) for start in range(operands)]
     words = b.call(f"llvm.amdgcn.cvt.{name}", "i32", inputs.lanes * slot // 32, *parts, _UNIT_SCALE)
     _keep_apart(b, words, *parts)
-    return _unpack(b, words, slot, inputs.lanes)
+    return _unpack(b, words, slot=slot, count=inputs.lanes)
 
 
-def _unpack(b: Builder, packed: Value, slot: int, count: int) -> Value:
+def _unpack(b: Builder, packed: Value, *, slot: int, count: int) -> Value:
     """Codes out of a little-endian stream of bits, in which one may span two words."""
     words, codes = b.each_lane(packed), []
     for word, shift in (divmod(lane * slot, 32) for lane in range(count)):

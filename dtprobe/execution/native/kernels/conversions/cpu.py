@@ -21,23 +21,23 @@ def sweep_lanes(target: Target) -> int:
 
 def x86(target: Target) -> Iterator[Instruction]:
     if target.has("avx512bf16") and target.has("avx512vl"):
-        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx512_bf16, (4, 16))
-        yield Instruction("vcvtne2ps2bf16", Conversion(F32, BF16), _avx512_bf16_pair, (32,))
+        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx512_bf16, widths=(4, 16))
+        yield Instruction("vcvtne2ps2bf16", Conversion(F32, BF16), _avx512_bf16_pair, widths=(32,))
     elif target.has("avxneconvert"):
-        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx_bf16, (4, 8))
+        yield Instruction("vcvtneps2bf16", Conversion(F32, BF16), _avx_bf16, widths=(4, 8))
     if target.has("avxneconvert"):
-        yield Instruction("vcvtneebf162ps", Conversion(BF16, F32), _avx_from_bf16, (4,))
+        yield Instruction("vcvtneebf162ps", Conversion(BF16, F32), _avx_from_bf16, widths=(4,))
     if target.has("f16c"):
         widths = (4, 8, 16) if target.has("avx512f") else (4, 8)
-        yield Instruction("vcvtps2ph", Conversion(F32, F16), _f16c, widths)
-        yield plain("vcvtph2ps", F16, F32, (4,))
+        yield Instruction("vcvtps2ph", Conversion(F32, F16), _f16c, widths=widths)
+        yield plain("vcvtph2ps", F16, F32, widths=(4,))
     if target.has("avx512fp16") and target.has("avx512vl"):
-        yield Instruction("vcvtps2phx", Conversion(F32, F16), _avx512_to_f16, (16,))
-        yield plain("vcvtpd2ph", F64, F16, (8,))
-        yield plain("vcvtph2pd", F16, F64, (8,))
+        yield Instruction("vcvtps2phx", Conversion(F32, F16), _avx512_to_f16, widths=(16,))
+        yield plain("vcvtpd2ph", F64, F16, widths=(8,))
+        yield plain("vcvtph2pd", F16, F64, widths=(8,))
     prefix = "v" if target.has("avx") else ""
-    yield plain(f"{prefix}cvtpd2ps", F64, F32, (4,))
-    yield plain(f"{prefix}cvtps2pd", F32, F64, (4,))
+    yield plain(f"{prefix}cvtpd2ps", F64, F32, widths=(4,))
+    yield plain(f"{prefix}cvtps2pd", F32, F64, widths=(4,))
 
 
 def _avx512_to_f16(b: Builder, inputs: Value) -> Value:
@@ -87,9 +87,9 @@ def _codes(b: Builder, result: Value, lanes: int) -> Value:
 def aarch64(target: Target) -> Iterator[Instruction]:
     # The vector forms add a letter to these names: bfcvtn, fcvtn, fcvtl.
     if target.has("bf16"):
-        yield plain("bfcvt", F32, BF16, (1, 4, 8))
-    yield plain("fcvt", F32, F16, (1, 4, 8))
-    yield plain("fcvt", F16, F32, (1, 4))
+        yield plain("bfcvt", F32, BF16, widths=(1, 4, 8))
+    yield plain("fcvt", F32, F16, widths=(1, 4, 8))
+    yield plain("fcvt", F16, F32, widths=(1, 4))
     for narrow in (F32, F16):
         yield plain("fcvt", F64, narrow)
         yield plain("fcvt", narrow, F64)

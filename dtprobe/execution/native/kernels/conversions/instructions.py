@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from dtprobe.core.formats import Float
 from dtprobe.core.operations import Conversion
-from dtprobe.execution.native.kernels.ir import Builder, Value
+from dtprobe.execution.native.kernels.ir import FLOAT_TYPES, Builder, Value, bits_of
 
 # Takes input codes in i32 or i64 lanes, and gives output codes in integer lanes of any width.
 Emit = Callable[[Builder, Value], Value]
-_TYPES = {"f64": "double", "f32": "float", "f16": "half", "bf16": "bfloat"}
 
 
 class Instruction(NamedTuple):
@@ -39,14 +38,16 @@ class Instruction(NamedTuple):
         return b.pick(b.join(parts), range(inputs.lanes))
 
 
-def by_llvm(b: Builder, inputs: Value, source: str, target: str) -> Value:
+def by_llvm(b: Builder, inputs: Value, *, source: str, target: str) -> Value:
     """An `fptrunc` or `fpext`, for targets where LLVM selects one known instruction for it."""
-    value = b.view(b.resize(inputs, Value("", source).bits), source)
-    result = b.cast("fpext" if Value("", target).bits > value.bits else "fptrunc", value, target)
+    value = b.view(b.resize(inputs, bits_of(source)), source)
+    result = b.cast("fpext" if bits_of(target) > value.bits else "fptrunc", value, target)
     return b.view(result, f"i{result.bits}")
 
 
-def plain(name: str, source: Float, target: Float, widths: tuple[int, ...] = (1,)) -> Instruction:
+def plain(
+    name: str, source: Float, target: Float, *, widths: tuple[int, ...] = (1,)
+) -> Instruction:
     """An instruction that LLVM selects for the cast."""
-    emit = partial(by_llvm, source=_TYPES[source.name], target=_TYPES[target.name])
-    return Instruction(name, Conversion(source, target), emit, widths)
+    emit = partial(by_llvm, source=FLOAT_TYPES[source.name], target=FLOAT_TYPES[target.name])
+    return Instruction(name, Conversion(source, target), emit, widths=widths)

@@ -26,7 +26,7 @@ def map_kernel(target: Target, name: str, emit: Emit, *, of: Conversion, lanes: 
     return shell.kernel(target, name, body, buffers=2)
 
 
-def sweep_kernel(target: Target, name: str, emit: Emit, lanes: int) -> Function:
+def sweep_kernel(target: Target, name: str, emit: Emit, *, lanes: int) -> Function:
     """An item is an interval: its first input and its length.
 
     The kernel makes each input itself and never sees an expected value. It ANDs, ORs and counts

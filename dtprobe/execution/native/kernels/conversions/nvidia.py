@@ -22,16 +22,12 @@ from dtprobe.core.formats import (
     U32,
     U64,
     Float,
-    Format,
-)  # fmt: skip
+)
 from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels.conversions.instructions import Instruction, by_llvm
 from dtprobe.execution.native.kernels.ir import Builder, Value
+from dtprobe.execution.native.kernels.ptx import REGISTERS, spelled
 from dtprobe.execution.native.kernels.targets import Target
-
-# PTX's register class for each width, and its names for the formats.
-_REGISTERS = {16: "h", 32: "r", 64: "l"}
-_NAMES = {"i32": "s32", "i64": "s64", "e4m3fn": "e4m3"}
 
 
 def _family(sm: int) -> str | None:
@@ -68,19 +64,15 @@ def table(target: Target) -> Iterator[Instruction]:
         yield from (each._replace(processor=_family(sm)) for each in _small(small))
 
 
-def _ptx(of: Format) -> str:
-    return _NAMES.get(of.name, of.name)
-
-
 def _assembly(b: Builder, text: str, bits: int, *operands: Value) -> Value:
-    classes = ",".join(_REGISTERS[width] for width in (bits, *(o.bits for o in operands)))
+    classes = ",".join(REGISTERS[width] for width in (bits, *(o.bits for o in operands)))
     arguments = ", ".join(map(str, operands))
     return b.emit(f'call i{bits} asm "{text}", "={classes}"({arguments})', f"i{bits}")
 
 
 def _single(verb: str, conversion: Conversion) -> Instruction:
     source, result = conversion.source, conversion.target
-    name = f"{verb}.{_ptx(result)}.{_ptx(source)}"
+    name = f"{verb}.{spelled(result)}.{spelled(source)}"
 
     def emit(b: Builder, inputs: Value) -> Value:
         operand = b.resize(inputs, source.bits)
@@ -93,7 +85,7 @@ def _single(verb: str, conversion: Conversion) -> Instruction:
 def _pair(verb: str, conversion: Conversion) -> Instruction:
     """Two f32 into one register; the first operand goes to the upper half."""
     result = conversion.target
-    name = f"{verb}.{_ptx(result)}x2.f32"
+    name = f"{verb}.{spelled(result)}x2.f32"
     # fp6 codes are stored in bytes, and two fp4 codes in one.
     slot = 4 if result.bits == 4 else max(result.bits, 8)
     text = f"{name} $0, $1, $2;"
@@ -105,31 +97,31 @@ def _pair(verb: str, conversion: Conversion) -> Instruction:
         word = b.resize(_assembly(b, text, max(2 * slot, 16), high, low), 32)
         return b.join([b.op("and", word, 2**slot - 1), b.op("lshr", word, slot)])
 
-    return Instruction(name, conversion, emit, (2,), packs=True)
+    return Instruction(name, conversion, emit, widths=(2,), packs=True)
 
 
 def _from_f16(of: Float) -> Instruction:
-    name = f"cvt.rn.satfinite.{_ptx(of)}x2.f16x2"
+    name = f"cvt.rn.satfinite.{spelled(of)}x2.f16x2"
 
     def emit(b: Builder, inputs: Value) -> Value:
         pair = b.view(b.resize(inputs, 16), "i32")
         word = b.resize(_assembly(b, f"{name} $0, $1;", 16, pair), 32)
         return b.join([b.op("and", word, 0xFF), b.op("lshr", word, 8)])
 
-    return Instruction(name, Conversion(F16, of, saturating=True), emit, (2,), packs=True)
+    return Instruction(name, Conversion(F16, of, saturating=True), emit, widths=(2,), packs=True)
 
 
 def _small(of: Float) -> Iterator[Instruction]:
     yield _pair("cvt.rn.satfinite", Conversion(F32, of, saturating=True))
-    name = f"cvt.rn.f16x2.{_ptx(of)}x2"
+    name = f"cvt.rn.f16x2.{spelled(of)}x2"
     to_f16 = partial(_widen, name=name, slot=4 if of.bits == 4 else 8)
-    yield Instruction(name, Conversion(of, F16), to_f16, (2,), packs=True)
+    yield Instruction(name, Conversion(of, F16), to_f16, widths=(2,), packs=True)
 
     # These widen only as far as f16, which holds every value; f16 to f32 is then exact.
     def to_f32(b: Builder, inputs: Value) -> Value:
-        return by_llvm(b, to_f16(b, inputs), "half", "float")
+        return by_llvm(b, to_f16(b, inputs), source="half", target="float")
 
-    yield Instruction(name, Conversion(of, F32), to_f32, (2,), packs=True)
+    yield Instruction(name, Conversion(of, F32), to_f32, widths=(2,), packs=True)
 
 
 def _widen(b: Builder, inputs: Value, name: str, slot: int) -> Value:

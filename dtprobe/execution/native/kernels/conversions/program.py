@@ -57,27 +57,40 @@ def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
     forms = [(Form("vector", 4), convert), (Form("scalar", 1), convert)]
     for index, each in enumerate(found):
         if index or each.packs:
-            form = Form(f"form{index}", max(each.widths[0], 4), each.name, each.packs)
+            form = Form(
+                f"form{index}", max(each.widths[0], 4), instruction=each.name, packs=each.packs
+            )
             forms.append((form, each.apply))
     functions = [
         loops.map_kernel(target, form.kernel, emit, of=conversion, lanes=form.lanes)
         for form, emit in forms
     ]
     sweeps: dict[str, str | None] = {}
-    at_once = 4 if target.gpu else cpu.sweep_lanes(target)
-    if sweep and not main:
-        # The portable routine needs several registers for each one of inputs.
-        functions.append(loops.sweep_kernel(target, "sweep", convert, max(at_once // 2, 4)))
-        sweeps["sweep"] = None
-    # A GPU has a unit for each instruction, and sweeps in a millisecond.
-    for index, each in enumerate((found if target.gpu else found[:1]) if sweep else ()):
-        name, lanes = f"sweep{index or ''}", max(at_once, each.widths[0])
-        functions.append(loops.sweep_kernel(target, name, each.apply, lanes))
-        sweeps[name] = each.name if index else None
+    for index, (emit, lanes) in enumerate(_sweeping(target, found, convert) if sweep else ()):
+        name = f"sweep{index or ''}"
+        functions.append(loops.sweep_kernel(target, name, emit, lanes=lanes))
+        sweeps[name] = found[index].name if index else None
     if main:
         target = target.needing(main.features, main.processor)
     code = compiler.build(target, functions, [each.name for each in found])
-    return Program(conversion, main and main.name, tuple(form for form, _ in forms), sweeps, code)
+    return Program(
+        conversion=conversion,
+        instruction=main and main.name,
+        forms=tuple(form for form, _ in forms),
+        sweeps=sweeps,
+        code=code,
+    )
+
+
+def _sweeping(target: Target, found: list[Instruction], main: Emit) -> list[tuple[Emit, int]]:
+    """What each sweep converts by, and how many lanes at once."""
+    at_once = 4 if target.gpu else cpu.sweep_lanes(target)
+    if not found:
+        # The portable routine needs several registers for each one of inputs.
+        return [(main, max(at_once // 2, 4))]
+    # A GPU has a unit for each instruction, and sweeps in a millisecond.
+    swept = found if target.gpu else found[:1]
+    return [(each.apply, max(at_once, each.widths[0])) for each in swept]
 
 
 def _portable(conversion: Conversion, b: Builder, inputs: Value) -> Value:
