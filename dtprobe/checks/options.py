@@ -30,11 +30,6 @@ class Options(NamedTuple):
     strict: bool = False
     buffer_bytes: int = _LARGEST_BUFFER
 
-    def sweeps(self, check: Conversion) -> bool:
-        """Whether to do all 2^32 inputs."""
-        by_default = self.via == "native" and check.source.name == "f32"
-        return check.source.bits == 32 and (self.exhaustive or by_default)
-
     def wants(self, check: str, *, present: bool) -> bool:
         """Whether to run this arithmetic check."""
         by_format = present and format_of(check) in self.arithmetic_formats

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from dtprobe.checks.arithmetic import names as arithmetic
-from dtprobe.checks.conversions import names
+from dtprobe.checks.conversions import names as conversions
 from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
@@ -20,10 +20,11 @@ class Verify(NamedTuple):
     options: Options
 
     def expected(self, device: Device) -> Sequence[str]:
+        wants = self.options.wants
         sums = (
-            c for c in arithmetic.CHECKS if self.options.wants(c, present=c in arithmetic.ALWAYS)
+            name for name in arithmetic.CHECKS if wants(name, present=name in arithmetic.ALWAYS)
         )
-        return [*names.expected(self.options.conversions), *sums]
+        return [*conversions.expected(self.options.conversions), *sums]
 
     def plan(self, device: Device, cleanup: ExitStack) -> Plan:
         options = self.options

@@ -103,12 +103,13 @@ class _Tally:
             reason = message.describe("set-up" if self.versions is None else first)
             self.abandon(suite, reason)
             if self.results[first].status is Status.FAIL:
-                self.problems.append(
-                    error("cut-short", f"{self.device.id}: {reason}", None, self.device.id)
-                )
+                self.problems.append(self._problem("cut-short", reason))
         elif isinstance(message, isolation.Failure):
-            reason = f"{self.device.id}: {message.describe('closing the device')}"
-            self.problems.append(error("clean-up-failed", reason, None, self.device.id))
+            reason = message.describe("closing the device")
+            self.problems.append(self._problem("clean-up-failed", reason))
+
+    def _problem(self, code: str, reason: str | None) -> Problem:
+        return error(code, f"{self.device.id}: {reason}", device=self.device.id)
 
     def abandon(self, suite: Suite, reason: str, *, keep_partial: bool = False) -> None:
         for name in self.left:
@@ -122,12 +123,12 @@ class _Tally:
         """The problems that the results amount to. To skip everything is no pass."""
         name, results = self.device.id, self.results.values()
         if all(result.status is Status.SKIP for result in results):
-            return [*self.problems, error("nothing-ran", f"nothing ran on {name}", None, name)]
+            return [*self.problems, error("nothing-ran", f"nothing ran on {name}", device=name)]
         reasons = dict.fromkeys(r.reason for r in results if r.status is Status.ERROR)
-        found = [*self.problems, *(error(NOT_RUN, f"{name}: {why}", None, name) for why in reasons)]
+        found = [*self.problems, *(self._problem(NOT_RUN, why) for why in reasons)]
         if missed := [r.name for r in results if r.status is Status.SKIP and r.name in required]:
-            message = f"{name}: asked for, and did not run: {listing(missed)}"
-            found.append(error("asked-not-run", message, None, name))
+            reason = f"asked for, and did not run: {listing(missed)}"
+            found.append(self._problem("asked-not-run", reason))
         return found
 
 

@@ -119,7 +119,9 @@ class _Child:
 
     def _read_items(self, key: Any, inbox: queue.SimpleQueue[Any]) -> None:
         with self._process.stdout as stream, contextlib.suppress(EOFError, pickle.PickleError):
-            any(line.endswith(_READY) for line in stream)
+            for line in stream:
+                if line.endswith(_READY):
+                    break
             while True:
                 inbox.put((key, *pickle.load(stream)))
         inbox.put((key, "lost", None))

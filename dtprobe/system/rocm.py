@@ -63,8 +63,10 @@ def find(stem: str, places: Sequence[str]) -> str | None:
 
 def load(stem: str, beside: str | None) -> ctypes.CDLL:
     """`beside` is the HIP library that the probe found. Its own ROCm's libraries match it."""
+    if stem == HIP and beside:
+        return libraries.load(beside)
     own = [os.path.dirname(beside)] if beside and os.path.isabs(beside) else []
-    if found := beside if stem == HIP and beside else find(stem, [*own, *folders()]):
+    if found := find(stem, [*own, *folders()]):
         return libraries.load(found)
     file = f"{stem}.dll" if sys.platform == "win32" else f"lib{stem}.so"
     raise RunError(f"ROCm's {_NAMES[stem]}, {file}, was not found. {_FIX}")

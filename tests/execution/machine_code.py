@@ -6,9 +6,6 @@ from pathlib import Path
 
 from tests import support
 
-# By a driver's CUDA version: the ptxas of that release, which stands in for the driver's own.
-OLD_RELEASES = ("11.8", "12.0")
-
 
 def _program(folder, name):
     path = support.package("nvidia") / folder / "bin" / name
@@ -16,7 +13,7 @@ def _program(folder, name):
 
 
 def ptxas(arch, release=None):
-    """CUDA 13 dropped the targets below sm_75, and renamed sm_101."""
+    """A release's stands in for an old driver. CUDA 13 dropped sm_101 and those below sm_75."""
     if release:
         return support.tool(f"ptxas-{release}/nvidia/cuda_nvcc/bin/ptxas")
     sm = int(arch[3:])

@@ -12,7 +12,7 @@ from dtprobe.checks.conversions.evidence import Evidence
 from dtprobe.checks.conversions.subjects import Subject
 from dtprobe.checks.conversions.sweep import Sweep
 from dtprobe.checks.options import Options
-from dtprobe.core.formats import F64, Float
+from dtprobe.core.formats import F32, F64, Float
 from dtprobe.core.operations import Conversion
 from dtprobe.documents.report import CheckResult
 from dtprobe.reference import cases
@@ -23,17 +23,18 @@ from dtprobe.reference.rounding import Mask
 
 def sweeps(conversion: Conversion, options: Options) -> bool:
     """Whether to do all 2^32 inputs. Those of f32-to-f64 share no outputs, and cannot be folded."""
-    return options.sweeps(conversion) and has_intervals(conversion)
+    asked = options.exhaustive or (options.via == "native" and conversion.source == F32)
+    return asked and conversion.source.bits == 32 and has_intervals(conversion)
 
 
 def run(
-    device: str, subject: Subject, options: Options, near: Callable[[], Cases] | None = None
+    device: str, subject: Subject, options: Options, *, near: Callable[[], Cases] | None = None
 ) -> CheckResult:
     """`near` gives the cases near ties, where the caller has begun to make them."""
     conversion = subject.conversion
     evidence = Evidence(subject)
     began = time.perf_counter()
-    swept = [Sweep(conversion, form, how, evidence).run() for form, how in subject.sweeps.items()]
+    swept = [Sweep(evidence, form, how).run() for form, how in subject.sweeps.items()]
     sweep_seconds = time.perf_counter() - began if swept else None
 
     close = near() if near else cases.near_ties(conversion)

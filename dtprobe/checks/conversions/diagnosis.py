@@ -107,7 +107,7 @@ def _extended(model: Quirks, among: Quirks) -> Iterator[Quirks]:
             yield _ordered((*model, quirk))
 
 
-def explain(conversion: Conversion, wrong: Runs, among: Quirks) -> Quirks | None:
+def explain(conversion: Conversion, wrong: Runs, among: Quirks = tuple(Quirk)) -> Quirks | None:
     """The fewest quirks that together explain every difference."""
     # A sample rules out nearly every model cheaply.
     parts = [wrong.take(slice(None, None, len(wrong.first) // _SAMPLE + 1))]

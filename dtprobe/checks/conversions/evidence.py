@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 class Evidence:
     def __init__(self, subject: Subject) -> None:
-        self._conversion = subject.conversion
+        self.conversion = subject.conversion
         self._known = subject.known
         self._excused = diagnosis.excused(row.behaviour for row in subject.known)
         self._wrong: _Pool = []
@@ -53,7 +53,7 @@ class Evidence:
 
     def add(self, form: str, runs: Runs, expected: Codes) -> Mask:
         """Returns which runs are wrong."""
-        wrong = ~rounding.matches(self._conversion, runs.first, expected, runs.actual)
+        wrong = ~rounding.matches(self.conversion, runs.first, expected, runs.actual)
         if wrong.any():
             if self._runs < _MOST_RUNS:
                 self._wrong.append((form, runs.take(wrong)))
@@ -61,8 +61,8 @@ class Evidence:
             else:
                 self.doubt("there are too many differences to name a behaviour")
         if model := self._documented:
-            near = runs.take(diagnosis.may_change(self._conversion, model, expected))
-            self._as_documented &= bool(diagnosis.fits(self._conversion, model, near).all())
+            near = runs.take(diagnosis.may_change(self.conversion, model, expected))
+            self._as_documented &= bool(diagnosis.fits(self.conversion, model, near).all())
         return wrong
 
     def add_unrepeated(self, form: str, runs: Runs) -> None:
@@ -75,83 +75,83 @@ class Evidence:
 
     def verdict(self) -> Verdict:
         if self._doubt:
-            return Verdict(Status.FAIL, None, self._unexplained(), self._doubt)
+            return self._failure([], self._doubt)
         if self._unrepeated:
             return self._on_unrepeated()
         if not self._wrong:
             return Verdict(Status.PASS)
         wrong = _joined(self._wrong)
-        if cited := diagnosis.explain(self._conversion, wrong, self._excused):
+        if cited := diagnosis.explain(self.conversion, wrong, self._excused):
             names, status = diagnosis.names(cited), Status.DEVIATES
             reason = "; ".join(row.citation for row in self._known if row.behaviour in names)
             if not self._as_documented:
                 status = Status.FAIL
                 reason = "the documented behaviour shows on some inputs and not on others"
-            examples = self._examples(self._wrong)
-            return Verdict(status, "+".join(names), examples, reason, "saturates" in names)
-        model = diagnosis.explain(self._conversion, wrong, tuple(diagnosis.Quirk)) or ()
+            return Verdict(
+                status=status,
+                behaviour="+".join(names),
+                examples=self._examples(self._wrong),
+                reason=reason,
+                saturates="saturates" in names,
+            )
+        model = diagnosis.explain(self.conversion, wrong) or ()
         # The behaviour is what has no excuse; the rest would only hide it.
         names = diagnosis.names(quirk for quirk in model if quirk not in self._excused)
         besides = diagnosis.names(
             quirk for quirk in model or self._seen() if quirk in self._excused
         )
-        return Verdict(
-            Status.FAIL,
-            "+".join(names) or None,
-            self._unexplained(),
-            f"some of them are the known {listing(besides)}" if besides else None,
-            "saturates" in (*names, *besides),
-        )
+        note = f"some of them are the known {listing(besides)}" if besides else None
+        return self._failure(names, note)._replace(saturates="saturates" in (*names, *besides))
+
+    def _failure(self, names: list[str], reason: str | None) -> Verdict:
+        behaviour = "+".join(names) or None
+        return Verdict(Status.FAIL, behaviour, examples=self._unexplained(), reason=reason)
 
     def _on_unrepeated(self) -> Verdict:
         """A library's fault may go with the place in an array, and so have a name all the same."""
         first, last, actual = _joined(self._unrepeated)
-        low, high = (bits_text(self._conversion.source, int(ends[0])) for ends in (first, last))
+        low, high = (bits_text(self.conversion.source, int(ends[0])) for ends in (first, last))
         reason = f"an input from {low} to {high} gave a wrong output once, and not when repeated"
-        everything, names = tuple(diagnosis.Quirk), []
-        if model := self._wrong and diagnosis.explain(
-            self._conversion, _joined(self._wrong), everything
-        ):
+        names = []
+        if self._wrong and (model := diagnosis.explain(self.conversion, _joined(self._wrong))):
             ends = (Runs(end, end, actual) for end in (first, last))
-            if np.logical_or(*(diagnosis.fits(self._conversion, model, end) for end in ends)).all():
+            if np.logical_or(*(diagnosis.fits(self.conversion, model, end) for end in ends)).all():
                 names = diagnosis.names(quirk for quirk in model if quirk not in self._excused)
-        return Verdict(Status.FAIL, "+".join(names) or None, self._unexplained(), reason)
+        return self._failure(names, reason)
 
     def _seen(self) -> Iterator[diagnosis.Quirk]:
         """The excused quirks that explain any of the differences."""
         for quirk in self._excused:
-            if any(diagnosis.fits(self._conversion, (quirk,), r).any() for _, r in self._wrong):
+            if any(diagnosis.fits(self.conversion, (quirk,), r).any() for _, r in self._wrong):
                 yield quirk
 
     def _unexplained(self) -> tuple[Example, ...]:
         """Examples of what no known behaviour explains."""
         pool = []
         for form, runs in self._unrepeated[:_EXAMPLES]:
-            high = bits_text(self._conversion.source, int(runs.last[0]))
+            high = bits_text(self.conversion.source, int(runs.last[0]))
             pool.append((f"{form}, once, for some input up to {high}", runs.take(slice(1))))
         for form, runs in self._wrong:
             for model in diagnosis.models(self._excused):
-                runs = runs.take(~diagnosis.fits(self._conversion, model, runs))
+                runs = runs.take(~diagnosis.fits(self.conversion, model, runs))
             if len(runs.first):
                 pool.append((form, runs))
         return self._examples(pool or self._wrong)
 
     def _examples(self, pool: _Pool) -> tuple[Example, ...]:
         """A few distinct inputs, the known-answer vectors first, as they are easy to read."""
-        vectors = VECTORS.get(self._conversion.name, ())
+        source, target = self.conversion.source, self.conversion.target
+        vectors = VECTORS.get(self.conversion.name, ())
         easy = [(form, runs.take(_among(runs.first, vectors))) for form, runs in pool[:8]]
         found: dict[int, Example] = {}
         for form, whole in (*easy, *pool[:8]):
             runs = whole.take(slice(_EXAMPLES))
             if len(runs.first) and len(found) < _EXAMPLES:
-                expected = rounding.convert(self._conversion, runs.first)
-                for given, right, got in zip(runs.first, expected, runs.actual, strict=True):
-                    found.setdefault(int(given), self._example(form, given, right, got))
+                expected = rounding.convert(self.conversion, runs.first)
+                for codes in zip(runs.first, expected, runs.actual, strict=True):
+                    example = Example(form=form, **Example.codes(source, target, codes))
+                    found.setdefault(int(codes[0]), example)
         return tuple(found.values())[:_EXAMPLES]
-
-    def _example(self, form: str, given: int, right: int, got: int) -> Example:
-        source, target = self._conversion.source, self._conversion.target
-        return Example(form=form, **Example.codes(source, target, (given, right, got)))
 
 
 def _joined(pool: _Pool) -> Runs:

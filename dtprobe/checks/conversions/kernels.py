@@ -62,7 +62,7 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
         else:
             compiled, near = subjects.take(conversion), references.take(conversion)
             ready = compiled()
-        return [replace(check.run(device.id, ready, options, near), check=named[conversion])]
+        return [replace(check.run(device.id, ready, options, near=near), check=named[conversion])]
 
     return [Check(name, partial(run, conversion)) for conversion, name in named.items()]
 
@@ -108,14 +108,15 @@ class _Kernels:
 
     def _map(self, form: Form, inputs: Codes) -> Codes:
         padding = -len(inputs) % form.lanes
-        rows = (np.append(inputs, inputs[-1:].repeat(padding)) if padding else inputs).reshape(
-            -1, form.lanes
-        )
+        padded = np.append(inputs, inputs[-1:].repeat(padding)) if padding else inputs
+        rows = padded.reshape(-1, form.lanes)
         outputs = np.full(rows.shape, _UNWRITTEN, code_type(self._built.conversion.target))
         step = self._buffer_bytes // max(rows[0].nbytes, outputs[0].nbytes)
         for at in range(0, len(rows), step):
             some = rows[at : at + step]
-            self._launch(Launch(form.kernel, len(some), [some], [outputs[at : at + step]]))
+            self._launch(
+                Launch(form.kernel, len(some), inputs=[some], outputs=[outputs[at : at + step]])
+            )
         if missing := np.count_nonzero(outputs == _UNWRITTEN):
             raise unfinished(outputs.size - int(missing), outputs.size, "outputs", verb="wrote")
         return outputs.ravel()[: len(inputs)]
@@ -149,4 +150,4 @@ class _Kernels:
                 factor = min(_LAUNCH_SECONDS / max(seconds, 1e-6), _GROWTH)
                 self._launch_inputs = int((int(reached[stop - 1]) - before) * factor)
             start, total = stop, total + seconds
-        return Swept(results[:, 0], results[:, 1], results[:, 2], total)
+        return Swept(every=results[:, 0], some=results[:, 1], done=results[:, 2], seconds=total)

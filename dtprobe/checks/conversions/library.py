@@ -58,8 +58,8 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
     def run(conversion: Conversion) -> list[CheckResult]:
         if missing := absent(conversion):
             raise NotApplicableError(f"{session.title} has no {missing[0]} type that can be cast")
-        subject = Casts(session, conversion, device=device, options=options).subject()
-        return [check.run(device.id, subject, options, references.take(conversion))]
+        subject = _Casts(session, conversion, device=device, options=options).subject()
+        return [check.run(device.id, subject, options, near=references.take(conversion))]
 
     def by_default(conversion: Conversion) -> bool:
         # A type that the library lacks is reported by its two checks with f32.
@@ -86,7 +86,7 @@ def _lacking(device: Device, conversion: Conversion) -> str | None:
     return next((of.name for of in both if of.name in absent), None)
 
 
-class Casts:
+class _Casts:
     """One conversion, by a library that picks its kernel by the array's shape."""
 
     def __init__(
@@ -151,10 +151,8 @@ class Casts:
     def _in_every_form(self, inputs: Codes) -> Iterator[Outputs]:
         first = self._cast(inputs)
         yield Outputs("contiguous", first)
-        bits, plain = (
-            stored(self._conversion.source, inputs),
-            stored(self._conversion.target, first),
-        )
+        bits = stored(self._conversion.source, inputs)
+        plain = stored(self._conversion.target, first)
         sensitive = np.searchsorted(inputs, cases.sensitive(self._conversion))
 
         def differing(form: str, found: Codes) -> Iterator[Outputs]:
@@ -178,7 +176,7 @@ class Casts:
 
     def _sweep(self, first: Codes, last: Codes) -> Swept:
         every, some, done = self._call("sweep", first, last, most=2 * self._batch)
-        return Swept(every, some, done, None)
+        return Swept(every, some, done, seconds=None)
 
 
 def _words(part: range) -> str:

@@ -35,11 +35,6 @@ CHECKS = {
         *(Conversion(*pair) for pair in permutations(_STORED, 2)),
     )
 }
-# The checks that `-f FORMAT` stands for.
-BY_FORMAT: dict[str, tuple[Conversion, ...]] = {
-    of.name: tuple(each for each in CHECKS.values() if each.source is of or each.target is of)
-    for of in formats.FLOATS
-}
 
 
 def parse_check(spelling: str) -> Conversion:
@@ -53,27 +48,6 @@ def parse_check(spelling: str) -> Conversion:
             "i32, u32, i64 and u64 go to bf16.",
         )
     return check
-
-
-def choose(format_names: list[str], check_names: list[str]) -> tuple[Conversion, ...]:
-    """The checks that `-f` and `--check` ask for, in their fixed order."""
-    chosen = set(map(parse_check, check_names))
-    for name in format_names:
-        chosen.update(CHECKS.values() if name.lower() == "all" else BY_FORMAT[_format(name).name])
-    return tuple(check for check in CHECKS.values() if check in chosen)
-
-
-def required(format_names: list[str], check_names: list[str]) -> frozenset[str]:
-    """Those that must run. A format's pairs with others that a library lacks need not."""
-    named = (_format(name) for name in format_names if name.lower() != "all")
-    checks = (*map(parse_check, check_names), *(each for of in named for each in with_f32(of)))
-    return frozenset(check.name for check in checks)
-
-
-def _format(spelling: str) -> Float:
-    found = formats.parse(spelling, (*BY_FORMAT, "all"))
-    assert isinstance(found, Float)
-    return found
 
 
 def expected(asked: tuple[Conversion, ...] | None) -> list[str]:

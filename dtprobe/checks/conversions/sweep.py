@@ -9,7 +9,6 @@ import numpy as np
 from dtprobe.checks.conversions.diagnosis import Runs
 from dtprobe.checks.conversions.evidence import Evidence
 from dtprobe.checks.conversions.subjects import Sweeper
-from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.runtimes import unfinished
 from dtprobe.reference import rounding
 from dtprobe.reference.intervals import Intervals, intervals, split
@@ -34,8 +33,9 @@ class _Folds(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, conversion: Conversion, form: str, how: Sweeper, evidence: Evidence) -> None:
-        self._conversion, self._form, self._how, self._evidence = conversion, form, how, evidence
+    def __init__(self, evidence: Evidence, form: str, how: Sweeper) -> None:
+        self._evidence, self._form, self._how = evidence, form, how
+        self._conversion = evidence.conversion
         self._pieces = 0
         self.inputs = 0
         self.differences = 0

@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from dtprobe.checks import selection
 from dtprobe.checks.conversions import check, kernels, names
 from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.checks.options import Options
@@ -62,13 +63,14 @@ def test_the_oldest_llvmlite_passes():
 
 
 def test_a_format_stands_for_every_pair_with_it():
-    chosen = [each.name for each in names.choose(["HALF"], ["bfloat16-to-fp32"])]
+    options, required = selection.choose(["HALF"], ["bfloat16-to-fp32"], "native")
+    chosen = [each.name for each in options.conversions]
     assert chosen[:5] == ["bf16-to-f32", "f16-to-bf16", "bf16-to-f16", "f32-to-f16", "f16-to-f32"]
     assert {"f64-to-f16", "f16-to-e5m2", "e4m3fnuz-to-f16"} <= set(chosen)
     assert len(chosen) == 1 + 2 * 10
-    assert names.required(["HALF", "all"], ["e5m2-to-bf16"]) == {
-        *("f32-to-f16", "f16-to-f32", "e5m2-to-bf16")
-    }
+    assert required == {"f32-to-f16", "f16-to-f32", "bf16-to-f32"}
+    options, required = selection.choose(["ALL"], [], "native")
+    assert (len(options.conversions), required) == (len(CHECKS), set())
 
 
 @pytest.mark.parametrize(
