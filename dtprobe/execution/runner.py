@@ -94,29 +94,32 @@ class _Tally:
         if isinstance(message, _Planned):
             self.left, self.versions = list(message.names), message.versions
         elif isinstance(message, Result):
-            self.results[self.left[0]] = message
+            self._record(self.left[0], message)
         elif isinstance(message, _Finished):
             self.left.remove(message.name)
             self.done += 1
         elif isinstance(message, isolation.Failure) and self.left:
-            first = self.left[0]
-            reason = message.describe("set-up" if self.versions is None else first)
-            self.abandon(suite, reason)
-            if self.results[first].status is Status.FAIL:
-                self.problems.append(self._problem("cut-short", reason))
+            doing = "set-up" if self.versions is None else self.left[0]
+            self.abandon(suite, message.describe(doing))
         elif isinstance(message, isolation.Failure):
             reason = message.describe("closing the device")
             self.problems.append(self._problem("clean-up-failed", reason))
+
+    def _record(self, name: str, result: Result) -> None:
+        """A fault that was found stays found, however its check ends."""
+        so_far = self.results.get(name)
+        if so_far and so_far.status is Status.FAIL and result.status in (Status.ERROR, Status.SKIP):
+            self.problems.append(self._problem("cut-short", result.reason))
+        else:
+            self.results[name] = result
 
     def _problem(self, code: str, reason: str | None) -> Problem:
         return error(code, f"{self.device.id}: {reason}", device=self.device.id)
 
     def abandon(self, suite: Suite, reason: str, *, keep_partial: bool = False) -> None:
         for name in self.left:
-            so_far = self.results.get(name)
-            # A fault that was found stays found, however the run ends.
-            if not (so_far and (keep_partial or so_far.status is Status.FAIL)):
-                self.results[name] = suite.not_run(self.device, name, Status.ERROR, reason)
+            if not (keep_partial and name in self.results):
+                self._record(name, suite.not_run(self.device, name, Status.ERROR, reason))
         self.done, self.left = self.done + len(self.left), []
 
     def shortfalls(self, required: frozenset[str]) -> list[Problem]:
@@ -195,5 +198,4 @@ def _results(suite: Suite, device: Device, check: Check) -> Iterator[Result]:
     except RunError as cause:
         debug.trace_exception()
         status = Status.SKIP if isinstance(cause, NotApplicableError) else Status.ERROR
-        if not (result and result.status is Status.FAIL):
-            yield suite.not_run(device, check.name, status, str(cause))
+        yield suite.not_run(device, check.name, status, str(cause))

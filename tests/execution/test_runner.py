@@ -63,7 +63,7 @@ class Scripted(NamedTuple):
         (Scripted("pass raise skip"), "pass error error", 3, "raise raised KeyError"),
         (Scripted("pass+crash fail"), "error error", 3, "crashed with SIGKILL"),
         (Scripted("fail+crash"), "fail", 1, "crashed with SIGKILL"),
-        (Scripted("fail+refuse"), "fail", 1, ""),
+        (Scripted("fail+refuse"), "fail", 1, "why"),
         (Scripted("pass", opening="crash"), "error", 3, "set-up crashed"),
         (Scripted("pass", closing="crash"), "pass", 3, "closing the device crashed"),
         (Scripted("pass", closing="refuse"), "pass", 3, "why"),
@@ -77,7 +77,10 @@ def test_each_ending(monkeypatch, suite, statuses, code, says):
     assert says in " ".join(problem.message for problem in report.problems)
 
 
-def test_a_hang_is_ended(monkeypatch):
+def test_a_hang_is_ended_and_the_results_before_it_are_kept(monkeypatch):
     monkeypatch.setattr(runner.isolation.forking, "allowed", True)
-    report = runner.run(Scripted("hang"), Report, MACHINE, chosen=MACHINE, how=Settings(0.2))
-    assert "did not finish within 0.2 s" in report.results[0].reason
+    report = runner.run(
+        Scripted("pass hang skip"), Report, MACHINE, chosen=MACHINE, how=Settings(0.5)
+    )
+    assert ([r.status for r in report.results], report.exit_code) == (["pass", "error", "error"], 3)
+    assert report.results[1].reason == "hang did not finish within 0.5 s"
