@@ -83,15 +83,17 @@ def test_bad_options_are_refused(options, cause):
     assert dtprobe("verify", *options).refused(cause)
 
 
-def test_a_haswell_has_no_bf16_instruction():
+def test_a_haswell_fuses_and_has_f16c_but_no_bf16_instruction():
     support.need(platform.machine() == "x86_64", "an x86-64 machine")
-    words = support.command(
-        *("verify", "-d", "cpu", "--json", "--check", "f32-to-bf16,f32-to-f16,i64-to-bf16"),
-        prelude=SHORT,
-    )
+    wanted = {
+        "f32-to-bf16": ("pass", None), "i64-to-bf16": ("pass", None),
+        "f32-to-f16": ("pass", "vcvtps2ph"), "fma-f64": ("pass", "vfmadd231pd"),
+        "fma-f32": ("pass", "vfmadd231ps"), "dot-bf16": ("skip", None),
+    }  # fmt: skip
+    options = ("-d", "cpu", "--json", "--check", ",".join(wanted))
+    words = support.command("verify", *options, prelude=SHORT)
     run = support.run([support.program("qemu-x86_64"), "-cpu", "Haswell", *words])
-    routes = [(result["status"], result["instruction"]) for result in run.json["results"]]
-    assert routes == [("pass", None), ("pass", None), ("pass", "vcvtps2ph")]
+    assert {name: (r["status"], r["instruction"]) for name, r in run.results.items()} == wanted
 
 
 @pytest.mark.parametrize(

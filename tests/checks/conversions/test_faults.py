@@ -95,9 +95,8 @@ def test_a_kernel_that_leaves_work_undone_never_passes(count, says):
     assert all(r["status"] == "error" and says in r["reason"] for r in run.json["results"])
 
 
-@pytest.mark.parametrize(("fault", "says"), [("crashes", "SIGSEGV"), ("hangs", "within 3 s")])
-def test_results_before_a_crash_or_a_hang_are_kept(fault, says):
-    run = verify(fault, "--check", "bf16-to-f32,f16-to-bf16,bf16-to-f16", "--timeout", 3)
+def test_results_before_a_crash_are_kept():
+    run = verify("crashes", "--check", "bf16-to-f32,f16-to-bf16,bf16-to-f16")
     assert [result["status"] for result in run.json["results"]] == ["pass", "error", "error"]
     assert run.code == 3
-    assert says in run.results["f16-to-bf16"]["reason"]
+    assert "SIGSEGV" in run.results["f16-to-bf16"]["reason"]

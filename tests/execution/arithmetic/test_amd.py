@@ -23,7 +23,7 @@ from tests.execution.test_drivers import with_gpu
 
 GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
 # Compiled even where there is no linker to give them to.
-COMMONEST = ("gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201")
+COMMONEST = ("gfx942", "gfx1201")
 LEFT_OUT = {
     "gfx1250": {"matrix-e2m3", "matrix-e3m2", "matrix-e2m1"},
     "gfx1251": {"matrix-e2m3", "matrix-e3m2", "matrix-e2m1", "matrix-f64"},

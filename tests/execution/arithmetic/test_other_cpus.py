@@ -1,6 +1,5 @@
 """The arithmetic checks on CPUs that this one is not: under QEMU, or only compiled."""
 
-import platform
 from contextlib import ExitStack
 
 import pytest
@@ -81,15 +80,6 @@ def test_a_unit_with_no_kernel_is_a_skip_that_names_it(device, target, check, re
     options = Options(arithmetic=frozenset([check]), arithmetic_formats=frozenset())
     with pytest.raises(NotApplicableError, match=reason):
         results(device, OpenDevice(target, None, {}), options)
-
-
-def test_a_haswell_fuses_256_bits_at_a_time():
-    support.need(platform.machine() == "x86_64", "an x86-64 machine")
-    words = support.command("verify", "-d", "cpu", "--json", "--check", "fma-f64,fma-f32,dot-bf16")
-    run = support.run([support.program("qemu-x86_64"), "-cpu", "Haswell", *words])
-    assert [(result["status"], result["instruction"]) for result in run.json["results"]] == [
-        ("pass", "vfmadd231pd"), ("pass", "vfmadd231ps"), ("skip", None)
-    ]  # fmt: skip
 
 
 def test_avx_vnni_needs_no_avx_512(monkeypatch):
