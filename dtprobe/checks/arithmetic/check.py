@@ -39,6 +39,9 @@ class Arithmetic:
         self._names = [
             name for name in names.CHECKS if options.wants(name, present=self._has(name))
         ]
+        if options.duration and not self._names:
+            # There is nothing to repeat, which these say as they are skipped.
+            self._names = [f"matrix-{of}" for of in sorted(options.arithmetic_formats)]
         self._chosen = [each for name in self._names for each in self._table.get(name, ())]
         # Each gives its instruction, compiled and loaded once.
         self._load: dict[Instruction, Callable[[], Multiplier]] = {

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -12,12 +13,15 @@ import pytest
 from dtprobe import InputError, list_devices, run_checks
 from dtprobe.checks.arithmetic import batches
 from dtprobe.checks.arithmetic.native import Multiplier
+from dtprobe.checks.options import Options
+from dtprobe.checks.verify import Verify
 from dtprobe.core.devices import Device
 from dtprobe.core.formats import F64, Float
 from dtprobe.core.operations import Conversion
 from dtprobe.execution import native
 from dtprobe.execution.native.kernels import targets
 from dtprobe.execution.native.kernels.arithmetic import program
+from dtprobe.execution.runner import NotApplicableError
 from dtprobe.reference import rounding
 from tests import support
 from tests.checks.arithmetic.faults import CPUS
@@ -75,6 +79,15 @@ def test_a_duration_draws_fresh_operands():
     words = ("verify", "-d", "cpu", "--check", "fma-f32", "--json")
     brief, long = dtprobe(*words), dtprobe(*words, "--duration", 0.5, prelude=prelude)
     assert long.results["fma-f32"]["inputs"] > brief.results["fma-f32"]["inputs"]
+
+
+def test_a_duration_with_no_arithmetic_to_repeat_shows_a_skip(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    options = Options(conversions=(), arithmetic_formats=frozenset(["e2m1"]), duration=600)
+    with ExitStack() as cleanup:
+        [check] = Verify(options).plan(CPU, cleanup).checks
+        with pytest.raises(NotApplicableError, match="cpu has no such instruction"):
+            next(check.run())
 
 
 def test_the_time_out_allows_for_the_duration(monkeypatch):
