@@ -49,7 +49,7 @@ def seconds(given: float | None, option: str) -> float | None:
 def whole_number(given: int | None, option: str) -> int | None:
     if given is None or (type(given) is int and 0 <= given < 2**63):
         return given
-    raise InputError(f"{option} must be a whole number from 0 up, not {given!r}")
+    raise InputError(f"{option} must be a whole number from 0 to 2^63 - 1, not {given!r}")
 
 
 def interpreter(given: Path | None) -> str | None:

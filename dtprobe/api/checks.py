@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Paths, Words
@@ -11,7 +12,7 @@ from dtprobe.api.sources import Where
 from dtprobe.checks import selection
 from dtprobe.checks.options import buffer_bytes
 from dtprobe.checks.verify import Verify
-from dtprobe.core.problems import InputError
+from dtprobe.core.problems import InputError, error
 from dtprobe.documents.report import Report
 from dtprobe.execution import runner
 from dtprobe.execution.frameworks import CPU_ONLY
@@ -76,4 +77,8 @@ def run_checks(
     machine, part = sources.to_run_on(where, interpreter, whole=earlier.has_gpus)
     how = Settings(seconds + (duration or 0), strict, progress=progress, required=required)
     found = runner.run(Verify(options), Report, machine, chosen=part, how=how)
+    if duration and not found.exit_code and not any(each.operations for each in found.results):
+        hint = "Choose a format that the device multiplies, or leave out -f."
+        idle = error("nothing-ran", "no arithmetic ran, so --duration loaded nothing", hint)
+        found = replace(found, problems=(*found.problems, idle))
     return earlier.compared(found, where)

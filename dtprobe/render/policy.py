@@ -6,6 +6,7 @@ from dtprobe.catalog import gpus
 from dtprobe.core.text import listing, plural, size
 from dtprobe.documents.policy import Policy, ShardPolicy
 from dtprobe.policy.facts import ModelFacts
+from dtprobe.render.levels import ranges
 from dtprobe.render.terminal import Screen
 
 _OVERFLOW = {
@@ -85,6 +86,8 @@ def _members(shards: list[ShardPolicy], fleet: bool) -> str:
         where = plural(len(hosts), "host") if len(hosts) > 1 else shards[0].host
         return f"{len(shards):,} on {where}"
     labels = [f"{s.host}/{s.id}" if fleet and s.host else s.id for s in shards]
+    if len(labels) > 4 and "," not in (span := ranges(labels)):
+        return span
     return listing(labels, 2 if len(shards) > 4 else 4)
 
 

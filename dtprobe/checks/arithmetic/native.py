@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,18 @@ class Multiplier:
         self, seed: int, seconds: float, first: Future[tuple[Batch, Batch]] | None = None
     ) -> Iterator[Round]:
         """Keep every unit busy for about this long. Fresh operands take the next seed."""
+        launches = self._launches(seed, seconds, first)
+        # The next launch runs while this one is judged, or a GPU would idle a tenth of the time.
+        with closing(launches), ThreadPoolExecutor(1) as launching:
+            coming = launching.submit(next, launches, None)
+            while done := coming.result():
+                coming = launching.submit(next, launches, None)
+                batch, drawn_with, outputs = done
+                yield Round(batch, drawn_with, outputs, evidence.judge(batch, outputs))
+
+    def _launches(
+        self, seed: int, seconds: float, first: Future[tuple[Batch, Batch]] | None
+    ) -> Generator[tuple[Batch, int, Outputs]]:
         with ThreadPoolExecutor(1) as drawing:
             drawn = first or drawing.submit(batches.draw, self.what, seed)
             drawn.result()
@@ -104,9 +117,9 @@ class Multiplier:
                 singles, chains = drawn.result()
                 if more := left > _LONGEST_LAUNCH:
                     drawn = drawing.submit(batches.draw, self.what, seed + 1)
-                yield self._judged(singles, seed, self.run(singles, repeats=2, crowd=1))
+                yield singles, seed, self.run(singles, repeats=2, crowd=1)
                 for outputs in self._busy(chains, min(left, _LONGEST_LAUNCH)):
-                    yield self._judged(chains, seed, outputs)
+                    yield chains, seed, outputs
                 left, seed = (deadline - time.monotonic()) * more, seed + 1
 
     def _busy(self, chains: Batch, seconds: float) -> Iterator[Outputs]:
@@ -168,9 +181,6 @@ class Multiplier:
         whole = whole.reshape(len(left), len(right), layout.m, layout.n).swapaxes(1, 2)
         product = whole.reshape(len(left) * layout.m, -1)[: len(a), : len(b)]
         return product.astype(np.promote_types(product.dtype, np.uint32))
-
-    def _judged(self, batch: Batch, seed: int, outputs: Outputs) -> Round:
-        return Round(batch, seed, outputs, evidence.judge(batch, outputs))
 
     def _pieces(self, batch: Batch, pieces: int, settings: _Settings, cpus: list[int]) -> Outputs:
         sets, steps, repeats, _ = settings

@@ -90,9 +90,18 @@ def test_a_duration_with_no_arithmetic_to_repeat_shows_a_skip(monkeypatch):
             next(check.run())
 
 
+def test_a_burn_in_that_loaded_nothing_is_no_pass():
+    report = run_checks(device="cpu", formats="e2m1", duration=600)
+    assert (report.exit_code, [each.code for each in report.problems]) == (3, ["nothing-ran"])
+
+
 def test_the_time_out_allows_for_the_duration(monkeypatch):
-    monkeypatch.setattr("dtprobe.execution.runner.run", lambda *_, chosen, how: how.timeout)
-    assert run_checks(device="cpu", duration=600, timeout=30) == 630
+    def run(*_, chosen, how):
+        raise TimeoutError(how.timeout)
+
+    monkeypatch.setattr("dtprobe.execution.runner.run", run)
+    with pytest.raises(TimeoutError, match="630"):
+        run_checks(device="cpu", duration=600, timeout=30)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
