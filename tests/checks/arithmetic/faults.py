@@ -7,6 +7,7 @@ from dtprobe.execution.native.kernels import shell
 from dtprobe.execution.native.kernels.arithmetic import program
 from dtprobe.execution.native.kernels.arithmetic.instructions import Registers
 from dtprobe.execution.native.kernels.ir import Value, constant
+from tests.checks import libc
 
 CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 BAD_CPU, BAD_LANE = CPUS[-1:] or [0], 3
@@ -15,7 +16,7 @@ ONCE_IN = 10**9
 
 def on_bad_cpu(b):
     """Asks the system, so that the unit is not taken on the word of the code under test."""
-    return b.compare("eq", b.call("sched_getcpu", "i32", 1), BAD_CPU[0])
+    return b.compare("eq", libc.call(b, "sched_getcpu"), BAD_CPU[0])
 
 
 class Faulty(Registers):

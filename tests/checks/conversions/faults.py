@@ -7,6 +7,7 @@ from dtprobe.core.operations import Conversion
 from dtprobe.execution.native.kernels import compiler, shell
 from dtprobe.execution.native.kernels.conversions import portable, program
 from dtprobe.execution.native.kernels.conversions.instructions import Instruction
+from tests.checks import libc
 
 right = portable.convert
 ODD_ONE = 0x4ABC1234
@@ -92,7 +93,7 @@ def crashes(b, conversion, inputs):
 
 def hangs(b, conversion, inputs):
     if conversion.source.name == "f16":
-        b.call("pause", "i32", 1)
+        libc.call(b, "pause")
     return right(b, conversion, inputs)
 
 
