@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -36,7 +37,10 @@ class HostRuntime:
 
     def load(self, code: bytes) -> Launcher:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        # LLVM's own memory manager may put code and constants over 2 GB apart, and then aborts.
+        # llvmlite's keeps them together.
+        together = sys.platform == "linux" or None
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=together)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         # A look-up waits for llvmlite's lock, which a compile on another thread may hold.
