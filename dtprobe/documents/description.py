@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, cast
 from dtprobe.catalog import gpus, levels
 from dtprobe.catalog.variables import effect
 from dtprobe.core import formats, selection
-from dtprobe.core.devices import Details, Device, Level, Machine, Support
+from dtprobe.core.devices import Device, Level, Machine, Support
 from dtprobe.core.formats import Float
 from dtprobe.core.problems import Problem
 from dtprobe.documents.base import Document, now
@@ -43,8 +43,8 @@ class Variable(TypedDict):
     effect: str | None
 
 
-class DescribedDevice(Details):
-    """It also has the fields of a snapshot's device."""
+class DescribedDevice(TypedDict):
+    """It also has the fields of a snapshot's device, and of its details."""
 
     host: str | None
     full_name: str | None
@@ -80,8 +80,7 @@ def describe(device: Device, machine: Machine) -> DescribedDevice:
         facts["default_work_group_size"] = min(gpus.WORK_GROUP, limit)
     sockets, row = facts.get("sockets"), gpus.row(device.arch, device.name)
     problems = selection.concerning(machine, [device])
-    return {
-        **cast(Details, facts),
+    added: DescribedDevice = {
         "host": machine.host,
         "full_name": f"{sockets} x {device.name}" if sockets and device.name else device.name,
         "formats": {name: _format(name, support) for name, support in levels(device).items()},
@@ -93,6 +92,7 @@ def describe(device: Device, machine: Machine) -> DescribedDevice:
             for name, value in machine.environment.items()
         ],
     }
+    return cast(DescribedDevice, {**facts, **added})
 
 
 def _format(name: str, support: Support) -> DescribedFormat:

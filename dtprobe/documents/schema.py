@@ -35,7 +35,7 @@ def schema() -> dict[str, Any]:
     # `show` prints a device and its details as one object.
     device, described = parts.pop("Device"), parts["DescribedDevice"]
     del device["properties"]["details"]
-    described["properties"] |= device["properties"]
+    described["properties"] |= parts["Details"]["properties"] | device["properties"]
     described["required"] += device["required"]
     for document in DOCUMENTS:
         parts[document.kind] = part = parts.pop(document.__name__)
