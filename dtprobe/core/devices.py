@@ -107,7 +107,8 @@ class Device(Record):
     arch: str | None = None
     uuid: str | None = None
     pci_address: str | None = None
-    memory_bytes: bounds.Count | None = None
+    # None first, or Python 3.15's dataclass looks the name up, which imports msgspec.
+    memory_bytes: None | bounds.Count = None  # noqa: RUF036
     # None when it cannot be told whether a mask hides the device.
     visible: bool | None = True
     hidden_by: str | None = None
