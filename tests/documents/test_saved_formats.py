@@ -12,7 +12,7 @@ from dtprobe.documents import findings
 from dtprobe.documents.matmul import Matmul
 from dtprobe.documents.report import Report
 from dtprobe.documents.schema import schema
-from tests.support import ROOT, SCHEMA, validator
+from tests.support import ROOT, SCHEMA, dtprobe, validator
 
 READERS = {
     "snapshot": lambda path: list_devices(from_=path),
@@ -35,6 +35,14 @@ def test_a_saved_file_opens_whole(path):
     saved = json.loads(path.read_text())
     validator().validate(saved)
     assert holds(READERS[saved["kind"]](path).to_dict(), saved)
+
+
+@pytest.mark.parametrize("name", ["report", "report-torch", "matmul-torch"])
+def test_an_h100_shows_no_change_between_releases(name):
+    old, new = (ROOT / f"tests/saved/captured-h100-{name}-{v}.json" for v in ("0.1.0", "0.2.0"))
+    command = "matmul" if "matmul" in name else "verify"
+    run = dtprobe(command, "--from", new, "--baseline", old, "--json")
+    assert (run.code, run.json["changes"]) == (0, [])
 
 
 def test_a_snapshot_from_before_a_format_existed_stays_valid():
