@@ -29,7 +29,7 @@ def bare_rates(name):
     """Each check's first instruction in one long chain, on operands that stay in registers."""
     from dtprobe import list_devices
     from dtprobe.checks.arithmetic import batches
-    from dtprobe.checks.arithmetic.native import Multiplier
+    from dtprobe.checks.arithmetic.multiplier import Multiplier
     from dtprobe.execution import native
     from dtprobe.execution.native.kernels.arithmetic import program
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 from dtprobe.catalog import levels
 from dtprobe.checks.arithmetic import batches, cores, names
 from dtprobe.checks.arithmetic.batches import Batch
-from dtprobe.checks.arithmetic.native import KINDS, Multiplier
+from dtprobe.checks.arithmetic.multiplier import KINDS, Multiplier
 from dtprobe.checks.arithmetic.tally import Tally
 from dtprobe.checks.options import Options
 from dtprobe.core.devices import Device, Level

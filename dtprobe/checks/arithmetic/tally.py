@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dtprobe.checks.arithmetic.batches import Batch
 from dtprobe.checks.arithmetic.evidence import Finding
-from dtprobe.checks.arithmetic.native import Round
+from dtprobe.checks.arithmetic.multiplier import Round
 from dtprobe.checks.options import Options
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.report import CheckResult

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dtprobe.catalog import levels
-from dtprobe.checks.arithmetic import native
+from dtprobe.checks.arithmetic.multiplier import KINDS, best
 from dtprobe.checks.products import measure
 from dtprobe.checks.products.bounds import Promise, Shape
 from dtprobe.checks.products.measure import Step
@@ -47,7 +47,7 @@ def bench(multiply: Callable[[Codes, Codes], Codes], result: Format) -> Ask:
 
 
 def check(opened: OpenDevice, device: Device, of: Format, blank: ProductResult) -> ProductResult:
-    multiplier = native.best(opened, device, of)
+    multiplier = best(opened, device, of)
     operation = multiplier.operation
     promise = Promise.summed_in(of, operation.sum, device.arch)._replace(other=operation.a)
     blank = replace(blank, instruction=multiplier.instruction, sum_format=operation.sum.name)
@@ -60,7 +60,7 @@ def check(opened: OpenDevice, device: Device, of: Format, blank: ProductResult) 
         reason = f"at full rate, {peak.reason}"
         result = replace(result, status=peak.status, reason=reason)
     level = levels(device)[of.name].level
-    if not result.reason and native.KINDS.get(level, multiplier.what.kind) != multiplier.what.kind:
+    if not result.reason and KINDS.get(level, multiplier.what.kind) != multiplier.what.kind:
         result = replace(result, reason=f"dtprobe cannot run its {level} unit, which is faster")
     if peak.status is Status.DEVIATES:
         result = replace(result, behaviour="differs-from-model")

@@ -12,7 +12,7 @@ import pytest
 
 from dtprobe import InputError, list_devices, run_checks
 from dtprobe.checks.arithmetic import batches
-from dtprobe.checks.arithmetic.native import Multiplier
+from dtprobe.checks.arithmetic.multiplier import Multiplier
 from dtprobe.checks.options import Options
 from dtprobe.checks.verify import Verify
 from dtprobe.core.devices import Device
@@ -75,7 +75,7 @@ def test_bad_options_are_refused(options, cause):
 
 
 def test_a_duration_draws_fresh_operands():
-    prelude = "from dtprobe.checks.arithmetic import native\nnative._LONGEST_LAUNCH = 0.01"
+    prelude = "from dtprobe.checks.arithmetic import multiplier\nmultiplier._LONGEST_LAUNCH = 0.01"
     words = ("verify", "-d", "cpu", "--check", "fma-f32", "--json")
     brief, long = dtprobe(*words), dtprobe(*words, "--duration", 0.5, prelude=prelude)
     assert long.results["fma-f32"]["inputs"] > brief.results["fma-f32"]["inputs"]

@@ -35,7 +35,7 @@ def test_by_default_it_measures_the_devices_own_instructions():
 def test_an_instruction_that_is_wrong_in_a_product_or_only_at_full_rate_fails():
     package("llvmlite")
     prelude = """
-from dtprobe.checks.arithmetic.native import Multiplier
+from dtprobe.checks.arithmetic.multiplier import Multiplier
 from dtprobe.checks.products import suite
 suite.Products._formats = lambda *_: (suite.F32, suite.F64)
 launch = Multiplier._pieces

@@ -10,7 +10,7 @@ import pytest
 from dtprobe.catalog import levels
 from dtprobe.catalog.gpus import BY_ARCH
 from dtprobe.checks.arithmetic import batches, evidence
-from dtprobe.checks.arithmetic.native import KINDS
+from dtprobe.checks.arithmetic.multiplier import KINDS
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import RunError
 from dtprobe.execution.native.kernels import compiler, shell, targets

@@ -5,8 +5,8 @@ import pytest
 from tests.stubs import Nvidia
 
 # The stub is a million times slower than a GPU.
-BRIEF = """from dtprobe.checks.arithmetic import batches, native
-batches._RESIDENT_CHAIN, native._FIRST_REPEATS, native._GROUPS_PER_UNIT = 16, 2, 1"""
+BRIEF = """from dtprobe.checks.arithmetic import batches, multiplier
+batches._RESIDENT_CHAIN, multiplier._FIRST_REPEATS, multiplier._GROUPS_PER_UNIT = 16, 2, 1"""
 
 
 def verify(stubs, sm, checks, **settings):
