@@ -8,19 +8,23 @@ from dataclasses import replace
 
 from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Words
-from dtprobe.api.policy import choose_policy
+from dtprobe.api.policy import asked_dtype
 from dtprobe.api.sources import Where
 from dtprobe.checks.trial.conclusion import conclude
 from dtprobe.checks.trial.suite import HALVES, Trials
 from dtprobe.core import formats
-from dtprobe.core.devices import Device
+from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import InputError
+from dtprobe.core.selection import select
 from dtprobe.core.text import listing
 from dtprobe.documents.trial import Trial
 from dtprobe.execution import runner
 from dtprobe.execution.runner import Interrupted, Progress, Settings
 from dtprobe.policy import models
-from dtprobe.policy.rules import DTYPES, is_native
+from dtprobe.policy.decide import decide
+from dtprobe.policy.models.checkpoint import Checkpoint
+from dtprobe.policy.rules import DTYPES, Request, native_halves
+from dtprobe.policy.shards import collect
 
 MAX_PROMPTS = 256
 
@@ -42,19 +46,19 @@ def try_model(
         *dict.fromkeys(formats.parse(w, DTYPES).name for w in arguments.words(dtype, "--dtype"))
     ]
     seconds = arguments.seconds(timeout, "--timeout") or 3600
-    path, parameters = _loadable(name)
+    path, checkpoint = _loadable(name)
     suite = Trials(
         path=path,
         python=arguments.interpreter(python),
         dtypes=tuple(named or HALVES),
         prompts=_prompts(prompt),
         trusted=trust_remote_code,
-        parameters=parameters,
+        parameters=checkpoint.parameters,
     )
     machine, part = sources.to_run_on(where, suite.python)
     if not where.devices:
         part = replace(part, devices=_one_of_each_kind(part.devices))
-    policy, fast = _policy(path, part.devices)
+    policy, fast = _policy(checkpoint, machine, part.devices)
     required = tuple(named or filter(None, [policy]))
 
     def concluded(found: Trial) -> Trial:
@@ -68,8 +72,8 @@ def try_model(
         raise Interrupted(concluded(interrupted.findings)) from None
 
 
-def _loadable(name: str) -> tuple[str, int | None]:
-    """Its path, and the number of its weights if their headers give that."""
+def _loadable(name: str) -> tuple[str, Checkpoint]:
+    """Its path, and what its headers say."""
     if name == "-":
         raise InputError("a trial needs the model's weights, so it cannot read standard input")
     path = models.locate(name)
@@ -84,7 +88,7 @@ def _loadable(name: str) -> tuple[str, int | None]:
             f"{name} is quantised ({listing(found.quantized)}), so it has no f32 reference: "
             "name the checkpoint that it was made from"
         )
-    return os.path.abspath(path), found.parameters
+    return os.path.abspath(path), found
 
 
 def _prompts(given: Sequence[str]) -> tuple[str, ...]:
@@ -106,15 +110,20 @@ def _one_of_each_kind(devices: Sequence[Device]) -> tuple[Device, ...]:
     return tuple(kinds.values())
 
 
-def _policy(path: str, devices: Sequence[Device]) -> tuple[str | None, list[str]]:
+def _policy(
+    model: Checkpoint, machine: Machine, devices: Sequence[Device]
+) -> tuple[str | None, list[str]]:
     """The policy's type for this model, and the 16-bit types that are worth having here."""
     if not devices:
         return None, []
-    ids = [device.id for device in devices]
-    answers = (choose_policy(device=ids, model=path).common, choose_policy(device=ids).common)
+    chosen = select(machine, [device.id for device in devices], "shards")
+    shards, _ = collect([chosen], by_default=False)
+    dtype, origin, _ = asked_dtype(None)
+    requests = Request(dtype, origin, model=model), Request(dtype, origin)
+    answers = (decide(shards, request, chosen.problems).common for request in requests)
     # Without a model the policy shows what the devices are good at, whatever the model's family.
     wanted, usual = (common.activations if common else "f32" for common in answers)
     if wanted == usual == "f32":
         return wanted, []
-    native = [name for name in ("bf16", "f16") if all(is_native(d, name) for d in devices)]
-    return wanted, [name for name in dict.fromkeys([wanted, *native]) if name != "f32"]
+    ranked = dict.fromkeys([wanted, *native_halves(devices)])
+    return wanted, [name for name in ranked if name != "f32"]

@@ -19,6 +19,7 @@ from dtprobe.policy.rules import (
     Request,
     convolutions_fail,
     is_native,
+    native_halves,
 )
 from dtprobe.policy.shards import Group, labels
 
@@ -80,8 +81,7 @@ def _candidates(devices: Sequence[Device], request: Request, wanted: str = "") -
     """The safe types, best first. One that is emulated is slow, but right."""
     if request.forced:
         return [request.forced]
-    native = [name for name in ("bf16", "f16") if all(is_native(d, name) for d in devices)]
-    ranked = filter(None, [wanted, *native, "f32", "bf16", "f16"])
+    ranked = filter(None, [wanted, *native_halves(devices), "f32", "bf16", "f16"])
     return [name for name in dict.fromkeys(ranked) if name != "f16" or not _risk(devices, request)]
 
 

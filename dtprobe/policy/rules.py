@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dtprobe.catalog import architectures, cpus, gpus, levels
@@ -157,6 +157,11 @@ def fp8_flavour(devices: Iterable[Device]) -> str | None:
     for device in devices:
         flavours = [name for name in flavours if is_native(device, name)]
     return flavours[0] if flavours else None
+
+
+def native_halves(devices: Sequence[Device]) -> list[str]:
+    """The 16-bit types that all of these multiply, the safer first."""
+    return [name for name in ("bf16", "f16") if all(is_native(each, name) for each in devices)]
 
 
 def is_known(device: Device) -> bool:
