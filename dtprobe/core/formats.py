@@ -64,7 +64,7 @@ class Float:
 
     @property
     def min_normal(self) -> float:
-        return self.value(1 << self.fraction_bits)
+        return 2.0 ** (1 - self.bias)
 
     @property
     def min_subnormal(self) -> float:

@@ -76,7 +76,7 @@ def best(opened: OpenDevice, device: Device, of: Format) -> Multiplier:
 
 class Multiplier:
     def __init__(self, opened: OpenDevice, what: Instruction) -> None:
-        self.instruction, self.operation, self.what = what.name, what.operation, what
+        self.operation, self.what = what.operation, what
         self._opened = opened
         # The seconds that one repeat of the chains took, and how far a launch may grow from it.
         self._pace, self._most_repeats = 0.0, _FIRST_REPEATS

@@ -50,7 +50,7 @@ def check(opened: OpenDevice, device: Device, of: Format, blank: ProductResult) 
     multiplier = best(opened, device, of)
     operation = multiplier.operation
     promise = Promise.summed_in(of, operation.sum, device.arch)._replace(other=operation.a)
-    blank = replace(blank, instruction=multiplier.instruction, sum_format=operation.sum.name)
+    blank = replace(blank, instruction=multiplier.what.name, sum_format=operation.sum.name)
     witness = Witness(bench(multiplier.multiply, operation.sum), promise)
     result = replace(measure.measure(witness, _STEPS, blank), size=None, gflops=None)
     if result.status is Status.FAIL:

@@ -99,7 +99,7 @@ def to_codes(of: Format, numbers: Matrix) -> Codes:
     if of == BF16:
         return (to_codes(F32, numbers) >> 16).astype(np.uint16)
     assert isinstance(of, Float)
-    if of.bits <= 8:  # `values.encode` stops short of the top binade where there is no infinity
+    if of.bits <= 8:  # `values.encode` refuses a format that has no infinity
         codes = np.searchsorted(magnitudes(of), abs(numbers)).astype(np.uint8)
         return codes | (numbers < 0) * np.uint8(of.sign_bit)
     return rounding.stored(of, values.encode(of, numbers)) >> of.padding

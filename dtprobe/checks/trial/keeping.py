@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from dtprobe.checks.trial.verdicts import F16_MAX
+from dtprobe.core.formats import F16
 
 # For each attempt: a layer is kept if what it reads or writes is beyond this. The last is for
 # a sum of many terms that each fit.
-THRESHOLDS = (F16_MAX / 2, F16_MAX / 2, F16_MAX / 16)
+THRESHOLDS = (F16.max / 2, F16.max / 2, F16.max / 16)
 
 
 class Layer(NamedTuple):

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, cast
 
 from dtprobe.checks.trial import keeping, verdicts
 from dtprobe.checks.trial.keeping import Layer
-from dtprobe.checks.trial.verdicts import F16_MAX, Room
+from dtprobe.checks.trial.verdicts import Room
 from dtprobe.core.devices import Device
+from dtprobe.core.formats import F16
 from dtprobe.core.problems import Problem, RunError, warning
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
@@ -205,7 +206,7 @@ class _Runs:
             architecture=self.model["architecture"],
             parameters=self.parameters,
             inputs=tuple(TrialInput(**each) for each in self.model["inputs"]),
-            peak=Peak(value, module, F16_MAX / value if value else None),
+            peak=Peak(value, module, F16.max / value if value else None),
             oversized_weights=tuple(
                 OversizedWeight(*w) for w in found["oversized_weights"].items()
             ),

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from dtprobe.core.problems import RunError
 from dtprobe.core.text import size
 
-F16_MAX = 65504.0
 # docs/trial.md has the models that these come from, by the coarser of a run and its reference.
 ERROR_LIMITS = {"f16": 0.1, "bf16": 0.3}
 

@@ -99,7 +99,7 @@ class TorchProducts(NumpyProducts):
         return self.download(table) if self.same(product, copies) else None
 
     def _take(self, values: Any, places: Any, axis: int) -> Any:
-        bits = values.view(getattr(self.torch, f"int{8 * values.element_size()}"))
+        bits = values.view(self.library.integer_type(values))
         index = self.torch.from_numpy(places).to(values.device)
         return bits.index_select(axis, index).view(values.dtype)
 

@@ -42,8 +42,9 @@ class _Header(NamedTuple):
 def read(folder: Folder, name: str) -> Checkpoint:
     """Any one file of a split model stands for all of them."""
     with naming(folder.path(name)):
-        names = split_names(name, folder.names())
-        if len(names) > 1 and (missing := sorted({*names} - {*folder.names()})):
+        listed = folder.names()
+        names = split_names(name, listed)
+        if len(names) > 1 and (missing := sorted({*names} - {*listed})):
             raise ContentError(f"it is one of {len(names)} files, and {missing[0]} is missing")
     headers = folder.each(lambda each: _header(folder, each), names)
     keys, tensors = headers[0].keys, [each for header in headers for each in header.tensors]

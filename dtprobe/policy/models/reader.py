@@ -24,11 +24,9 @@ _NOT_A_MODEL = r"Scheduler|Tokenizer|Processor|FeatureExtractor|Guidance|Guider|
 
 def read_folder(folder: Folder) -> Checkpoint:
     names = folder.names()
-    for name in (_PIPELINE, _CONFIG, "modular_model_index.json"):
+    for name in (_PIPELINE, _CONFIG, "modular_model_index.json", _ADAPTER):
         if name in names:
             return read_file(folder, name)
-    if _ADAPTER in names:
-        return read_file(folder, _ADAPTER)
     found = weights.choices(names) or _ggufs(names)
     if len(found) > 1:
         message = f"{folder.path('')} holds several models: {listing(found)}"

@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from dtprobe.catalog.quantisation import SAFETENSORS_BITS
+from dtprobe.core import bounds
 from dtprobe.core.text import size
 from dtprobe.policy.models.folders import LFS_POINTER, MAX_FILES, Folder, NotDownloadedError
 from dtprobe.system.jsonfiles import ContentError, naming
@@ -20,15 +21,13 @@ from dtprobe.system.jsonfiles import ContentError, naming
 MAX_HEADER_BYTES = 100_000_000
 MAX_INDEX_BYTES = 128 << 20
 
-_Count = Annotated[int, msgspec.Meta(ge=0)]
-
 
 class Tensor(msgspec.Struct, gc=False):
     # `__metadata__` decodes as a tensor too, so that one call decodes the header. Its keys are
     # anyone's choice, and its values are strings.
     dtype: str = ""
-    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=32)] | str = ""
-    data_offsets: tuple[_Count, _Count] | str = ""
+    shape: Annotated[tuple[bounds.Count, ...], msgspec.Meta(max_length=32)] | str = ""
+    data_offsets: tuple[bounds.Count, bounds.Count] | str = ""
 
 
 Tensors = dict[str, Tensor]

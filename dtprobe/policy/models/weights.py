@@ -80,14 +80,15 @@ def first_files(names: Collection[str]) -> list[str]:
 def add(model: Checkpoint, folder: Folder, name: str, *, required: bool) -> Checkpoint:
     """The model, with what an index or a safetensors file adds. `required`: the user named it."""
     its_index = re.sub(r"(\.safetensors)?-[0-9]+-of-[0-9]+\.safetensors$", _INDEX_ENDING, name)
-    name = its_index if its_index in folder.names() else name
+    listed = folder.names()
+    name = its_index if its_index in listed else name
     with naming(folder.path(name)):
         index = safetensors.index(folder, name) if is_index(name) else None
-        files = index.files if index else split_names(name, folder.names())
+        files = index.files if index else split_names(name, listed)
     here = {
         posixpath.join(inner, each)
         for inner in {posixpath.dirname(file) for file in files}
-        for each in (folder.child(inner) if inner else folder).names()
+        for each in (folder.child(inner).names() if inner else listed)
     } | {name}
 
     def header(file: str) -> Header | None:

@@ -22,7 +22,6 @@ from dtprobe.reference.arithmetic.values import (
     binade,
     decode,
     encode,
-    least_normal,
     odd_sum,
     on_grid,
     rounded,
@@ -103,8 +102,8 @@ def _split(unit: Unit, of: Float, codes: Codes) -> tuple[NDArray[np.float32], ND
 
 def tensor_core(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     # A subnormal c counts as the least normal number, and zero as nothing.
-    top = binade(c, least_normal(to)) * (c != 0)
-    top = np.maximum(top, block.top(least_normal(to) * 2.0**-unit.extra_binades))
+    top = binade(c, to.min_normal) * (c != 0)
+    top = np.maximum(top, block.top(to.min_normal * 2.0**-unit.extra_binades))
     grid = top * _last_place(unit)
     total = block.sum_on_grid(grid) + on_grid(c, grid, np.trunc)
     if to == F16:
@@ -129,12 +128,12 @@ def cdna3(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     groups = [block.part(slice(first, None, unit.groups)) for first in range(unit.groups)]
     sums, top = _group_sums(groups, last_place, floor=False)
     dot = on_grid(sums, top * last_place, np.floor).sum(0)
-    c_binade = binade(c, least_normal(to))
+    c_binade = binade(c, to.min_normal)
     top = np.maximum(top, c_binade)
     if unit.groups > 1:
         c = c * (c_binade >= top * 2.0**-25)
     total = on_grid(dot, top * 2.0**-32, np.floor) + on_grid(c, top * last_place, np.floor)
-    total = on_grid(total, binade(total, least_normal(to)) * 2.0**-31, np.floor)
+    total = on_grid(total, binade(total, to.min_normal) * 2.0**-31, np.floor)
     return rounded(to, total + 0.0)
 
 
@@ -151,9 +150,9 @@ def rdna4(unit: Unit, to: Float, block: Terms, c: Values) -> Values:
     last_place, size = _last_place(unit), unit.block // unit.groups
     groups = [block.part(slice(k, k + size)) for k in range(0, len(block.exponents), size)]
     sums, top = _group_sums(groups, last_place, floor=True)
-    grid = np.maximum(top * last_place, binade(c, least_normal(to)) * 2.0**-26)
+    grid = np.maximum(top * last_place, binade(c, to.min_normal) * 2.0**-26)
     # A negative c that is wholly below the grid counts as 0, not -1, except on the finest grids.
-    c = c * ((np.abs(c) >= grid) | (grid <= least_normal(to)))
+    c = c * ((np.abs(c) >= grid) | (grid <= to.min_normal))
     return rounded(to, on_grid(sums, grid, np.floor).sum(0) + on_grid(c, grid, np.floor)) + 0.0
 
 

@@ -71,7 +71,7 @@ def unpack(of: Float, codes: Codes) -> tuple[NDArray[Any], NDArray[np.int16]]:
 def encode(of: Float, values: Values) -> Codes:
     """The codes of values that the format holds."""
     magnitude = np.fmin(np.abs(values), _limit(of))
-    power = binade(magnitude, least_normal(of))
+    power = binade(magnitude, of.min_normal)
     field = (power.view(np.int64) >> 52) - (1024 - of.bias)
     significand = (magnitude / power * 2.0**of.fraction_bits).astype(np.int64)
     codes = ((field << of.fraction_bits) + significand).astype(np.uint32)
@@ -83,11 +83,6 @@ def encode(of: Float, values: Values) -> Codes:
 def binade(values: Values, least: float) -> Values:
     """The largest power of two that is at most each magnitude, or `least` if that is more."""
     return (values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64).clip(least, _TOP)
-
-
-def least_normal(of: Float) -> float:
-    """`of.min_normal`, cheap enough for every step of a chain."""
-    return 2.0 ** (1 - of.bias)
 
 
 def on_grid(values: Values, grid: Values, how: ToInteger) -> Values:
@@ -105,7 +100,7 @@ def rounded(of: Float, values: Values, how: ToInteger = np.rint, *, flush: bool 
 
     A unit that flushes rounds to the full precision first, and then looks at the exponent.
     """
-    grid = binade(values, BOTTOM if flush else least_normal(of)) * 2.0**-of.fraction_bits
+    grid = binade(values, BOTTOM if flush else of.min_normal) * 2.0**-of.fraction_bits
     result = _overflowed(of, on_grid(values, grid, how))
     return flushed(of, result) if flush else result
 
@@ -117,7 +112,7 @@ def _overflowed(of: Float, values: Values) -> Values:
 
 
 def flushed(of: Float, values: Values) -> Values:
-    return values * (np.abs(values) >= least_normal(of))
+    return values * (np.abs(values) >= of.min_normal)
 
 
 def _limit(of: Float) -> float:
