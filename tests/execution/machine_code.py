@@ -1,9 +1,11 @@
-"""NVIDIA's own assembler, compiler and disassembler, as judges of what a GPU would run."""
+"""NVIDIA's assembler, compiler and disassembler, and AMD's linker, as judges of a GPU's code."""
 
 import re
 import tempfile
 from pathlib import Path
 
+from dtprobe.core.problems import RunError
+from dtprobe.execution.native.runtimes import comgr
 from tests import support
 
 
@@ -53,3 +55,14 @@ def opcodes(cubin):
         name: re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ )?([A-Z][\w.]*)", text)
         for name, text in zip(parts[::2], parts[1::2], strict=True)
     }
+
+
+def assert_links(library, arch, objects):
+    """AMD's comgr links each object, unless the architecture is newer than it is."""
+    try:
+        images = [comgr.link(library, code) for code in objects]
+    except RunError as cause:
+        assert f"does not know {arch}" in str(cause)
+        assert arch in ("gfx950", "gfx1153", "gfx1250", "gfx1251")
+    else:
+        assert {image[16] for image in images} == {3}  # ET_DYN

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from dtprobe import choose_policy
 from dtprobe.catalog.gpus import BY_ARCH, ROWS
+from tests.policy.asking import codes
 from tests.stubs import MI210
 from tests.support import dtprobe
 
@@ -21,10 +22,6 @@ def policy(archs, **request):
 def roles(archs, **request):
     common = policy(archs, **request).common
     return f"{common.weights} {common.compute} {common.activations}"
-
-
-def codes(decided):
-    return [problem.code for problem in decided.problems]
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [(d, a) for d in TABLE for a in TABLE[d].split()])

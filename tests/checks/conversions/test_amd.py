@@ -13,13 +13,13 @@ from dtprobe.execution.native import OpenDevice
 from dtprobe.execution.native.kernels import compiler, shell, targets
 from dtprobe.execution.native.kernels.conversions import amd, portable, program
 from dtprobe.execution.native.kernels.ir import Builder
-from dtprobe.execution.native.runtimes import comgr
 from dtprobe.execution.native.runtimes.host import HostRuntime
 from dtprobe.system import rocm
 from tests import support
 from tests.checks.conversions import programs
 from tests.checks.conversions.amd_stand_ins import stand_in
 from tests.checks.conversions.shortened import shorten
+from tests.execution import machine_code
 
 GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
 # One of each generation gets every branch of the portable routine, and the rest one routine.
@@ -59,13 +59,8 @@ def test_amdgpu_code_compiles_and_links(arch, assemblies):
             ranges = re.findall(r" v\[?(\d+)(?::(\d+))?", line)
             result, *operands = ({*range(int(a), int(b or a) + 1)} for a, b in ranges)
             assert all(result.isdisjoint(operand) for operand in operands), line
-    try:
-        images = [comgr.link(rocm.load(rocm.COMGR, str(linker)), each.code) for each in built]
-    except RunError as cause:
-        assert f"does not know {arch}" in str(cause)
-        assert arch in ("gfx950", "gfx1153", "gfx1250", "gfx1251")
-    else:
-        assert {image[16] for image in images} == {3}  # ET_DYN
+    library = rocm.load(rocm.COMGR, str(linker))
+    machine_code.assert_links(library, arch, [each.code for each in built])
 
 
 def on_the_host(name):

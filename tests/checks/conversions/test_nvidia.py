@@ -50,11 +50,16 @@ def converting(opcodes):
 
 
 @cache
+def cubins(arch):
+    return [machine_code.assemble(ptx, arch) for ptx in programs.modules(codes(arch))]
+
+
+@cache
 def machine(arch):
     """By check, and then by kernel: the opcodes that convert."""
     found = {name: {} for name in built(arch)}
-    for ptx in programs.modules(codes(arch)):
-        for label, opcodes in machine_code.opcodes(machine_code.assemble(ptx, arch)).items():
+    for cubin in cubins(arch):
+        for label, opcodes in machine_code.opcodes(cubin).items():
             name, _, kernel = label.partition("__")
             found[name.replace("_", "-")][kernel] = converting(opcodes)
     return found
@@ -80,7 +85,7 @@ def test_ptx_assembles(arch):
     for each in built(arch).values():
         assert (each.instruction or "").encode() in each.code
         assert not re.search(rb"\bcall\b|\.extern", each.code)
-    assert all(machine_code.assemble(ptx, arch) for ptx in programs.modules(codes(arch)))
+    assert all(cubins(arch))
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"])

@@ -12,13 +12,13 @@ from dtprobe.catalog.gpus import BY_ARCH
 from dtprobe.checks.arithmetic import batches, evidence
 from dtprobe.checks.arithmetic.multiplier import KINDS
 from dtprobe.core.devices import Device
-from dtprobe.core.problems import RunError
 from dtprobe.execution.native.kernels import compiler, shell, targets
 from dtprobe.execution.native.kernels.arithmetic import amd, program
 from dtprobe.execution.native.kernels.ir import Builder, constant
-from dtprobe.execution.native.runtimes import Launch, comgr
+from dtprobe.execution.native.runtimes import Launch
 from dtprobe.execution.native.runtimes.host import HostRuntime
 from tests import support
+from tests.execution import machine_code
 from tests.execution.test_drivers import with_gpu
 
 GFX = [arch for arch in BY_ARCH if arch.startswith("gfx") and arch not in targets.NOT_IN_LLVM]
@@ -85,11 +85,7 @@ def test_kernels_use_their_instruction_in_registers_alone_and_link(arch, monkeyp
             chosen = {tuple(re.findall(r"(?:cbsz|blgp):(\d)", line)) for line in used}
             assert chosen == {(str(number),) * 2 * bool(number)}
     library = ctypes.CDLL(str(support.tool("conda/lib/libamd_comgr.so")))
-    try:
-        assert {comgr.link(library, code)[16] for code in objects} == {3}  # ET_DYN
-    except RunError as cause:
-        assert f"does not know {arch}" in str(cause)
-        assert arch in ("gfx950", "gfx1153", "gfx1250", "gfx1251")
+    machine_code.assert_links(library, arch, objects)
 
 
 def in_runs(run):
