@@ -113,7 +113,7 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
     """
     try:
         from dtprobe.worker.audit.auditor import Auditor, Settings
-        from dtprobe.worker.audit.mode import watching
+        from dtprobe.worker.audit.watching import watching
     except ImportError as cause:
         raise InputError(f"dtprobe.audit() cannot start: {cause}") from None
 

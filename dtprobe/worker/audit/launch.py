@@ -56,12 +56,12 @@ class _Audit:
         if os.getpid() != self._process:
             return
         try:
-            mode = importlib.import_module(f"{_PACKAGE}.audit.mode")
+            watching = importlib.import_module(f"{_PACKAGE}.audit.watching")
             auditor = importlib.import_module(f"{_PACKAGE}.audit.auditor")
             saved_calls = self._folder if self._save_calls else None
             settings = auditor.Settings(saved_calls=saved_calls, publish=self.publish)
             self._auditor = auditor.Auditor(settings)
-            self._watching.enter_context(mode.watching(self._auditor))
+            self._watching.enter_context(watching.watching(self._auditor))
         except Exception as cause:
             self._auditor = None
             self.publish({"error": str(cause)})

@@ -12,7 +12,7 @@ import torch
 
 from .. import memory
 from ..audit.auditor import Auditor, Settings
-from ..audit.mode import watching
+from ..audit.watching import watching
 from . import inputs, outputs
 from .loading import ModelLoader
 from .magnitudes import ActivationPeaks, scan_weights

@@ -14,7 +14,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from dtprobe.worker.audit import auditor, mode
+from dtprobe.worker.audit import auditor
+from dtprobe.worker.audit.watching import watching
 from tests.worker.audit.planting import WrongKernel
 
 DEVICE = sys.argv[1]
@@ -237,7 +238,7 @@ ON_A_GPU = [
 def audit(call, limit, planted):
     torch.manual_seed(0)
     watcher = auditor.Auditor(auditor.Settings(whole_up_to=limit, judges_repeats=False))
-    with WrongKernel(planted) if planted else contextlib.nullcontext(), mode.watching(watcher):
+    with WrongKernel(planted) if planted else contextlib.nullcontext(), watching(watcher):
         output = call()
         if output is not None:
             output.backward(torch.randn_like(output))

@@ -18,7 +18,8 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from dtprobe.worker.audit import auditor, mode, sampling, sites
+from dtprobe.worker.audit import auditor, sampling, sites
+from dtprobe.worker.audit.watching import watching
 from tests.worker.audit.planting import WrongKernel
 
 DEVICE = sys.argv[1] if __name__ == "__main__" else "cpu"
@@ -480,7 +481,7 @@ def audit(function, planted):
     torch.manual_seed(0)
     watcher = auditor.Auditor(auditor.Settings())
     with planted():
-        with mode.watching(watcher):
+        with watching(watcher):
             function()
         report = watcher.finish()
     return {**report, "next_random_number": torch.rand(()).item()}
@@ -498,7 +499,7 @@ def objects_alive_over_a_long_run():
     with (
         mock.patch.object(sites, "_REMEMBERED", 64),
         mock.patch.object(sampling, "_REMEMBERED_KINDS", 64),
-        mode.watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
+        watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
     ):
         for step in range(900):
             output = model(randn(step % 300 + 1, 16))
