@@ -11,6 +11,9 @@ from tests.support import package, tool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Otherwise the commands under test would take their libraries from the active environment.
+for _name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+    os.environ.pop(_name, None)
 
 # The tests that also apply on Windows and macOS. The others need Linux's tools, or plant faults
 # that only a forked child inherits.

@@ -57,7 +57,7 @@ def audit_program(
     if isinstance(args, str):
         raise InputError(f"args takes a list of words, not {args!r}")
     program = _program(script, module)
-    interpreter = arguments.interpreter(python) or sys.executable
+    interpreter = run.choose_python(python, "torch") or sys.executable
     scripts = None if repro is None else ReproFolder(arguments.path(repro, "--repro"))
     run.probe(python=interpreter)
     with tempfile.TemporaryDirectory(prefix="dtprobe-audit-") as folder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,13 +18,14 @@ from dtprobe.core.problems import Exit, InputError, Problem
 from dtprobe.core.text import listing
 from dtprobe.documents.base import now
 from dtprobe.documents.conditions import Conditions
-from dtprobe.documents.findings import AnyFindings, Result, summarise
+from dtprobe.documents.findings import AnyFindings, Interpreter, Result, summarise
 from dtprobe.documents.snapshot import Snapshot
 from dtprobe.reports import condition_text
 from dtprobe.reports.rejudge import Criteria
 from dtprobe.reports.saved import Review, SavedReports
 from dtprobe.runner import Facts, Interrupted, JointCheck, Progress, Suite
 from dtprobe.runner.processes import RunSettings, run_suite
+from dtprobe.system import interpreters
 
 
 class CommonOptions(TypedDict, total=False):
@@ -77,6 +79,7 @@ class CheckRun(Generic[AnyFindings]):
         baseline_path = None if baseline is None else arguments.path(baseline, "--baseline")
         self.saved = SavedReports(document, baseline_path, criteria)
         self._machines: tuple[Machine, Machine] | None = None
+        self._python_fields: dict[str, Any] = {}
         self._began = time.perf_counter()
 
     @property
@@ -107,6 +110,24 @@ class CheckRun(Generic[AnyFindings]):
         other = min(map(str, made_with))
         cause = f"{self.saved.baseline_path}: it was made with --via {other}, not --via {via}"
         raise InputError(cause, f"Add --via {other}, or save another baseline.")
+
+    def choose_python(
+        self, named: Path | None, *libraries: str, enough: Callable[[Iterable[bool]], bool] = all
+    ) -> str | None:
+        """Return the interpreter of `--python`, or else the first that has the libraries.
+
+        The document will say which it is. None stands for dtprobe's own, unless that was named.
+        """
+        if path := arguments.interpreter(named):
+            choice = interpreters.Choice(path, "named by --python", searched=(path,))
+        else:
+            choice = interpreters.choose(libraries, enough)
+        self._python_fields = {
+            "python": Interpreter(path=choice.path, origin=choice.origin),
+            "searched": choice.searched,
+            "suggested_python": choice.suggestion,
+        }
+        return path if choice.path == sys.executable else choice.path
 
     def probe(
         self, *, python: str | None = None, default_device: str | None = None
@@ -174,7 +195,7 @@ class CheckRun(Generic[AnyFindings]):
             dtprobe=__version__,
             snapshot=Snapshot.of(self.probe()[0]),
             summary=summarise((), strict=self.strict, seconds=0),
-            **fields,
+            **self._python_fields | fields,
         )
 
     def finish(self, found: AnyFindings) -> AnyFindings:

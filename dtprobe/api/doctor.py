@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,7 @@ from dtprobe.api.verify import run_checks
 from dtprobe.checks.doctor.results import gather_results
 from dtprobe.checks.doctor.summary import with_summary
 from dtprobe.core.problems import RUN_INTERRUPTED, InputError, Problem
-from dtprobe.documents.doctor import Doctor, Interpreter
+from dtprobe.documents.doctor import Doctor
 from dtprobe.documents.findings import Findings
 from dtprobe.documents.verify import LIBRARY_NOT_CHECKED, Report
 from dtprobe.runner import Interrupted, Progress
@@ -38,20 +39,22 @@ def diagnose(
         saved = run.judge_saved({"--python": python, "--model": model})
         return saved if saved.groups else with_summary(saved)
     name = None if model is None else arguments.path(model, "--model")
-    interpreter, searched = _find_torch(arguments.interpreter(python))
-    path = interpreter.path if interpreter else None
+    path = run.choose_python(python, "torch") or sys.executable
+    has_torch = bool(interpreters.first_installed(path, ["torch"]))
     run.probe(python=path)
     # The policy comes first, so that a bad --model is refused before the slow work.
     policy = choose_policy(device=common.get("device"), model=name)
 
-    steps: dict[str, Callable[..., Findings]] = {"verify": partial(_verify_hardware, path)}
-    if interpreter:
+    steps: dict[str, Callable[..., Findings]] = {
+        "verify": partial(_verify_hardware, path if has_torch else python)
+    }
+    if has_torch:
         steps["casts"] = partial(run_checks, via="torch", python=path)
         steps["ops"] = partial(check_operations, python=path)
-    if interpreter and name:
+    if has_torch and name:
         steps["trial"] = partial(try_model, name, python=path)
     shared = {"device": common.get("device"), "timeout": run.timeout}
-    fields: dict[str, Any] = {"python": interpreter, "searched": searched, "model": name}
+    fields: dict[str, Any] = {"model": name} if has_torch else {"model": name, "python": None}
     problems: list[Problem] = []
     for key, step in steps.items():
         try:
@@ -70,6 +73,12 @@ def diagnose(
             fields["trial_refusal"] = ". ".join(filter(None, [str(refusal), refusal.hint]))
 
     found = run.document((), (), policy=policy, **fields)
+    # The parts were told which interpreter to use, so they do not know how it was chosen.
+    with_python = {key: part for key, part in found.parts().items() if part.python}
+    parts: dict[str, Any] = {
+        k: replace(p, python=found.python or p.python) for k, p in with_python.items()
+    }
+    found = replace(found, **parts)
     problems += (each for part in (*found.parts().values(), policy) for each in part.problems)
     found = replace(found, results=gather_results(found), problems=tuple(dict.fromkeys(problems)))
     return run.finish(with_summary(found))
@@ -82,19 +91,8 @@ def _with_part_name(progress: Progress | None, part: str) -> Progress | None:
     return lambda device, check, done, total: progress(device, f"{part} {check}", done, total)
 
 
-def _verify_hardware(python: str | None, **options: Any) -> Report:
+def _verify_hardware(python: Path | None, **options: Any) -> Report:
     """`python` may hold ROCm. `verify` warns that it checks no library, but the next steps do."""
     report = run_checks(python=python, **options)
     problems = (each for each in report.problems if each.code != LIBRARY_NOT_CHECKED)
     return replace(report, problems=tuple(problems))
-
-
-def _find_torch(named: str | None) -> tuple[Interpreter | None, tuple[str, ...]]:
-    """Return the first interpreter that has torch, and the paths of all that were tried."""
-    origins = {named: "named by --python"} if named else interpreters.candidates()
-    tried = []
-    for path, origin in origins.items():
-        tried.append(path)
-        if interpreters.first_installed(path, ["torch"]):
-            return Interpreter(path=path, origin=origin), tuple(tried)
-    return None, tuple(tried)

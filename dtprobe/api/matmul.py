@@ -51,13 +51,15 @@ def measure_matmul(
     named = tuple(parse_format(word, allowed) for word in words if word.lower() != "all")
     suite = MatmulSuite(
         via,
-        python=arguments.interpreter(python),
+        python=arguments.interpreter(python) if via == "native" else run.choose_python(python, via),
         strict=run.strict,
         named=named if len(named) == len(words) else (),
         in_full=bool(words),
     )
     dtype, origin, warnings = asked_dtype(None)
     _, chosen = run.probe(python=suite.python, default_device="cpu" if via in CPU_ONLY else None)
+    if via == "native" and apple.gpu_ids(chosen.devices):
+        suite = replace(suite, python=run.choose_python(python, *apple.LIBRARIES, enough=any))
     if via == "numpy" and not named:
         hint = "For other formats and GPUs, use --via native, --via torch or --via jax."
         message = "numpy can measure only f32 and f64, on the CPU"

@@ -57,7 +57,7 @@ def check_operations(
     suite = OperationsSuite(
         operations=selection.choose_operations(named_checks, arguments.words(skip, "--skip")),
         formats=selection.choose_formats(named_formats),
-        python=arguments.interpreter(python),
+        python=run.choose_python(python, "torch"),
         seed=arguments.whole_number(seed, "--seed") or 0,
         compiled=compile,
         large=large,

@@ -66,7 +66,7 @@ def try_model(
     suite = TrialSuite(
         model=name,
         path=path,
-        python=arguments.interpreter(python),
+        python=run.choose_python(python, "torch", "transformers"),
         dtypes=tuple(named or SIXTEEN_BIT_TYPES),
         prompts=_prompts(prompt),
         trusted=trust_remote_code,

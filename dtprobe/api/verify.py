@@ -68,7 +68,8 @@ def run_checks(
             }
         )
     run.require_baseline_via(via)
-    interpreter = arguments.interpreter(python)
+    is_native = via == "native"
+    interpreter = arguments.interpreter(python) if is_native else run.choose_python(python, via)
     asked = selection.choose(
         arguments.words(formats, "--format"),
         arguments.words(checks, "--check"),
@@ -106,6 +107,9 @@ def _seed(given: int | None, *, is_burn_in: bool) -> int:
 def _run_on_devices(run: CheckRun[Report], asked: Selection, memory_bytes: int | None) -> Report:
     chosen = _probe(run, asked.options)
     options = _with_memory_checks(asked, chosen.devices, memory_bytes)
+    if options.via == "native" and apple.gpu_ids(chosen.devices):
+        python = run.choose_python(options.python, *apple.LIBRARIES, enough=any)
+        options = options._replace(python=python)
     peers = assignment.peer_groups(chosen.devices) if COPY_PEER in asked.memory_checks else []
     if asked.is_only_for_gpus:
         with_checks = {id_ for id_, own in options.memory_checks.items() if own}.union(*peers)

@@ -15,7 +15,7 @@ from dtprobe.runner import Check, NotApplicableError, Plan, Suite
 from dtprobe.system.interpreters import first_installed
 
 # In order of preference.
-_LIBRARIES = ("mlx", "torch")
+LIBRARIES = ("mlx", "torch")
 _NO_LIBRARY = (
     "Apple's GPU is checked through MLX or PyTorch, and neither is installed; install dtprobe "
     "with its `apple` extra, or name an interpreter that has one of them with --python"
@@ -32,7 +32,7 @@ def with_apple_gpu(
     """
     if via != "native" or not gpu_ids(devices):
         return suite_for(via)
-    library = first_installed(python or sys.executable, _LIBRARIES)
+    library = first_installed(python or sys.executable, LIBRARIES)
     return _SplitSuite(suite_for(via), suite_for(library) if library else None)
 
 

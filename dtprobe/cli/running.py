@@ -23,7 +23,8 @@ python_option = click.option(
     "--python",
     type=click.Path(),
     callback=options.expand_path,
-    help="The interpreter that has the library. Default: dtprobe's own.",
+    help="The interpreter that has the library. Default: the first that has it, of the active "
+    "environment's, dtprobe's own and the one on PATH.",
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 1 for documented deviations too.")
 

@@ -54,17 +54,8 @@ class DoctorResult(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interpreter:
-    """The Python whose torch was checked."""
-
-    path: str
-    # How it was chosen, such as "the active virtual environment".
-    origin: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Doctor(Findings):
-    """`dtprobe doctor`."""
+    """`dtprobe doctor`. Its `python` is None if no interpreter has torch."""
 
     COMMAND = "doctor"
     JOINT_CHECKS = frozenset(f"verify {check}" for check in Report.JOINT_CHECKS)
@@ -73,9 +64,6 @@ class Doctor(Findings):
     results: tuple[DoctorResult, ...]
     layers: tuple[LayerVerdict, ...] = ()
     next_command: str | None = None
-    # None if no interpreter has torch. `searched` names those that were tried.
-    python: Interpreter | None = None
-    searched: tuple[str, ...] = ()
     model: str | None = None
     # Why `trial` cannot run the model, such as that it is quantised.
     trial_refusal: str | None = None

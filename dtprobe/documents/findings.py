@@ -75,6 +75,15 @@ class Result:
 ResultRate = tuple[Result, str | None, float]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Interpreter:
+    """The Python whose library was checked."""
+
+    path: str
+    # How it was chosen, such as "the active virtual environment".
+    origin: str
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The report that a run was compared with."""
@@ -152,6 +161,11 @@ class Findings(Document):
     dtprobe: str | None = None
     versions: dict[str, Versions] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+    # None if no library was needed. `searched` names every interpreter that was considered.
+    python: Interpreter | None = None
+    searched: tuple[str, ...] = ()
+    # An interpreter in the current folder, which the user may have meant. It was not run.
+    suggested_python: str | None = None
     # By device id, for work that was timed or that ran for long.
     conditions: dict[str, Conditions] = field(default_factory=dict)
     baseline: Baseline | None = None

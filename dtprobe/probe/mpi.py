@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 from typing import NamedTuple
 
 from dtprobe.probe import environment
 from dtprobe.system import debug
+from dtprobe.system.programs import on_path
 
 
 class GpuSupport(NamedTuple):
@@ -46,7 +46,7 @@ def gpu_support(vendors: set[str | None]) -> GpuSupport:
 
 
 def _output(program: str, *arguments: str) -> str | None:
-    if not (path := shutil.which(program)):
+    if not (path := on_path(program)):
         return None
     debug.trace(f"mpi: running {path}")
     try:

@@ -33,6 +33,8 @@ def show_document(found: Findings, words: KindText) -> None:
             _show_devices(screen, found, words)
         if advice := summary.deviation_advice(found, words):
             screen.line(advice, "dim")
+        for line in summary.interpreter_lines(found):
+            screen.command(line, "dim")
     if found.changes:
         show_changes(screen, found)
     # It is never wrapped, so that `tail -1` finds the verdict.

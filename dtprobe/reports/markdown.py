@@ -23,6 +23,7 @@ def markdown(found: Findings, text: KindText) -> str:
     # It starts with empty lines, since the file that it is appended to may not end in a newline.
     blocks = [f"\n\n{HEADING}{found.COMMAND}", f"**{_escape(summary.last_line(found, text))}**"]
     blocks += filter(None, [_escape(summary.origin(found))])
+    blocks += map(_escape, summary.interpreter_lines(found))
     blocks += (_escape(summary.problem_sentence(p)) for p in summary.separate_problems(found))
     if found.changes:
         blocks += _changes(found)

@@ -112,6 +112,14 @@ def origin(found: Findings) -> str:
     return ", ".join(filter(None, [host, found.created]))
 
 
+def interpreter_lines(found: Findings) -> list[str]:
+    """Say which Python ran the library, and which other one the user may have meant."""
+    lines = [f"Python: {found.python.path} ({found.python.origin})"] if found.python else []
+    if other := found.suggested_python:
+        lines.append(f"To use this folder's environment, add --python {other}")
+    return lines
+
+
 def device_title(found: Findings, device_id: str) -> str:
     """Return a heading such as 'cuda:0 (Tesla T4, sm_75) via torch 2.11.0'."""
     title = device_id

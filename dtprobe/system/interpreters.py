@@ -1,17 +1,24 @@
-"""Find the user's Python environments, and ask which libraries one has."""
+"""Choose the Python that runs a library, and ask which libraries one has.
+
+Only an interpreter that the user's environment names is ever started. Anyone may have put a file
+in the current folder, so one that lies there is only suggested.
+"""
 
 from __future__ import annotations
 
 import os
-import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from dtprobe.system import debug
+from dtprobe.system.hints import VENV_PYTHON
+from dtprobe.system.programs import in_folders, on_path
 
-# It imports nothing, since torch would take seconds. The current folder is taken off the path, or a
-# folder named torch there would count.
+# It imports no library, since torch would take seconds. The current folder is taken off the path
+# first, so that nothing there is imported, and a folder named torch there does not count.
 _PRINT_INSTALLED = """
 import sys
 sys.path[:] = filter(None, sys.path)
@@ -19,23 +26,40 @@ from importlib.util import find_spec
 print("installed:", *filter(find_spec, sys.argv[1:]))
 """
 _SECONDS_TO_START = 60
+_OWN, _ON_PATH = "dtprobe's own environment", "the Python on PATH"
 
 
-def candidates() -> dict[str, str]:
-    """Return the path of each likely interpreter, the likeliest first, with how it was found."""
-    found = {
-        "the active virtual environment": _in_environment(os.environ.get("VIRTUAL_ENV")),
-        "the active conda environment": _in_environment(os.environ.get("CONDA_PREFIX")),
-        "dtprobe's own environment": sys.executable,
-        "this folder's .venv": _in_environment(".venv"),
-        "the Python on PATH": shutil.which("python") or shutil.which("python3"),
-    }
-    origins: dict[str, str] = {}
-    for origin, path in found.items():
-        # An environment has several names for its interpreter, all in one folder.
-        if path and Path(path).absolute().parent not in {Path(each).parent for each in origins}:
-            origins[os.path.abspath(path)] = origin
-    return origins
+class Choice(NamedTuple):
+    path: str
+    # How it was found, such as "the active virtual environment".
+    origin: str
+    # Every interpreter that was asked.
+    searched: tuple[str, ...] = ()
+    # The current folder's own environment, if the user may have meant that.
+    suggestion: str | None = None
+
+
+def choose(libraries: Sequence[str], enough: Callable[[Iterable[bool]], bool] = all) -> Choice:
+    """Return the first interpreter that has `all` of these libraries, or `any` of them.
+
+    If there is none, return the first of those that lack the fewest.
+    """
+    origins = _candidates()
+    counts = {}
+    for path, origin in origins.items():
+        present = installed(path, libraries)
+        if present is None:
+            # A broken environment is used, so that the check reports its error. But what PATH has
+            # may be only a placeholder, such as pyenv's or the Microsoft Store's.
+            present = [] if origin == _ON_PATH else list(libraries)
+        counts[path] = len(present)
+        if enough(name in present for name in libraries):
+            break
+    chosen = max(counts, key=counts.__getitem__)
+    is_settled = counts[chosen] and origins[chosen] not in (_OWN, _ON_PATH)
+    is_another = os.path.isfile(VENV_PYTHON) and not any(_is_same(VENV_PYTHON, p) for p in counts)
+    suggestion = VENV_PYTHON if is_another and not is_settled else None
+    return Choice(chosen, origins[chosen], searched=tuple(counts), suggestion=suggestion)
 
 
 def first_installed(python: str, libraries: Sequence[str]) -> str | None:
@@ -44,23 +68,57 @@ def first_installed(python: str, libraries: Sequence[str]) -> str | None:
     If the interpreter does not answer, return the first library. The check that then starts the
     interpreter will report what is wrong with it.
     """
+    present = installed(python, libraries)
+    return next(iter(libraries if present is None else present), None)
+
+
+def installed(python: str, libraries: Sequence[str]) -> list[str] | None:
+    """Return those of the libraries that the interpreter has, or None if it does not answer."""
+    # Under `python -m dtprobe` this process looks in the current folder, and a worker does not.
+    if python == sys.executable and not any(map(_lies_here, libraries)):
+        return list(filter(find_spec, libraries))
     import subprocess
 
-    command = [python, "-c", _PRINT_INSTALLED, *libraries]
     try:
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=_SECONDS_TO_START)
+        done = subprocess.run(
+            [python, "-c", _PRINT_INSTALLED, *libraries],
+            input=b"",
+            capture_output=True,
+            timeout=_SECONDS_TO_START,
+            env={**os.environ, "PYTHONSAFEPATH": "1"},
+        )
     except (OSError, subprocess.TimeoutExpired):
         debug.trace_exception()
-        return libraries[0]
-    _, answered, names = done.stdout.rpartition(b"installed:")
-    if not answered:
-        return libraries[0]
-    return next((name for name in libraries if name.encode() in names.split()), None)
-
-
-def _in_environment(folder: str | None) -> str | None:
-    if not folder:
         return None
+    _, answered, names = done.stdout.rpartition(b"installed:")
+    return [name for name in libraries if name.encode() in names.split()] if answered else None
+
+
+def _lies_here(library: str) -> bool:
+    return os.path.exists(library) or os.path.exists(f"{library}.py")
+
+
+def _candidates() -> dict[str, str]:
+    """Return the path of each interpreter in order of preference, with how it was found."""
+    paths = {
+        "the active virtual environment": _in_environment(os.environ.get("VIRTUAL_ENV", "")),
+        "the active conda environment": _in_environment(os.environ.get("CONDA_PREFIX", "")),
+        _OWN: sys.executable,
+        _ON_PATH: on_path("python") or on_path("python3"),
+    }
+    origins: dict[str, str] = {}
+    for origin, path in paths.items():
+        if path:
+            origins.setdefault(sys.executable if _is_same(path, sys.executable) else path, origin)
+    return origins
+
+
+def _is_same(one: str, other: str) -> bool:
+    """A virtual environment's interpreter is a link to the system's, so the folder counts too."""
+    first, second = (Path(each).absolute() for each in (one, other))
+    return first.parent.resolve() == second.parent.resolve() and first.resolve() == second.resolve()
+
+
+def _in_environment(folder: str) -> str | None:
     # On Windows, a virtual environment has it in Scripts, and a conda environment at the top.
-    places = (os.path.join(folder, each) for each in ("bin", "Scripts", ""))
-    return shutil.which("python", path=os.pathsep.join(places))
+    return in_folders("python", (os.path.join(folder, each) for each in ("bin", "Scripts", "")))

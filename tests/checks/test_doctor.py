@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dtprobe.system import interpreters
 from tests import support
 from tests.checks.conversions import faults
 from tests.documents.saving import cli, save, unwrapped
@@ -166,10 +165,10 @@ def test_the_active_environment_comes_first_and_is_passed_over_without_torch(tmp
     support.package("torch")
     active = interpreter(tmp_path / "bin", NO_TORCH)
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path))
-    monkeypatch.delenv("CONDA_PREFIX", raising=False)
-    assert [*interpreters.candidates()][:2] == [str(active), sys.executable]
     run = doctor("--json")
     assert run.json["python"] == {"path": sys.executable, "origin": "dtprobe's own environment"}
+    assert run.json["searched"] == [str(active), sys.executable]
+    assert run.json["ops"]["python"] == run.json["python"]
     assert statuses(run)["library"] == "pass"
 
 

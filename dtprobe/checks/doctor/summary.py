@@ -49,7 +49,7 @@ def _library(found: Doctor) -> LayerVerdict:
         return LayerVerdict(name="library", status=Status.SKIP, reason=reason)
     results, parts = _results(found, "library"), [found.casts, found.ops]
     status = _status(found, results, parts)
-    sentences = [f"This is {_torch(found)} in {found.python.path} ({found.python.origin})."]
+    sentences = [f"This is {_torch(found)}."]
     for device, failures in by_device(_failures(found, results)).items():
         sentences.append(f"On {device} it gives wrong results in {_library_calls(failures)}.")
     if status is Status.FAIL:
@@ -118,7 +118,8 @@ def _next_command(
         if layer.status is Status.ERROR and layer.repeat:
             return layer.repeat
     if not found.python:
-        return repeat_command("doctor", {"--python": "PYTHON_WITH_TORCH", "--model": found.model})
+        python = found.suggested_python or "PYTHON_WITH_TORCH"
+        return repeat_command("doctor", {"--python": python, "--model": found.model})
     # It shows whether the user's program meets a fault that was found, or has one of its own.
     return repeat_command("audit", {"--python": found.python.path}, "YOUR_SCRIPT.py")
 

@@ -17,13 +17,7 @@ from dtprobe.core.problems import Exit
     ),
 )
 @options.device_option
-@click.option(
-    "--python",
-    type=click.Path(),
-    callback=options.expand_path,
-    help="The interpreter that has torch. Default: the first that has it, of the active "
-    "environment, dtprobe's own, ./.venv and the one on PATH.",
-)
+@running.python_option
 @click.option(
     "--model",
     type=click.Path(),
