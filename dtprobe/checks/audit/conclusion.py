@@ -89,12 +89,11 @@ def report_problems(report: Report) -> Iterator[Problem]:
     if "error" in report:
         hint = "The program's interpreter needs numpy, and torch 2.2 or later."
         yield error("audit-not-started", f"the audit could not start: {report['error']}", hint)
+    elif report.get("not_seen"):
+        yield error("not-all-seen", f"the audit did not see {'; '.join(report['not_seen'])}")
     elif not report.get("judged") and not report.get("findings"):
         ran = "no PyTorch operation that could be judged" if report else "no PyTorch operation"
-        hint = None
-        if report.get("not_seen"):
-            hint = "Audit the script that does the work itself, without a launcher or a compiler."
-        yield error("nothing-ran", f"the program ran {ran}", hint)
+        yield error("nothing-ran", f"the program ran {ran}")
 
 
 def ending_problems(ending: Ending, python: str) -> Iterator[Problem]:

@@ -81,7 +81,7 @@ def test_a_sound_program_runs_as_it_would_alone(torch_script, tmp_path):
     audited = dtprobe("audit", "--json", "--python", python, *arguments, stdin="typed")
     assert "1 graph" in alone.out
     assert alone.out in audited.err
-    assert audited.code == 0
+    assert audited.problems == [("error", "not-all-seen")]
     assert audited.json["program_exit_code"] == 0
     assert audited.json["not_judged"] == []
     assert "DataLoader" in audited.json["not_seen"][0]
