@@ -58,6 +58,10 @@ class AuditResult(Result):
             words.append(f"({self.occurrence})")
         return " ".join(filter(None, words))
 
+    @property
+    def subject(self) -> str:
+        return self.operation
+
     def fault_location(self) -> str | None:
         return self.module
 

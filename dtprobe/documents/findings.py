@@ -62,6 +62,11 @@ class Result:
         """The name that tells this result from the device's others, and is the same each run."""
         raise NotImplementedError
 
+    @property
+    def subject(self) -> str:
+        """What was checked. A kind whose names change with the status must override this."""
+        return self.name
+
     def compared_values(self) -> tuple[Value, ...]:
         """Return the value of each field in `COMPARED`."""
         return tuple([getattr(self, name) for name in self.COMPARED])
@@ -97,8 +102,8 @@ class Baseline:
 class Change:
     """A result's field that differs from the baseline's.
 
-    A check that is gone has a `status` that is now null. For a device or a host that is gone,
-    `field` is "device" or "host".
+    A check that is gone has a `status` that is now null, and a new one that fails had none before.
+    For a device or a host that is gone, `field` is "device" or "host".
     """
 
     host: str | None

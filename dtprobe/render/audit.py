@@ -59,5 +59,6 @@ TEXT = KindText(
     deviation=lambda result: result.advice or "",
     conclusions=wording.coverage,
     caveats=_caveats,
+    baseline_compares="verdicts, not values",
     show=show,
 )

@@ -10,7 +10,7 @@ from dtprobe.core.problems import warning
 from dtprobe.core.selection import usable_gpus
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.findings import AnyFindings, Baseline, Change, Value
+from dtprobe.documents.findings import AnyFindings, Baseline, Change, Findings, Result, Value
 from dtprobe.documents.saved_report import SavedReport
 from dtprobe.reports.causes import likely_causes
 
@@ -101,6 +101,11 @@ def compare(
             absent = found.JOINT_CHECKS - run.outcomes[device].keys()
             before = {name: before[name] for name in before if name not in absent}
         own = list(_changes(run.fields, before, run.outcomes[device]))
+        if before and before.keys() != run.outcomes[device].keys():
+            was = [
+                r for r in earlier.findings.results if r.device == counterpart and r.name in before
+            ]
+            own += _added_and_gone(was, found, device)
         changes += (Change(host, device, check, *difference) for check, difference in own)
         unchanged[device] = before.keys() - {check for check, _ in own}
     results = tuple(
@@ -135,10 +140,33 @@ def _changes(
     if before == after:
         return
     for check, outcome in before.items():
-        if check not in after:
-            yield check, Difference("status", outcome[0].value, None)
-        elif outcome != after[check]:
+        if check in after and outcome != after[check]:
             yield from ((check, each) for each in differences(fields, outcome, after[check]))
+
+
+def _added_and_gone(
+    before: Sequence[Result], found: Findings, device: str
+) -> Iterator[tuple[str, Difference]]:
+    """Compare the results that only one run has. A new one is a change only if it fails.
+
+    A result may have taken the place of one with the same subject: an audit's pass of `mm` becomes
+    a failure of `mm f16 in attention`.
+    """
+    after = [each for each in found.results if each.device == device]
+    old_names, new_names = {each.name for each in before}, {each.name for each in after}
+    gone = [each for each in before if each.name not in new_names]
+    added = [each for each in after if each.name not in old_names]
+    for old in gone:
+        successors = [each for each in added if each.subject == old.subject]
+        if all(each.status is old.status for each in successors):
+            yield old.name, Difference("status", old.status.value, None)
+        for new in (each for each in successors if each.status is not old.status):
+            name = old.name if new.status is Status.PASS else new.name
+            yield name, Difference("status", old.status.value, new.status.value)
+    for new in added:
+        is_reported = any(old.subject == new.subject and old.status != new.status for old in gone)
+        if new.status is Status.FAIL and found.fails(new) and not is_reported:
+            yield new.name, Difference("status", None, new.status.value)
 
 
 def _counterpart(device: str, run: ComparableRun, baseline: ComparableRun) -> str:

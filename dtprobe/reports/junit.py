@@ -33,7 +33,7 @@ def junit(found: Findings, text: KindText) -> str:
     else:
         _add_devices(root, found, text)
     if found.baseline or found.changes:
-        _add_changes(root, found)
+        _add_changes(root, found, text)
     _add_problems(root, summary.separate_problems(found))
 
     host = found.snapshot.host if found.snapshot else None
@@ -82,14 +82,14 @@ def _add_hosts(root: Element, found: Findings) -> None:
             _add_outcome(case, "failure" if host.verdict == "failed" else "error", host.reasons)
 
 
-def _add_changes(root: Element, found: Findings) -> None:
+def _add_changes(root: Element, found: Findings, text: KindText) -> None:
     suite = SubElement(root, "testsuite", name="baseline")
     causes = [f"Likely cause: {line}" for line in change_text.describe_causes(found)]
     for group in change_text.group_changes(found.changes):
         case = _add_case(suite, "baseline", group.title(found))
         _add_outcome(case, "failure", ["; ".join(group.lines), *causes])
     if not found.changes:
-        _add_case(suite, "baseline", "no change")
+        _add_case(suite, "baseline", f"no change{summary.baseline_scope(text)}")
 
 
 def _add_devices(root: Element, found: Findings, text: KindText) -> None:

@@ -30,6 +30,9 @@ class KindText:
         "from other devices or libraries."
     )
 
+    # What a baseline compares, where a reader could expect more.
+    baseline_compares: str = ""
+
     # These describe one host's document. `conclusions` are sentences that follow the results.
     # `blame` and `caveats` are short clauses that begin and end the last line, such as "library
     # fault" and "memory was not tested". `parts` are the documents that this one

@@ -20,18 +20,23 @@ def last_line(found: Findings, text: KindText) -> str:
     verdict = {Exit.OK: "OK", Exit.FAILED: "FAILED"}.get(code, "INCOMPLETE")
     counts = _count_hosts(found) if found.groups else _count_results(found)
     causes = []
+    baseline = f"from the baseline{baseline_scope(text)}"
     if not found.groups:
         causes += [*text.blame(found), *(p.message for p in found.problems if p.code == GPU_COUNT)]
     if found.changes:
-        causes.append(f"{plural(len(found.changes), 'change')} from the baseline")
+        causes.append(f"{plural(len(found.changes), 'change')} {baseline}")
     if code not in (Exit.OK, Exit.FAILED):
         causes += _why_incomplete(found)
-    notes = ["no change from the baseline"] if found.baseline and not found.changes else []
+    notes = [f"no change {baseline}"] if found.baseline and not found.changes else []
     if any(each.code == SLOW_DEVICE for each in found.problems):
         notes.append(f"see the warning [{SLOW_DEVICE}]")
     if not found.groups:
         notes += [*_unchecked_devices(found), *text.caveats(found)]
     return f"{verdict}: {'; '.join([*causes, counts, *notes])}"
+
+
+def baseline_scope(text: KindText) -> str:
+    return f" (it compares {text.baseline_compares})" if text.baseline_compares else ""
 
 
 def _count_results(found: Findings) -> str:

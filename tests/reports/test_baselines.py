@@ -339,3 +339,33 @@ def test_saved_products_are_judged_and_named_by_their_files(tmp_path):
     run = cli("matmul", "--from", tmp_path)
     assert run.code == 1
     assert "bad.jsoncuda:0:afailureinf32" in "".join(run.out.split())
+
+
+def audit_report(*results):
+    common = {"device": "cpu", "via": "torch"}
+    header = {"kind": "audit", "schema_version": 1, "problems": []}
+    return header | {"results": [common | each for each in results]}
+
+
+ADD, MM = ({"operation": name, "status": "pass"} for name in ("add", "mm"))
+OVERFLOW = MM | {"status": "fail", "cause": "overflow", "format": "f16", "module": "head"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        ([ADD, MM], [OVERFLOW, ADD], "cpu mm f16 in head status: pass -> fail"),
+        ([OVERFLOW, ADD], [ADD, MM], "cpu mm f16 in head status: fail -> pass"),
+        ([ADD], [OVERFLOW, ADD], "cpu mm f16 in head status: none -> fail"),
+        ([ADD, MM], [ADD], "cpu mm gone (was pass)"),
+    ],
+)
+def test_an_audited_operation_keeps_its_identity_when_it_fails(beside, before, after, change):
+    run = beside(audit_report(*after), baseline=audit_report(*before), command="audit")
+    assert change in unwrapped(run.out)
+    assert run.out.splitlines()[-1].startswith("FAILED: 1 change from the baseline")
+
+
+def test_an_audit_says_that_its_baseline_compares_no_values(beside):
+    run = beside(audit_report(MM), baseline=audit_report(MM), command="audit")
+    assert "no change from the baseline (it compares verdicts, not values)" in run.out
