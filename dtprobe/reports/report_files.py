@@ -7,6 +7,7 @@ other file is ever lost: only dtprobe's own report is replaced, and only text is
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,13 +26,12 @@ FORMATS = ("junit", "markdown", "prometheus")
 _BYTES_TO_RECOGNISE = 1 << 16
 _FORMAT_NAMES = {"junit": "JUnit report", "prometheus": "metrics file"}
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a]")
-# Text that a program parses, and that appended Markdown would break: by content, and by name.
+# Markdown is appended only to a file whose name says that it is for people to read.
+_DOCUMENT_SUFFIXES = (".md", ".markdown", ".txt", ".log")
+# Text that a program parses, whatever its name, and that appended Markdown would break.
 _DATA_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[?\s*\{\s*"|<\?xml|#!|# HELP )')
 # Saved documents, which `--from` reads also with a host's label in front of each line.
 _SAVED_DOCUMENT = re.compile(rb'"schema_version": *\d')
-_DATA_SUFFIX = re.compile(
-    r"\.(json|jsonl|ndjson|ipynb|xml|prom|ya?ml|toml|ini|cfg|csv|tsv|py|sh|jinja)$", re.IGNORECASE
-)
 
 
 class ReportFiles:
@@ -87,6 +87,7 @@ class ReportFiles:
             if not _takes_markdown(file.path, start):
                 path = quoted_path(file.path)
                 cause = f"--markdown would append to {path}, which is not a text document"
+                hint = "It was left as it is. Name a new file, or one that ends in .md."
                 raise InputError(cause, hint)
             return
         author = _written_by(name, start)
@@ -135,10 +136,12 @@ def _written_by(name: str, start: bytes) -> str | None:
 
 
 def _takes_markdown(path: str, start: bytes) -> bool:
-    if _is_own_markdown(start):
+    job_summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if _is_own_markdown(start) or (job_summary and identity(job_summary) == identity(path)):
         return True
-    is_data = _DATA_START.match(start) or _DATA_SUFFIX.search(str(Path(path).resolve()))
-    return not (is_data or _SAVED_DOCUMENT.search(start) or _CONTROL_CHARACTER.search(start))
+    is_data = _DATA_START.match(start) or _SAVED_DOCUMENT.search(start)
+    is_document = Path(path).resolve().suffix.lower() in _DOCUMENT_SUFFIXES
+    return is_document and not is_data and not _CONTROL_CHARACTER.search(start)
 
 
 def _is_own_markdown(start: bytes) -> bool:

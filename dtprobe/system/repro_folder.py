@@ -1,13 +1,8 @@
-"""The folder that `--repro` names.
-
-A script or its data is replaced only if it is still as dtprobe wrote it. People edit such scripts,
-so the first line holds a checksum of both.
-"""
+"""The folder that `--repro` names. No file in it is ever replaced."""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
+import filecmp
 import os
 import re
 import shutil
@@ -16,6 +11,8 @@ from pathlib import Path
 from dtprobe.core.problems import InputError
 from dtprobe.core.text import quoted_path
 
+_FIRST_LINE = "# Written by dtprobe, to repeat a call that gave a wrong result.\n"
+
 
 class ReproFolder:
     def __init__(self, path: str) -> None:
@@ -23,7 +20,6 @@ class ReproFolder:
         if not path or path.startswith("-"):
             raise InputError(f"--repro takes a folder, not {quoted_path(path)}")
         self._path = Path(path)
-        self._written: set[Path] = set()
         nearest = next(each for each in (self._path, *self._path.parents) if os.path.lexists(each))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(
@@ -33,37 +29,41 @@ class ReproFolder:
     def write(self, name: str, script: str, *, data: str | None = None) -> str:
         """Write `NAME.py`, move the file `data` beside it as `NAME.pt`, and return the first path.
 
-        A name that is taken gets a number. Raise OSError if it cannot be written.
+        A name that other contents have taken gets a number. Raise OSError if it cannot be written.
         """
         self._path.mkdir(parents=True, exist_ok=True)
-        stem = re.sub(r"[^\w-]+", "-", name)
-        stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        path = next(filter(self._may_write, (self._path / f"{each}.py" for each in stems)))
-        self._written.add(path)
-        saved_data = path.with_suffix(".pt")
-        saved_data.unlink(missing_ok=True)
-        if data:
-            shutil.move(data, saved_data)
-        body = script.encode()
-        path.write_bytes(_first_line(body, saved_data) + b"\n" + body)
+        stem, body = re.sub(r"[^\w-]+", "-", name), (_FIRST_LINE + script).encode()
+        path, number = self._path / f"{stem}.py", 1
+        while not (_holds(path, body, data) or _create(path, body, data)):
+            number += 1
+            path = self._path / f"{stem}-{number}.py"
         return str(path)
 
-    def _may_write(self, path: Path) -> bool:
-        if not os.path.lexists(path):
-            return not os.path.lexists(path.with_suffix(".pt"))
-        if path in self._written or path.is_symlink() or not path.is_file():
-            return False
-        first_line, _, body = path.read_bytes().partition(b"\n")
-        return first_line == _first_line(body, path.with_suffix(".pt"))
+
+def _holds(path: Path, body: bytes, data: str | None) -> bool:
+    """Return whether an earlier run wrote this very script and data."""
+    if not path.is_file() or not os.access(path, os.R_OK) or path.read_bytes() != body:
+        return False
+    saved = path.with_suffix(".pt")
+    return not data or (saved.is_file() and filecmp.cmp(saved, data, shallow=False))
 
 
-def _first_line(body: bytes, data: Path) -> bytes:
-    digest = hashlib.sha256(body)
-    if os.path.lexists(data):
-        digest.update(b"with data")
-    if data.is_file():
-        with data.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    purpose = "Written by dtprobe, to repeat a call that gave a wrong result"
-    return f"# {purpose}. Checksum {digest.hexdigest()[:16]}.".encode()
+def _create(path: Path, body: bytes, data: str | None) -> bool:
+    """Return False if the name is taken, also by a program that runs at the same time."""
+    saved = path.with_suffix(".pt")
+    if os.path.lexists(saved) or os.path.lexists(path):
+        return False
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        path.write_bytes(body)
+        if data:
+            shutil.move(data, saved)
+    except OSError:
+        # Half a script would report a fault that is not there.
+        path.unlink()
+        saved.unlink(missing_ok=True)
+        raise
+    return True

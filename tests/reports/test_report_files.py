@@ -56,6 +56,9 @@ def failing(name):
         "verify {} good.json --from other.json",
         "verify {} good.json --baseline good.json",
         "verify {} train.py",
+        "audit {} train train.py",
+        "verify {} Makefile",
+        "verify {} train.lua",
         "verify {} pytest.xml",
         "verify {} node.prom",
         "verify {} weights",
@@ -78,6 +81,9 @@ def test_a_slip_is_refused_and_changes_no_file(folder, words, option):
         folder,
         {
             "train.py": "import torch\n",
+            "train": "import torch\n",
+            "Makefile": "all:\n",
+            "train.lua": "print(1)\n",
             "notes.txt": "notes\n",
             "pdsh.txt": f"node8: {json.dumps(report('node8'))}\n",
             "pytest.xml": '<?xml version="1.0"?><testsuites name="pytest tests"/>',
@@ -130,6 +136,14 @@ def test_reports_may_lie_beside_the_hosts_and_be_written_again(folder):
         assert cli("verify", "--from", ".", *ALL_FILES).code == 1
     assert ElementTree.parse("r.xml").getroot().get("failures") == "1"
     assert (folder / "r.md").read_text().count("## dtprobe verify") == 2
+
+
+@pytest.mark.parametrize("name", ["notes.md", "NOTES.TXT", "step_summary_1f3a"])
+def test_markdown_is_appended_to_a_document_and_to_a_jobs_summary(folder, monkeypatch, name):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(folder / "step_summary_1f3a"))
+    write(folder, {name: "Earlier text"})
+    assert cli("verify", "--from", "good.json", "--markdown", name).code == 0
+    assert (folder / name).read_text().startswith("Earlier text\n\n## dtprobe verify")
 
 
 def test_an_empty_file_takes_a_report(folder):

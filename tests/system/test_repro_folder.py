@@ -1,4 +1,6 @@
-"""`--repro` replaces only the files that are still as dtprobe wrote them."""
+"""`--repro` never replaces a file."""
+
+import shutil
 
 import pytest
 
@@ -18,9 +20,31 @@ def write_script(folder, data=None):
     return ReproFolder(str(folder)).write("sum", "print(1)\n", data=str(source) if data else None)
 
 
-def test_a_later_run_replaces_an_untouched_script_and_its_data(folder):
-    assert write_script(folder, b"first") == write_script(folder, b"second")
-    assert (folder / "sum.pt").read_bytes() == b"second"
+def test_a_second_program_keeps_the_first_ones_data(folder):
+    assert write_script(folder, b"first") != write_script(folder, b"other")
+    assert [(folder / name).read_bytes() for name in ("sum.pt", "sum-2.pt")] == [b"first", b"other"]
+
+
+def test_a_second_run_keeps_the_first_ones_script(folder):
+    for seed in ("seed = 1", "seed = 2"):
+        ReproFolder(str(folder)).write("sum", seed)
+    assert (folder / "sum.py").read_text().endswith("seed = 1")
+    assert (folder / "sum-2.py").read_text().endswith("seed = 2")
+
+
+@pytest.mark.parametrize("data", [None, b"tensors"])
+def test_the_same_call_is_not_saved_twice(folder, data):
+    assert write_script(folder, data) == write_script(folder, data)
+
+
+def test_no_script_is_left_without_its_data(folder, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(shutil, "move", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_script(folder, b"tensors")
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize("data", [None, b"tensors"])
