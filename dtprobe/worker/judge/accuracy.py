@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from typing import Any
 
 
@@ -59,6 +60,12 @@ _UNREPEATABLE = """
 """
 UNREPEATABLE = frozenset(_UNREPEATABLE.split())
 _MATMULS = ("mm", "mv", "bmm", "addmm", "addmv", "baddbmm", "addbmm", "matmul", "linear", "einsum")
+# Words in the names of the operations that combine many values and multiply no matrices. Any other
+# such operation may: attention, a fused layer, `affine_grid_generator`, most of linear algebra.
+_WITHOUT_MATMULS = re.compile(
+    r"(^|_)(\w*sum(exp)?|(cum)?prod|mean|var|std|norm|softmax|loss|\w*pool\dd|upsample|interpolate"
+    r"|sampler?|index|scatter|gather|embedding|threshold|cross_entropy)(_|$)"
+)
 _BY_NAME = {name: accuracy for accuracy, names in _NAMES.items() for name in names.split()}
 
 
@@ -70,6 +77,11 @@ def operation_name(function: Any) -> str:
 
 def is_matmul(name: str) -> bool:
     return name.replace("_backward", "") in _MATMULS
+
+
+def may_multiply_matrices(name: str) -> bool:
+    combines = accuracy_of(name.replace("_backward", "")).cancels
+    return combines and not _WITHOUT_MATMULS.search(name)
 
 
 def accuracy_of(name: str) -> Accuracy:

@@ -20,6 +20,8 @@ from .verdicts import NoReferenceError
 _SCORES_AT_ONCE = 1 << 22
 # The efficient kernel's `custom_mask_type` for a causal mask that ends at the last key.
 _FROM_BOTTOM_RIGHT = 2
+# A query whose mask hides every key gave NaN until pytorch/pytorch#133882 defined it as zero.
+_ZEROS_FOR_MASKED_ROWS = torch.__version__ >= "2.5"
 _UNSUPPORTED = (
     "alibi_slopes", "seqused_k", "seqlen_k", "block_table", "window_size", "dropout_mask",
     "q_descale", "k_descale", "v_descale",
@@ -75,8 +77,9 @@ def _probabilities(
         highest = scores.masked_fill_(hidden, -math.inf).amax(-1, keepdim=True)
         weights = (scores - highest).exp_()
         weights /= weights.sum(-1, keepdim=True)
-        # PyTorch gives zeros for a query that may see no key.
-        yield rows, weights.masked_fill_(highest == -math.inf, 0)
+        if bias is None or _ZEROS_FOR_MASKED_ROWS:
+            weights.masked_fill_(highest == -math.inf, 0)
+        yield rows, weights
 
 
 def _first_of(call: Any, *names: str) -> Any:

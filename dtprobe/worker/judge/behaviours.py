@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .accuracy import is_matmul
+from .accuracy import may_multiply_matrices
 from .tolerance import Precision, limits_of
 from .verdicts import Behaviour
 
@@ -33,11 +35,11 @@ TF32_MATMUL = Behaviour(
     _NOTE,
     'call torch.set_float32_matmul_precision("highest")',
 )
-BF16_MATMUL = Behaviour(
-    "bf16-matmul",
-    "f32 matmuls round their inputs to bf16",
-    "the documentation of torch.set_float32_matmul_precision",
-    TF32_MATMUL.remedy,
+TF32_RNN = Behaviour(
+    "tf32",
+    "f32 RNNs round their inputs to TF32, which keeps 11 bits",
+    _NOTE,
+    TF32_CONVOLUTION.remedy,
 )
 NARROW_ATTENTION = Behaviour(
     "16-bit-scores",
@@ -90,20 +92,17 @@ def excuses(
 ) -> Iterator[tuple[Behaviour, Precision]]:
     """Yield each behaviour that applies to a call, with the precision that it leaves."""
     device, forward_name = result.device.type, name.replace("_backward", "")
-    multiplies = is_matmul(name) or "attention" in name
-    if result.dtype == torch.float32:
-        tf32 = precision._replace(storage=max(precision.storage, _TF32_EPSILON))
-        if device == "cuda" and "conv" in name and _convolutions_use_tf32():
-            yield TF32_CONVOLUTION, tf32
-        if device == "cuda" and multiplies and _matmuls_use_tf32():
-            yield TF32_MATMUL, tf32
-        if device == "cpu" and multiplies and _matmuls_use_bf16():
-            yield BF16_MATMUL, precision._replace(storage=limits_of(torch.bfloat16).epsilon)
+    if result.dtype == torch.float32 and may_multiply_matrices(name):
+        for behaviour in _reduced_f32_modes(name, device):
+            epsilon = (
+                _TF32_EPSILON if behaviour.name == "tf32" else limits_of(torch.bfloat16).epsilon
+            )
+            yield behaviour, precision._replace(storage=max(precision.storage, epsilon))
     if result.element_size() == 2:
         if device != "cpu" and forward_name in _SCANS:
             yield NARROW_SCAN, precision._replace(narrow_sums=True)
         if "attention" in name and _attention_rounds_scores():
-            yield NARROW_ATTENTION, precision._replace(lenient=True)
+            yield NARROW_ATTENTION, precision._replace(narrow_scores=True)
         if name in _SCATTERS:
             yield NARROW_SCATTER, precision._replace(narrow_sums=True)
     if device == "mps":
@@ -117,22 +116,49 @@ def _attention_rounds_scores() -> bool:
     return is_allowed is None or bool(is_allowed())
 
 
-# From torch 2.9 there is `fp32_precision`, and the older flags raise an error once it has been set.
+def _reduced_f32_modes(name: str, device: str) -> Iterator[Behaviour]:
+    """Yield the switches that are on and let this call round its f32 inputs to fewer bits."""
+    family = "conv" if "conv" in name else "rnn" if re.search("rnn|lstm|gru", name) else None
+    if device == "cuda":
+        cudnn = torch.backends.cudnn
+        if family and _uses_tf32(cudnn, getattr(cudnn, family, None)):
+            yield TF32_CONVOLUTION if family == "conv" else TF32_RNN
+        # Without cuDNN, convolutions and RNNs are made of matmuls.
+        if _uses_tf32(torch.backends.cuda.matmul, torch.backends.cuda.matmul):
+            yield TF32_MATMUL
+    elif device in ("cpu", "xpu"):
+        for each in filter(None, (family, "matmul")):
+            yield from _onednn_modes(each, device)
 
 
-def _convolutions_use_tf32() -> bool:
-    cudnn = torch.backends.cudnn
-    return bool(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
-
-
-def _matmuls_use_tf32() -> bool:
-    matmul = torch.backends.cuda.matmul
+def _uses_tf32(older: Any, newer: Any) -> bool:
+    """From torch 2.9 there is `fp32_precision`. Once it is set, the older flag raises an error."""
     if hasattr(torch.backends, "fp32_precision"):
-        return bool(matmul.fp32_precision == "tf32")
-    return bool(matmul.allow_tf32)
+        return bool(newer.fp32_precision == "tf32")
+    return bool(older.allow_tf32)
 
 
-def _matmuls_use_bf16() -> bool:
+def _onednn_modes(family: str, device: str) -> Iterator[Behaviour]:
+    """`family` is "matmul", "conv" or "rnn"."""
+    onednn, source = torch.backends.mkldnn, "PyTorch's 'MKLDNN backend' note"
     if hasattr(torch.backends, "fp32_precision"):
-        return bool(torch.backends.mkldnn.matmul.fp32_precision == "bf16")
-    return bool(torch.get_float32_matmul_precision() == "medium")
+        remedy = f'set torch.backends.mkldnn.{family}.fp32_precision = "ieee"'
+        yield from _onednn_mode(getattr(onednn, family).fp32_precision, source, remedy)
+    elif family == "matmul" and torch.get_float32_matmul_precision() == "medium":
+        source = "the documentation of torch.set_float32_matmul_precision"
+        yield from _onednn_mode("bf16", source, TF32_MATMUL.remedy)
+    if device == "xpu" and getattr(onednn, "allow_tf32", False):
+        yield from _onednn_mode("tf32", source, "set torch.backends.mkldnn.allow_tf32 = False")
+    for variable in ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE"):
+        mode = os.environ.get(variable, "").lower().replace("any", "bf16")
+        source = "oneDNN's guide to its floating-point math mode"
+        yield from _onednn_mode(mode, source, f"unset {variable}")
+
+
+def _onednn_mode(mode: str, source: str, remedy: str) -> Iterator[Behaviour]:
+    if mode == "tf32":
+        yield Behaviour(
+            "tf32", "oneDNN rounds f32 inputs to TF32, which keeps 11 bits", source, remedy
+        )
+    elif mode == "bf16":
+        yield Behaviour("bf16-matmul", "oneDNN rounds f32 inputs to bf16", source, remedy)

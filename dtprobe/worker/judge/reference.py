@@ -13,8 +13,9 @@ import torch
 from .accuracy import UNREPEATABLE, Accuracy, accuracy_of, operation_name
 from .verdicts import NoReferenceError
 
-# With fewer draws, the change in a lone result is too often near zero by chance.
-_DRAWS, _DRAWS_FOR_FEW_RESULTS, _FEW_RESULTS = 2, 8, 64
+# The inputs are moved at random twice. Where one term rules a result, both draws may leave it
+# nearly unchanged, so a result is called wrong only after this many.
+_THOROUGH_DRAWS = 16
 # A shorter row may hold only small values by chance, so it is joined with its neighbours.
 _SHORTEST_ROW = 16
 
@@ -89,7 +90,7 @@ class Reference:
         given = (tuple(args), dict(kwargs or {}))
         self.input_types = frozenset(each.dtype for each in tensors_in(given))
         self._arguments = map_leaves(widen, given)
-        self._changes: dict[float, list[Any]] = {}
+        self._changes: dict[tuple[float, bool], list[Any]] = {}
 
     @cached_property
     def inputs(self) -> list[Any]:
@@ -133,15 +134,26 @@ class Reference:
         return all(np.isfinite(each).all() for each in self.inputs)
 
     @cached_property
+    def is_contaminated(self) -> bool:
+        """Whether an input or the result has a NaN or plus infinity. Minus infinity is a mask."""
+        arrays = (*self.inputs, *(each for each in self.outputs if each is not None))
+        return not self.inputs_are_finite and not all((each < np.inf).all() for each in arrays)
+
+    @cached_property
     def largest_input(self) -> float:
         sizes = (np.abs(each).max(where=np.isfinite(each), initial=0) for each in self.inputs)
         return float(max(sizes, default=0))
 
-    def run(self, change: Callable[[int, Any], Any]) -> list[Any]:
-        """Run the call on `change(position, values)`, a new array for each of `inputs`."""
+    def run(self, change: Callable[[int, Any], Any], *, scalar_type: Any = None) -> list[Any]:
+        """Run the call on `change(position, values)`, a new array for each of `inputs`.
+
+        Python's floats among the arguments are rounded to `scalar_type`, if that is given.
+        """
         positions = iter(range(len(self.inputs)))
 
         def changed(value: Any) -> Any:
+            if scalar_type and isinstance(value, float):
+                return torch.tensor(value, dtype=torch.float64, device="cpu").to(scalar_type).item()
             if not isinstance(value, torch.Tensor):
                 return value
             if not value.is_floating_point():
@@ -155,25 +167,40 @@ class Reference:
         except Exception as cause:
             raise NoReferenceError(" ".join(str(cause).split())[:200]) from cause
 
-    def changes(self, epsilon: float) -> list[Any]:
+    def changes(self, epsilon: float, *, thorough: bool = False) -> list[Any]:
         """Return how far each output moves when the inputs move by `epsilon` of their size.
 
         A kernel that rounds its intermediate values errs by about this much, and rightly so.
         """
-        if epsilon not in self._changes:
-            measure = self._move_all if self.accuracy.cancels else self._move_each
-            self._changes[epsilon] = measure(epsilon)
-        return self._changes[epsilon]
+        key = epsilon, thorough
+        if key not in self._changes:
+            if self.accuracy.cancels:
+                self._changes[key] = self._move_all(epsilon, thorough=thorough)
+            else:
+                self._changes[key] = self._move_each(epsilon)
+        return self._changes[key]
 
-    def _move_all(self, epsilon: float) -> list[Any]:
+    def change_from_rounded_scalars(self, output: int) -> Any:
+        """Kernels round some scalars to their tensor's type, such as the exponent of a power."""
+        types = [each for each in self.input_types if each.is_floating_point]
+        if not self.has_scalars or len(types) != 1:
+            return 0.0
+        return self.distance(lambda _, values: values.copy(), scalar_type=types[0])[output]
+
+    def _move_all(self, epsilon: float, *, thorough: bool) -> list[Any]:
         # numpy's generator leaves the random numbers of a watched program alone.
         rng = np.random.default_rng(0)
-        few = any(each is not None and each.size < _FEW_RESULTS for each in self.outputs)
-        moves = [
-            self.distance(lambda _, x: x * (1 + epsilon * rng.uniform(-1, 1, x.shape)))
-            for _ in range(_DRAWS_FOR_FEW_RESULTS if few else _DRAWS)
-        ]
-        return [np.maximum.reduce(each) for each in zip(*moves)]
+
+        def draw() -> list[Any]:
+            return self.distance(lambda _, x: x * (1 + epsilon * rng.uniform(-1, 1, x.shape)))
+
+        if not thorough:
+            return [np.maximum(*pair) for pair in zip(draw(), draw())]
+        norms: list[Any] = [0.0] * len(self.outputs)
+        for _ in range(_THOROUGH_DRAWS):
+            norms = [np.hypot(*pair) for pair in zip(norms, draw())]
+        # The larger of two draws is typically 1.25 standard deviations.
+        return [1.25 * each / math.sqrt(_THOROUGH_DRAWS) for each in norms]
 
     def _move_each(self, epsilon: float) -> list[Any]:
         def moved(chosen: int, factor: float) -> list[Any]:
@@ -187,13 +214,13 @@ class Reference:
             total = [so_far + np.maximum(up, down) for so_far, up, down in both_ways]
         return total
 
-    def distance(self, change: Callable[[int, Any], Any]) -> list[Any]:
+    def distance(self, change: Callable[[int, Any], Any], *, scalar_type: Any = None) -> list[Any]:
         """Return how far each output of `run(change)` lies from the reference."""
         return [
             np.nan_to_num(np.abs(moved - exact), nan=0, posinf=0)
             if exact is not None and exact.dtype.kind == "f" and moved.shape == exact.shape
             else 0.0
-            for moved, exact in zip(self.run(change), self.outputs)
+            for moved, exact in zip(self.run(change, scalar_type=scalar_type), self.outputs)
         ]
 
 

@@ -29,12 +29,15 @@ _ROUNDINGS = {
 }
 # The multiple that is allowed of the change which rounding the inputs would make.
 CHANGES = 4.0
-_LENIENCE = 3.0
-# A GPU may convolve by Winograd's method or the FFT, whose transforms cost a few bits. TF32 costs
-# ten times as much.
+# The margin for a sum in a real program. Its terms are often of one sign or of very different
+# sizes, so that their rounding errors do not average out as those of random inputs do.
+_MARGIN = 3.0
+# cuDNN and NNPACK may convolve by Winograd's method, whose transforms cost about eight bits of f32.
+# TF32 costs ten times as much.
 _TRANSFORMS = 256.0
 # In epsilons of its own size: the error that most of a result's larger elements must stay within.
 _TYPICAL = {Accuracy.SUMMED: 1.25, Accuracy.GRADIENT: 2.0}
+_FEW_RESULTS = 64
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
 _ADD_ONE = (
     "gelu", "erf", "elu", "selu", "celu", "softplus", "logsigmoid", "mish", "hardsigmoid", "logit",
@@ -73,6 +76,7 @@ F32 = limits_of(torch.float32)
 class Precision(NamedTuple):
     """The precision that a kernel is entitled to."""
 
+    result_type: Any
     # The epsilon of the values that it stores, such as its result.
     storage: float
     # The epsilon of its running sums, and of its arithmetic on one element.
@@ -81,15 +85,32 @@ class Precision(NamedTuple):
     lenient: bool = False
     # It keeps a running sum in the stored type.
     narrow_sums: bool = False
+    # It rounds attention's scores to the stored type.
+    narrow_scores: bool = False
     # It takes f32's subnormals for zero.
     flushes: bool = False
+    # It rounds the terms of its sums to f16, whose subnormals have few digits.
+    underflows: bool = False
+    on_cpu: bool = True
 
 
-def precision_of(input_types: Any, result_type: Any, *, lenient: bool) -> Precision:
+def precision_of(input_types: Any, result: Any, *, lenient: bool) -> Precision:
     # An fp8 input is widened exactly, so it does not make the arithmetic any coarser.
     stored = [each for each in input_types if each in _STORED_TYPES]
-    storage = max(limits_of(each).epsilon for each in (*stored, result_type))
-    return Precision(storage, min(storage, F32.epsilon), lenient)
+    storage = max(limits_of(each).epsilon for each in (*stored, result.dtype))
+    return Precision(
+        result_type=result.dtype,
+        storage=storage,
+        accumulator=min(storage, F32.epsilon),
+        lenient=lenient,
+        on_cpu=result.device.type == "cpu",
+    )
+
+
+def _margin(reference: Reference, precision: Precision) -> float:
+    """An elementwise operation gets none, since its tolerance already holds for every input."""
+    applies = precision.lenient or precision.narrow_scores
+    return _MARGIN if applies and reference.accuracy.cancels else 1.0
 
 
 def terms_of(reference: Reference, output: int) -> float:
@@ -116,22 +137,22 @@ def relative_tolerance(reference: Reference, output: int, precision: Precision) 
         accumulated += max(math.sqrt(terms), 0 if mixed_signs else terms / 16)
     if "conv" in reference.name:
         accumulated += _TRANSFORMS
+    if precision.lenient and reference.name.startswith("upsample"):
+        # A pixel's position is computed in f32, so its error grows with the size of the image.
+        accumulated += max(*reference.inputs[0].shape[2:], *reference.outputs[output].shape[2:])
     share = stored * precision.storage + accumulated * precision.accumulator
-    if not precision.lenient:
-        return share
-    if output and reference.name == "native_layer_norm_backward":
-        # The CPU adds the weight's and the bias's gradients in their own type, which `ops` reports.
-        # A program is told of it only when the sum has stopped growing, not while it is only noisy.
-        rows = reference.inputs[0].size / max(reference.outputs[output].size, 1)
-        return float(max(share * _LENIENCE, min(2 * math.sqrt(rows) * precision.storage, 0.4)))
-    return share * _LENIENCE
+    return share * _margin(reference, precision)
 
 
 def typical_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
     """Return the error that a sound kernel exceeds only here and there, and never throughout."""
     accumulated = relative_tolerance(reference, output, precision._replace(storage=0.0))
     rounded = _TYPICAL[reference.accuracy] * precision.storage * np.abs(reference.outputs[output])
-    changed = reference.changes(precision.storage)[output] * _steps(reference, output, precision)
+    changed = _ill_conditioned_tolerance(reference, output, precision)
+    if changed is None:
+        few = reference.outputs[output].size < _FEW_RESULTS
+        changed = reference.changes(precision.storage, thorough=few)[output]
+        changed = changed * _steps(reference, output, precision)
     return np.maximum(rounded, changed) + accumulated * reference.scales[output]
 
 
@@ -140,44 +161,61 @@ def _steps(reference: Reference, output: int, precision: Precision) -> float:
     return 1 + math.sqrt(terms_of(reference, output)) * precision.accumulator / precision.storage
 
 
-def absolute_tolerance(reference: Reference, result_type: Any, precision: Precision) -> float:
+def absolute_tolerance(reference: Reference, output: int, precision: Precision) -> float:
     """Return the error that is sound however small the result is."""
-    spacing = limits_of(result_type).smallest
+    spacing = limits_of(precision.result_type).smallest
+    if precision.underflows:
+        return 2 * spacing + _underflow_tolerance(reference, output)
     # A window function has no inputs, and adds constants that cancel at its ends.
     if reference.name in _ADD_ONE or (reference.accuracy.cancels and not reference.inputs):
         return max(spacing, 16 * precision.accumulator)
-    if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED) or result_type == torch.float64:
+    in_float64 = precision.result_type == torch.float64
+    if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED) or in_float64:
         return spacing
     # Matrix units flush f32's subnormals, and so does any step that goes through exp(-88).
     return max(2 * spacing, 128 * F32.smallest_normal)
 
 
-def sensitivity_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
+def sensitivity_tolerance(
+    reference: Reference, output: int, precision: Precision, *, thorough: bool = False
+) -> Any:
     """Return the error that cancellation explains. This runs the reference several more times."""
-    multiple = CHANGES * _LENIENCE if precision.lenient else CHANGES
     if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED):
         return 0.0
+    if (special := _ill_conditioned_tolerance(reference, output, precision)) is not None:
+        return special
+    if reference.accuracy.cancels:
+        multiple = CHANGES * _margin(reference, precision)
+        in_f32 = precision.storage == F32.epsilon
+        if precision.lenient and "attention" in reference.name and in_f32 and not precision.on_cpu:
+            multiple *= 4  # a GPU builds each f32 product from three in TF32, which loses two bits
+        change = reference.changes(precision.storage, thorough=thorough)[output]
+        steps = _steps(reference, output, precision)
+        return (multiple + steps - 1) * reference.spread(np.asarray(change))
+    # A function of one tensor has no reason to round anything to the stored type on the way.
+    if len(reference.inputs) == 1 and not reference.has_scalars:
+        return CHANGES * reference.changes(precision.accumulator)[output]
+    # This change is the worst that can happen, and not a sample, so it needs no multiple.
+    change = reference.changes(precision.storage + 4 * precision.accumulator)[output]
+    return change + reference.change_from_rounded_scalars(output)
+
+
+def _ill_conditioned_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
+    """Return the bound for an operation that rounding hurts more than moving its inputs shows."""
     if precision.lenient and reference.name.replace("_backward", "") in _SAMPLERS:
-        jumps = _sampling_tolerance(reference, output, precision)
-        return reference.spread(jumps) if reference.name.endswith("_backward") else jumps
-    if precision.lenient and "attention" in reference.name and precision.storage == F32.epsilon:
-        multiple *= 4  # a GPU builds each f32 product from three in TF32, which loses two bits
+        return _sampling_tolerance(reference, output, precision)
+    if reference.name == "logsumexp_backward":
+        # It is exp(x - y), where the result y and the difference are each rounded to the type.
+        # Their absolute errors become relative ones. Three smaller roundings follow.
+        exponents = 1.5 * reference.largest_input + math.log(terms_of(reference, output))
+        return np.abs(reference.outputs[output]) * np.expm1((exponents + 2) * precision.storage)
     if reference.name == "euclidean_dist":
         # It is the root of x.x - 2 x.y + y.y, which cancels for points that are close together.
-        length = max(np.linalg.norm(each, axis=-1).max() for each in reference.inputs)
-        return multiple * math.sqrt(precision.storage) * length / CHANGES
-    if reference.accuracy.cancels:
-        change = reference.spread(np.asarray(reference.changes(precision.storage)[output]))
-        return (multiple + _steps(reference, output, precision) - 1) * change
-    # A function of one tensor has no reason to round anything to the stored type on the way.
-    if len(reference.inputs) == 1 and not (reference.has_scalars or precision.lenient):
-        return multiple * reference.changes(precision.accumulator)[output]
-    # This change is the worst that can happen, and not a sample, so it needs no multiple.
-    return (
-        multiple
-        / CHANGES
-        * reference.changes(precision.storage + 4 * precision.accumulator)[output]
-    )
+        left, right = (np.square(each).sum(-1) for each in reference.inputs)
+        share = relative_tolerance(reference, output, precision._replace(lenient=False))
+        of_square = share * (left[..., :, None] + right[..., None, :])
+        return of_square / np.maximum(reference.outputs[output], np.sqrt(of_square) + 1e-300)
+    return None
 
 
 def _sampling_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
@@ -194,10 +232,27 @@ def _sampling_tolerance(reference: Reference, output: int, precision: Precision)
         return reference.distance(lambda at, x: x + shift if at == position else x.copy())[output]
 
     directions = filter(any, itertools.product((-1, 0, 1), repeat=grid.shape[-1]))
-    shifts = (reach * direction * size for direction in directions for size in (1, 1.75, 3))
+    # (x + 1) * width / 2 - 1 / 2 is rounded three times, which moves x by up to 2.5 epsilons.
+    sizes = (1, 1.75, 3)
+    shifts = (reach * direction * size for direction in directions for size in sizes)
     changes = reduce(np.maximum, map(change, shifts))
-    # The few shifts that are tried may all happen to miss the change at one point.
-    return np.maximum(2 * changes, reference.spread(changes) / 4)
+    if reference.name.endswith("_backward"):
+        return 2 * reference.spread(changes)
+    # The few shifts that are tried may miss the change at one point. Once they span more than a
+    # pixel they pass over whole pixels, so the largest change in the row stands in for it.
+    pixels = max(sizes) * precision.storage * max(reference.inputs[0].shape[2:]) / 2
+    return np.maximum(2 * changes, reference.spread(changes) * (1 if pixels > 1 else 1 / 4))
+
+
+def _underflow_tolerance(reference: Reference, output: int) -> float:
+    """Return what an f16 gradient loses if its terms are rounded to subnormals or to zero.
+
+    Attention rounds the scores' gradients to f16 before it multiplies them by the keys, and the
+    CPU's convolutions round each term before they add it.
+    """
+    f16 = limits_of(torch.float16)
+    per_term = f16.smallest / 2 * max(reference.largest_input, 1)
+    return min(terms_of(reference, output) * per_term, f16.smallest_normal)
 
 
 def narrow_sum_tolerance(reference: Reference, output: int, precision: Precision) -> Any:

@@ -69,6 +69,8 @@ class Case:
     since: tuple[int, ...] = ()
     # The kinds of torch device that it is for. Empty stands for all.
     devices: tuple[str, ...] = ()
+    # Why it is skipped on a GPU, if it is.
+    gpu_skip: str = ""
     # These replace the row's.
     function: str | None = None
     definition: Callable[..., Any] | None = None

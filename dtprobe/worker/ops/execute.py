@@ -53,6 +53,9 @@ def _outcomes(library: Any, row: Row, runs: Iterable[Run], seed: int) -> Iterato
     wrong: set[Any] = set()
     for run in runs:
         case = run.case_in(row)
+        if case.gpu_skip and library.device.type != "cpu":
+            yield Outcome("skip", case.gpu_skip)
+            continue
         # A kernel that reads the wrong memory going forward would write to it going backward.
         if case.backward and wrong and (case.but(backward=False), run.format, run.backend) in wrong:
             yield Outcome("skip", "its forward pass is wrong")

@@ -16,7 +16,7 @@ from .cases import Case, Row
 
 # Finite differences are taken at the ends and the middle of each input, and where it is steepest.
 _STEEPEST, _STEP = 3, 1e-6
-# Besides those that select values, these have a gradient that jumps.
+# Besides those that select values, these have a gradient that jumps. A cubic's is continuous.
 _KINKED = ("l1_loss", "vector_norm", "grid_sample")
 
 
@@ -63,7 +63,8 @@ def backward(row: Row, case: Case, arguments: Any, gradient: Any) -> Reference:
         return found
 
     name = f"{row.name}_backward"
-    if (case.accuracy or accuracy_of(row.name)) is Accuracy.EXACT or row.name in _KINKED:
+    kinked = row.name in _KINKED and dict(case.kwargs).get("mode") != "bicubic"
+    if (case.accuracy or accuracy_of(row.name)) is Accuracy.EXACT or kinked:
         # The judge moves the inputs that it is given, to see what rounding them would do. Here that
         # could pick another maximum, and so excuse any result.
         held = map_leaves(widen, arguments)

@@ -107,9 +107,8 @@ def _cases() -> Iterator[Case]:
     yield from _shapes()
     aligned = ("transposed", "heads_last", "start_of_rows", "every_other", "expanded")
     yield from edges.views(base, aligned, backward=False)
-    # Memory that is not aligned can crash a GPU's kernel, and each crash costs seconds.
     for case in edges.views(base, ("sliced", "unaligned"), backward=False):
-        yield case.but(devices=("cpu",))
+        yield case.but(gpu_skip="attention on memory that is not aligned can crash the GPU")
     yield from edges.both_ways(edges.with_layout(base, "heads_last", range(3)))
     yield from edges.both_ways(_attend(scale=0.25).but(since=(2, 1)))
     for note, scale in (("large scores", 6.0), ("scores beyond f16's range", 200.0)):

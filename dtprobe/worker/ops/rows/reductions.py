@@ -147,8 +147,8 @@ def _ordering(*args: int) -> Iterator[Case]:
     rows = call(normal(OTHER, LENGTH), *args, 1)
     yield from edges.common_edges(rows, LENGTH, least=max(args, default=1), backward=False)
     yield from edges.special_values(rows, [np.inf, -np.inf])
-    # A GPU's radix sort puts a NaN first if its sign bit is set, as a cast may leave it.
-    yield from (case.but(devices=("cpu",)) for case in edges.special_values(rows, [np.nan]))
+    reason = "a GPU sorts a NaN first if a cast has set its sign bit (pytorch/pytorch#190781)"
+    yield from (case.but(gpu_skip=reason) for case in edges.special_values(rows, [np.nan]))
     yield from edges.magnitudes(rows)
     yield call(normal(LENGTH, OTHER), *args, 0)
     yield call(normal(OTHER, LENGTH), *args, 1, not args)

@@ -12,6 +12,12 @@ from .. import edges
 from ..cases import Case, Input, Row, call, constant, fixed, normal, uniform
 
 CHANNELS, WIDTH = 5, 13
+_ADDS_ATOMICALLY = "a GPU adds the terms of this gradient in 16 bits, in an order that varies"
+
+
+def _with_many_terms(case: Case) -> Iterator[Case]:
+    yield case.but(formats=("f32",))
+    yield case.but(formats=("bf16", "f16"), gpu_skip=_ADDS_ATOMICALLY)
 
 
 def _weight(distance: Any, mode: str) -> Any:
@@ -103,9 +109,8 @@ def _interpolate() -> Iterator[Case]:
 
 def _interpolate_cases() -> Iterator[Case]:
     for case in _interpolate():
-        # A GPU adds the 64 terms of each such gradient atomically, in the tensor's own type.
         many_terms = case.backward and dict(case.kwargs)["mode"] == "bicubic"
-        yield case.but(formats=("f32",)) if many_terms else case
+        yield from _with_many_terms(case) if many_terms else [case]
 
 
 def _grid_sample() -> Iterator[Case]:
@@ -120,13 +125,14 @@ def _grid_sample() -> Iterator[Case]:
     line = base.with_input(1, shape=(2, 1, WIDTH, 2))
     yield from edges.plain(line)
     yield from edges.views(line)
-    # The gradients add over points and channels in the tensor's own type, so theirs stay few.
-    yield from edges.odd_sizes(line, CHANNELS, WIDTH, backward=False)
+    for case in edges.odd_sizes(line, CHANNELS, WIDTH):
+        yield from _with_many_terms(case) if case.backward else [case]
+    cubic = sample(image, mode="bicubic")
+    yield cubic
+    yield from _with_many_terms(cubic.but(backward=True))
     yield from edges.both_ways(
         sample(normal(2, CHANNELS, 3, 3), align_corners=True),
         sample(image, padding_mode="border"),
-        # The cubic's terms cancel, which 16-bit arithmetic magnifies beyond any fixed tolerance.
-        sample(image, mode="bicubic").but(formats=("f32",)),
         sample(normal(2, CHANNELS, 2, 4, 4)),
     )
     yield sample(image, mode="nearest")

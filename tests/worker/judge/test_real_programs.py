@@ -1,0 +1,176 @@
+"""What the judge catches and what it excuses with `lenient`, as the audit calls it."""
+
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from dtprobe.worker.judge.compare import judge  # noqa: E402
+from dtprobe.worker.judge.plain import plain_call  # noqa: E402
+from dtprobe.worker.judge.reference import Reference, outputs_of  # noqa: E402
+from dtprobe.worker.judge.verdicts import Verdict  # noqa: E402
+
+aten, F = torch.ops.aten, torch.nn.functional
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def normal(*shape, dtype=BF16):
+    return torch.randn(shape).to(dtype)
+
+
+def verdict_on(operation, *args, change=None, **kwargs):
+    """Judge a call as the audit does. `change` spoils its first result in place."""
+    operation = getattr(operation, "default", operation)
+    result = operation(*args, **kwargs)
+    if change:
+        change(outputs_of(result)[0])
+    call = plain_call(operation, args, kwargs, result)
+    reference = Reference(call.function, call.args, call.kwargs, name=call.name)
+    return judge(reference, call.result, lenient=True).verdict
+
+
+def all_nan(result):
+    result.fill_(math.nan)
+
+
+CALLS = {
+    "mm": lambda: (aten.mm, normal(32, 512), normal(512, 48)),
+    "bmm": lambda: (aten.bmm, normal(2, 16, 64), normal(2, 64, 16)),
+    "attention": lambda: (ATTENTION, *(normal(1, 2, 16, 32) for _ in range(3))),
+    "sum": lambda: (aten.sum.dim_IntList, normal(300, 40), [1]),
+    "mul": lambda: (aten.mul.Tensor, normal(64), normal(64)),
+    "silu": lambda: (aten.silu, normal(64)),
+    "softmax": lambda: (aten._softmax, normal(8, 64), 1, False),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(1, Verdict.SOUND), (1.02, Verdict.WRONG), (0.98, Verdict.WRONG)]
+)
+def test_a_bf16_result_that_is_two_percent_off_throughout_is_wrong(name, factor, verdict):
+    assert verdict_on(*CALLS[name](), change=lambda result: result.mul_(factor)) is verdict
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(512, Verdict.SOUND), (16384, Verdict.WRONG)])
+def test_a_norms_gradient_that_is_added_in_bf16_is_wrong_over_many_rows(rows, verdict):
+    gradient = normal(rows, 32)
+    total = torch.zeros(32, dtype=BF16)
+    for row in gradient:
+        total += row
+    x, ones = normal(rows, 32), torch.ones(32, dtype=BF16)
+    _, mean, rstd = aten.native_layer_norm(x, [32], ones, ones, 1e-5)
+    args = (gradient, x, [32], mean, rstd, ones, ones, [False, False, True])
+    reference = Reference(aten.native_layer_norm_backward.default, args)
+    assert judge(reference, (None, None, total), lenient=True).verdict is verdict
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16, F32])
+@pytest.mark.parametrize("lowest", [False, True])
+@pytest.mark.parametrize(("change", "verdict"), [(None, Verdict.SOUND), (all_nan, Verdict.WRONG)])
+def test_a_mask_is_no_excuse_for_nans(dtype, lowest, change, verdict):
+    hidden = torch.finfo(dtype).min if lowest else -math.inf
+    mask = torch.full((16, 16), hidden, dtype=dtype).triu(1)
+    query, key, value = (normal(1, 2, 16, 16, dtype=dtype) for _ in range(3))
+    output, logsumexp = ATTENTION(query, key, value, attn_mask=mask)
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    saved = (value, query, key, value, output, logsumexp, 0.0, False)
+    scores = normal(16, 16, dtype=dtype).abs() + mask
+    verdicts = [
+        verdict_on(ATTENTION, query, key, value, attn_mask=mask, change=change),
+        verdict_on(backward, *saved, attn_mask=mask, change=change),
+        verdict_on(aten._softmax, scores, 1, False, change=change),
+        verdict_on(aten._log_softmax, scores, 1, False, change=change),
+        verdict_on(aten.logsumexp, scores, [1], change=change),
+        verdict_on(aten.baddbmm, mask, query[0], key[0], change=change),
+        verdict_on(aten.add.Tensor, query, mask, change=change),
+    ]
+    assert [each is Verdict.WRONG for each in verdicts] == [verdict is Verdict.WRONG] * 7
+
+
+def test_scores_beyond_f32_are_an_overflow():
+    query, key, value = (normal(1, 2, 16, 16, dtype=F32) for _ in range(3))
+    assert verdict_on(ATTENTION, query * 1e20, key * 1e20, value) is Verdict.OVERFLOW
+
+
+def test_a_huge_value_excuses_only_the_results_that_depend_on_it():
+    left, right = normal(4, 16), normal(16, 16)
+    left[0, 0] = 1e30
+    assert verdict_on(aten.mm, left, right, change=lambda y: all_nan(y[0])) is Verdict.OVERFLOW
+    assert verdict_on(aten.mm, left, right, change=lambda y: all_nan(y[1])) is Verdict.WRONG
+
+
+@pytest.mark.parametrize(("weight", "verdict"), [(0, Verdict.SOUND), (1, Verdict.WRONG)])
+def test_a_nan_may_vanish_only_where_it_is_multiplied_by_zero(weight, verdict):
+    left, right = normal(16, 16), normal(16, 16)
+    left[:, 0], right[0] = weight, math.nan
+    skipping = left[:, 1:] @ right[1:]
+    assert verdict_on(aten.mm, left, right, change=lambda y: y.copy_(skipping)) is verdict
+
+
+def test_an_f16_matmul_on_a_cpu_has_no_partial_sums_to_overflow():
+    left, right = normal(4, 512, dtype=F16) * 16, normal(512, 16, dtype=F16) * 16
+    assert verdict_on(aten.mm, left, right, change=all_nan) is Verdict.WRONG
+
+
+@pytest.mark.parametrize(
+    ("scale", "lost", "verdict"),
+    [(2**-20, 0, Verdict.UNDERFLOW), (2**-8, 0, Verdict.SOUND), (2**-8, 2**-10, Verdict.WRONG)],
+)
+def test_f16_terms_that_underflow_are_the_types_fault(scale, lost, verdict):
+    """Each of 49 terms is rounded to f16. The same sum is sound once the gradient is scaled up."""
+    gradient = (normal(1, 1, 16, 16, dtype=F32).abs() * scale).half()
+    image, weight = normal(1, 1, 16, 16, dtype=F16), torch.full((1, 1, 7, 7), 0.02, dtype=F16)
+    terms = weight.view(1, 49, 1) * gradient.view(1, 1, -1)
+    total = F.fold(terms.float(), (16, 16), 7, padding=3).half() - lost
+    options = (None, [1, 1], [3, 3], [1, 1], False, [0, 0], 1, [True, False, False])
+    args = (gradient, image, weight, *options)
+    assert verdict_on(aten.convolution_backward, *args, change=lambda y: y.copy_(total)) is verdict
+
+
+def test_a_power_may_round_its_exponent_to_the_tensors_type():
+    x = torch.logspace(-8, 0, 64).bfloat16()
+    with_rounded_exponent = x.double() ** torch.tensor(2.2, dtype=BF16).item()
+    spoil = {"change": lambda y: y.copy_(with_rounded_exponent)}
+    assert verdict_on(aten.pow.Tensor_Scalar, x, 2.2, **spoil) is Verdict.SOUND
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, Verdict.SOUND), (1.1, Verdict.WRONG)])
+def test_only_a_short_distance_may_lose_its_digits(factor, verdict):
+    points = normal(64, 16)
+    spoil = {"change": lambda y: y.mul_(factor)}
+    assert verdict_on(aten._euclidean_dist, points, points, **spoil) is verdict
+
+
+def test_a_noisy_image_may_be_sampled_at_coordinates_that_were_rounded():
+    image, grid = normal(1, 2, 170, 170), (torch.rand(1, 48, 48, 2) * 2.2 - 1.1).bfloat16()
+    pixels = (grid + 1) * 85 - 0.5
+    exact_there = aten.grid_sampler_2d(
+        image.double(), (pixels.double() + 0.5) / 85 - 1, 0, 0, False
+    )
+    args = (aten.grid_sampler_2d, image, grid, 0, 0, False)
+    assert verdict_on(*args, change=lambda y: y.copy_(exact_there)) is Verdict.SOUND
+    assert verdict_on(*args) is Verdict.SOUND
+
+
+def test_a_smooth_image_must_be_sampled_closely():
+    image = torch.linspace(1, 2, 170).expand(1, 1, 170, 170).bfloat16()
+    args = (aten.grid_sampler_2d, image, (torch.rand(1, 16, 16, 2) - 0.5).bfloat16(), 0, 0, False)
+    assert verdict_on(*args, change=lambda y: y.mul_(1.05)) is Verdict.WRONG
+
+
+def test_a_wide_image_may_be_resized_at_positions_that_were_rounded_to_f32():
+    line = normal(1, 1, 1999, dtype=F32)
+    positions = ((torch.arange(3001) + 0.5) * (1999 / 3001) - 0.5).clamp(0, 1998).double()
+    below, values = positions.long(), line.double()
+    exact_there = values[..., below].lerp(values[..., positions.ceil().long()], positions - below)
+    args = (aten.upsample_linear1d, line, [3001], False)
+    assert verdict_on(*args, change=lambda y: y.copy_(exact_there)) is Verdict.SOUND
+    assert verdict_on(*args) is Verdict.SOUND
