@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from dtprobe.api import arguments
 from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.checks.audit import conclusion, wording
-from dtprobe.checks.audit.program import run_program
+from dtprobe.checks.audit.program import run_program, temporary_folder
 from dtprobe.checks.audit.repro import write_scripts
 from dtprobe.core.problems import InputError, error
 from dtprobe.core.text import quoted_path
@@ -60,7 +59,7 @@ def audit_program(
     interpreter = run.choose_python(python, "torch") or sys.executable
     scripts = None if repro is None else ReproFolder(arguments.path(repro, "--repro"))
     run.probe(python=interpreter)
-    with tempfile.TemporaryDirectory(prefix="dtprobe-audit-") as folder:
+    with temporary_folder() as folder:
         ending = run_program(
             [*program, *(arguments.path(word, "ARGS") for word in args)],
             python=interpreter,

@@ -106,11 +106,13 @@ def ending_problems(ending: Ending, python: str) -> Iterator[Problem]:
         yield RUN_INTERRUPTED
     elif ending.timed_out:
         yield error("program-failed", "the program was stopped when --timeout ran out")
+    elif ending.terminated:
+        yield error("program-failed", "the run was cut short by SIGTERM")
     elif ending.exit_code < 0:
         yield error("program-failed", f"the program {exit_reason(ending.exit_code)}")
     elif ending.exit_code:
         yield error("program-failed", f"the program exited with status {ending.exit_code}")
     for problem in report_problems(ending.report):
         # A program that failed before it computed anything has said all that matters.
-        if problem.code != "nothing-ran" or not ending.exit_code:
+        if problem.code != "nothing-ran" or not (ending.exit_code or ending.terminated):
             yield problem

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
-import threading
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from dtprobe.checks.audit import guard, signals
+from dtprobe.checks.audit.descendants import Descendants
 from dtprobe.core.problems import InputError
 from dtprobe.system import debug
-from dtprobe.worker.audit import launch
+from dtprobe.worker.audit import children, launch
 
-# How long a program has to end by itself, before a signal is passed on to it or it is killed.
-_SECONDS_AFTER_CTRL_C, _SECONDS_AFTER_TIMEOUT = 1.0, 10.0
+# How long a program has to end by itself when its time has run out, before it is killed.
+_SECONDS_AFTER_TIMEOUT = 10.0
+_SECONDS_BETWEEN_POLLS = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,80 +34,151 @@ class Ending:
     report: dict[str, Any] | None
     # As in `subprocess`, negative for a signal.
     exit_code: int
+    # Whether the run was sent SIGINT, and SIGTERM.
     interrupted: bool = False
+    terminated: bool = False
     timed_out: bool = False
+
+
+class _Guard:
+    """One of the processes of `guard.py`."""
+
+    def __init__(self, *arguments: str, own_session: bool) -> None:
+        with signals.all_blocked():
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", guard.__file__, *arguments],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=own_session,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+
+    def tell(self, number: int) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.write(b"%d\n" % number)
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Where the worker keeps its files."""
+
+    path: str
+    cleaner: _Guard
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Folder]:
+    """The folder holds the program's tensors, so it is removed even if dtprobe is killed."""
+    # A child that outlives the program may write a note while the folder is being removed.
+    folder = tempfile.TemporaryDirectory(prefix="dtprobe-audit-", ignore_cleanup_errors=True)
+    # In a session of its own, the cleaner outlasts a SIGKILL to the whole process group.
+    with contextlib.closing(_Guard("clean-up", folder.name, own_session=True)) as cleaner, folder:
+        yield Folder(folder.name, cleaner)
 
 
 def run_program(
     words: Sequence[str],
     *,
     python: str,
-    folder: str,
+    folder: Folder,
     save_calls: bool,
     stdout: IO[Any] | None,
     timeout: float | None,
 ) -> Ending:
-    """`words` are what would follow `python`. The worker keeps its files in `folder`."""
-    command = [python, launch.__file__, folder, str(int(save_calls)), *words]
+    """`words` are what would follow `python`."""
+    command = [python, launch.__file__, folder.path, str(int(save_calls)), *words]
     debug.trace(f"starting {command[:2]}")
-    try:
-        # Open descriptors are passed on, because an argument may name one, as `<(...)` does.
-        process = subprocess.Popen(command, stdout=stdout, close_fds=False)
-    except OSError as cause:
-        raise InputError(f"could not start {python}: {cause.strerror}") from None
-    with _passing_on_sigterm(process):
-        interrupted, timed_out = _wait(process, timeout)
+    ignored = {each for each in (signal.SIGINT, signal.SIGTERM) if signals.is_ignored(each)}
+    with contextlib.closing(_Program(command, folder, stdout)) as program:
+        timed_out = not program.wait(timeout or math.inf)
+        if timed_out:
+            program.end_with_descendants()
+    received = set(program.received) - ignored
+    return Ending(
+        report=_read_report(folder.path),
+        exit_code=program.process.returncode,
+        interrupted=signal.SIGINT in received,
+        terminated=signal.SIGTERM in received,
+        timed_out=timed_out,
+    )
+
+
+def _read_report(folder: str) -> dict[str, Any] | None:
+    """The children's notes are read last, since `os.exec` can make the program one of them."""
     path = Path(folder, launch.REPORT)
-    report = json.loads(path.read_bytes()) if path.exists() else None
-    return Ending(report, process.returncode, interrupted, timed_out)
+    if not path.exists():
+        return None
+    report: dict[str, Any] = json.loads(path.read_bytes())
+    if unseen := children.read_notes(folder):
+        report["not_seen"] = [*report.get("not_seen", ()), *unseen]
+    return report
 
 
-def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> tuple[bool, bool]:
-    """Return whether the program was interrupted, and whether its time ran out."""
-    interrupted = timed_out = needs_signal = False
-    deadline = None if timeout is None else time.monotonic() + timeout
-    while process.returncode is None:
+class _Program:
+    """The running program. Until it is closed, the signals that dtprobe gets are meant for it."""
+
+    def __init__(self, command: list[str], folder: Folder, stdout: IO[Any] | None) -> None:
+        self._folder, self._relayed, self._stopped = folder, 0, False
+        self.received: list[int] = []
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(signals.caught(self.received, signals.has_default))
+            try:
+                # Descriptors are passed on, because an argument may name one, as `<(...)` does.
+                self.process = subprocess.Popen(command, stdout=stdout, close_fds=False)
+            except OSError as cause:
+                raise InputError(f"could not start {command[0]}: {cause.strerror}") from None
+            folder.cleaner.tell(self.process.pid)
+            stack.callback(folder.cleaner.tell, 0)
+            stack.callback(self.process.wait)
+            stack.callback(self.process.kill)
+            # The program has inherited that these are ignored, but it may set a handler.
+            stack.enter_context(signals.caught(self.received, signals.is_ignored))
+            # On Windows, the console sends Ctrl-C to every process, and there are no other signals.
+            if sys.platform != "win32":
+                # With the program's words, `pkill -f train.py` finds the relay too.
+                self._relay = _Guard("relay", *command, own_session=False)
+                stack.callback(self._relay.close)
+                self._relay.tell(self.process.pid)
+            self.close = stack.pop_all().close
+
+    def wait(self, seconds: float) -> bool:
+        """Return whether it has ended within that time."""
+        deadline = time.monotonic() + seconds
+        while self._poll() is None and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_POLLS)
+        return self.process.returncode is not None
+
+    def end_with_descendants(self) -> None:
+        """The program goes first, so that it can save a checkpoint with its workers' help."""
+        descendants = Descendants(self.process.pid, self._folder.path)
+        deadline = time.monotonic() + _SECONDS_AFTER_TIMEOUT
+        self.process.terminate()
+        self.wait(_SECONDS_AFTER_TIMEOUT)
+        descendants.end(deadline)
+
+    def _poll(self) -> int | None:
+        if sys.platform == "win32":
+            return self.process.poll()
+        for number in self.received[self._relayed :]:
+            self._relay.tell(number)
+            self._relayed += 1
         try:
-            if needs_signal:
-                needs_signal = False
-                _interrupt_unless_it_ends(process)
-            process.wait(None if deadline is None else max(deadline - time.monotonic(), 0))
-        except KeyboardInterrupt:
-            interrupted, needs_signal = True, not _shares_ctrl_c()
-        except subprocess.TimeoutExpired:
-            if timed_out:
-                process.kill()
-            else:
-                process.terminate()
-            timed_out, deadline = True, time.monotonic() + _SECONDS_AFTER_TIMEOUT
-    return interrupted, timed_out
-
-
-def _shares_ctrl_c() -> bool:
-    """Whether Ctrl-C comes from a terminal, which has then sent it to the program as well."""
-    if sys.platform == "win32":
-        return True
-    for descriptor in (0, 1, 2):
-        with contextlib.suppress(OSError):
-            return os.tcgetpgrp(descriptor) == os.getpgrp()
-    return False
-
-
-def _interrupt_unless_it_ends(process: subprocess.Popen[bytes]) -> None:
-    try:
-        process.wait(_SECONDS_AFTER_CTRL_C)
-    except subprocess.TimeoutExpired:
-        process.send_signal(signal.SIGINT)
-
-
-@contextlib.contextmanager
-def _passing_on_sigterm(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """When a scheduler ends the job, end the program and stay to report on it."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+            changed, status = os.waitpid(
+                self.process.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED
+            )
+        except ChildProcessError:  # SIGCHLD is ignored, or `terminate` has seen the program end
+            return self.process.poll()
+        if changed:
+            self._stopped = os.WIFSTOPPED(status)
+            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                self.process.returncode = os.waitstatus_to_exitcode(status)
+        if self._stopped:
+            signals.stop_too(self.received)
+        return self.process.returncode

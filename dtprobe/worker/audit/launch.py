@@ -8,6 +8,7 @@ crash. torch is not imported for the program, which may want to set variables fo
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import builtins
 import contextlib
@@ -18,59 +19,78 @@ import os
 import pkgutil
 import runpy
 import sys
+import time
 import types
+from collections.abc import Callable
 from typing import Any
 
 REPORT = "report.json"
 _PACKAGE = "dtprobe_worker"
+_SECONDS_TO_FINISH = 10.0
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{_PACKAGE}.audit.{name}")
 
 
 class _Audit:
-    """Stands first among Python's module finders, to learn when torch has been imported."""
-
     def __init__(self, folder: str, save_calls: bool) -> None:
         self._folder, self._save_calls = folder, save_calls
-        self._process = os.getpid()
-        self._watching = contextlib.ExitStack()
+        self._process, self._main_thread = os.getpid(), _thread.get_ident()
+        self._wrappers = contextlib.ExitStack()
         self._auditor: Any = None
+        self._mode: Any = None
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
-            return None
-        others = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
-        spec: Any = next(filter(None, others), None)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
+    def prepare(self) -> None:
+        self.publish({})
+        # Registered first, it runs last: after the program's threads and its own exit handlers.
+        atexit.register(self._end)
+        hooks = _module("hooks")
+        for name, wrapper in (("_exit", self._exit), ("execv", self._exec), ("execve", self._exec)):
+            self._wrappers.enter_context(hooks.wrapped(os, name, wrapper))
+        _module("children").Children([self._folder])
+        hooks.after_import("torch", self._begin)
 
-            def execute_and_begin(module: types.ModuleType) -> None:
-                del spec.loader.exec_module
-                execute(module)
-                self.begin()
-
-            spec.loader.exec_module = execute_and_begin
-        return spec
-
-    def begin(self) -> None:
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
+    def _begin(self, _torch: Any) -> None:
         if os.getpid() != self._process:
             return
         try:
-            watching = importlib.import_module(f"{_PACKAGE}.audit.watching")
-            auditor = importlib.import_module(f"{_PACKAGE}.audit.auditor")
+            modes, auditors, threads = map(_module, ("mode", "auditor", "threads"))
             saved_calls = self._folder if self._save_calls else None
-            settings = auditor.Settings(saved_calls=saved_calls, publish=self.publish)
-            self._auditor = auditor.Auditor(settings)
-            self._watching.enter_context(watching.watching(self._auditor))
+            auditor = auditors.Auditor(
+                auditors.Settings(saved_calls=saved_calls, publish=self.publish)
+            )
+            self._mode = modes.AuditMode(auditor)
+            threads.watch(self._mode, owner=self._main_thread)
+            if not threads.REACHES_RUNNING_THREADS and len(sys._current_frames()) > 1:
+                auditor.not_seen("the threads that ran before torch was imported, in Python 3.8")
+            self._auditor = auditor
         except Exception as cause:
-            self._auditor = None
             self.publish({"error": str(cause)})
 
-    def end(self) -> None:
-        if self._auditor and os.getpid() == self._process:
-            # The mode is not on this thread's stack if another thread imported torch.
-            with contextlib.suppress(RuntimeError):
-                self._watching.close()
+    def _end(self) -> None:
+        if self._auditor:
+            _module("threads").stop(self._mode)
+            self._publish_final_report()
+
+    def _exit(self, leave: Callable[[int], None], status: int) -> None:
+        if os.getpid() == self._process:
+            # A watchdog calls `os._exit` because a GPU hangs, and then the report hangs too.
+            with contextlib.suppress(RuntimeError):  # no thread can start once Python is ending
+                _thread.start_new_thread(_leave_later, (leave, status))
+            self._publish_final_report()
+        leave(status)
+
+    def _exec(self, execute: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._publish_final_report()
+        execute(*args, **kwargs)
+
+    def _publish_final_report(self) -> None:
+        """The audit can go on afterwards, as it must if `os.execv` fails."""
+        if not self._auditor or os.getpid() != self._process:
+            return
+        # If this fails, as it may in a signal handler, the last report stands.
+        with contextlib.suppress(Exception), sys.modules["torch"]._C._DisableTorchDispatch():
             self.publish(self._auditor.finish())
 
     def publish(self, report: dict[str, Any]) -> None:
@@ -83,6 +103,11 @@ class _Audit:
             # On a full disk, an older report with no finding must not pass for the last one.
             with contextlib.suppress(OSError):
                 os.remove(path)
+
+
+def _leave_later(leave: Callable[[int], None], status: int) -> None:
+    time.sleep(_SECONDS_TO_FINISH)
+    leave(status)
 
 
 def _run(words: list[str]) -> None:
@@ -124,15 +149,9 @@ def main() -> None:
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [each for each in sys.path if each != here]
     # The worker's files become a package, so that their names hide none of the program's.
-    sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
+    package = sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE))
     package.__path__ = [os.path.dirname(here)]
-    audit = _Audit(folder, save_calls == "1")
-    # Registered first, it runs last: after the program's threads and its own exit handlers.
-    atexit.register(audit.end)
-    audit.publish({})
-    sys.meta_path.insert(0, audit)
-    if "torch" in sys.modules:
-        audit.begin()
+    _Audit(folder, save_calls == "1").prepare()
     try:
         _run(words)
     except (Exception, KeyboardInterrupt) as cause:

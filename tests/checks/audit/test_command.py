@@ -84,8 +84,8 @@ def test_a_sound_program_runs_as_it_would_alone(torch_script, tmp_path):
     assert audited.problems == [("error", "not-all-seen")]
     assert audited.json["program_exit_code"] == 0
     assert audited.json["not_judged"] == []
-    assert "DataLoader" in audited.json["not_seen"][0]
-    assert "torch.compile" in audited.json["not_seen"][1]
+    (unseen,) = audited.json["not_seen"]
+    assert "torch.compile" in unseen
 
 
 def test_the_answer_follows_the_programs_output_and_survives_an_exception(torch_script, tmp_path):

@@ -1,0 +1,61 @@
+"""In a child process, wait for the first operation that computes, and then leave torch alone."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+from . import threads
+from .mode import AuditMode
+from .operations import MOVES, Role, describe
+
+_describe = functools.lru_cache(maxsize=None)(describe)
+
+
+def wait_for_first_operation(note: Callable[[], None]) -> None:
+    threads.watch(_FirstOperation(note))
+
+
+class _FirstOperation(AuditMode):
+    def __init__(self, note: Callable[[], None]) -> None:
+        super().__init__(None)  # type: ignore[arg-type]
+        self._note = note
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        # The program's audit checks what a DataLoader's worker makes, when it arrives.
+        if torch.utils.data.get_worker_info():
+            threads.stop(self)
+        elif not _repeats_parent() and _computes(function, args, kwargs or {}):
+            self._note()
+            threads.stop(self)
+        return super().__torch_dispatch__(function, types, args, kwargs)
+
+
+def _repeats_parent() -> bool:
+    """A spawned process first imports the main module again, as its parent did under the audit."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+def _computes(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """To make, copy or read a tensor is not to compute, and integers are not judged."""
+    operation = _describe(function)
+    floats = [each for each in tree_flatten((args, kwargs))[0] if _holds_floats(each)]
+    if not floats or operation.role in (Role.IGNORED, Role.ALLOCATES):
+        return False
+    if operation.name == "to_copy":
+        return kwargs.get("dtype") not in (None, floats[0].dtype)
+    reads = not operation.unread_first and operation.name != "local_scalar_dense"
+    return reads and operation.name not in MOVES
+
+
+def _holds_floats(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or type(value).__name__ == "FakeTensor":
+        return False
+    return (value.dtype.is_floating_point or value.dtype.is_complex) and not value.is_meta

@@ -1,0 +1,183 @@
+"""Keep a dispatch mode on every thread of this process, and take it off again.
+
+torch has a stack of modes for each thread, which only that thread can change. A new thread does
+so before it runs. One that runs already is given a profile function, which Python calls on that
+thread at its next call or return, and which then removes itself. An idle thread is never woken.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from .hooks import wrapped
+from .mode import AuditMode
+
+# Python 3.8 cannot set the profile function of another thread.
+REACHES_RUNNING_THREADS = sys.version_info >= (3, 9)
+
+
+class _Watch(NamedTuple):
+    # This thread enters the mode as `with` does, which also sets torch's flags for the process.
+    owner: int | None
+    process: int
+    wrappers: contextlib.ExitStack[Any]
+
+
+class _Entered(NamedTuple):
+    mode: AuditMode
+    context: Any
+    # The length of torch's stack when this mode is on top of it.
+    depth: int
+
+
+class _Stack:
+    """The modes that one thread has entered here."""
+
+    def __init__(self) -> None:
+        self.entered: list[_Entered] = []
+        self._thread = threading.get_ident()
+
+    def leave(self) -> None:
+        context = self.entered.pop().context
+        context.__exit__(None, None, None)
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(context))
+
+    def __del__(self, ident: Any = threading.get_ident, ending: Any = sys.is_finalizing) -> None:
+        """Leave as the thread ends. torch would free the modes later, when Python may be gone."""
+        while self.entered and self._thread == ident() and not ending():
+            self.leave()
+
+
+_watches: dict[AuditMode, _Watch] = {}
+_stacks: weakref.WeakSet[_Stack] = weakref.WeakSet()
+_local = threading.local()
+
+
+def watch(mode: AuditMode, owner: int | None = None) -> None:
+    """Put the mode on all threads, present and future."""
+    _stop_inherited()
+    wrappers = contextlib.ExitStack()
+    wrappers.enter_context(wrapped(threading.Thread, "start", _start_thread))
+    _watches[mode] = _Watch(owner, os.getpid(), wrappers)
+    _update(at_once=True)
+    _profile_other_threads(_on_event)
+
+
+def stop(mode: AuditMode) -> None:
+    """Take the mode off each thread, as soon as that thread is outside any operation."""
+    mode.auditor = None
+    if (ended := _watches.pop(mode, None)) is None:
+        return
+    ended.wrappers.close()
+    if not _update(at_once=ended.owner == threading.get_ident()) and not sys.getprofile():
+        sys.setprofile(_on_event)
+    needed = _watches or any(each.entered for each in _stacks)
+    _profile_other_threads(_on_event if needed else None)
+
+
+def _stop_inherited() -> None:
+    """A forked child must neither pay for its parent's audit nor write its parent's report."""
+    for mode, each in list(_watches.items()):
+        if each.process != os.getpid():
+            stop(mode)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_stop_inherited)
+
+
+def _start_thread(start: Callable[[Any], None], thread: Any) -> None:
+    run = thread.run
+
+    def run_watched() -> None:
+        vars(thread).pop("run", None)
+        _update(at_once=True)
+        run()
+
+    thread.run = run_watched
+    start(thread)
+
+
+def _update(*, at_once: bool) -> bool:
+    """Make this thread's modes those that are wanted. Return False if that has to wait."""
+    if not hasattr(_local, "stack"):
+        _local.stack = _Stack()
+        _stacks.add(_local.stack)
+    stack: _Stack = _local.stack
+    entered, wanted = stack.entered, dict(_watches)
+    if [each.mode for each in entered] == list(wanted):
+        return True
+    depth = torch._C._len_torch_dispatch_stack
+    # Under a mode of the program's own, its `with` would pop ours in place of that one.
+    if not at_once and (depth() != (entered[-1].depth if entered else 0) or _in_operation()):
+        return False
+    while entered and entered[-1].mode not in wanted and entered[-1].depth == depth():
+        stack.leave()
+    for mode, (owner, _, _) in wanted.items():
+        if all(each.mode is not mode for each in entered):
+            context = mode if owner == threading.get_ident() else mode.on_this_thread()
+            context.__enter__()
+            # Only `leave` may free it. Freed after a fork, it would pop another thread's mode.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+            entered.append(_Entered(mode, context, depth()))
+    return True
+
+
+def _in_operation() -> bool:
+    """When an operation or a backward pass ends, torch puts back the modes that it began with."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "__torch_dispatch__":
+        frame = frame.f_back
+    return bool(frame) or torch._C._current_graph_task_id() != -1
+
+
+def _on_event(*_: Any) -> int:
+    if _update(at_once=False):
+        sys.setprofile(None)
+    return 0
+
+
+if sys.version_info >= (3, 12):
+
+    def _set_profile_of_others(function: Any) -> None:
+        own = sys.getprofile()
+        sys._setprofileallthreads(function)
+        sys.setprofile(own)
+
+else:
+    _POINTER = ctypes.c_void_p
+    _ON_EVENT = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, _POINTER, ctypes.c_int, _POINTER)(
+        _on_event
+    )
+
+    def _python_api(name: str, arguments: int) -> Any:
+        return ctypes.PYFUNCTYPE(_POINTER, *[_POINTER] * arguments)((name, ctypes.pythonapi))
+
+    def _set_profile_of_others(function: Any) -> None:
+        """This is what `PyEval_SetProfileAllThreads` does since Python 3.12."""
+        own = _python_api("PyThreadState_Get", 0)()
+        interpreter = _python_api("PyInterpreterState_Get", 0)()
+        first = map(_python_api("PyInterpreterState_ThreadHead", 1), [interpreter])
+        nulls = itertools.repeat(None)
+        # The second argument of `PyThreadState_Next` comes from `accumulate`, and is not read.
+        following = _python_api("PyThreadState_Next", 2)
+        states = itertools.accumulate(itertools.chain(first, nulls), following)
+        others = filter(own.__ne__, itertools.takewhile(bool, states))
+        callbacks = itertools.repeat(function and ctypes.cast(_ON_EVENT, _POINTER))
+        # No bytecode runs during this line, so no thread can end while its state is in use.
+        list(map(_python_api("_PyEval_SetProfile", 3), others, callbacks, nulls))
+
+
+def _profile_other_threads(function: Any) -> None:
+    if REACHES_RUNNING_THREADS and len(sys._current_frames()) > 1:
+        _set_profile_of_others(function)
