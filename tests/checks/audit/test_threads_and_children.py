@@ -157,7 +157,7 @@ os._exit(0)
 """)
     assert [each.line for each in audit.results if each.cause == "overflow"] == [9, 10, 14]
     assert audit.not_seen == (COMPUTED,)
-    assert audit.problems == ()
+    assert [each.code for each in audit.problems] == ["not-all-seen"]
 
 
 def test_what_replaces_the_program_is_watched_as_a_child_is(audited):
