@@ -53,7 +53,7 @@ def diagnose(
         steps["ops"] = partial(check_operations, python=path)
     if has_torch and name:
         steps["trial"] = partial(try_model, name, python=path)
-    shared = {"device": common.get("device"), "timeout": run.timeout}
+    shared = {"device": common.get("device"), "timeout": run.timeout, "strict": run.strict}
     fields: dict[str, Any] = {"model": name} if has_torch else {"model": name, "python": None}
     problems: list[Problem] = []
     for key, step in steps.items():
@@ -81,7 +81,8 @@ def diagnose(
     found = replace(found, **parts)
     problems += (each for part in (*found.parts().values(), policy) for each in part.problems)
     found = replace(found, results=gather_results(found), problems=tuple(dict.fromkeys(problems)))
-    return run.finish(with_summary(found))
+    # The baseline may accept a failure, which changes its layer's verdict.
+    return with_summary(run.finish(with_summary(found)))
 
 
 def _with_part_name(progress: Progress | None, part: str) -> Progress | None:

@@ -42,12 +42,21 @@ class DoctorResult(Result):
     layer: LayerName
     # False for a failure that its part lets pass, such as that of a type which nobody would use.
     required: bool = True
+    # As in the results of `ops`. Such a failure counts only with `--strict`.
+    known_bugs: tuple[str, ...] = ()
+    # For a failure of the library: whether some of its cases crashed, hung or raised an error.
+    unfinished: bool = False
     # The values that the part's own baseline would compare.
     compared: dict[str, Value] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return f"{self.part} {self.check}"
+
+    @property
+    def is_acceptable(self) -> bool:
+        is_library_fault = self.status is Status.FAIL and self.layer == "library"
+        return super().is_acceptable or (is_library_fault and not self.unfinished)
 
     def compared_values(self) -> tuple[Value, ...]:
         return tuple(map(self.compared.get, self.COMPARED))
@@ -80,7 +89,9 @@ class Doctor(Findings):
         return {key: part for key, part in parts.items() if part}
 
     def fails(self, result: Result) -> bool:
-        return isinstance(result, DoctorResult) and result.required and super().fails(result)
+        if not isinstance(result, DoctorResult) or (result.known_bugs and not self.strict):
+            return False
+        return result.required and super().fails(result)
 
     def on_devices(self, ids: Collection[str]) -> Doctor:
         parts = {key: part.on_devices(ids) for key, part in self.parts().items()}

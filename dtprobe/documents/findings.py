@@ -52,7 +52,7 @@ class Result:
     seconds: float = 0.0
     # The command that runs this check again.
     repeat: str | None = None
-    # True for a deviation that the baseline has too, which `--strict` therefore lets pass.
+    # True if it `is_acceptable` and the baseline has it too, so that it never fails the run.
     accepted: bool = False
     # Set only in a document that sums up several hosts.
     host: str | None = None
@@ -66,6 +66,11 @@ class Result:
     def subject(self) -> str:
         """What was checked. A kind whose names change with the status must override this."""
         return self.name
+
+    @property
+    def is_acceptable(self) -> bool:
+        """Whether a baseline that has this result too lets it pass. Never for faulty hardware."""
+        return self.status is Status.DEVIATES
 
     def compared_values(self) -> tuple[Value, ...]:
         """Return the value of each field in `COMPARED`."""
@@ -202,7 +207,7 @@ class Findings(Document):
         """Return whether this result makes the command exit with 1."""
         if result.status is Status.DEVIATES:
             return self.strict and not result.accepted
-        return result.status is Status.FAIL
+        return result.status is Status.FAIL and not result.accepted
 
     def on_devices(self: AnyFindings, ids: Collection[str]) -> AnyFindings:
         """Return the document without what was found on other devices, for `--from` with `-d`."""

@@ -48,6 +48,8 @@ class KernelFault:
 class OperationResult(Result):
     """All the cases of one operation, in one format and mode."""
 
+    COMPARED = ("unexplained_calls",)
+
     check: str
     format: str
     mode: ExecutionMode
@@ -68,10 +70,19 @@ class OperationResult(Result):
     # For a deviation: a sentence about the call that shows it best.
     example: str | None = None
     faults: tuple[KernelFault, ...] = ()
+    # The bugs that this release of torch is known to have, if they explain every wrong case.
+    known_bugs: tuple[str, ...] = ()
+    # For a failure: the number and a hash of the wrong calls that look like no known bug. By this
+    # a baseline tells its own fault from another in the same operation.
+    unexplained_calls: str | None = None
 
     @property
     def name(self) -> str:
         return check_name(self.check, self.format, self.mode)
+
+    @property
+    def is_acceptable(self) -> bool:
+        return super().is_acceptable or (self.status is Status.FAIL and not self.unfinished_cases)
 
 
 @dataclass(frozen=True, kw_only=True)

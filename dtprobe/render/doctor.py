@@ -24,7 +24,7 @@ def show(found: Doctor) -> None:
     screen = Screen()
     for layer in found.layers:
         heading = text(f"{layer.name.capitalize()}: ", "bold")
-        screen.line(heading + word(_verdict(layer), like=layer.status.value))
+        screen.line(heading + word(_verdict(found, layer), like=layer.status.value))
         screen.line(layer.reason, indent=2)
         for note in layer.notes:
             screen.line(note, "dim", indent=2)
@@ -36,14 +36,20 @@ def show(found: Doctor) -> None:
     screen.line()
 
 
-def _verdict(layer: LayerVerdict) -> str:
+def _verdict(found: Doctor, layer: LayerVerdict) -> str:
+    if layer.name == "library" and layer.status is Status.DEVIATES:
+        wrong = [r for r in found.results if r.layer == layer.name and r.status is Status.FAIL]
+        if any(each.accepted and not each.known_bugs for each in wrong):
+            return "no new fault"
+        if any(each.known_bugs for each in wrong):
+            return "sound, apart from known bugs"
     is_unsafe = layer.name == "dtype" and layer.status is Status.FAIL
     return "not safe for this model" if is_unsafe else _VERDICTS[layer.status]
 
 
 def _conclusions(found: Doctor) -> list[str]:
     layers = (
-        " ".join([f"{each.name.capitalize()}: {_verdict(each)}.", each.reason, *each.notes])
+        " ".join([f"{each.name.capitalize()}: {_verdict(found, each)}.", each.reason, *each.notes])
         for each in found.layers
     )
     return [*layers, f"Next: {found.next_command}"]
@@ -51,7 +57,10 @@ def _conclusions(found: Doctor) -> list[str]:
 
 def _blame(found: Doctor) -> list[str]:
     faulty = [each.name for each in found.layers if each.status is Status.FAIL]
-    return [f"{listing(faulty)} fault"] if faulty else []
+    clauses = [f"{listing(faulty)} fault"] if faulty else []
+    if any(each.known_bugs and found.fails(each) for each in found.results):
+        clauses.append("known bugs (--strict)")
+    return clauses
 
 
 def _caveats(found: Doctor) -> list[str]:
@@ -69,6 +78,7 @@ TEXT = KindText(
     headers=("Check", "Layer", "Status"),
     row=lambda each: (each.name, each.layer, each.status.value),
     finding=lambda each: each.reason or each.behaviour or "its results are wrong",
+    excuse=lambda each: "known bugs" if each.known_bugs else "not required",
     # Each layer's paragraph has said whether its deviations matter.
     deviation_advice="",
     conclusions=_conclusions,

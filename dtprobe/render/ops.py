@@ -96,7 +96,7 @@ def _show_faults(screen: Screen, failures: Sequence[OperationResult]) -> None:
     screen.line(word("fail") + text(heading), indent=2, hang=2)
     faults: dict[object, KernelFault] = {}
     for fault in (fault for each in failures for fault in each.faults):
-        faults.setdefault((fault.phase, fault.condition, fault.backend), fault)
+        faults.setdefault((fault.phase, fault.condition, fault.backend, fault.known), fault)
     for at, fault in enumerate(faults.values()):
         if at:
             screen.line()

@@ -69,7 +69,7 @@ def differences(fields: Sequence[str], before: Outcome, after: Outcome) -> list[
 def compare(
     found: AnyFindings, run: ComparableRun, baseline: ComparableRun, *, devices_chosen: bool
 ) -> AnyFindings:
-    """Return `found` with its changes, and with the deviations of the baseline accepted.
+    """Return `found` with its changes, and with what the baseline has too accepted.
 
     `run` was made from `found`. `devices_chosen` says that `-d` was given, so that a device
     without results may still be there.
@@ -109,9 +109,7 @@ def compare(
         changes += (Change(host, device, check, *difference) for check, difference in own)
         unchanged[device] = before.keys() - {check for check, _ in own}
     results = tuple(
-        replace(each, accepted=each.name in unchanged[each.device])
-        if each.status is Status.DEVIATES
-        else each
+        replace(each, accepted=each.name in unchanged[each.device]) if each.is_acceptable else each
         for each in found.results
     )
     changed = {c.device: counterparts.get(c.device, c.device) for c in changes if c.device}

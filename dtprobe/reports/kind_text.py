@@ -23,6 +23,8 @@ class KindText:
     finding: Callable[[Any], str] = lambda result: result.reason or "No reason was given"
     examples: Callable[[Any], Sequence[dict[str, str]]] = lambda result: ()
     deviation: Callable[[Any], str] = lambda result: ""
+    # Why a failure does not fail the run, unless that is because the baseline has it too.
+    excuse: Callable[[Any], str] = lambda result: "not required"
 
     # Whether to care about deviations. It is printed once, if there are any.
     deviation_advice: str = (

@@ -19,11 +19,14 @@ _MARKS = re.compile(r"([\\`*\[\]|~$#@!]|(?<![0-9A-Za-z])_|_(?![0-9A-Za-z])|:(?=/
 _MOST_OPEN_ROWS = 40
 
 
-def markdown(found: Findings, text: KindText) -> str:
+def markdown(found: Findings, text: KindText, *, is_part: bool = False) -> str:
+    """A document that `is_part` of another has no verdict of its own."""
     # It starts with empty lines, since the file that it is appended to may not end in a newline.
-    blocks = [f"\n\n{HEADING}{found.COMMAND}", f"**{_escape(summary.last_line(found, text))}**"]
-    blocks += filter(None, [_escape(summary.origin(found))])
-    blocks += map(_escape, summary.interpreter_lines(found))
+    blocks = [f"\n\n{HEADING}{found.COMMAND}"]
+    if not is_part:
+        blocks.append(f"**{_escape(summary.last_line(found, text))}**")
+        blocks += filter(None, [_escape(summary.origin(found))])
+        blocks += map(_escape, summary.interpreter_lines(found))
     blocks += (_escape(summary.problem_sentence(p)) for p in summary.separate_problems(found))
     if found.changes:
         blocks += _changes(found)
@@ -32,7 +35,7 @@ def markdown(found: Findings, text: KindText) -> str:
     blocks += map(_escape, text.conclusions(found))
     blocks += filter(None, [_escape(summary.deviation_advice(found, text))])
     if parts := text.parts(found):
-        return "\n\n".join(blocks) + "".join(markdown(*part) for part in parts)
+        return "\n\n".join(blocks) + "".join(markdown(*part, is_part=True) for part in parts)
     for device, results in by_device(found.results).items():
         blocks.append(f"### {_escape(summary.device_title(found, device))}")
         blocks += _result_tables(results, text)

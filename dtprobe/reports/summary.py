@@ -7,7 +7,7 @@ from collections import Counter
 from dtprobe.core.problems import GPU_COUNT, Exit, Problem
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import NOT_RUN, Status
-from dtprobe.documents.findings import Findings, JudgedHost, by_device
+from dtprobe.documents.findings import Findings, JudgedHost, Result, by_device
 from dtprobe.reports.kind_text import KindText
 from dtprobe.reports.rates import SLOW_DEVICE
 
@@ -18,7 +18,7 @@ def last_line(found: Findings, text: KindText) -> str:
     """Return the verdict, followed first by whatever decided it."""
     code = found.exit_code
     verdict = {Exit.OK: "OK", Exit.FAILED: "FAILED"}.get(code, "INCOMPLETE")
-    counts = _count_hosts(found) if found.groups else _count_results(found)
+    counts = _count_hosts(found) if found.groups else _count_results(found, text)
     causes = []
     baseline = f"from the baseline{baseline_scope(text)}"
     if not found.groups:
@@ -39,21 +39,25 @@ def baseline_scope(text: KindText) -> str:
     return f" (it compares {text.baseline_compares})" if text.baseline_compares else ""
 
 
-def _count_results(found: Findings) -> str:
+def _count_results(found: Findings, text: KindText) -> str:
     if not found.results:
         return "no check ran"
-    counts = Counter(result.status for result in found.results)
     failing = {result.status for result in found.failures()}
-    # The statuses that decide the verdict come first.
-    order = sorted(Status, key=lambda status: (status not in failing, status is not Status.ERROR))
-    words = []
-    for status in filter(counts.__contains__, order):
-        note = ""
-        if status is Status.DEVIATES and found.strict:
-            note = " (--strict)" if status in failing else " (accepted)"
-        elif status is Status.FAIL and status not in failing:
-            note = " (not required)"
-        words.append(f"{counts[status]} {status}{note}")
+
+    def label(result: Result) -> str:
+        if result.status is Status.DEVIATES and found.strict:
+            return f"deviates ({'--strict' if result.status in failing else 'accepted'})"
+        if result.status is Status.FAIL and not found.fails(result):
+            return f"fail ({'accepted' if result.accepted else text.excuse(result)})"
+        return result.status.value
+
+    def rank(result: Result) -> tuple[bool, bool, int]:
+        """The results that decide the verdict come first."""
+        is_error = result.status is Status.ERROR
+        return not found.fails(result), not is_error, [*Status].index(result.status)
+
+    counts = Counter(map(label, sorted(found.results, key=rank)))
+    words = [f"{count} {name}" for name, count in counts.items()]
     line = f"{', '.join(words)} on {plural(len(by_device(found.results)), 'device')}"
     seconds = found.summary["seconds"] if found.summary else 0
     if not seconds:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.doctor import Doctor, DoctorResult, LayerName
 from dtprobe.documents.findings import Result
+from dtprobe.documents.ops import OperationResult
 from dtprobe.documents.trial import TrialResult
 
 _LAYERS: dict[str, LayerName] = {
@@ -24,6 +25,8 @@ def gather_results(found: Doctor) -> tuple[DoctorResult, ...]:
             layer="library" if _met_wrong_kernel(each) else _LAYERS[key],
             status=each.status,
             required=each.status is not Status.FAIL or part.fails(each),
+            known_bugs=each.known_bugs if isinstance(each, OperationResult) else (),
+            unfinished=isinstance(each, OperationResult) and each.unfinished_cases > 0,
             compared=dict(zip(each.COMPARED, each.compared_values(), strict=True)),
             via=each.via,
             behaviour=each.behaviour,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dtprobe.core.problems import Exit
+from dtprobe.core.problems import Exit, incomplete
 from dtprobe.core.text import listing, plural, ranges
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.doctor import Doctor, DoctorResult, LayerName, LayerVerdict
@@ -60,6 +60,10 @@ def _library(found: Doctor) -> LayerVerdict:
         sentences.append(f"{passed}.")
     sentences += _not_finished(results, parts)
     notes = []
+    if known := [each for each in results if each.known_bugs]:
+        notes.append(f"Known bugs of this release: {_library_calls(known)}.")
+    if accepted := [each for each in _wrong(results) if each.accepted and not each.known_bugs]:
+        notes.append(f"Wrong in the baseline too, and so accepted: {_library_calls(accepted)}.")
     if behaviours := _behaviours(results):
         notes.append(f"Known and no fault, but it can cost accuracy: {behaviours}.")
     return _layer(found, "library", status, sentences=sentences, notes=notes)
@@ -94,7 +98,9 @@ def _layer(
 ) -> LayerVerdict:
     results = _results(found, name)
     errors = [each for each in results if each.status is Status.ERROR]
-    repeats = (each.repeat for each in (*_failures(found, results), *errors))
+    repeats = [each.repeat for each in (*_failures(found, results), *errors)]
+    if found.python and any(each.known_bugs for each in results):
+        repeats.append(repeat_command("ops", {"--python": found.python.path}))
     return LayerVerdict(
         name=name,
         status=status,
@@ -129,7 +135,12 @@ def _results(found: Doctor, layer: LayerName) -> list[DoctorResult]:
 
 
 def _failures(found: Doctor, results: Sequence[DoctorResult]) -> list[DoctorResult]:
-    return list(filter(found.fails, results))
+    """Return what makes a layer faulty. `--strict` changes the exit code, and not this."""
+    return [each for each in _wrong(results) if found.fails(each) and not each.known_bugs]
+
+
+def _wrong(results: Sequence[DoctorResult]) -> list[DoctorResult]:
+    return [each for each in results if each.status is Status.FAIL]
 
 
 def _status(
@@ -137,9 +148,10 @@ def _status(
 ) -> Status:
     if _failures(found, results):
         return Status.FAIL
-    unfinished = (Exit.UNKNOWN, Exit.INTERRUPTED)
-    if any(part is None or part.exit_code in unfinished for part in parts):
+    if any(part is None or incomplete(part.problems) for part in parts):
         return Status.ERROR
+    if any(each.known_bugs or each.accepted for each in _wrong(results)):
+        return Status.DEVIATES
     statuses = {each.status for each in results}
     return next((s for s in (Status.DEVIATES, Status.PASS) if s in statuses), Status.SKIP)
 

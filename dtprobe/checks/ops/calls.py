@@ -33,11 +33,16 @@ def argument_list(
     return ", ".join([*map(written, args), *(f"{key}={written(kwargs[key])}" for key in kwargs)])
 
 
-def condition_of(case: Case) -> str | None:
-    """Say what is unusual about a case: "a large mean and the channels-last layout"."""
+def conditions_of(case: Case) -> tuple[str, ...]:
+    """Return a phrase for each thing that is unusual about a case."""
     layouts = (LAYOUT_NOTES[each.layout] for each in case.inputs if each.layout)
     unsaid = dict.fromkeys(note for note in layouts if note not in case.note)
-    return " and ".join(filter(None, [case.note, *unsaid])) or None
+    return tuple(filter(None, [case.note, *unsaid]))
+
+
+def condition_of(case: Case) -> str | None:
+    """Return text such as "a large mean and the channels-last layout"."""
+    return " and ".join(conditions_of(case)) or None
 
 
 def signature(row: Row, case: Case, format: str) -> str:

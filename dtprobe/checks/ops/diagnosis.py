@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from dtprobe.catalog.kernel_faults import KnownFault, known_fault
-from dtprobe.checks.ops.calls import condition_of, signature
+from dtprobe.catalog.kernel_faults import KnownBug, WrongCall, matching_bug
+from dtprobe.checks.ops.calls import condition_of, conditions_of, signature
 from dtprobe.checks.ops.pool import WorkerPool
 from dtprobe.checks.ops.worker import torch_device
 from dtprobe.core.text import listing
@@ -55,7 +56,7 @@ class Diagnosis:
         groups: dict[object, list[WrongRun]] = {}
         for each in wrong:
             case = self._row.cases[each.run.case]
-            groups.setdefault(self._known(each.run) or (case.note, case.backward), []).append(each)
+            groups.setdefault(self._known(each) or (case.note, case.backward), []).append(each)
         candidates = [min(group, key=self._rank) for group in groups.values()]
         chosen = sorted(candidates, key=self._rank)[:_MOST_EXPLAINED]
         explained = {each.run: self._explain(each) for each in chosen}
@@ -66,20 +67,36 @@ class Diagnosis:
             if not any(_is_same_fault(earlier, fault) for earlier in faults[:at])
         }
 
+    def known_bugs(self, wrong: Sequence[WrongRun]) -> tuple[str, ...]:
+        """Return the names of this release's known bugs, if they explain every wrong run."""
+        bugs = [bug for bug in map(self._known, wrong) if bug and bug.is_in(self._pool.release)]
+        return tuple(dict.fromkeys(bug.name for bug in bugs)) if len(bugs) == len(wrong) else ()
+
+    def unexplained_calls(self, wrong: Sequence[WrongRun]) -> str:
+        """Count and hash the wrong calls that look like no known bug, for a baseline to compare.
+
+        The others are left out, since a kernel that reads the wrong memory is right now and then.
+        """
+        calls = []
+        for run in (each.run for each in wrong if not self._known(each)):
+            case, backend = run.case_in(self._row), run.backend_in(self._row)
+            call = signature(self._row, case, run.format)
+            calls.append(str((call, case.backward, condition_of(case), backend and backend.title)))
+        digest = hashlib.sha256("\n".join(sorted(calls)).encode()).hexdigest()
+        return f"{len(calls)} (hash {digest[:8]})" if calls else "0"
+
     def _rank(self, wrong: WrongRun) -> tuple[bool, ...]:
-        """Put first the runs that show a fault most plainly."""
+        """Put first the runs that no known bug explains, and that show a fault most plainly."""
         case = self._row.cases[wrong.run.case]
         unusual = wrong.run.backend is not None, case.backward, bool(case.note)
-        return not self._known(wrong.run), not wrong.is_gross, *unusual
+        return bool(self._known(wrong)), not wrong.is_gross, *unusual
 
     def _explain(self, wrong: WrongRun) -> KernelFault:
         run, outcome = wrong
-        case, backend, known = run.case_in(self._row), run.backend_in(self._row), self._known(run)
+        case, backend, known = run.case_in(self._row), run.backend_in(self._row), self._known(wrong)
         finding = outcome.text[0].upper() + outcome.text[1:]
         if case.backward and outcome.mismatch:
-            positions = [at for at, each in enumerate(case.inputs) if each.has_gradient]
-            which = positions[outcome.mismatch["output"]] + 1
-            finding = f"In the gradient of tensor {which}, {outcome.text}"
+            finding = f"In the gradient of tensor {self._wrong_gradient(wrong)}, {outcome.text}"
         also = " The same call is wrong in float64." if outcome.right_in_float64 is False else ""
         wrong_from, sizes = self._sizes(wrong)
         if case.more_than:
@@ -95,14 +112,31 @@ class Diagnosis:
             sizes=sizes,
             wrong_from=wrong_from,
             workaround=f"It is right {listing(ways, last='or')}." if ways else None,
-            known=known.sentence if known else None,
+            known=known.sentence(self._pool.release) if known else None,
         )
 
-    def _known(self, run: Run) -> KnownFault | None:
-        condition, release = self._row.cases[run.case].note, self._pool.release
-        return known_fault(
-            self._row.name, device=self._device, condition=condition, release=release
+    def _wrong_gradient(self, wrong: WrongRun) -> int | None:
+        """Return which tensor's gradient is wrong, counted from 1."""
+        case, mismatch = wrong.run.case_in(self._row), wrong.outcome.mismatch
+        positions = [at for at, each in enumerate(case.inputs, 1) if each.has_gradient]
+        return positions[int(mismatch["output"])] if case.backward and mismatch else None
+
+    def _known(self, wrong: WrongRun) -> KnownBug | None:
+        case, backend = wrong.run.case_in(self._row), wrong.run.backend_in(self._row)
+        # Every known bug gives wrong values in an eager kernel, and none gives a wrong shape.
+        if case.compiled or not wrong.outcome.mismatch:
+            return None
+        call = WrongCall(
+            operation=self._row.name,
+            format=wrong.run.format,
+            device=self._device,
+            features=self._pool.device.features,
+            backend=backend.title if backend else None,
+            shape=case.shape_of(case.inputs[0]),
+            conditions=conditions_of(case),
+            gradient=self._wrong_gradient(wrong),
         )
+        return matching_bug(call, self._pool.release)
 
     def _outcome(self, run: Run) -> Outcome:
         return self._pool.run(self._row, [run])[0]
@@ -164,7 +198,7 @@ class Diagnosis:
 
 def _is_same_fault(earlier: KernelFault, later: KernelFault) -> bool:
     """Calls that the same things cure have one fault, unless a known bug tells them apart."""
-    if later.known or (earlier.known and later.condition):
+    if earlier.known or later.known:
         return False
     return (earlier.phase, earlier.workaround) == (later.phase, later.workaround)
 

@@ -85,12 +85,16 @@ class OperationsSuite:
         if result.status is not Status.PASS:
             has_large = any(row.cases[run.case].more_than for run in outcomes)
             result = replace(result, repeat=self._repeat(result, large=has_large))
+        wrong = [WrongRun(*each) for each in outcomes.items() if each[1].status == "fail"]
+        diagnosis = Diagnosis(pool, row)
+        if wrong:
+            result = replace(result, unexplained_calls=diagnosis.unexplained_calls(wrong))
+        if not result.unfinished_cases:
+            result = replace(result, known_bugs=diagnosis.known_bugs(wrong))
         # The verdict stands even if the search for its cause is cut short.
         yield result
-        wrong = [WrongRun(*each) for each in outcomes.items() if each[1].status == "fail"]
         if not wrong:
             return
-        diagnosis = Diagnosis(pool, row)
         faults = diagnosis.faults(wrong)
         yield judged_result(result, row, outcomes, tuple(faults.values()))
         for at, (run, fault) in enumerate(faults.items() if self.writes_repros else ()):

@@ -24,6 +24,9 @@ from dtprobe.core.problems import Exit
     metavar="MODEL",
     help="Also choose this model's dtype, and run it to see whether it survives that.",
 )
+@click.option(
+    "--strict", is_flag=True, help="Exit 1 for torch's known bugs and documented deviations too."
+)
 @running.timeout_option("that of each command that doctor runs")
 @running.report_options
 def command(**values: Any) -> Exit:

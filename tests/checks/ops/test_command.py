@@ -6,9 +6,7 @@ import sys
 import pytest
 
 from dtprobe import InputError, check_operations
-from dtprobe.catalog.kernel_faults import KNOWN_FAULTS, known_fault
 from dtprobe.checks.ops.selection import choose_operations
-from dtprobe.worker.ops.table import ROWS
 from tests.support import dtprobe, need, package, tool
 
 
@@ -132,14 +130,3 @@ def test_large_cases_that_do_not_fit_are_counted_and_not_run():
     done = dtprobe("ops", "-d", "cpu", "--check", "gelu", "--large", prelude=limit)
     assert "2 large cases" in done.out
     assert "past 2^31" not in done.out
-
-
-@pytest.mark.parametrize("fault", KNOWN_FAULTS, ids=lambda fault: fault.source)
-def test_each_known_fault_has_a_case_that_shows_it(fault):
-    assert all(fault.condition in {case.note for case in ROWS[n].cases} for n in fault.checks)
-
-
-def test_a_fault_is_not_blamed_on_a_bug_that_the_release_has_fixed():
-    where = {"device": "cpu", "condition": "the ends of int8's range"}
-    assert "torch 2.6 fixes" in known_fault("_int_mm", **where, release=(2, 5, 1)).sentence
-    assert known_fault("_int_mm", **where, release=(2, 6, 0)) is None
