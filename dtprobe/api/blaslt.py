@@ -17,6 +17,7 @@ from dtprobe.policy.blaslt import (
     warnings_about,
 )
 from dtprobe.policy.decide import decide
+from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.request import Request
 
 __all__ = ["Blaslt", "choose_blaslt"]
@@ -48,8 +49,8 @@ def choose_blaslt(
     asked, origin, ignored = asked_dtype(None) if dtype is None else (None, "--dtype", [])
     policy_request = Request(asked, origin)
     shards, problems = find_shards(selection, policy_request)
-    decision = decide(shards, policy_request, [*ignored, *problems])
-    names, devices = BlasltNames(), [group.device for group in decision.groups]
+    decision, problems = decide(shards, policy_request, [*ignored, *problems])
+    names, devices = BlasltNames(), Dtypes(shards, policy_request).devices
     if decision.common:
         dtype = decision.common.activations if dtype is None else dtype
         names, *others = {names_for(device, dtype, epilogue) for device in devices}
@@ -58,7 +59,7 @@ def choose_blaslt(
             raise InputError(f"the names differ between {differing}", "Choose one of them.")
     return Blaslt(
         created=now(),
-        problems=(*decision.problems, *warnings_about(names)),
+        problems=(*problems, *warnings_about(names)),
         archs=tuple(sorted({device.arch for device in devices if device.arch})),
         **vars(names),
     )

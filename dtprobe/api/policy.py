@@ -12,11 +12,11 @@ from dtprobe.api.sources import DeviceSelection
 from dtprobe.catalog.blocks import BLOCK_FORMATS
 from dtprobe.core import formats
 from dtprobe.core.problems import InputError, Problem, warning
-from dtprobe.documents.policy import EngineSetting, Policy
-from dtprobe.policy import f16
-from dtprobe.policy.decide import Decision, decide
-from dtprobe.policy.model_facts import ModelFacts
-from dtprobe.policy.request import DTYPES, ENGINES, TRAINING_ENGINES, Request
+from dtprobe.documents.base import now
+from dtprobe.documents.policy import Policy
+from dtprobe.policy import engines
+from dtprobe.policy.decide import decide
+from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.rules import ONEDAL_VARIABLE
 from dtprobe.policy.shards import Shard, collect
 
@@ -49,18 +49,18 @@ def choose_policy(
     for_: str | None = None,
 ) -> Policy:
     """Say which dtype to use on each device, and on all of them together."""
-    engine = None if for_ is None else arguments.choice(for_, ENGINES, "--for")
-    training = bool(training) or engine in TRAINING_ENGINES
+    engine_name = None if for_ is None else arguments.choice(for_, engines.NAMES, "--for")
+    engine = engines.load(engine_name) if engine_name else None
+    training = bool(training or (engine and engine.mixed_precision == "always"))
     name = None if model is None else arguments.path(model, "--model")
     dtype, origin, dtype_warnings = asked_dtype(dtype)
     matmul_mode, matmul_warnings = _f32_matmul(f32_matmul)
     request = Request(
-        dtype=dtype,
-        dtype_origin=origin,
-        force_f32=force_f32,
+        forced="f32" if force_f32 else dtype,
+        forced_by="--force-f32" if force_f32 else origin,
         needs_range=needs_range,
         f32_matmul=matmul_mode,
-        model=None if name is None else _read_model(name, engine, training=training),
+        model=None if name is None else _read_model(name, engine_name, training=training),
         model_name=name or "MODEL",
         required=tuple(
             dict.fromkeys(map(_parse_required_format, arguments.words(require, "--require")))
@@ -72,14 +72,8 @@ def choose_policy(
     )
     selection = DeviceSelection.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
     shards, problems = find_shards(selection, request)
-    problems = [*dtype_warnings, *matmul_warnings, *problems]
-    if request.model:
-        from dtprobe.policy.for_model import decide_for_model
-
-        decision, facts = decide_for_model(shards, request, problems)
-    else:
-        decision, facts = decide(shards, request, problems), None
-    return Policy.of(decision, facts, _setting(engine, decision, facts) if engine else None)
+    decision, problems = decide(shards, request, [*dtype_warnings, *matmul_warnings, *problems])
+    return Policy(created=now(), problems=tuple(problems), **vars(decision))
 
 
 def find_shards(selection: DeviceSelection, request: Request) -> tuple[list[Shard], list[Problem]]:
@@ -116,6 +110,7 @@ def _f32_matmul(flag: str | None) -> tuple[str, list[Problem]]:
 
 def _read_model(name: str, engine: str | None, *, training: bool) -> Checkpoint:
     from dtprobe import models
+    from dtprobe.policy import f16
 
     return f16.with_exceptions(models.read(name), engine, training=training)
 
@@ -126,18 +121,6 @@ def _model_count(given: int | None, option: str, *, model: str | None) -> int | 
     if given is None or (type(given) is int and 0 < given <= MAX_COUNT):
         return given
     raise InputError(f"{option} must be a whole number from 1 to {MAX_COUNT:,}, not {given!r}")
-
-
-def _setting(engine: str, decision: Decision, facts: ModelFacts | None) -> EngineSetting:
-    from dtprobe.policy import spellings
-
-    dtype = decision.advice.dtype if decision.advice else None
-    text = dtype and spellings.spell(engine, dtype, decision)
-    if text and facts and decision.request.context:
-        from dtprobe.policy import sizing_flags
-
-        text = sizing_flags.add(text, facts, decision)
-    return EngineSetting(engine, text, dtype)
 
 
 def _parse_required_format(spelling: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dtprobe.core.text import listing
 from dtprobe.policy.native import fp8_flavour
 from dtprobe.policy.request import DTYPES, Request
-from dtprobe.policy.shards import Group, group, labels
+from dtprobe.policy.shards import Group, labels
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,6 @@ class CommonPolicy:
     only_f16: str | None = None
     # The option that set the activations, if one did.
     forced_by: str | None = None
-
-
-@dataclass(frozen=True)
-class WithoutLimitingHosts:
-    """What the other hosts would get without the hosts that limit the policy."""
-
-    hosts: list[str]
-    activations: str
-    weights: str
-    fp8: str | None
-    shards_left: int
 
 
 def combine(groups: Sequence[Group], request: Request) -> CommonPolicy:
@@ -74,7 +63,6 @@ def combine(groups: Sequence[Group], request: Request) -> CommonPolicy:
         mixed=len(activation_types) > 1,
         limited_by=limited_by,
         reason=reason,
-        only_f16=request.only_f16 if activations == "f16" else None,
         forced_by=request.forced_by if request.forced else None,
     )
 
@@ -84,28 +72,3 @@ def _limiting_reason(groups: Sequence[Group], activations: str, limited_by: list
     reason = f"{listing(limited_by, 4)} {verb} the other devices to {activations}"
     reasons = {each.choice.reason for each in groups if each.choice.activations == activations}
     return f"{reason}, since {min(reasons)}" if len(reasons) == 1 else reason
-
-
-def without_limiting_hosts(
-    groups: Sequence[Group], common: CommonPolicy, request: Request
-) -> WithoutLimitingHosts | None:
-    """Return None if no shard would be left."""
-    # A host without a name is called by the labels of its limiting shards.
-    limiting = {
-        (shard.host_index, shard.host or shard.label)
-        for each in groups
-        if each.choice.activations == common.activations
-        for shard in each.shards
-    }
-    indexes = {index for index, _ in limiting}
-    remaining = [[s for s in each.shards if s.host_index not in indexes] for each in groups]
-    if not any(remaining):
-        return None
-    better = combine(group([shards[0] for shards in remaining if shards], request), request)
-    return WithoutLimitingHosts(
-        hosts=sorted(name for _, name in limiting),
-        activations=better.activations,
-        weights=better.weights,
-        fp8=better.fp8,
-        shards_left=sum(map(len, remaining)),
-    )

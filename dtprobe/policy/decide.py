@@ -1,86 +1,127 @@
-"""Decide the policy for a set of shards: each one's types, the common ones, and an engine's."""
+"""Decide a policy: choose the types, and then work out all that follows from them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
+from dtprobe.catalog.cpus import has_amx_bf16
+from dtprobe.core.problems import Problem
 from dtprobe.policy import requirements, warnings
-from dtprobe.policy.common import (
-    CommonPolicy,
+from dtprobe.policy.common import combine
+from dtprobe.policy.decision import (
+    Decision,
+    EngineSetting,
+    F32Matmul,
+    ShardPolicy,
     WithoutLimitingHosts,
-    combine,
-    without_limiting_hosts,
 )
-from dtprobe.policy.native import fp8_flavour, is_native
+from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.request import Request
-from dtprobe.policy.requirements import Requirement
-from dtprobe.policy.shards import Group, Shard, group
+from dtprobe.policy.shards import Shard
 
-if TYPE_CHECKING:
-    from dtprobe.policy.engines import EngineAdvice
-
-
-@dataclass(frozen=True)
-class Decision:
-    request: Request
-    groups: list[Group]
-    # None when a device that might be a shard could not be read.
-    common: CommonPolicy | None
-    without_limiting_hosts: WithoutLimitingHosts | None
-    requirements: list[Requirement]
-    problems: list[Problem]
-    # None without an engine, or without a common policy.
-    advice: EngineAdvice | None
+# oneDAL uses AMX only when every dimension of the matmul is at least this.
+_AMX_MIN_DIMENSION = 64
 
 
-def decide(shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()) -> Decision:
+def decide(
+    shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()
+) -> tuple[Decision, list[Problem]]:
     """`earlier` holds the problems that came up while the shards were being found."""
-    groups = group(shards, request)
-    problems = [*earlier, *_unknown_visibility_errors(groups, request)]
-    if not groups and not incomplete(problems):
-        problems.append(error("no-shards", "there is no device to decide for"))
-    common = None if incomplete(problems) else combine(groups, request)
-    activations = common.activations if common else None
-    advice = None
-    if activations and request.engine:
-        from dtprobe.policy import engines
+    dtypes = Dtypes(shards, request, earlier, allow_unproven_f16=request.forced == "f16")
+    in_f16 = replace(dtypes, allow_unproven_f16=True)
+    if only_f16 := _why_only_f16(dtypes, in_f16):
+        dtypes = in_f16
+    common, engine = dtypes.common, request.engine
+    if common and common.activations == "f16":
+        common = replace(common, only_f16=only_f16)
+    problems = [*warnings.about_f16(dtypes, only_f16), *dtypes.problems]
+    if engine and common:
+        from dtprobe.policy.engine_problems import about_engine
 
-        advice = engines.advise(groups, request, activations)
-        if advice.only_f16:
-            return decide(shards, replace(request, only_f16=advice.only_f16), earlier)
-        activations = advice.activations
-        problems += advice.problems
-    if activations == "f16":
-        problems = [*warnings.about_f16(groups, request), *problems]
-    problems += warnings.about_devices(groups, request)
-    checked = [requirements.check(name, groups, complete=bool(common)) for name in request.required]
-    return Decision(
-        request=request,
-        groups=groups,
-        common=common,
-        without_limiting_hosts=(
-            without_limiting_hosts(groups, common, request) if common and common.mixed else None
-        ),
-        requirements=[requirement for requirement, _ in checked],
-        problems=problems + [unmet for _, unmet in checked if unmet],
-        advice=advice,
-    )
-
-
-def _unknown_visibility_errors(groups: Sequence[Group], request: Request) -> list[Problem]:
-    """Where it is not known which GPUs a mask leaves visible, they must all give one answer."""
-    answers_by_host: dict[tuple[int, str | None], set[object]] = {}
-    for each in groups:
-        native = tuple(is_native(each.device, name) for name in request.required if name != "fp8")
-        answer = (each.choice.weights, each.choice.activations, fp8_flavour([each.device]), native)
-        for shard in each.shards:
-            if shard.device.visible is None:
-                answers_by_host.setdefault((shard.host_index, shard.host), set()).add(answer)
-    return [
-        error(ORDER_UNKNOWN, f"the answer depends on which GPUs of {host} are visible")
-        for (_, host), answers in answers_by_host.items()
-        if len(answers) > 1
+        problems += about_engine(engine, dtypes)
+    checked = [
+        requirements.check(f, dtypes.groups, complete=bool(common)) for f in request.required
     ]
+    problems += [*warnings.about_devices(dtypes), *(unmet for _, unmet in checked if unmet)]
+    fit = facts = None
+    if request.model:
+        from dtprobe.policy import for_model
+        from dtprobe.policy.fit import assess
+
+        fit = assess(request.model, dtypes) if common else None
+        facts = for_model.describe(request.model, dtypes, fit)
+        problems += for_model.warnings(request.model, dtypes, fit)
+    setting = engine.spell(dtypes.for_engine, dtypes) if engine and dtypes.for_engine else None
+    if engine and engine.add_sizes and setting and fit and request.context:
+        setting = engine.add_sizes(setting, fit)
+    decision = Decision(
+        devices=tuple(_shard_policies(dtypes)),
+        common=common,
+        without_limiting_hosts=_without_limiting_hosts(dtypes),
+        requirements=tuple(requirement for requirement, _ in checked),
+        model=facts,
+        engine=EngineSetting(engine.name, setting, dtypes.for_engine) if engine else None,
+        training=request.training,
+    )
+    return decision, problems
+
+
+def _why_only_f16(usual: Dtypes, in_f16: Dtypes) -> str | None:
+    """A model that is unproven in f16 gets it only as a last resort. Return why it must."""
+    request, model = usual.request, usual.request.model
+    if request.forced or not (model and usual.common and request.unproven_reason):
+        return None
+    if request.engine and request.is_unproven and usual.activations == "f16":
+        return f"{request.engine.title} takes nothing else here"
+    from dtprobe.policy.fit import assess
+
+    if assess(model, usual).fits is False and in_f16.common and in_f16.common.activations == "f16":
+        return None if assess(model, in_f16).fits is False else "nothing wider fits"
+    return None
+
+
+def _shard_policies(dtypes: Dtypes) -> Iterator[ShardPolicy]:
+    requested = dtypes.request.f32_matmul
+    in_f32 = F32Matmul(requested, "f32", None)
+    in_bf16 = F32Matmul(requested, "bf16", _AMX_MIN_DIMENSION)
+    choices = {shard.position: each.choice for each in dtypes.groups for shard in each.shards}
+    for shard in dtypes.shards:
+        device, choice = shard.device, choices[shard.position]
+        uses_amx = requested == "allow_bf16" and has_amx_bf16(device.arch, device.features)
+        yield ShardPolicy(
+            id=device.id,
+            host=shard.host,
+            name=device.name,
+            arch=device.arch,
+            weights=choice.weights,
+            compute=choice.weights,
+            activations=choice.activations,
+            reason=choice.reason,
+            f32_matmul=in_bf16 if uses_amx else in_f32,
+        )
+
+
+def _without_limiting_hosts(dtypes: Dtypes) -> WithoutLimitingHosts | None:
+    """Return None if no host limits the others, or if no shard would be left."""
+    if not ((common := dtypes.common) and common.mixed):
+        return None
+    # A host without a name is called by the labels of its limiting shards.
+    limiting = {
+        (shard.host_index, shard.host or shard.label)
+        for each in dtypes.groups
+        if each.choice.activations == common.activations
+        for shard in each.shards
+    }
+    indexes = {index for index, _ in limiting}
+    remaining = [shard for shard in dtypes.shards if shard.host_index not in indexes]
+    if not remaining:
+        return None
+    better = combine(replace(dtypes, shards=remaining).groups, dtypes.request)
+    return WithoutLimitingHosts(
+        hosts=sorted(name for _, name in limiting),
+        activations=better.activations,
+        weights=better.weights,
+        fp8=better.fp8,
+        shards_left=len(remaining),
+    )

@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from dataclasses import replace
 
 from dtprobe.catalog import overflows, runs_in_f16
 from dtprobe.catalog.model_names import DENOISERS
-
-if TYPE_CHECKING:
-    from dtprobe.models.checkpoint import Checkpoint
-
-F16Status = Literal["earned", "unproven", "overflows"]
-
-
-@dataclass(frozen=True)
-class F16Verdict:
-    """What is known about running one checkpoint in f16."""
-
-    status: F16Status
-    # A clause that gives the reason, such as "gemma3 overflows f16".
-    reason: str
-    # The report or list that the verdict rests on.
-    source: str | None = None
+from dtprobe.models.checkpoint import Checkpoint
+from dtprobe.policy.decision import F16Verdict
 
 
 def judge(model: Checkpoint, *, training: bool) -> F16Verdict:

@@ -10,12 +10,16 @@ from typing import NamedTuple
 from dtprobe.catalog import memory
 from dtprobe.core.devices import Device
 from dtprobe.models.checkpoint import Checkpoint
-from dtprobe.policy import needs, splits
-from dtprobe.policy.decide import Decision
-from dtprobe.policy.needs import Needs
+from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.engine import PYTORCH_SIZING, UNKNOWN_SIZING, Sizing
+from dtprobe.policy.engines import llama_cpp
+from dtprobe.policy.needs import Needs, estimate
 from dtprobe.policy.request import Request
-from dtprobe.policy.shards import Group, Shard
-from dtprobe.policy.splits import Capacity, Split
+from dtprobe.policy.shards import Shard
+from dtprobe.policy.splits import Capacity, Split, allowed, largest
+
+# A model without a limit of its own is searched up to this context.
+_LONGEST_CONTEXT = 1 << 30
 
 
 class Usage(NamedTuple):
@@ -33,29 +37,44 @@ class Fit:
     """A model's needs, set against the memory of the shards."""
 
     model: Checkpoint
-    request: Request
+    dtypes: Dtypes
+    sizing: Sizing
     needs: Needs
     # The shards whose memory is known, and the others.
     capacities: Sequence[Capacity]
     unknown: Sequence[Shard]
 
+    @property
+    def request(self) -> Request:
+        return self.dtypes.request
+
     @cached_property
     def splits(self) -> list[Split]:
-        engine = needs.sizing_engine(self.model, self.request)
-        return splits.allowed(
-            self.capacities, self.model.dimensions, engine=engine, training=self.request.training
-        )
+        dimensions, training = self.model.dimensions, self.request.training
+        return allowed(self.capacities, dimensions, self.sizing, training=training)
 
     @cached_property
     def split(self) -> Split | None:
         """The best split that holds all that is known of the model's needs."""
-        return splits.first_that_holds(self.splits, self.needs)
+        return self.split_for(self.needs)
+
+    @property
+    def known_split(self) -> Split | None:
+        """The split to report and to use. There is none if the weights' size is unknown."""
+        return None if self.needs.weights is None else self.split
+
+    @property
+    def is_split(self) -> bool:
+        return self.known_split is not None and self.known_split.kind != "single"
+
+    @property
+    def accepted_context(self) -> int:
+        """The context, cut to the model's limit. Engines refuse a longer one."""
+        return min(self.needs.context, self.model.dimensions.context_limit or self.needs.context)
 
     @property
     def is_past_limit(self) -> bool:
-        """Whether the context is longer than the model accepts."""
-        limit = self.model.dimensions.context_limit
-        return limit is not None and self.needs.context > limit
+        return self.needs.context > self.accepted_context
 
     @property
     def lacks_memory(self) -> bool:
@@ -71,14 +90,26 @@ class Fit:
     def max_context(self) -> int | None:
         if not (self.needs.is_known and self.needs.grows_with_context and self.capacities):
             return None
-        longest = splits.longest_context(self.splits, self.needs)
+        limit = self.model.dimensions.context_limit
+        longest = largest(
+            limit or _LONGEST_CONTEXT, lambda n: self.split_for(self.needs._replace(context=n))
+        )
         # More could fit on a shard whose memory is unknown.
-        is_certain = not self.unknown or longest == self.model.dimensions.context_limit
-        return longest if is_certain else None
+        is_certain = not self.unknown or longest == limit
+        return longest if is_certain and longest != _LONGEST_CONTEXT else None
 
     @property
     def in_use(self) -> Sequence[Capacity]:
         return self.split.capacities if self.split else self.capacities
+
+    @property
+    def shards(self) -> list[Shard]:
+        return sorted((each.shard for each in self.in_use), key=lambda shard: shard.position)
+
+    @property
+    def by_label(self) -> list[Shard]:
+        labels = {shard.label for shard in self.shards}
+        return [shard for shard in self.dtypes.shards if shard.label in labels]
 
     @property
     def usage(self) -> Usage:
@@ -90,7 +121,7 @@ class Fit:
             training=needed.training or 0,
             cache=needed.cache_bytes(width) * width,
             activations=needed.activation_bytes() * max(len(capacities), 1),
-            reserve=sum(capacity.reserve for capacity in capacities),
+            reserve=sum(capacity.reserve.bytes for capacity in capacities),
         )
 
     @property
@@ -98,38 +129,40 @@ class Fit:
         """The bytes that the model needs beyond the memory of all the shards together."""
         return sum(self.usage) - sum(capacity.memory for capacity in self.capacities)
 
-    def holds(self, changed: Needs) -> bool:
-        return splits.first_that_holds(self.splits, changed) is not None
-
-    def on_one_device(self, *, context: int) -> bool:
-        """Return whether one sequence of this length fits without a split."""
-        return self.splits[0].holds(self.needs._replace(context=context, batch=1))
+    def split_for(self, needs: Needs) -> Split | None:
+        return next((split for split in self.splits if split.holds(needs)), None)
 
     def on_copies(self, capacity: Capacity, count: int) -> Fit:
         """Return the fit on this many of one device, all on one host."""
         return replace(self, capacities=[capacity] * count, unknown=())
 
 
-def assess(model: Checkpoint, decision: Decision, *, weights: int | None) -> Fit:
-    """`weights` is the size of the weights once they are loaded."""
-    engine = needs.sizing_engine(model, decision.request)
+def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
+    sizing = _sizing(model, dtypes.request)
     capacities, unknown = [], []
-    for shard in _with_own_memory(decision.groups):
+    for shard in _with_own_memory(dtypes.shards):
         # A GPU that a mask may hide cannot be counted on.
         if shard.device.visible is not None and (size := shard.device.memory_bytes):
-            capacities.append(
-                Capacity(shard, size, memory.reserve(shard.device, size, engine).bytes)
-            )
+            reserve = memory.reserve(shard.device, size, sizing.reserve)
+            capacities.append(Capacity(shard, size, reserve))
         else:
             unknown.append(shard)
-    largest = max((capacity.memory for capacity in capacities), default=0)
-    needed = needs.estimate(model, decision, weights=weights, largest_memory=largest)
-    return Fit(model, decision.request, needed, capacities, unknown)
+    largest_memory = max((capacity.memory for capacity in capacities), default=0)
+    needs = estimate(model, dtypes, sizing, largest_memory=largest_memory)
+    return Fit(model, dtypes, sizing, needs=needs, capacities=capacities, unknown=unknown)
 
 
-def _with_own_memory(groups: Sequence[Group]) -> list[Shard]:
+def _sizing(model: Checkpoint, request: Request) -> Sizing:
+    """Use the engine's own sizing, or else that of what will most likely run the model."""
+    if request.engine and request.engine.sizing is not UNKNOWN_SIZING:
+        return request.engine.sizing
+    if request.training:
+        return PYTORCH_SIZING
+    return llama_cpp.SIZING if model.gguf else UNKNOWN_SIZING
+
+
+def _with_own_memory(shards: Sequence[Shard]) -> list[Shard]:
     """Leave out an integrated GPU whose host's CPU is a shard too, since they share one memory."""
-    shards = sorted((shard for each in groups for shard in each.shards), key=lambda s: s.position)
     with_cpu = {shard.host_index for shard in shards if shard.device.id == "cpu"}
     return [s for s in shards if not (s.host_index in with_cpu and _shares_host_memory(s.device))]
 

@@ -1,69 +1,32 @@
-"""Decide for a model, and gather the facts about it: f16, quantisation, parts and the fit."""
+"""Gather what a policy says about its model: f16, quantisation, parts and the fit."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from dtprobe.catalog.model_names import DENOISERS
 from dtprobe.catalog.overflows import FAMILIES
 from dtprobe.core.problems import Problem, warning
-from dtprobe.core.text import listing
+from dtprobe.core.text import listing, size
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.scheme_formats import as_fp8
-from dtprobe.policy import fit_facts, quantised
-from dtprobe.policy.decide import Decision, decide
-from dtprobe.policy.model_facts import PARTS_DIFFER, ModelFacts, Quantized
+from dtprobe.policy import fit_text, quantised, remedies, startup_warnings
+from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, Quantized, SplitFacts
+from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.fit import Fit
 from dtprobe.policy.native import table_type
-from dtprobe.policy.parts import choose_part
-from dtprobe.policy.request import Request
+from dtprobe.policy.parts import choose_parts
 from dtprobe.policy.rules import f16_fault_for_model
-from dtprobe.policy.shards import Shard
 from dtprobe.system.shell import command_line
 
 
-def decide_for_model(
-    shards: Sequence[Shard], request: Request, earlier: Sequence[Problem]
-) -> tuple[Decision, ModelFacts]:
-    """Decide as `decide` does, but give f16 to an unproven model if only that fits."""
-    assert request.model
-    decision = decide(shards, request, earlier)
-    facts, problems = _describe(request.model, decision)
-    if facts.fits is False and request.unproven_reason and not request.forced:
-        in_f16 = decide(shards, replace(request, only_f16="nothing wider fits"), earlier)
-        f16_facts, f16_problems = _describe(request.model, in_f16)
-        if in_f16.common and in_f16.common.only_f16 and f16_facts.fits is not False:
-            decision, facts, problems = in_f16, f16_facts, f16_problems
-    return replace(decision, problems=[*decision.problems, *problems]), facts
-
-
-def _describe(model: Checkpoint, decision: Decision) -> tuple[ModelFacts, list[Problem]]:
-    facts = _without_devices(model, decision.request)
-    problems = [*model.problems, *quantised.warnings(model, decision.request)]
-    if (common := decision.common) is None:
-        return facts, problems
-    loaded_as = (decision.advice and decision.advice.loads_as) or common.weights
-    # Only SGLang converts a bitsandbytes checkpoint to the type that it is asked for.
-    if model.fixed_dtype and decision.request.engine != "sglang":
-        loaded_as = model.fixed_dtype
-    facts = _with_formats(facts, model, decision, loaded_as=loaded_as)
-    facts = _with_parts(facts, model, decision)
-    facts, fit_problems = fit_facts.with_fit(facts, model, decision, loaded_as=loaded_as)
-    problems += fit_problems
-    if _could_earn_f16(decision):
-        facts = _with_trial(facts, model, decision.request)
-    if apart := [f"{p.name} in {p.dtype}" for p in facts.parts if p.dtype != common.activations]:
-        message = f"{common.activations} is not for the whole pipeline: load {listing(apart)}"
-        problems.append(warning(PARTS_DIFFER, message))
-    return facts, problems
-
-
-def _without_devices(model: Checkpoint, request: Request) -> ModelFacts:
-    """Return the facts that hold on any device."""
+def describe(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> ModelFacts:
+    """Without a common policy there is no fit, and only the facts that hold on any device."""
+    request = dtypes.request
     assert request.f16
     families = (model.family, *(part.family for _, part in model.parts))
     reported = {family.when for family in families if family}
-    return ModelFacts(
+    facts = ModelFacts(
         type=model.name,
         dtype=model.dtype,
         fp8=next(filter(as_fp8, model.quantized), None),
@@ -75,23 +38,26 @@ def _without_devices(model: Checkpoint, request: Request) -> ModelFacts:
         quantized=tuple(Quantized(name, None) for name in model.quantized),
         stored_bytes=model.stored_bytes,
     )
+    if fit is None:
+        return facts
+    facts = _with_fit(_with_formats(facts, model, dtypes), fit)
+    return _with_trial(facts, model, dtypes) if _could_earn_f16(dtypes) else facts
 
 
-def _with_formats(
-    facts: ModelFacts, model: Checkpoint, decision: Decision, *, loaded_as: str
-) -> ModelFacts:
-    support = {s.format: quantised.support(s, decision.groups, loaded_as) for s in model.schemes}
+def _with_formats(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFacts:
+    loaded_as = dtypes.loaded_as
+    support = {s.format: quantised.support(s, dtypes.groups, loaded_as) for s in model.schemes}
     fp8 = support.get(facts.fp8 or "")
     notes = list(dict.fromkeys(each.reason for each in support.values() if each.reason))
-    if model.fixed_dtype and loaded_as == model.fixed_dtype:
+    if loaded_as == model.fixed_dtype:
         notes.append(f"bitsandbytes saved it in {loaded_as}, and transformers keeps that type")
-    is_expanded = bool(decision.advice and decision.advice.expands)
     return replace(
         facts,
         fp8_multiply=fp8.native if fp8 else None,
         fp8_reason=fp8.reason if fp8 else None,
         quantized=tuple(Quantized(name, each.native) for name, each in support.items()),
-        weight_formats=model.quantized if model.schemes and not is_expanded else (loaded_as,),
+        weight_formats=model.quantized if model.schemes and not dtypes.expands else (loaded_as,),
+        parts=choose_parts(model, dtypes),
         notes=tuple(map(_capitalise, notes)),
     )
 
@@ -103,27 +69,42 @@ def _capitalise(sentence: str) -> str:
     return sentence
 
 
-def _with_parts(facts: ModelFacts, model: Checkpoint, decision: Decision) -> ModelFacts:
-    names = [name for name, _ in model.parts]
-    denoiser = next((role for role in DENOISERS if role in names), None)
-    parts = (choose_part(n, part, decision, is_denoiser=n == denoiser) for n, part in model.parts)
-    return replace(facts, parts=tuple(parts))
+def _with_fit(facts: ModelFacts, fit: Fit) -> ModelFacts:
+    needs = fit.needs
+    if needs.weights is not None or needs.grows_with_context or fit.request.context:
+        notes = (*facts.notes, *fit_text.notes(fit))
+        facts = replace(facts, fit=fit_text.summary(fit), notes=notes)
+    if split := fit.known_split:
+        labels = tuple(shard.label for shard in fit.shards)
+        sizes = split.tensor_parallel, split.pipeline_parallel
+        facts = replace(facts, split=SplitFacts(split.kind, labels, *sizes))
+    return replace(
+        facts,
+        weight_bytes=needs.weights,
+        cache_bytes=None if needs.cache is None else needs.cache_bytes(),
+        training_bytes=needs.training if fit.request.training else None,
+        activation_bytes=needs.activation_bytes() or None,
+        reserve_bytes=fit.usage.reserve or None,
+        memory_bytes=None if fit.unknown else sum(each.memory for each in fit.capacities),
+        fits=fit.fits,
+        context=needs.context if needs.grows_with_context else None,
+        batch=needs.batch if needs.grows_with_context else None,
+        max_context=fit.max_context,
+    )
 
 
-def _could_earn_f16(decision: Decision) -> bool:
+def _could_earn_f16(dtypes: Dtypes) -> bool:
     """Whether a measurement could change the answer, or confirm an f16 that is unproven."""
-    request, common = decision.request, decision.common
+    request, common = dtypes.request, dtypes.common
     if not common or request.needs_range or not (request.is_unproven or request.overflows):
         return False
-    if any(f16_fault_for_model(each.device, request) for each in decision.groups):
-        return False
-    prefers_f16 = any(table_type(each.device) == "f16" for each in decision.groups)
-    return prefers_f16 and common.weights != "bf16"
+    has_fault = any(f16_fault_for_model(device, request) for device in dtypes.devices)
+    return "f16" in map(table_type, dtypes.devices) and common.weights != "bf16" and not has_fault
 
 
-def _with_trial(facts: ModelFacts, model: Checkpoint, request: Request) -> ModelFacts:
+def _with_trial(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFacts:
     """Add the command that shows whether this checkpoint runs in f16."""
-    name = request.model_name
+    name = dtypes.request.model_name
     if model.diffusion or (model.family and model.family.when == "training"):
         what = "diffusion models" if model.diffusion else "a backward pass"
         how = f"audit your own program in f16, as `dtprobe trial` does not run {what}"
@@ -138,6 +119,28 @@ def _with_trial(facts: ModelFacts, model: Checkpoint, request: Request) -> Model
         how, words = "try it", ["trial", name, "--dtype", "f16"]
     command = command_line(["dtprobe", *words])
     advice = f"To see whether this checkpoint runs in f16, {how}"
-    if not request.accepts_unproven_f16:
+    if not dtypes.allow_unproven_f16:
         advice += ". If that passes, add --dtype f16 here"
     return replace(facts, f16_check=command, notes=(*facts.notes, f"{advice}: {command}"))
+
+
+def warnings(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> Iterator[Problem]:
+    yield from model.problems
+    yield from quantised.warnings(model, dtypes.request)
+    if not (fit and dtypes.common):
+        return
+    if fit.is_past_limit:
+        hint = f"Use --context {fit.accepted_context} or less."
+        yield warning("context-too-long", fit_text.past_limit(fit), hint)
+    if fit.lacks_memory:
+        why = "no split that it allows has room for it"
+        if fit.shortfall > 0:
+            why = f"it needs {size(fit.shortfall)} more"
+        ways = "; ".join(remedies.ways_to_fit(fit))
+        hint = f"What {'would' if fit.needs.is_known else 'might'} fit: {ways}."
+        yield warning("does-not-fit", f"the model does not fit: {why}", hint)
+    yield from startup_warnings.warnings(fit)
+    dtype, parts = dtypes.common.activations, choose_parts(model, dtypes)
+    if others := [f"{part.name} in {part.dtype}" for part in parts if part.dtype != dtype]:
+        message = f"{dtype} is not for the whole pipeline: load {listing(others)}"
+        yield warning(PARTS_DIFFER, message)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dtprobe.catalog import memory
-from dtprobe.catalog.engines import llama_cpp
 from dtprobe.catalog.model_names import DENOISERS
-from dtprobe.models.checkpoint import Checkpoint, bytes_per_value
+from dtprobe.models.checkpoint import Checkpoint, bytes_per_value, total
 from dtprobe.models.dimensions import Dimensions
 from dtprobe.models.kv_cache import Allocation, Cache, divide_up
-from dtprobe.policy.decide import Decision
-from dtprobe.policy.request import Request
+from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.engine import Sizing
+from dtprobe.policy.parts import choose_parts
 
 DEFAULT_CONTEXT = 4096
 
@@ -20,14 +20,14 @@ class Needs(NamedTuple):
     """A part that is None is unknown. The sums leave it out, and so are lower bounds."""
 
     weights: int | None
-    # The size of the parts that were read. It stands in where the whole size is unknown.
+    # The size of the parts that were read. It is used where the whole size is unknown.
     least_weights: int
     # Gradients, the optimiser's state and f32 copies of the weights. It is 0 for inference.
     training: int | None
     cache: Cache | None
     allocation: Allocation
     activations_per_token: int | None
-    # transformers keeps a whole prompt's keys and values until it has generated the first token.
+    # Whether a whole prompt's keys and values are kept until the first token is generated.
     keeps_prompt: bool
     dimensions: Dimensions
     context: int
@@ -50,11 +50,11 @@ class Needs(NamedTuple):
 
     def activation_bytes(self) -> int:
         """Return what each device needs while it works on a batch, however the model is split."""
-        found = self.batch * self.context * (self.activations_per_token or 0)
+        count = self.batch * self.context * (self.activations_per_token or 0)
         if self.keeps_prompt:
             whole = self._replace(allocation=self.allocation._replace(beyond_window=None))
-            found += whole.cache_bytes() - self.cache_bytes()
-        return found
+            count += whole.cache_bytes() - self.cache_bytes()
+        return count
 
     def divisible_bytes(self, tensor_parallel: int = 1) -> int:
         """Return the bytes that a split shares out, on each GPU of a tensor-parallel split."""
@@ -62,38 +62,40 @@ class Needs(NamedTuple):
         return divide_up(parameters, tensor_parallel) + self.cache_bytes(tensor_parallel)
 
 
-def sizing_engine(model: Checkpoint, request: Request) -> str | None:
-    """Return what will run the model: llama.cpp, vllm, sglang, torch, or None if not known."""
-    if request.engine in ("llama.cpp", "vllm", "sglang"):
-        return request.engine
-    if request.training or request.engine in ("transformers", "torch"):
-        return "torch"
-    return "llama.cpp" if model.gguf else None
+def weight_sizes(model: Checkpoint, dtypes: Dtypes) -> list[int | None]:
+    """Return the bytes of each part of a pipeline once it is loaded, or else of the whole model."""
+    parts = [(dict(model.parts)[part.name], part.dtype) for part in choose_parts(model, dtypes)]
+    return [
+        each.weights.size(dtype, expanded=dtypes.expands) if each.weights else None
+        for each, dtype in parts or [(model, dtypes.loaded_as)]
+    ]
 
 
-def estimate(
-    model: Checkpoint, decision: Decision, *, weights: int | None, largest_memory: int
-) -> Needs:
-    request, dimensions = decision.request, model.dimensions
-    engine, batch = sizing_engine(model, request), request.batch or 1
-    allocation = _allocation(engine, decision, largest_memory)
+def estimate(model: Checkpoint, dtypes: Dtypes, sizing: Sizing, *, largest_memory: int) -> Needs:
+    assert dtypes.common
+    request, dimensions, batch = dtypes.request, model.dimensions, dtypes.request.batch or 1
+    weights = total(weight_sizes(model, dtypes))
+    cache_dtype = request.forced or sizing.cache_dtype or dtypes.activations
+    width = bytes_per_value(cache_dtype or dtypes.common.activations)
     cache = Cache() if model.diffusion or (model.convolutional and not model.cache) else model.cache
     generates = cache != Cache()
     per_token: int | None = 0
     if request.training:
         per_token = _training_activations(dimensions)
-        # The size of an image or a sound is not known, so the reserve has to stand for it.
+        # The size of an image or a sound is not known, so the reserve must cover it.
         per_token = per_token if generates else per_token or 0
-    elif engine == "torch" and generates:
-        per_token = _prompt_activations(dimensions, allocation.bytes_per_value)
+    elif sizing.reads_whole_prompt and generates:
+        per_token = _prompt_activations(dimensions, width)
     return Needs(
         weights=weights,
         least_weights=_least_weights(model),
         training=_training_bytes(model, weights) if request.training else 0,
         cache=Cache() if request.training else cache,
-        allocation=allocation,
+        allocation=Allocation(
+            width, sizing.beyond_window(largest_memory, batch), sizing.token_step
+        ),
         activations_per_token=per_token,
-        keeps_prompt=engine == "torch",
+        keeps_prompt=sizing.reads_whole_prompt,
         dimensions=dimensions,
         context=request.context
         or min(DEFAULT_CONTEXT, dimensions.context_limit or DEFAULT_CONTEXT),
@@ -107,13 +109,13 @@ def _least_weights(model: Checkpoint) -> int:
     return sum(part.weights.size("f16") or 0 for part in parts if part.weights)
 
 
-def trains_adapters(model: Checkpoint, request: Request) -> bool:
+def trains_adapters(model: Checkpoint) -> bool:
     """Quantised weights cannot be trained, so only small adapters beside them are."""
-    return request.training and bool(model.schemes or model.gguf)
+    return bool(model.schemes or model.gguf)
 
 
 def _training_bytes(model: Checkpoint, weights: int | None) -> int | None:
-    if model.schemes or model.gguf:
+    if trains_adapters(model):
         return 0
     if weights is None or not (everything := model.parameters):
         return None
@@ -122,20 +124,6 @@ def _training_bytes(model: Checkpoint, weights: int | None) -> int | None:
     trained = next((parts[role].parameters for role in DENOISERS if role in parts), None)
     trained = trained or everything
     return trained * memory.TRAINING_BYTES_PER_PARAMETER - weights * trained // everything
-
-
-def _allocation(engine: str | None, decision: Decision, largest_memory: int) -> Allocation:
-    request, advice = decision.request, decision.advice
-    assert decision.common
-    if engine == "llama.cpp":
-        width = bytes_per_value(request.forced or llama_cpp.CACHE_TYPE)
-        return Allocation(width, memory.LLAMA_CPP_BEYOND_WINDOW, memory.LLAMA_CPP_TOKEN_STEP)
-    width = bytes_per_value((advice and advice.activations) or decision.common.activations)
-    if engine == "vllm":
-        in_flight = memory.vllm_tokens_in_flight(largest_memory)
-        return Allocation(width, divide_up(in_flight, request.batch or 1))
-    # SGLang gives most sliding layers nearly the whole context.
-    return Allocation(width, None if engine == "sglang" else 0)
 
 
 def _prompt_activations(dimensions: Dimensions, width: int) -> int | None:

@@ -12,7 +12,7 @@ from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing
 from dtprobe.models.checkpoint import Checkpoint, Scheme
 from dtprobe.models.scheme_formats import as_fp8
-from dtprobe.policy.model_facts import format_title
+from dtprobe.policy.decision import format_title
 from dtprobe.policy.native import fp8_flavour, is_undocumented
 from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Group, labels, lacking, subject

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from dtprobe.policy import f16
-from dtprobe.policy.f16 import F16Verdict
-
 if TYPE_CHECKING:
     from dtprobe.models.checkpoint import Checkpoint
+    from dtprobe.policy.decision import F16Verdict
+    from dtprobe.policy.engine import Engine
 
 # Where shards differ, the first of these that any of them has is the common type.
 DTYPES = ("f32", "f16", "bf16")
-ENGINES = (
-    "vllm", "sglang", "transformers", "accelerate", "llama.cpp", "deepspeed", "torch", "env", "nfd"
-)  # fmt: skip
-TRAINING_ENGINES = ("accelerate", "deepspeed")
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked of the policy, apart from which devices it is for."""
 
-    dtype: str | None = None
-    # Where the dtype came from: "--dtype" or "DTPROBE_DTYPE".
-    dtype_origin: str = "--dtype"
-    force_f32: bool = False
+    # The activation type that the user set, and the option or variable that set it.
+    forced: str | None = None
+    forced_by: str = "--dtype"
     needs_range: bool = False
     f32_matmul: str = "strict"
     model: Checkpoint | None = None
@@ -36,16 +30,18 @@ class Request:
     # Formats that every shard must have natively. "fp8" means either kind of e4m3.
     required: tuple[str, ...] = ()
     training: bool = False
-    engine: str | None = None
+    engine: Engine | None = None
     # The tokens of each sequence, and the number of sequences. None if the user gave none.
     context: int | None = None
     batch: int | None = None
-    # Why a model that has not earned f16 gets it anyway, as in "nothing wider fits".
-    only_f16: str | None = None
 
     @cached_property
     def f16(self) -> F16Verdict | None:
-        return f16.judge(self.model, training=self.training) if self.model else None
+        if self.model is None:
+            return None
+        from dtprobe.policy.f16 import judge
+
+        return judge(self.model, training=self.training)
 
     @property
     def overflows(self) -> bool:
@@ -61,13 +57,8 @@ class Request:
     def unproven_reason(self) -> str | None:
         """Why the model, or else one part of its pipeline, has not earned f16."""
         parts = [part for _, part in self.model.parts] if self.model else []
-        verdicts = [self.f16, *(f16.judge(part, training=self.training) for part in parts)]
+        verdicts = [self.f16, *(replace(self, model=part).f16 for part in parts)]
         return next((each.reason for each in verdicts if each and each.status == "unproven"), None)
-
-    @property
-    def accepts_unproven_f16(self) -> bool:
-        """Whether the user has asked for f16, or no other type is possible."""
-        return self.forced == "f16" or self.only_f16 is not None
 
     @property
     def range_matters(self) -> bool:
@@ -83,12 +74,3 @@ class Request:
         if self.model and (self.model.schemes or self.model.gguf):
             return ""
         return "; f32 doubles the memory of 16-bit weights"
-
-    @property
-    def forced(self) -> str | None:
-        """The activation type that the user set, if any."""
-        return "f32" if self.force_f32 else self.dtype
-
-    @property
-    def forced_by(self) -> str:
-        return "--force-f32" if self.force_f32 else self.dtype_origin

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from dtprobe.catalog import architectures, cpus, gpus, levels
+from dtprobe.catalog import architectures, gpus, levels
 from dtprobe.core.devices import Device, Level
 from dtprobe.policy.native import (
     is_in_catalog,
@@ -16,37 +15,29 @@ from dtprobe.policy.native import (
 )
 from dtprobe.policy.request import Request
 
-# oneDAL uses AMX only when every dimension of the matmul is at least this.
-AMX_MIN_DIMENSION = 64
 ONEDAL_VARIABLE = "ONEDAL_FLOAT32_MATMUL_PRECISION"
 # ultralytics/yolov5#3280. ComfyUI turns f16 off on the same cards.
 NO_TENSOR_CORES = "sm_75 cards without tensor cores are known to give NaNs in f16 convolutions"
-# vladmandic/sdnext#900 and AUTOMATIC1111/stable-diffusion-webui#4634. The last word, from 2024,
-# is that PyTorch's f16 is only partly fixed there (ROCm/ROCm#1857, #2527).
+# vladmandic/sdnext#900 and AUTOMATIC1111/stable-diffusion-webui#4634. The latest reports, from
+# 2024, say that PyTorch's f16 is only partly fixed there (ROCm/ROCm#1857, #2527).
 RDNA1_IMAGES = "RDNA 1 cards are known to give grey images in f16 under ROCm"
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """The types for one device."""
 
     # Also the type to compute in.
     weights: str
     activations: str
     reason: str
-    # The type that an f32 matmul is computed in.
-    f32_matmul: str
 
 
-def keeps_f16(devices: Sequence[Device], request: Request) -> bool:
-    """Whether an f16 checkpoint stays f16, as it does for inference if every device has f16."""
-    is_f16 = request.model is not None and request.model.dtype == "f16" and not request.training
-    return is_f16 and all(is_native(device, "f16") for device in devices)
-
-
-def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choice:
-    """`keep_f16` is the answer of `keeps_f16` for all the shards."""
-    if exception := _exception_to_table(device, request, keep_f16=keep_f16):
+def choose(
+    device: Device, request: Request, *, keep_f16: bool = False, withhold_f16: bool = False
+) -> Choice:
+    """`keep_f16` gives a device f16, and `withhold_f16` something wider than its usual f16."""
+    exception = _exception_to_table(device, request, keep_f16=keep_f16, withhold_f16=withhold_f16)
+    if exception:
         activations, reason = exception
         weights = activations
     else:
@@ -60,12 +51,11 @@ def choose(device: Device, request: Request, *, keep_f16: bool = False) -> Choic
         reason = reason if weights == activations else _describe_support(device, weights)
         reason = f"{request.forced_by} sets the activations; for the weights, {reason}"
         activations = request.forced
-    amx = request.f32_matmul == "allow_bf16" and cpus.has_amx_bf16(device.arch, device.features)
-    return Choice(weights, activations, reason, f32_matmul="bf16" if amx else "f32")
+    return Choice(weights, activations, reason)
 
 
 def _exception_to_table(
-    device: Device, request: Request, *, keep_f16: bool
+    device: Device, request: Request, *, keep_f16: bool, withhold_f16: bool
 ) -> tuple[str, str] | None:
     """Return the type and the reason, if the model or its use overrides the device's usual type."""
     has_bf16, about_bf16 = is_native(device, "bf16"), _describe_support(device, "bf16")
@@ -85,7 +75,6 @@ def _exception_to_table(
         return "f16", f"the checkpoint is f16, and {_describe_support(device, 'f16')}"
     if device.kind == "cpu" and has_bf16 and request.model and request.model.dtype == "bf16":
         return "bf16", f"the checkpoint is bf16, and {about_bf16}"
-    withhold_f16 = request.is_unproven and not request.accepts_unproven_f16
     if request.f16 and withhold_f16 and table_type(device) == "f16":
         return wider_than_f16(request.f16.reason)
     return None

@@ -9,8 +9,7 @@ from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import Problem, broken_devices, warning
 from dtprobe.core.text import listing
 from dtprobe.policy.native import is_native
-from dtprobe.policy.request import Request
-from dtprobe.policy.rules import Choice, choose, keeps_f16
+from dtprobe.policy.rules import Choice
 
 
 class Shard(NamedTuple):
@@ -56,18 +55,6 @@ def collect(hosts: Sequence[Machine], *, by_default: bool) -> tuple[list[Shard],
     return gpus, [warning("hosts-without-gpu", message, "`-d all` makes CPUs shards too.")]
 
 
-def group(shards: Sequence[Shard], request: Request) -> list[Group]:
-    alike: dict[object, list[Shard]] = {}
-    for shard in shards:
-        alike.setdefault(shard.device.model, []).append(shard)
-    devices = [members[0].device for members in alike.values()]
-    keep_f16 = keeps_f16(devices, request)
-    return [
-        Group(device, choose(device, request, keep_f16=keep_f16), members)
-        for device, members in zip(devices, alike.values(), strict=True)
-    ]
-
-
 def lacking(groups: Iterable[Group], name: str) -> list[Group]:
     """Return the groups on which a format is not native."""
     return [each for each in groups if not is_native(each.device, name)]
@@ -75,9 +62,9 @@ def lacking(groups: Iterable[Group], name: str) -> list[Group]:
 
 def labels(groups: Iterable[Group]) -> list[str]:
     """Return the shards' labels sorted by host and number, so that cuda:2 is before cuda:10."""
-    found = [shard for each in groups for shard in each.shards]
-    found.sort(key=lambda shard: (shard.host or "", len(shard.label), shard.label))
-    return [shard.label for shard in found]
+    shards = [shard for each in groups for shard in each.shards]
+    shards.sort(key=lambda shard: (shard.host or "", len(shard.label), shard.label))
+    return [shard.label for shard in shards]
 
 
 def subject(groups: Sequence[Group]) -> str:

@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from dtprobe.catalog.memory import Reserve
 from dtprobe.models.dimensions import Dimensions
 from dtprobe.models.kv_cache import divide_up
+from dtprobe.policy.engine import Sizing
 from dtprobe.policy.needs import Needs
 from dtprobe.policy.shards import Shard
 
 # single: one device holds it all. parallel: tensor and pipeline parallelism, with equal shares.
 # layers: each device takes as many whole layers as it has room for. sharded: FSDP or ZeRO-3.
 SplitKind = Literal["single", "parallel", "layers", "sharded"]
-# A model without a limit of its own is searched up to this context.
-_LONGEST_CONTEXT = 1 << 30
 # Few hosts have more GPUs than this, and `--arch 16xH100` does not say how they are spread.
 _WIDEST_TENSOR_PARALLEL = 8
 
@@ -26,11 +26,11 @@ class Capacity(NamedTuple):
 
     shard: Shard
     memory: int
-    reserve: int
+    reserve: Reserve
 
     @property
     def usable(self) -> int:
-        return self.memory - self.reserve
+        return self.memory - self.reserve.bytes
 
 
 class Split(NamedTuple):
@@ -44,11 +44,8 @@ class Split(NamedTuple):
         return len(self.capacities) // self.tensor_parallel if self.kind == "parallel" else 1
 
     def holds(self, needs: Needs) -> bool:
-        divisible, activations = (
-            needs.divisible_bytes(self.tensor_parallel),
-            needs.activation_bytes(),
-        )
-        layers = needs.dimensions.layers
+        divisible = needs.divisible_bytes(self.tensor_parallel)
+        activations, layers = needs.activation_bytes(), needs.dimensions.layers
         if self.kind == "layers":
             spaces = [max(each.usable - activations, 0) for each in self.capacities]
             if not (layers and divisible):
@@ -62,14 +59,14 @@ class Split(NamedTuple):
 
 
 def allowed(
-    capacities: Sequence[Capacity], dimensions: Dimensions, *, engine: str | None, training: bool
+    capacities: Sequence[Capacity], dimensions: Dimensions, sizing: Sizing, *, training: bool
 ) -> list[Split]:
     """Return the splits that the model and the engine allow, in the order to prefer them."""
     capacities = sorted(capacities, key=lambda each: -each.usable)
-    if training or engine in ("vllm", "sglang"):
+    if training or sizing.splits == "parallel":
         # These do not mix a CPU with GPUs.
         capacities = [each for each in capacities if each.shard.device.kind == "gpu"] or capacities
-    if engine not in (None, "llama.cpp"):
+    if not sizing.mixes_vendors:
         capacities = _of_one_vendor(capacities)
     if len(capacities) < 2:
         return [Split("single", capacities)] if capacities else []
@@ -78,12 +75,11 @@ def allowed(
         # Each device takes an equal share, so smaller devices may be better left out.
         counts = {each.usable: at for at, each in enumerate(capacities, 1)}.values()
         return [single, *(Split("sharded", capacities[:n]) for n in reversed(counts) if n > 1)]
-    if engine in ("vllm", "sglang"):
+    if sizing.splits == "parallel":
         return [single, *_parallel(capacities, dimensions)]
-    if engine is None:
+    if sizing.splits == "either":
         by_layers = Split("layers", capacities[: dimensions.layers])
         return [single, *_parallel(capacities, dimensions), by_layers]
-    # llama.cpp and transformers run on one host.
     host = max(_by_host(capacities), key=lambda own: sum(each.usable for each in own))
     return [single, Split("layers", host)] if len(host) > 1 else [single]
 
@@ -104,9 +100,9 @@ def _parallel(capacities: Sequence[Capacity], dimensions: Dimensions) -> list[Sp
     hosts = _by_host([each for each in capacities if each.shard.device.kind == "gpu"])
     widest = min(max(map(len, hosts), default=0), _WIDEST_TENSOR_PARALLEL)
     widths = filter(dimensions.allows_tensor_parallel, range(1, widest + 1))
-    found = [split for width in widths for split in _pipelines(hosts, width, dimensions)]
-    found.sort(key=lambda split: (split.pipeline_parallel, -split.tensor_parallel))
-    return [split for split in found if len(split.capacities) > 1]
+    splits = [split for width in widths for split in _pipelines(hosts, width, dimensions)]
+    splits.sort(key=lambda split: (split.pipeline_parallel, -split.tensor_parallel))
+    return [split for split in splits if len(split.capacities) > 1]
 
 
 def _pipelines(hosts: list[list[Capacity]], width: int, dimensions: Dimensions) -> Iterator[Split]:
@@ -127,17 +123,6 @@ def _by_host(capacities: Sequence[Capacity]) -> list[list[Capacity]]:
     return list(hosts.values())
 
 
-def first_that_holds(splits: Sequence[Split], needs: Needs) -> Split | None:
-    return next((split for split in splits if split.holds(needs)), None)
-
-
-def longest_context(splits: Sequence[Split], needs: Needs) -> int | None:
-    """Return the longest context that a split holds. It is None if neither side sets a limit."""
-    limit = needs.dimensions.context_limit or _LONGEST_CONTEXT
-    longest = largest(limit, lambda n: bool(first_that_holds(splits, needs._replace(context=n))))
-    return None if longest == _LONGEST_CONTEXT else longest
-
-
-def largest(limit: int, fits: Callable[[int], bool]) -> int:
+def largest(limit: int, fits: Callable[[int], Split | None]) -> int:
     """Return the largest count up to the limit that fits, or 0 if none does."""
     return bisect_left(range(1, limit + 1), True, key=lambda count: not fits(count))

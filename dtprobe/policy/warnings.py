@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing
+from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.native import is_in_catalog, not_native
-from dtprobe.policy.request import Request
 from dtprobe.policy.rules import NO_TENSOR_CORES, RDNA1_IMAGES, f16_fault
-from dtprobe.policy.shards import Group, labels, lacking
+from dtprobe.policy.shards import labels, lacking
 
-F16_UNPROVEN = "f16-unproven"
 _CARD_FAULT_CODES = {NO_TENSOR_CORES: "no-tensor-cores", RDNA1_IMAGES: "rdna1-f16"}
 
 
-def about_f16(groups: Sequence[Group], request: Request) -> Iterator[Problem]:
-    """Say what may go wrong, now that the activations are f16."""
+def about_f16(dtypes: Dtypes, only_f16: str | None) -> Iterator[Problem]:
+    """Say what may go wrong if the activations are f16."""
+    if dtypes.activations != "f16":
+        return
+    request, groups = dtypes.request, dtypes.groups
     model, hint = request.model, "If the output is NaN or empty, pass --needs-range."
     if request.range_matters:
-        message = f"{request.dtype_origin} asks for f16, whose range is too small for this model"
+        message = f"{request.forced_by} asks for f16, whose range is too small for this model"
         yield warning("range-lost", message, "Expect infinities and NaNs.")
-    elif request.accepts_unproven_f16 and request.unproven_reason:
-        why = request.only_f16 or f"{request.dtype_origin} asks for it"
+    elif dtypes.allow_unproven_f16 and request.unproven_reason:
+        why = only_f16 or f"{request.forced_by} asks for it"
         message = f"f16 is unproven: {request.unproven_reason}, but {why}"
-        yield warning(F16_UNPROVEN, message, "Watch for NaN, empty text or black images.")
+        yield warning("f16-unproven", message, "Watch for NaN, empty text or black images.")
     elif model and model.family:
         yield warning("range-lost", f"{model.label} overflows f16 {model.family.where}", hint)
     for fault, code in _CARD_FAULT_CODES.items():
@@ -33,18 +35,15 @@ def about_f16(groups: Sequence[Group], request: Request) -> Iterator[Problem]:
             yield warning(code, f"{fault}: {listing(labels(affected), 4)}", hint)
 
 
-def about_devices(groups: Sequence[Group], request: Request) -> Iterator[Problem]:
-    devices = [each.device for each in groups]
+def about_devices(dtypes: Dtypes) -> Iterator[Problem]:
+    request, groups, devices = dtypes.request, dtypes.groups, dtypes.devices
     if unknown := sorted({d.arch or d.name or d.id for d in devices if not is_in_catalog(d)}):
         hint = "The type is a guess from its generation. `dtprobe matmul --via torch` measures it."
         yield warning("unknown-architecture", f"not in the catalog: {listing(unknown)}", hint)
-    dtype = None if request.force_f32 else request.dtype
-    if dtype and (without := lacking(groups, dtype)):
+    if (dtype := request.forced) and (without := lacking(groups, dtype)):
         verdict = not_native((each.device for each in without), dtype)
         message = f"{dtype} is {verdict} on {listing(labels(without))}"
-        hint = (
-            f"Expect it to be slow, or refused. Leave out {request.dtype_origin} for a native type."
-        )
+        hint = f"Expect it to be slow, or refused. Leave out {request.forced_by} for a native type."
         yield warning("dtype-not-native", message, hint)
     if len(archs := sorted({d.arch for d in devices if d.kind == "gpu" and d.arch})) > 1:
         message = f"the GPUs have different architectures: {listing(archs)}"

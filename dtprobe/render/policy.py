@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from dtprobe.catalog import gpus
 from dtprobe.core.text import listing, plural, ranges, size
-from dtprobe.documents.policy import Policy, ShardPolicy
-from dtprobe.policy.model_facts import PARTS_DIFFER, ModelFacts, format_title
+from dtprobe.documents.policy import Policy
+from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, ShardPolicy, format_title
 from dtprobe.render.paragraphs import print_command, print_paragraph
 
 # Warnings that the text already gives, so that they need not be printed again.
@@ -71,7 +71,7 @@ def _summary(policy: Policy) -> Iterator[tuple[str, str]]:
     if model:
         yield "Model", _describe_model(model)
     if model and model.quantized and model.weight_formats:
-        yield "Weights", f"{_formats(model.weight_formats)}, as stored"
+        yield "Weights", f"{listing([format_title(f) for f in model.weight_formats], 3)}, as stored"
     if common and not _types_differ(policy.devices):
         yield "Device" if len(policy.devices) == 1 else "Devices", _describe_devices(policy.devices)
 
@@ -80,10 +80,6 @@ def _describe_model(model: ModelFacts) -> str:
     stored_as = None if model.quantized and model.weight_formats else model.dtype
     stored_size = "size unknown" if model.stored_bytes is None else size(model.stored_bytes)
     return ", ".join(filter(None, [model.type or "type unknown", stored_as, stored_size]))
-
-
-def _formats(names: Sequence[str]) -> str:
-    return listing([format_title(name) for name in names], 3)
 
 
 def _types_differ(shards: Sequence[ShardPolicy]) -> bool:

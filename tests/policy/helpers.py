@@ -1,17 +1,22 @@
 """Helpers for the tests that decide a policy in this process."""
 
 from dtprobe.core.devices import Device
+from dtprobe.documents.policy import Policy
 from dtprobe.models import config
+from dtprobe.policy import engines
 from dtprobe.policy.decide import decide
 from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Shard
 
 
-def on_cpu(features, model=None, **more):
+def on_cpu(features, model=None, engine=None, **more):
     """Decide for one x86 CPU with these features."""
     device = Device("cpu", "cpu", arch="x86_64", features=tuple(sorted(features.split())))
-    request = Request(model=model and config.interpret(model), **more)
-    return decide([Shard(0, 0, "host", device, "cpu")], request)
+    request = Request(
+        model=model and config.interpret(model), engine=engine and engines.load(engine), **more
+    )
+    decision, problems = decide([Shard(0, 0, "host", device, "cpu")], request)
+    return Policy(problems=tuple(problems), **vars(decision))
 
 
 def quantised(model, method, **more):

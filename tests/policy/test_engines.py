@@ -7,14 +7,13 @@ import sys
 import pytest
 
 from dtprobe import choose_policy
-from dtprobe.catalog.engines import LIMITS, TITLES
-from dtprobe.policy.request import ENGINES
-from dtprobe.policy.spellings import spell
+from dtprobe.policy import engines
 from tests.models.files import GEMMA, LLAMA, gguf, save, split_model
 from tests.policy.helpers import codes, on_cpu, quantised, said
 from tests.policy.hosts import host
 from tests.support import ROOT, dtprobe, package, run
 
+ENGINES = [engines.load(name) for name in engines.NAMES]
 T5, F16 = {"model_type": "t5"}, {"model_type": "llama", "torch_dtype": "float16"}
 GPT_OSS = quantised({"model_type": "gpt_oss"}, "mxfp4")
 FP8, AWQ = quantised(LLAMA, "fp8"), quantised(LLAMA, "awq")
@@ -189,9 +188,9 @@ def test_published_models_on_a_t4(ask, test_data, name, more, text):
 
 
 def test_an_emulated_type_is_the_last_resort():
-    advice = on_cpu("avx2", FP8, engine="vllm").advice
-    assert advice.dtype == "bf16"
-    assert "not native" in advice.problems[0].hint
+    policy = on_cpu("avx2", FP8, engine="vllm")
+    assert policy.engine.dtype == "bf16"
+    assert "not native" in policy.problems[0].hint
 
 
 def test_transformers_keeps_t5s_weak_layer_in_f32_so_inference_gets_f16(ask):
@@ -251,10 +250,10 @@ def test_a_setting_that_needs_another_step_names_it(ask, engine, config, arch, m
 
 
 def test_a_cpu_has_its_own_limits():
-    assert on_cpu("avx2", MODELOPT_FP8, engine="sglang").advice.dtype is None
-    assert on_cpu("avx2", {"model_type": "deepseek_v32"}, engine="vllm").advice.dtype is None
+    assert on_cpu("avx2", MODELOPT_FP8, engine="sglang").engine.dtype is None
+    assert on_cpu("avx2", {"model_type": "deepseek_v32"}, engine="vllm").engine.dtype is None
     training = on_cpu("avx512f avx512_bf16", engine="transformers", training=True)
-    assert spell("transformers", training.advice.dtype, training) == "bf16=True, use_cpu=True"
+    assert training.engine.text == "bf16=True, use_cpu=True"
 
 
 @pytest.mark.parametrize(("arch", "warnings"), [("H100", 1), ("V100", 1), ("P40", 0)])
@@ -269,7 +268,7 @@ def test_llama_cpp_keeps_its_own_cache_type(ask, tmp_path):
         policy = ask(path, arch, for_="llama.cpp")
         assert policy.engine.text == "--cache-type-k f16 --cache-type-v f16"
         assert ("GGML_CUDA_CUBLAS_COMPUTE_TYPE=f32" in said(policy)) == (arch == "V100")
-    assert on_cpu("avx2", engine="llama.cpp").advice.dtype == "f16"
+    assert on_cpu("avx2", engine="llama.cpp").engine.dtype == "f16"
     assert ask(path, "sm_90", for_="llama.cpp", dtype="bf16").engine.dtype == "bf16"
 
 
@@ -320,9 +319,9 @@ def test_an_odd_name_stays_one_label(tmp_path, name, value):
 
 def test_the_manual_has_each_engine_at_the_catalogs_version():
     page = (ROOT / "docs/policy.md").read_text()
-    assert all(f"`{engine}`" in page for engine in ENGINES)
-    assert all(TITLES[engine] in page for engine in LIMITS)
+    assert all(f"`{engine.name}`" in page for engine in ENGINES)
+    assert all(engine.title in page for engine in ENGINES if engine.limits)
 
 
 def test_every_limit_has_a_source():
-    assert all(row.source for rows in LIMITS.values() for row in rows)
+    assert all(limit.source for engine in ENGINES for limit in engine.limits)

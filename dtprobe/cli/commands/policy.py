@@ -7,7 +7,8 @@ import click
 from dtprobe.api.policy import F32_MATMUL, REQUIRABLE, choose_policy
 from dtprobe.cli import options, output
 from dtprobe.core.problems import Exit, InputError
-from dtprobe.policy.request import DTYPES, ENGINES
+from dtprobe.policy import engines
+from dtprobe.policy.request import DTYPES
 from dtprobe.policy.rules import ONEDAL_VARIABLE
 
 
@@ -65,9 +66,9 @@ from dtprobe.policy.rules import ONEDAL_VARIABLE
 @click.option(
     "--for",
     "for_",
-    type=click.Choice(ENGINES, case_sensitive=False),
+    type=click.Choice(engines.NAMES, case_sensitive=False),
     metavar="ENGINE",
-    help=f"Print only what to paste into one of: {', '.join(ENGINES)}.",
+    help=f"Print only what to paste into one of: {', '.join(engines.NAMES)}.",
 )
 @click.option("--value", is_flag=True, help="Print only the common activation type.")
 @options.json_option

@@ -1,4 +1,4 @@
-"""vLLM's own validation judges the rows in `catalog/engines/vllm.py`."""
+"""vLLM's own validation judges the rows in `policy/engines/vllm.py`."""
 
 import ast
 import json
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from dtprobe import choose_policy
-from dtprobe.catalog.engines import LIMITS
+from dtprobe.policy.engines import vllm
 from tests.models.files import save
 from tests.policy.engine_judges.configs import REAL, model, quantised_llama
 from tests.policy.helpers import said
@@ -110,7 +110,8 @@ def test_vllm_takes_the_type_that_policy_chooses_by_itself(vllm_errors):
     "source", ["quantization/modelopt.py", "quark/quark.py", "config/model.py"]
 )
 def test_the_judge_notices_a_missing_row(vllm_errors, monkeypatch, source):
-    monkeypatch.setitem(LIMITS, "vllm", [row for row in LIMITS["vllm"] if row.source != source])
+    others = [limit for limit in vllm.ENGINE.limits if limit.source != source]
+    monkeypatch.setattr(vllm, "ENGINE", vllm.ENGINE._replace(limits=others))
     on_an_h100 = {case: error for case, error in vllm_errors.items() if case.capability == 90}
     assert wrongly_accepted(on_an_h100)
 

@@ -1,11 +1,31 @@
-"""What transformers 5.27 refuses, overrides or expands, as read in its source."""
+"""Arguments of `from_pretrained` or `TrainingArguments`. The limits are from the source."""
 
-from dtprobe.catalog.engines.limit import COMPRESSED_TENSORS, NO_LOADER, USE_DIFFUSERS, Limit
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from dtprobe.catalog.quantisation import GROUP_ORDER
+from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine
+from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit
+from dtprobe.policy.request import DTYPES
+
+if TYPE_CHECKING:
+    from dtprobe.policy.fit import Fit
+
+
+def _keeps_saved_dtype(saved: str) -> Limit:
+    return Limit(
+        f"keeps a bitsandbytes checkpoint in the {saved} that it was saved in",
+        "get_new_dtype in quantizers/base.py",
+        dtypes=" ".join(name for name in DTYPES if name != saved),
+        when=lambda model, request: model.fixed_dtype == saved and not request.training,
+    )
+
 
 _EXPANDS = "expands {method} weights to the model's type here, so they take more memory"
-LIMITS = (
-    Limit("does not run diffusion models", "models/auto/", when="diffusion", remedy=USE_DIFFUSERS),
+_LIMITS = (
+    NO_DIFFUSION,
     # For any other method it only warns, and loads the quantised values as if they were weights.
     Limit(
         NO_LOADER,
@@ -57,13 +77,13 @@ LIMITS = (
     Limit(
         "cannot train {method} checkpoints",
         "trainer_utils.py",
-        when="training",
+        when=lambda _, request: request.training,
         methods="auto-round fbgemm_fp8 quark higgs spqr vptq metal gemma",
     ),
     Limit(
         "cannot train torchao's 4-bit checkpoints, even with adapters",
         "quantizer_torchao.py",
-        when="training",
+        when=lambda _, request: request.training,
         methods="torchao",
         formats="int4 nvfp4 mxfp4",
     ),
@@ -71,7 +91,7 @@ LIMITS = (
         "trains a {method} checkpoint only through adapters",
         "trainer_utils.py",
         "warns",
-        when="training",
+        when=lambda _, request: request.training,
         methods=f"bitsandbytes torchao awq gptq fp8 hqq quanto eetq aqlm sinq {COMPRESSED_TENSORS}",
         remedy="Trainer raises without them. Add LoRA adapters with peft's get_peft_model.",
     ),
@@ -79,7 +99,7 @@ LIMITS = (
         "lets bitsandbytes convert each int8 layer's input to f16, where this model can overflow",
         "bitsandbytes' autograd/_functions.py",
         "warns",
-        when="overflows",
+        when=lambda _, request: request.range_matters,
         methods="bitsandbytes",
         formats="int8",
         remedy="If the output is NaN, use nf4 with bf16 or f32 compute.",
@@ -114,7 +134,7 @@ LIMITS = (
         "quantizer_mxfp4.py",
         "expands",
         methods="mxfp4",
-        when="training",
+        when=lambda _, request: request.training,
         remedy="Load it with quantization_config=Mxfp4Config(dequantize=True).",
     ),
     Limit(
@@ -131,4 +151,39 @@ LIMITS = (
         "expands",
         methods="gguf",
     ),
+    Limit(
+        "runs this bitsandbytes checkpoint in the f16 that it was saved with, whatever dtype is "
+        "passed, and {overflow}",
+        "get_new_dtype in quantizers/base.py",
+        when=lambda model, request: model.is_fixed_in_f16 and request.range_matters,
+        remedy="Quantise the original model again, with dtype and bnb_4bit_compute_dtype both "
+        "bfloat16, or float32 where bf16 is not native.",
+    ),
+    *map(_keeps_saved_dtype, DTYPES),
+)
+
+
+def _spell(dtype: str, dtypes: Dtypes) -> str:
+    if not dtypes.request.training:
+        return f"dtype=torch.{TORCH_NAMES[dtype]}"
+    if dtype == "bf16" and all(device.kind == "cpu" for device in dtypes.devices):
+        # Without use_cpu, TrainingArguments looks for a GPU with bf16, and raises.
+        return "bf16=True, use_cpu=True"
+    return {"f32": "bf16=False", "f16": "fp16=True", "bf16": "bf16=True"}[dtype]
+
+
+def _add_sizes(setting: str, fit: Fit) -> str:
+    if not fit.is_split:
+        return setting
+    return f"{setting}, fsdp=True" if fit.request.training else f'{setting}, device_map="auto"'
+
+
+ENGINE = Engine(
+    title="transformers 5.27",
+    spell=_spell,
+    add_sizes=_add_sizes,
+    limits=_LIMITS,
+    sizing=PYTORCH_SIZING,
+    mixed_precision="for training",
+    is_alternative=True,
 )

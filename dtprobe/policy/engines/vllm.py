@@ -1,6 +1,11 @@
-"""What vLLM 0.36 refuses or needs. The tests hold these rows to vLLM's own validation."""
+"""vLLM's server. The tests check its limits against vLLM's own validation."""
 
-from dtprobe.catalog.engines.limit import (
+import math
+
+from dtprobe.catalog.memory import GIB
+from dtprobe.catalog.quantisation import ASYMMETRIC, GROUP_ORDER, UNKNOWN, UNPACKED
+from dtprobe.policy.engine import TORCH_NAMES, Engine, Sizing, server_flags
+from dtprobe.policy.limits import (
     AMD,
     ANY_GPU,
     COMPRESSED_TENSORS,
@@ -8,15 +13,14 @@ from dtprobe.catalog.engines.limit import (
     GATED_DELTA,
     INTEL,
     LATENT,
+    NO_DIFFUSION,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
     SPARSE_LATENT,
-    USE_DIFFUSERS,
     Limit,
     amd_other_than,
 )
-from dtprobe.catalog.quantisation import ASYMMETRIC, GROUP_ORDER, UNKNOWN, UNPACKED
 
 # The quantisation methods that it runs only in f16 or bf16.
 _ONLY_16_BIT = (
@@ -58,13 +62,8 @@ _AUTO_ROUND = (
     r"(int|fp|mx_fp\w*)[2-8] packed as auto_round:(auto_gptq|auto_awq|fp8|llm_compressor)",
 )
 
-LIMITS = (
-    Limit(
-        "does not run diffusion models",
-        "models/registry.py",
-        when="diffusion",
-        remedy=USE_DIFFUSERS,
-    ),
+_LIMITS = (
+    NO_DIFFUSION,
     Limit("needs sm_75 or later", "its builds' CUDA architectures", below_sm=75),
     Limit(
         "cannot be built for {arch}",
@@ -285,4 +284,32 @@ LIMITS = (
         methods="gguf",
         remedy="pip install vllm-gguf-plugin",
     ),
+)
+
+
+def _beyond_window(memory: int, batch: int) -> int:
+    """The sequences share the tokens that are in flight: the default --max-num-batched-tokens."""
+    in_flight = 16384 if memory >= 160 * GIB else 8192 if memory >= 70 * GIB else 2048
+    return math.ceil(in_flight / batch)
+
+
+ENGINE = Engine(
+    title="vLLM 0.36",
+    # config/model.py takes torch's names, but not "bf16" or "f16".
+    spell=lambda dtype, _: f"--dtype {TORCH_NAMES[dtype]}",
+    # engine/arg_utils.py.
+    add_sizes=server_flags(
+        tensor_parallel="--tensor-parallel-size",
+        pipeline_parallel="--pipeline-parallel-size",
+        context="--max-model-len",
+        batch="--max-num-seqs",
+    ),
+    limits=_LIMITS,
+    sizing=Sizing(
+        splits="parallel",
+        mixes_vendors=False,
+        beyond_window=_beyond_window,
+        needs_whole_context=True,
+    ),
+    is_alternative=True,
 )

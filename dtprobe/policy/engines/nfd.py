@@ -1,12 +1,12 @@
-"""Write Kubernetes node labels, as a feature file for node-feature-discovery."""
-
-from __future__ import annotations
+"""Kubernetes node labels, as a feature file for node-feature-discovery."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from dtprobe.catalog.blocks import BLOCK_FORMATS
 from dtprobe.core import formats
+from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.engine import Engine
 from dtprobe.policy.native import fp8_flavour
 from dtprobe.policy.shards import Group, lacking
 
@@ -14,11 +14,11 @@ from dtprobe.policy.shards import Group, lacking
 _PREFIX = "feature.node.kubernetes.io/dtprobe"
 
 
-def feature_file(dtype: str, groups: Sequence[Group]) -> str:
+def _feature_file(dtype: str, dtypes: Dtypes) -> str:
     lines = [f"{_PREFIX}.dtype={dtype}"]
     # Each key names the kind, so that a pod that asks for a GPU's bf16 never gets a CPU's.
     for kind in ("gpu", "cpu"):
-        if of_kind := [each for each in groups if each.device.kind == kind]:
+        if of_kind := [each for each in dtypes.groups if each.device.kind == kind]:
             lines += [f"{_PREFIX}.{kind}.{key}={value}" for key, value in _features(of_kind)]
     return "\n".join(lines)
 
@@ -41,3 +41,6 @@ def _features(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
 def _label_value(text: str) -> str:
     """A label is up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-_.")[:63].rstrip("-_.")
+
+
+ENGINE = Engine(title="node-feature-discovery", spell=_feature_file, loads_weights=False)

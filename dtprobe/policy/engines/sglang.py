@@ -1,20 +1,23 @@
-"""What SGLang 1.0.1 refuses, overrides or needs, as read in its source."""
+"""SGLang's server. The limits and sizes are from its source."""
 
-from dtprobe.catalog.engines.limit import (
+from dtprobe.catalog.memory import GIB, MIB, Reserve
+from dtprobe.catalog.quantisation import ASYMMETRIC, UNKNOWN
+from dtprobe.core.devices import Device
+from dtprobe.policy.engine import TORCH_NAMES, Engine, Sizing, server_flags
+from dtprobe.policy.limits import (
     AMD,
     ANY_GPU,
     COMPRESSED_TENSORS,
     FP8,
     GATED_DELTA,
+    NO_DIFFUSION,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
     SPARSE_LATENT,
-    USE_DIFFUSERS,
     Limit,
     amd_other_than,
 )
-from dtprobe.catalog.quantisation import ASYMMETRIC, UNKNOWN
 
 # The quantisation methods that it runs only in f16 or bf16.
 _ONLY_16_BIT = (
@@ -37,12 +40,9 @@ _COMPRESSED_TENSORS = (
 _QUARK = ("fp8 with fp8 activations", "mxfp4 with mxfp4 activations", "int4")
 _AUTO_ROUND = ("(int|mx_fp)[2348] packed as auto_round:(auto_gptq|auto_awq|llm_compressor)",)
 
-LIMITS = (
-    Limit(
-        "takes no --dtype for diffusion models",
-        "multimodal_gen/",
-        when="diffusion",
-        remedy=USE_DIFFUSERS,
+_LIMITS = (
+    NO_DIFFUSION._replace(
+        message="takes no --dtype for diffusion models", source="multimodal_gen/"
     ),
     Limit("refuses to run below sm_75", "load_model_utils.py", below_sm=75),
     Limit(
@@ -85,7 +85,7 @@ LIMITS = (
         "compressed_tensors.py",
         methods=COMPRESSED_TENSORS,
         recipes="int4 with fp8 activations",
-        when="dense",
+        when=lambda model, _: not model.has_experts,
     ),
     Limit(NO_KERNEL, "quark/quark.py", methods="quark", recipes_other_than=_QUARK),
     Limit(
@@ -226,4 +226,36 @@ LIMITS = (
         devices="apple",
         remedy="With SGLANG_USE_MLX=1 the checkpoint keeps its own type.",
     ),
+)
+
+
+def _reserve(device: Device, memory: int) -> Reserve:
+    """Follow srt/arg_groups/memory_hook.py, without its CUDA graphs."""
+    steps = ((20, 2048), (60, 4096), (160, 8192))
+    chunk = next((tokens for gib, tokens in steps if memory < gib * GIB), 16384)
+    kept = max((640 + chunk * 3 // 2) * MIB, 10 * GIB if memory > 60 * GIB else 0)
+    return Reserve(kept, "what SGLang keeps free (--mem-fraction-static)")
+
+
+ENGINE = Engine(
+    title="SGLang 1.0.1",
+    # server_args.py takes torch's names, but not "bf16" or "f16".
+    spell=lambda dtype, _: f"--dtype {TORCH_NAMES[dtype]}",
+    # srt/arg_groups/fields/.
+    add_sizes=server_flags(
+        tensor_parallel="--tp-size",
+        pipeline_parallel="--pp-size",
+        context="--context-length",
+        batch="--max-running-requests",
+    ),
+    limits=_LIMITS,
+    sizing=Sizing(
+        reserve=_reserve,
+        splits="parallel",
+        mixes_vendors=False,
+        # It gives most sliding layers nearly the whole context.
+        beyond_window=lambda memory, batch: None,
+    ),
+    converts_bitsandbytes=True,
+    is_alternative=True,
 )

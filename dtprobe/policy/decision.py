@@ -1,12 +1,25 @@
-"""What a policy says about its model."""
+"""What a policy says. The fields of these records are keys of its JSON."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
-from dtprobe.policy.f16 import F16Verdict
+from dtprobe.policy.common import CommonPolicy
+from dtprobe.policy.requirements import Requirement
 
 PARTS_DIFFER = "parts-differ"
+
+
+@dataclass(frozen=True)
+class F16Verdict:
+    """What is known about running one checkpoint in f16."""
+
+    status: Literal["earned", "unproven", "overflows"]
+    # A clause that gives the reason, such as "gemma3 overflows f16".
+    reason: str
+    # The report or list that the verdict rests on.
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,64 @@ class ModelFacts:
     # The longest context that fits at this batch, up to the model's own limit.
     max_context: int | None = None
     split: SplitFacts | None = None
+
+
+@dataclass(frozen=True)
+class F32Matmul:
+    """The type that f32 matmuls are computed in."""
+
+    requested: str
+    effective: str
+    min_dimension: int | None
+
+
+@dataclass(frozen=True)
+class ShardPolicy:
+    """One device's types."""
+
+    id: str
+    host: str | None
+    name: str | None
+    arch: str | None
+    weights: str
+    compute: str
+    activations: str
+    reason: str
+    f32_matmul: F32Matmul
+
+
+@dataclass(frozen=True)
+class EngineSetting:
+    """What `--for` prints."""
+
+    name: str
+    # None when the engine refuses, or there is no common policy.
+    text: str | None
+    # The type that the text sets. It differs from the common type if the engine refuses that one.
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class WithoutLimitingHosts:
+    """What the other hosts would get without the hosts that limit the policy."""
+
+    hosts: list[str]
+    activations: str
+    weights: str
+    fp8: str | None
+    shards_left: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    devices: tuple[ShardPolicy, ...]
+    # None when a device that might be a shard could not be read.
+    common: CommonPolicy | None
+    without_limiting_hosts: WithoutLimitingHosts | None
+    requirements: tuple[Requirement, ...]
+    model: ModelFacts | None
+    engine: EngineSetting | None
+    training: bool = False
 
 
 def format_title(name: str) -> str:

@@ -1,0 +1,144 @@
+"""Choose the types for a set of shards: each one's own, the common ones, and an engine's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
+from dtprobe.policy.common import CommonPolicy, combine
+from dtprobe.policy.native import fp8_flavour, is_native, native_halves
+from dtprobe.policy.request import DTYPES, Request
+from dtprobe.policy.rules import choose, f16_fault_for_model
+from dtprobe.policy.shards import Group, Shard
+
+if TYPE_CHECKING:
+    from dtprobe.core.devices import Device
+    from dtprobe.policy.limits import Limit
+
+
+@dataclass(frozen=True)
+class Dtypes:
+    """All that follows from the fields is a property, so `replace` gives an alternative's types."""
+
+    shards: Sequence[Shard]
+    request: Request
+    # The problems that came up while the shards were being found.
+    earlier: Sequence[Problem] = ()
+    # Whether to choose as if a model that is unproven in f16 ran in it.
+    allow_unproven_f16: bool = False
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        request = self.request
+        alike: dict[object, list[Shard]] = {}
+        for shard in self.shards:
+            alike.setdefault(shard.device.model, []).append(shard)
+        devices = [members[0].device for members in alike.values()]
+        # For inference, an f16 checkpoint stays f16 if every device has that type.
+        is_f16 = request.model is not None and request.model.dtype == "f16" and not request.training
+        keep_f16 = is_f16 and all(is_native(device, "f16") for device in devices)
+        withhold_f16 = request.is_unproven and not self.allow_unproven_f16
+        choices = [
+            choose(d, request, keep_f16=keep_f16, withhold_f16=withhold_f16) for d in devices
+        ]
+        return list(map(Group, devices, choices, alike.values()))
+
+    @property
+    def devices(self) -> list[Device]:
+        return [each.device for each in self.groups]
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        problems = [*self.earlier, *_unknown_visibility_errors(self.groups, self.request)]
+        if not self.shards and not incomplete(problems):
+            problems.append(error("no-shards", "there is no device to decide for"))
+        return problems
+
+    @cached_property
+    def common(self) -> CommonPolicy | None:
+        """None when a device that might be a shard could not be read."""
+        return None if incomplete(self.problems) else combine(self.groups, self.request)
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        """Those of the engine's limits that apply here."""
+        devices, request = self.devices, self.request
+        limits = request.engine.limits if request.engine else ()
+        return list(filter(None, (limit.applied(devices, request) for limit in limits)))
+
+    @property
+    def why_not_f16(self) -> str | None:
+        if self.request.range_matters:
+            return self.request.overflow_reason
+        faults = (f16_fault_for_model(device, self.request) for device in self.devices)
+        return next(filter(None, faults), None)
+
+    @cached_property
+    def safe(self) -> list[str]:
+        """The types to offer an engine, the common one first. An emulated type is only slow."""
+        request = self.request
+        if request.forced:
+            return [request.forced]
+        common = min((each.choice.activations for each in self.groups), key=DTYPES.index)
+        halves = [t for t in native_halves(self.devices) if t != "f16" or not request.is_unproven]
+        ranked = dict.fromkeys([common, *halves, "f32", "bf16", "f16"])
+        return [name for name in ranked if name != "f16" or not self.why_not_f16]
+
+    def objection(self, dtype: str) -> str | None:
+        """Return the engine's first reason to refuse this type."""
+        return next((limit.message for limit in self.limits if limit.refuses(dtype)), None)
+
+    @property
+    def accepted(self) -> str | None:
+        """The best safe type that the engine accepts. Without an engine, it is the common one."""
+        return next((name for name in self.safe if not self.objection(name)), None)
+
+    @property
+    def for_engine(self) -> str | None:
+        """The type in the engine's setting. None if there is no setting."""
+        engine = self.request.engine
+        if not (engine and self.common and self.accepted):
+            return None
+        return self.request.forced or engine.sizing.cache_dtype or self.accepted
+
+    @property
+    def activations(self) -> str | None:
+        """The type that the model will run in. None if an engine refuses, or does not set it."""
+        engine = self.request.engine
+        return self.accepted if self.common and not (engine and engine.sizing.cache_dtype) else None
+
+    @property
+    def loaded_as(self) -> str:
+        """The type of the model's unquantised weights once they are loaded."""
+        model, engine = self.request.model, self.request.engine
+        assert model and self.common
+        if model.fixed_dtype and not (engine and engine.converts_bitsandbytes):
+            return model.fixed_dtype
+        is_mixed_precision = engine and engine.mixed_precision != "never" and self.request.training
+        if engine and engine.loads_weights and self.activations and not is_mixed_precision:
+            return self.activations
+        return self.common.weights
+
+    @property
+    def expands(self) -> bool:
+        """Whether quantised weights are converted to that type too."""
+        return bool(self.activations) and any(limit.effect == "expands" for limit in self.limits)
+
+
+def _unknown_visibility_errors(groups: Sequence[Group], request: Request) -> list[Problem]:
+    """Where it is not known which GPUs a mask leaves visible, they must all give one answer."""
+    answers_by_host: dict[tuple[int, str | None], set[object]] = {}
+    for each in groups:
+        native = tuple(is_native(each.device, name) for name in request.required if name != "fp8")
+        answer = (each.choice.weights, each.choice.activations, fp8_flavour([each.device]), native)
+        for shard in each.shards:
+            if shard.device.visible is None:
+                answers_by_host.setdefault((shard.host_index, shard.host), set()).add(answer)
+    return [
+        error(ORDER_UNKNOWN, f"the answer depends on which GPUs of {host} are visible")
+        for (_, host), answers in answers_by_host.items()
+        if len(answers) > 1
+    ]

@@ -1,0 +1,83 @@
+"""The record of an engine: how it spells a type, what it refuses, and how it uses memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from dtprobe.catalog import memory
+from dtprobe.core.devices import Device
+
+if TYPE_CHECKING:
+    from dtprobe.policy.dtypes import Dtypes
+    from dtprobe.policy.fit import Fit
+    from dtprobe.policy.limits import Limit
+
+TORCH_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+
+
+class Sizing(NamedTuple):
+    """How an engine uses memory. The defaults are for an engine that is not known."""
+
+    # Takes a GPU and its bytes of memory.
+    reserve: Callable[[Device, int], memory.Reserve] = memory.usual_reserve
+    # How it splits a model for inference. parallel: by tensor and pipeline parallelism, on GPUs
+    # alone. layers: by whole layers, on one host. either: in both ways, and across hosts.
+    splits: Literal["parallel", "layers", "either"] = "either"
+    mixes_vendors: bool = True
+    # The cache's default type, if the setting is for the cache alone and not for the activations.
+    cache_dtype: str | None = None
+    # Takes the largest device's memory and the batch. See `Allocation` for this and the next.
+    beyond_window: Callable[[int, int], int | None] = lambda memory, batch: 0
+    token_step: int = 1
+    # It reads a prompt in one pass, and keeps all its keys and values until the first new token.
+    reads_whole_prompt: bool = False
+    # By default, it does not start unless one sequence of the model's whole context fits.
+    needs_whole_context: bool = False
+    # It splits the model, shortens the context and moves layers to the CPU by itself.
+    fits_itself: bool = False
+    max_batch: int | None = None
+
+
+UNKNOWN_SIZING = Sizing()
+PYTORCH_SIZING = Sizing(
+    reserve=memory.small_reserve, splits="layers", mixes_vendors=False, reads_whole_prompt=True
+)
+
+
+class Engine(NamedTuple):
+    # With the release that the limits were read from, if there are any.
+    title: str
+    # Writes the setting for a type.
+    spell: Callable[[str, Dtypes], str]
+    # Adds the context, the batch and the split to that setting. It is called only with --context.
+    add_sizes: Callable[[str, Fit], str] | None = None
+    limits: tuple[Limit, ...] = ()
+    sizing: Sizing = UNKNOWN_SIZING
+    # When the setting is for mixed-precision training, which does not convert the weights.
+    # "always" implies --training.
+    mixed_precision: Literal["never", "for training", "always"] = "never"
+    # Whether the weights are otherwise loaded in the setting's type.
+    loads_weights: bool = True
+    # Whether that also holds for a bitsandbytes checkpoint, which usually keeps its saved type.
+    converts_bitsandbytes: bool = False
+    # Whether to suggest it when another engine refuses a model.
+    is_alternative: bool = False
+    # What --for takes. `engines.load` fills it in from the name of the record's file.
+    name: str = ""
+
+
+def server_flags(
+    *, tensor_parallel: str, pipeline_parallel: str, context: str, batch: str
+) -> Callable[[str, Fit], str]:
+    """Return `add_sizes` for a server whose flags have these names."""
+
+    def add_sizes(setting: str, fit: Fit) -> str:
+        if (split := fit.known_split) and split.tensor_parallel > 1:
+            setting += f" {tensor_parallel} {split.tensor_parallel}"
+        if split and split.pipeline_parallel > 1:
+            setting += f" {pipeline_parallel} {split.pipeline_parallel}"
+        setting += f" {context} {fit.accepted_context}"
+        return f"{setting} {batch} {fit.request.batch}" if fit.request.batch else setting
+
+    return add_sizes

@@ -1,0 +1,14 @@
+"""The flags of `accelerate launch`, from its commands/launch.py."""
+
+from dtprobe.policy.engine import Engine
+
+_NAMES = {"f32": "no", "f16": "fp16", "bf16": "bf16"}
+
+ENGINE = Engine(
+    title="accelerate",
+    spell=lambda dtype, _: f"--mixed_precision {_NAMES[dtype]}",
+    add_sizes=lambda setting, fit: (
+        f"{setting} --use_fsdp --num_processes {len(fit.shards)}" if fit.is_split else setting
+    ),
+    mixed_precision="always",
+)
