@@ -16,6 +16,7 @@ from dtprobe.checks.memory import assignment, size
 from dtprobe.checks.memory.names import COPY_PEER, MEMORY
 from dtprobe.checks.monitor import Monitored
 from dtprobe.checks.verify import selection
+from dtprobe.checks.verify.coverage import with_unreached_units
 from dtprobe.checks.verify.gpu_health import fail_sick_gpus
 from dtprobe.checks.verify.options import Options, buffer_bytes
 from dtprobe.checks.verify.selection import Selection
@@ -53,7 +54,7 @@ def run_checks(
 ) -> Report:
     """Prove on each device that conversions, arithmetic, copies and memory are right."""
     via = arguments.choice(via, VIA, "--via")
-    run = CheckRun(Report, expect_gpus=expect_gpus, review=fail_sick_gpus, **common)
+    run = CheckRun(Report, expect_gpus=expect_gpus, review=_review, **common)
     if run.reads_saved:
         return run.judge_saved(
             {
@@ -87,6 +88,10 @@ def run_checks(
         buffer_bytes=buffer_bytes(),
     )
     return _run_on_devices(run, asked._replace(options=options), memory_bytes)
+
+
+def _review(report: Report, machine: Machine | None) -> Report:
+    return with_unreached_units(fail_sick_gpus(report, machine))
 
 
 def _burn_in_seconds(duration: Duration | None, asked: Selection) -> float | None:

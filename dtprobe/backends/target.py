@@ -54,6 +54,10 @@ class Target(ABC):
     # compiler must then be called from the main thread.
     compiles_in_fork: ClassVar[bool] = False
 
+    def on_one_unit(self) -> Target:
+        """Return a target whose work-groups each use one unit, and only its shared memory."""
+        return self
+
     @abstractmethod
     def conversions(self) -> Iterable[ConversionInstruction]:
         """List the conversion instructions. For each conversion, the one most used comes first."""

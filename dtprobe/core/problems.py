@@ -32,6 +32,8 @@ ORDER_UNKNOWN = "order-unknown"
 INTERRUPTED = "interrupted"
 # `--expect-gpus` is not met. Other errors mean "could not find out"; this one is a failure.
 GPU_COUNT = "gpu-count"
+# A check left out some of a device's units. This is a warning, and an error under `--strict`.
+UNITS_NOT_REACHED = "units-not-reached"
 
 
 @dataclass(frozen=True)

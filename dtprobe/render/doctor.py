@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dtprobe.core.problems import UNITS_NOT_REACHED
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.doctor import Doctor, LayerVerdict
@@ -64,10 +65,13 @@ def _blame(found: Doctor) -> list[str]:
 
 
 def _caveats(found: Doctor) -> list[str]:
-    """Name the layers that the user would expect to have been checked, and that were not."""
+    """Name what the user would expect to have been checked, and was not."""
     skipped = [each.name for each in found.layers if each.status is Status.SKIP]
     expected = [name for name in skipped if name != "dtype" or found.model]
-    return [f"{listing(expected)} not checked"] if expected else []
+    caveats = [f"{listing(expected)} not checked"] if expected else []
+    if any(each.code == UNITS_NOT_REACHED for each in found.problems):
+        caveats.append("some units were not reached")
+    return caveats
 
 
 def _parts(found: Doctor) -> list[tuple[Findings, KindText]]:

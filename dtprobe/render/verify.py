@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dtprobe.checks.memory import names
+from dtprobe.core.problems import UNITS_NOT_REACHED
 from dtprobe.core.text import ranges
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
@@ -100,6 +101,8 @@ def _caveats(report: Report) -> list[str]:
     caveats = []
     if any(each.code == LIBRARY_NOT_CHECKED for each in report.problems):
         caveats.append("no library was checked")
+    if any(each.code == UNITS_NOT_REACHED for each in report.problems):
+        caveats.append("some units were not reached")
     # Nobody expects a check of a library's casts to test memory.
     is_native = any(each.via == "native" for each in report.results)
     if is_native and not any(r.check == names.MEMORY and r.status in ran for r in report.results):

@@ -10,7 +10,14 @@ from typing import NamedTuple
 from dtprobe.core import durations
 from dtprobe.core.devices import Machine
 from dtprobe.core.gpu_count import with_gpu_count
-from dtprobe.core.problems import INTERRUPTED, InputError, Problem, error, incomplete
+from dtprobe.core.problems import (
+    INTERRUPTED,
+    UNITS_NOT_REACHED,
+    InputError,
+    Problem,
+    error,
+    incomplete,
+)
 from dtprobe.core.selection import UnknownDeviceError, select
 from dtprobe.core.verdicts import NOT_RUN, Status
 from dtprobe.documents.base import parse_time
@@ -39,7 +46,7 @@ class Criteria(NamedTuple):
 def rejudge(report: SavedReport[AnyFindings], criteria: Criteria) -> AnyFindings:
     found, machine = report.findings, report.machine
     if found.problems:
-        found = replace(found, problems=tuple(_lasting_problems(found)))
+        found = replace(found, problems=tuple(_lasting_problems(found, criteria)))
     if criteria.devices or criteria.expect_gpus is not None:
         if machine is None:
             raise InputError(f"{report.path}: it does not say which devices its host has")
@@ -62,12 +69,14 @@ def rejudge(report: SavedReport[AnyFindings], criteria: Criteria) -> AnyFindings
     return replace(found, problems=tuple(problems), summary=summary)
 
 
-def _lasting_problems(found: Findings) -> Iterator[Problem]:
+def _lasting_problems(found: Findings, criteria: Criteria) -> Iterator[Problem]:
     """Leave out what an earlier `--from` concluded, since this one concludes it anew."""
     for problem in found.problems:
         if problem.code == INTERRUPTED:
             # The saved run is incomplete, but this command has not been interrupted.
             yield replace(problem, code="was-interrupted")
+        elif problem.code == UNITS_NOT_REACHED and criteria.strict:
+            yield replace(problem, severity="error")
         elif problem.code not in (STALE, DEVICES_DIFFER, SLOW_DEVICE, RATE_NOT_COMPARED):
             yield problem
 

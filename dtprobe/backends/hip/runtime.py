@@ -6,7 +6,7 @@ import os
 
 from dtprobe.backends.driver_runtime import DriverRuntime
 from dtprobe.backends.hip import comgr
-from dtprobe.backends.hip.target import hip_target
+from dtprobe.backends.hip.target import RDNA, hip_target
 from dtprobe.backends.runtime import Launcher, Runtime
 from dtprobe.backends.target import Target
 from dtprobe.core.devices import Device
@@ -15,8 +15,6 @@ from dtprobe.system.drivers import Driver
 
 # These are values of hipDeviceAttribute_t, in hip_runtime_api.h.
 _MULTIPROCESSOR_COUNT, _MAX_SHARED_MEMORY_PER_BLOCK = 63, 74
-# The architectures on which two compute units form a work-group processor.
-_RDNA = ("gfx10", "gfx11", "gfx120")
 
 
 def open(device: Device) -> tuple[Target, Runtime]:
@@ -42,7 +40,7 @@ class HipRuntime(DriverRuntime):
         """
         count: int = self._driver.get("attribute", _MULTIPROCESSOR_COUNT, self._index)
         switched_off = os.environ.get("GPU_ENABLE_WGP_MODE") in ("0", "false")
-        return (2 * count if arch.startswith(_RDNA) and not switched_off else count) or None
+        return (2 * count if arch.startswith(RDNA) and not switched_off else count) or None
 
     def _make_current(self) -> None:
         self._driver.call("set_device", self._index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from dtprobe.backends.arithmetic.instructions import MultiplyAddInstruction
@@ -16,6 +17,8 @@ from dtprobe.core.problems import RunError
 
 # These are in the catalog, but were dropped from LLVM 22 or are newer than it.
 NOT_IN_LLVM = ("gfx940", "gfx941", "gfx1170")
+# The architectures on which two compute units form a work-group processor.
+RDNA = ("gfx10", "gfx11", "gfx120")
 # Code object version 5 loads from ROCm 5.3 on. LLVM's default, version 6, needs ROCm 6.3.
 _CODE_OBJECT = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
 # Unless a kernel declines these, it asks the runtime for queues and buffers that it never uses.
@@ -54,6 +57,13 @@ class HipTarget(Target):
     @property
     def unit_reader(self) -> UnitReader | None:
         return arithmetic.unit_reader(self)
+
+    def on_one_unit(self) -> Target:
+        """By default a work-group on RDNA spans two units, and gets any part of their 128 KiB.
+
+        In CU mode it stays on one unit, and gets that unit's half (AMD's RDNA3 ISA guide).
+        """
+        return replace(self, features="+cumode") if self.processor.startswith(RDNA) else self
 
     def new_in_llvm_22(self) -> str | None:
         return self.processor if self.processor.startswith("gfx125") else None

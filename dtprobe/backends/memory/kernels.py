@@ -112,6 +112,7 @@ def build_shared(target: Target, nbytes: int) -> bytes:
     The group writes the first pattern, checks it while it writes the second, and checks that.
     Each group has its own part of the patterns, so it cannot pass on what another left behind.
     """
+    target = target.on_one_unit()
     dialect = target.gpu
     assert dialect
     words, read_unit = nbytes // WORD_BYTES, target.unit_reader

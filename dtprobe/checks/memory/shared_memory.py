@@ -62,7 +62,8 @@ def run(device: str, opened: OpenDevice, options: Options) -> CheckResult:
             )
         )
         faulty |= _judge(evidence, records, units, written=(first, second))
-        reached |= _distinct(units)
+        # A work-group has the memory of one unit at most, even if its threads ran on several.
+        reached |= _distinct(units.min(axis=1))
         everywhere = not target.unit_reader or len(reached) >= (opened.units or 0)
         if launches >= _FEWEST_LAUNCHES and everywhere:
             break
@@ -78,10 +79,7 @@ def run(device: str, opened: OpenDevice, options: Options) -> CheckResult:
 def _judge(
     evidence: MemoryEvidence, records: Records, units: Records, *, written: Sequence[Pattern]
 ) -> set[int]:
-    """Add one launch to the evidence, and return the units on which a word was wrong.
-
-    On RDNA two compute units have one shared memory, and a work-group runs on both of them.
-    """
+    """Add one launch to the evidence, and return the units on which a word was wrong."""
     words, faulty = evidence.nbytes // WORD_BYTES, set[int]()
     readings.require_finished(records, words)
     wrong = np.flatnonzero(records[:, Field.WRONG_WORDS]).tolist()

@@ -90,7 +90,7 @@ def test_amds_linker_takes_them(arch):
     machine_code.assert_links(linker, arch, both(hip_target(arch)))
 
 
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1030", "gfx1100", "gfx1201"])
 def test_on_amd_the_shared_memory_has_its_size_and_its_barriers(monkeypatch, arch):
     def assembly(target, functions):
         return compiler.emit(target, kernel_wrapper.module(target, functions), text=True)
@@ -98,6 +98,8 @@ def test_on_amd_the_shared_memory_has_its_size_and_its_barriers(monkeypatch, arc
     monkeypatch.setattr(compiler, "build", assembly)
     text = kernels.build_shared(hip_target(arch), 64 << 10).decode()
     assert ".group_segment_fixed_size: 65536" in text
+    # On RDNA, only CU mode keeps a work-group to one unit's half of the memory.
+    assert (".amdhsa_workgroup_processor_mode 0" in text) == (arch != "gfx942")
     assert len(re.findall(r"s_barrier(_wait)?\b", text)) == 2
 
 

@@ -14,6 +14,7 @@ from dtprobe.checks.arithmetic.totals import Totals
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device
 from tests.backends.arithmetic.test_stub_gpu import verify
+from tests.support import dtprobe
 
 UNKNOWN_COUNT = """from dtprobe import backends
 open_device = backends.open
@@ -36,6 +37,17 @@ def test_a_card_whose_count_of_units_is_unknown_is_filled(stubs):
     assert result["faulty_units"] == [95]
     assert result["units"] == 96
     assert result["units_total"] is None
+
+
+def test_a_unit_that_gets_no_batch_is_a_warning_and_exit_3_with_strict(stubs):
+    run = verify(stubs, 80, "fma-f32", cuda_sms=5, unused_sms=1)
+    assert (run.code, run.problems) == (0, [("warning", "units-not-reached")])
+    assert "cuda:0: fma-f32 reached as few as 4 of 5 units" in run.err
+    live = stubs.dtprobe("verify", "-d", "gpu", "--check", "fma-f32", "--strict", "--json")
+    saved = dtprobe("verify", "--from", "-", "--strict", "--json", stdin=run.out)
+    for strict in (live, saved):
+        assert (strict.code, strict.problems) == (3, [("error", "units-not-reached")])
+    assert "some units were not reached" in dtprobe("verify", "--from", "-", stdin=run.out).out
 
 
 # The tests below need schedulers and sizes that would take the stub driver minutes.

@@ -1,7 +1,16 @@
 """`shared-memory`, on a stub GPU whose SMs can be faulty or idle."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
+from dtprobe.backends import OpenDevice
+from dtprobe.backends.hip.target import hip_target
+from dtprobe.backends.memory.kernels import Field
+from dtprobe.catalog.gpus import WORK_GROUP
+from dtprobe.checks.memory import shared_memory
+from dtprobe.checks.verify.options import Options
 from tests.checks.memory import gpus
 from tests.stubs import Nvidia
 
@@ -38,6 +47,20 @@ def test_an_sm_that_gets_no_work_is_not_counted(stubs):
         .dtprobe("verify", "--check", "shared-memory")
     )
     assert "on 2 of 3 SMs" in run.out
+    assert "shared-memory reached as few as 2 of 3 units" in run.err
+
+
+def test_a_work_group_that_spans_two_units_counts_for_one():
+    def launch(launch):
+        records, units = launch.outputs
+        records[:, Field.WORDS_DONE] = (64 << 10) // 8
+        units[:] = np.arange(WORK_GROUP) // 32 % 2
+        return 1.0
+
+    runtime = SimpleNamespace(shared_memory_bytes=lambda: 64 << 10, load=lambda _: launch)
+    opened = OpenDevice(hip_target("gfx1100"), runtime, {}, units=2)
+    result = shared_memory.run("hip:0", opened, Options())
+    assert (result.status, result.units, result.units_total) == ("pass", 1, 2)
 
 
 def test_a_kernel_that_does_nothing_is_an_error(stubs):
