@@ -15,7 +15,6 @@ from .operations import Operation
 from .sites import FORWARD, Site
 
 _UNKNOWN_SITE = Site(FORWARD)
-_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
@@ -61,7 +60,7 @@ def floats_in(values: Iterable[Any]) -> list[Any]:
     found = []
     for value in values:
         kind = type(value)
-        if kind in _TENSOR_TYPES:
+        if isinstance(value, torch.Tensor):
             dtype = value.dtype
             if (dtype.is_floating_point or dtype.is_complex) and has_values(value):
                 found.append(value)

@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..judge.reference import tensors_in
+from . import dynamo
 from .auditor import Auditor
+from .dispatch_keys import allow_lazy_tensors, callers_keys, is_caller_under_autocast
 from .operations import Operation, Role, describe
+from .stepping_aside import AUTOCAST_INSIDE, KERNELS, Substitute
 
 # Before this release, a tensor's storage was a new Python object each time and could not be marked.
 if torch.__version__ < "2.2":
     raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
-_KEEPS_COMPILED_CODE: bool = torch.__version__ >= "2.10"
-_FRAMES = torch._C._dynamo.eval_frame
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_RAN_UNCOMPILED = "compiled code, which torch before 2.10 runs uncompiled under an audit"
+_KEY = torch._C.DispatchKey
+_COMPOSITE = _KEY.CompositeImplicitAutograd
+_COMPOSITE_FOR_NESTED = _KEY.CompositeImplicitAutogradNestedTensor
+_SPECIAL_BACKENDS = [
+    key
+    for name, key in _KEY.__members__.items()
+    if re.fullmatch("(Nested|Sparse|Quantized).*(CPU|CUDA|MPS|XPU)", name)
+]
+_without_torch_function = torch._C.DisableTorchFunction
 
 
 class _Operations(dict):  # type: ignore[type-arg]
@@ -40,23 +53,17 @@ class PassiveMode(TorchDispatchMode):  # type: ignore[misc]
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if not cls._should_skip_dynamo():
-            # Dynamo is to compile neither the handler nor anything that it calls.
-            skip = _FRAMES._FrameAction.SKIP
-            handler = inspect.unwrap(cls.__torch_dispatch__).__code__
-            _FRAMES.set_code_exec_strategy(handler, _FRAMES._FrameExecStrategy(skip, skip))
+            dynamo.hide(cls.__torch_dispatch__)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """torch's own way to hide a mode from Dynamo imports all of it, and slows every call."""
-        return not hasattr(_FRAMES, "set_code_exec_strategy")
+        return not dynamo.CAN_HIDE
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Otherwise `torch.compile` falls back to eager mode, which changes the results a little.
-
-        torch 2.9 has this switch too, but then compiles again for every call.
-        """
-        return _KEEPS_COMPILED_CODE
+        """Otherwise `torch.compile` falls back to eager mode, which changes the results."""
+        return dynamo.KEEPS_COMPILED_CODE
 
 
 class AuditMode(PassiveMode):
@@ -65,41 +72,104 @@ class AuditMode(PassiveMode):
         # None in a forked child, and in a thread that has outlived the audit.
         self.auditor: Auditor | None = auditor
 
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        operation, auditor, kwargs = _OPERATIONS[function], self.auditor, kwargs or {}
-        role = operation.role
-        if role is Role.IGNORED or auditor is None:
-            return function(*args, **kwargs)
-        if types and not _PLAIN_TYPES.issuperset(types):
-            auditor.not_seen(f"the operations on a {types[0].__name__}")
-        elif _is_capturing():
-            auditor.not_seen("the operations in CUDA graphs")
-        elif role is Role.COMPUTES:
-            return auditor.run(operation, args, kwargs)
-        elif role is Role.COMPOSITE:
-            # This is the C++ definition. `decompose` prefers one in Python, which rounds otherwise.
-            with self.on_this_thread():
-                return function._op_dk(_COMPOSITE, *args, **kwargs)
-        elif role is Role.OPAQUE:
-            auditor.not_seen(f"what `{operation.title}` computes")
-        else:
-            result = function(*args, **kwargs)
-            auditor.allocated(result)
-            return result
-        return function(*args, **kwargs)
+    def __enter__(self) -> Any:
+        KERNELS.acquire()
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        KERNELS.release()
 
     @contextlib.contextmanager
     def on_this_thread(self) -> Iterator[None]:
         """Enter the mode without touching the flags that `with` keeps for the whole process."""
+        KERNELS.acquire()
         torch._C._push_on_torch_dispatch_stack(self)
         try:
             yield
         finally:
             torch._C._pop_torch_dispatch_stack(None)
+            KERNELS.release()
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        operation, auditor, kwargs = _OPERATIONS[function], self.auditor, kwargs or {}
+        role = operation.role
+        if types and not _PLAIN_TYPES.issuperset(types):
+            if auditor is not None and role is not Role.IGNORED:
+                auditor.not_seen(f"the operations on a {types[0].__name__}")
+            return function(*args, **kwargs)
+        if role is Role.OPAQUE:
+            if auditor is not None:
+                auditor.not_seen(f"what `{operation.title}` computes")
+            return function(*args, **kwargs)
+        # The program's `__torch_function__` has had its turn, and is not to see the audit's work.
+        with _without_torch_function():
+            if role is Role.IGNORED:
+                return function._op(*args, **kwargs)
+            allow_lazy_tensors()
+            if role is Role.COMPOSITE and not _has_own_kernel(function, args):
+                return self._run_parts(function, args, kwargs)
+            if not operation.name and is_caller_under_autocast():
+                operation = _with_autocast_inside(operation)
+            if auditor is None or _is_capturing(auditor):
+                return operation.function._op(*args, **kwargs)
+            if not dynamo.KEEPS_COMPILED_CODE and dynamo.is_in_compiled_function():
+                auditor.not_seen(_RAN_UNCOMPILED)
+            if role is not Role.ALLOCATES:
+                return auditor.run(operation, args, kwargs)
+            result = function._op(*args, **kwargs)
+            auditor.allocated(result)
+            return result
+
+    def show(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:
+        """Have the auditor look at a call that ran without the mode."""
+        auditor = self.auditor
+        if auditor is not None and not _is_capturing(auditor):
+            auditor.run(operation, args, kwargs)
+
+    def _run_parts(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run the C++ definition. `decompose` prefers one in Python, which rounds otherwise."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            with callers_keys(function, with_views=True):
+                return function._op_dk(_COMPOSITE, *args, **kwargs)
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
 
 
-def _is_capturing() -> bool:
+def _has_own_kernel(function: Any, args: Any) -> bool:
+    """A composite operation may have a kernel for some tensors, as `linear` has for nested ones."""
+    keys = _own_kernels(function)
+    return bool(keys) and any(
+        torch._C._dispatch_keys(tensor).has(key) for tensor in tensors_in(args) for key in keys
+    )
+
+
+@functools.lru_cache(maxsize=None)
+def _own_kernels(function: Any) -> list[Any]:
+    def has_kernel(key: Any) -> bool:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+    keys = [key for key in _SPECIAL_BACKENDS if has_kernel(key)]
+    return [*keys, _KEY.NestedTensor] if has_kernel(_COMPOSITE_FOR_NESTED) else keys
+
+
+@functools.lru_cache(maxsize=None)
+def _with_autocast_inside(operation: Operation) -> Operation:
+    """A custom operation's body may call torch, and autocast then applies to those calls."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with callers_keys(operation.function, with_views=False):
+            return operation.function._op(*args, **kwargs)
+
+    return replace(operation, function=Substitute(operation.function, call, AUTOCAST_INSIDE))
+
+
+def _is_capturing(auditor: Auditor) -> bool:
     """While a CUDA graph is recorded, nothing runs and nothing may wait for the device."""
-    return bool(torch.cuda._initialized and torch._C._cuda_isCurrentStreamCapturing())
+    if torch.cuda._initialized and torch._C._cuda_isCurrentStreamCapturing():
+        auditor.not_seen("the operations in CUDA graphs")
+        return True
+    return False

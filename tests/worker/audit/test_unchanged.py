@@ -1,0 +1,107 @@
+"""Watching changes nothing. Each test reads the outcome of a function in `unchanged.py`."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import ROOT, package, run
+
+# Subjects of the sweep that must differ when one remedy is taken away.
+NEED_THE_REMEDY = {
+    "stepping aside": [
+        "linalg.svdvals",
+        "linalg.eigvalsh",
+        "prod",
+        "cumprod",
+        "nn.functional.bilinear",
+        "own.quantile out of range",
+        "own.infinite gradient of max",
+    ],
+    "lazy tensors": ["linalg.pinv"],
+    "caller's keys": ["cov", "own.custom operation"],
+    "own kernels": ["own.nested linear"],
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    package("torch")
+    package("expecttest")
+    done = run([sys.executable, "-m", "tests.worker.audit.unchanged"], cwd=ROOT)
+    assert done.code == 0, done.err
+    return json.loads(done.out)
+
+
+def operations_at_fault(report):
+    return [each["operation"] for each in report["findings"]]
+
+
+def test_the_quick_sweep_finds_no_change(outcomes):
+    assert outcomes["quick_sweep"]["lines"] == []
+    assert outcomes["quick_sweep"]["runs"] > 500
+
+
+def test_the_quick_sweep_reaches_every_call_that_is_stepped_aside_for(outcomes):
+    assert outcomes["quick_sweep"]["never stepped aside"] == []
+
+
+@pytest.mark.parametrize("remedy", NEED_THE_REMEDY)
+def test_the_sweep_fails_without_a_remedy(outcomes, remedy):
+    lines = outcomes["sweep_with_a_remedy_removed"][remedy]
+    for subject in NEED_THE_REMEDY[remedy]:
+        assert any(line.startswith(f"{subject} ") for line in lines), subject
+
+
+def test_a_call_that_ran_unwatched_is_still_checked_or_named(outcomes):
+    report = outcomes["calls_stepped_aside_for"]
+    assert operations_at_fault(report) == ["prod_backward", "matmul"]
+    assert report["not_judged"]["_trilinear"] == "autocast chooses the types inside it"
+    assert report["own_errors"] == {}
+
+
+def test_common_calls_are_watched_kernel_by_kernel(outcomes):
+    report = outcomes["common_calls"]
+    judged = {each[1] for each in report["judged"]}
+    assert {"mm", "bmm", "addmm", "native_layer_norm", "native_layer_norm_backward"} <= judged
+    assert any("attention" in each and "backward" in each for each in judged)
+    assert report["not_judged"] == {}
+
+
+def test_watching_goes_on_after_an_unwatched_gradient_raises(outcomes):
+    assert operations_at_fault(outcomes["after_an_exception_in_a_gradient"]) == ["pow"]
+
+
+def test_a_subclass_of_parameter_is_watched(outcomes):
+    report = outcomes["parameter_subclass"]
+    assert operations_at_fault(report) == ["mul_"]
+    assert report["not_seen"] == []
+
+
+def test_the_programs_own_hooks_see_the_same_calls(outcomes):
+    seen = outcomes["calls_seen_by_the_programs_hooks"]
+    assert seen["watched"] == seen["plain"]
+
+
+def test_torch_is_as_it_was_once_the_audit_ends(outcomes):
+    state = outcomes["state_of_torch"]
+    assert state["before"] == state["after"] != state["during"]
+    assert state["warnings"] == 0
+
+
+def test_a_thread_that_is_not_watched_keeps_its_results(outcomes):
+    alone, beside_an_audit = outcomes["another_thread_with_a_mode"]
+    assert alone == beside_an_audit
+
+
+def test_torch_compile_makes_the_same_graphs(outcomes):
+    compiled = outcomes["compiled_code"]
+    forward, backward, *watched = compiled["graphs"]
+    assert watched == [forward, backward]
+    assert compiled["results"][0] == compiled["results"][1]
+
+
+def test_compiled_code_that_an_old_torch_runs_uncompiled_is_named(outcomes):
+    compiled = outcomes["compiled_code"]
+    assert any("runs uncompiled" in each for each in compiled["old"])
+    assert not any("runs uncompiled" in each for each in compiled["old, eager"])

@@ -1,0 +1,172 @@
+"""The cases of `unchanged_sweep.py`. Each is a function, and its arguments and keywords."""
+
+import copy
+import functools
+import math
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
+
+_LIBRARY = torch.library.Library("unchanged", "FRAGMENT")
+_LIBRARY.define("square(Tensor matrix) -> Tensor")
+_LIBRARY.impl("square", lambda matrix: matrix @ matrix.mH, "CompositeExplicitAutograd")
+
+
+def operation_cases(info, device, dtype):
+    if dtype not in info.supported_dtypes(device):
+        return
+    differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
+    for sample in info.sample_inputs(device, dtype, requires_grad=differentiable):
+        yield info.op, (sample.input, *sample.args), sample.kwargs
+
+
+def variant_cases(info, device, dtype):
+    """Yield the forms that work in place, or write to `out`."""
+
+    def in_place(first, *args, **kwargs):
+        return info.inplace_variant(first.clone(), *args, **kwargs)
+
+    def into_out(*args, **kwargs):
+        args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
+        out = tree_map_only(torch.Tensor, torch.zeros_like, info.op(*args, **kwargs))
+        return info.op(*args, **kwargs, out=out)
+
+    if dtype is torch.float32:
+        for _, args, kwargs in operation_cases(info, device, dtype):
+            if info.inplace_variant:
+                yield in_place, args, kwargs
+            if info.supports_out:
+                yield into_out, args, kwargs
+
+
+def error_cases(info, device, dtype):
+    if dtype is torch.float32 and info.error_inputs_func:
+        for each in info.error_inputs(device):
+            sample = each.sample_input
+            yield info.op, (sample.input, *sample.args), sample.kwargs
+
+
+def module_cases(info, device, dtype):
+    if dtype is not torch.float32 or info.is_lazy:
+        return
+    for training in (True, False):
+        options = {"device": device, "dtype": dtype, "requires_grad": True, "training": training}
+        for sample in info.module_inputs_func(info, **options):
+            made, called = sample.constructor_input, sample.forward_input
+            module = info.module_cls(*made.args, **made.kwargs).to(device).train(training)
+            yield module, called.args, called.kwargs
+
+
+def optimiser_cases(info, device, dtype):
+    def steps(weights, targets, options):
+        weights = weights.detach().clone().requires_grad_()
+        optimiser = info.optim_cls([weights], **copy.deepcopy(options))
+
+        def loss():
+            optimiser.zero_grad()
+            value = (weights - targets).abs().square().sum()
+            value.backward()
+            if info.only_supports_sparse_grads:
+                weights.grad = weights.grad.to_sparse()
+            return value
+
+        for _ in range(3):
+            optimiser.step(loss)
+        return weights.detach()
+
+    if dtype is torch.int64:
+        return
+    for sample in info.optim_inputs_func(device=device):
+        for implementation in ({}, *({name: True} for name in info.supported_impls)):
+            function = functools.partial(steps, options={**sample.kwargs, **implementation})
+            yield function, tuple(torch.randn(2, 5, 7, dtype=dtype, device=device)), {}
+
+
+def own_cases(device):
+    """Reach the branches on an active mode that PyTorch's samples miss or are too small to show."""
+
+    def randn(*shape, grad=True):
+        return torch.randn(shape, device=device).requires_grad_(grad)
+
+    def nested_linear(rows, weight):
+        nested = torch.nested.as_nested_tensor([rows[:2], rows[2:]])
+        return functional.linear(nested, weight).to_padded_tensor(0.0)
+
+    def in_checkpoint(values):
+        return checkpoint(lambda x: x.sin().prod(1).cos(), values, use_reentrant=False)
+
+    def used_twice(values, weight):
+        return (values.t() @ weight).sum(0) + (values * 3).sum(0)
+
+    def with_large_gradient(reduce):
+        return lambda values: reduce(values) * math.inf
+
+    def smoothed(scores, labels, weight):
+        return functional.cross_entropy(scores, labels, weight, label_smoothing=0.1, ignore_index=3)
+
+    def into_out(left, right):
+        return torch.matmul(left.detach(), right.detach(), out=left.new_empty(0))
+
+    def fill_in_place(values, value):
+        return values.clone().masked_fill_(values > 0, value)
+
+    def attention_layer(values):
+        weights = [each.detach() for each in layer.self_attn.parameters()]
+        return torch._native_multi_head_attention(*[values.detach()] * 3, 16, 2, *weights)
+
+    below_zero = torch.tensor(-0.01, device=device)
+    labels = torch.arange(300, device=device) % 7
+    singular = (torch.arange(16.0, device=device).view(4, 4) // 4).requires_grad_()
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, device=device)
+    padding = torch.arange(5, device=device) >= torch.tensor([[3], [5]], device=device)
+    encoder = nn.TransformerEncoder(layer, 2).eval()
+    attention = functional.scaled_dot_product_attention
+    return {
+        "batch of one": (torch.matmul, randn(9, 3, 300), randn(1, 300, 5, grad=False)),
+        "strided linear": (nn.Linear(64, 64, device=device), randn(9, 64, 3).mT),
+        "batch of one into out": (into_out, randn(9, 3, 300), randn(1, 300, 5)),
+        "fill in place": (fill_in_place, randn(300), randn()),
+        "attention layer": (attention_layer, randn(2, 5, 16)),
+        "attention": (attention, randn(2, 4, 8), randn(2, 4, 8), randn(2, 4, 8), randn(4, 4)),
+        "smoothed labels": (smoothed, randn(300, 7), labels, randn(7, grad=False).abs()),
+        "custom operation": (torch.ops.unchanged.square, randn(8, 8, grad=False)),
+        "nested linear": (nested_linear, randn(5, 8), randn(4, 8)),
+        "padded encoder": (encoder, randn(2, 5, 16), None, padding),
+        "checkpoint": (in_checkpoint, randn(5, 9)),
+        "used twice": (used_twice, randn(40, 40), randn(40, 40)),
+        "large eigvals": (torch.linalg.eigvals, randn(200, 200, grad=False)),
+        "singular det": (torch.det, singular),
+        "quantile out of range": (torch.quantile, randn(9), below_zero),
+        "nanquantile out of range": (torch.nanquantile, randn(9), below_zero),
+        "vmap": (torch.vmap(torch.linalg.svdvals), randn(3, 6, 6)),
+        **{
+            f"infinite gradient of {each.__name__}": (with_large_gradient(each), randn(9))
+            for each in (torch.max, torch.min, torch.median, torch.nanmedian)
+        },
+    }
+
+
+def cases_of_own(name, device, dtype):
+    if dtype is torch.float32:
+        function, *args = own_cases(device)[name]
+        yield function, tuple(args), {}
+
+
+def subjects():
+    """Return the makers of cases, which take a device and a dtype, by the name of their subject."""
+    makers = {f"own.{name}": [functools.partial(cases_of_own, name)] for name in own_cases("cpu")}
+    kinds = (operation_cases, variant_cases, error_cases)
+    for info in op_db:
+        name = ".".join(filter(None, (info.name, info.variant_test_name)))
+        makers[name] = [functools.partial(each, info) for each in kinds]
+    for info in module_db:
+        makers[info.name] = [functools.partial(module_cases, info)]
+    for info in optim_db:
+        makers[f"optim.{info.name}"] = [functools.partial(optimiser_cases, info)]
+    return makers
