@@ -7,6 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dtprobe.checks.doctor.results import gather_results
+from dtprobe.core.verdicts import Status
+from dtprobe.documents.doctor import Doctor
+from dtprobe.documents.verify import GPU_HEALTH, CheckResult, Report
 from tests import support
 from tests.checks.conversions import faults
 from tests.documents.saving import cli, save, unwrapped
@@ -73,6 +77,13 @@ def test_a_lost_gpu_is_no_pass(stubs, without_torch):
     run = stubs.dtprobe("doctor", "-d", "gpu", "--python", without_torch, "--json")
     assert run.code == 3
     assert statuses(run)["hardware"] == "error"
+
+
+def test_a_gpus_recorded_faults_are_not_the_librarys():
+    sick = CheckResult(device="cuda:0", check=GPU_HEALTH, via="torch", status=Status.FAIL)
+    part = Report(problems=(), results=(sick,))
+    results = gather_results(Doctor(problems=(), results=(), verify=part, casts=part))
+    assert [each.layer for each in results] == ["hardware"]
 
 
 def test_a_wrong_kernel_is_the_librarys_fault(library_fault):

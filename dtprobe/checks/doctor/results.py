@@ -7,6 +7,7 @@ from dtprobe.documents.doctor import Doctor, DoctorResult, LayerName
 from dtprobe.documents.findings import Result
 from dtprobe.documents.ops import OperationResult
 from dtprobe.documents.trial import TrialResult
+from dtprobe.documents.verify import GPU_HEALTH
 
 _LAYERS: dict[str, LayerName] = {
     "verify": "hardware",
@@ -36,6 +37,8 @@ def gather_results(found: Doctor) -> tuple[DoctorResult, ...]:
         )
         for key, part in found.parts().items()
         for each in part.results
+        # `verify` has this result too, and it says nothing against the library.
+        if (key, each.name) != ("casts", GPU_HEALTH)
     )
 
 
