@@ -96,6 +96,26 @@ class Builder:
         self.declarations.add(f"declare {result} @{name}({', '.join(a.type for a in arguments)})")
         return self.emit(f"call {result} @{name}({', '.join(map(str, arguments))})", element, lanes)
 
+    def address(self, buffer: Value, element: str, index: Value) -> Value:
+        offset = self.resize(index, 64)
+        return self.emit(f"getelementptr {element}, {buffer}, {offset}", buffer.element)
+
+    def load(
+        self, buffer: Value, index: Value, *, element: str, lanes: int = 1, aligned: bool = False
+    ) -> Value:
+        """`index` counts elements. `aligned` promises an address that the vector's size divides."""
+        place, align = self.address(buffer, element, index), bits_of(element) // 8
+        if aligned:
+            align *= lanes
+        return self.emit(f"load {type_of(element, lanes)}, {place}, align {align}", element, lanes)
+
+    def store(self, buffer: Value, index: Value, value: Value, *, aligned: bool = False) -> None:
+        """`index` and `aligned` are as for `load`."""
+        place, align = self.address(buffer, value.element, index), value.bits // 8
+        if aligned:
+            align *= value.lanes
+        self.lines.append(f"store {value}, {place}, align {align}")
+
     def pick(self, value: Value, indices: Sequence[int], other: Value | None = None) -> Value:
         """Choose lanes by index. An index past the end takes a lane of `other`, or gives zero."""
         count = len(indices)

@@ -1,4 +1,4 @@
-"""Wrap the body of a kernel in a function for any target, and give it access to memory.
+"""Wrap the body of a kernel in a function for any target, and give it atomics and shared memory.
 
 A kernel's arguments are its buffers and the number of items of work. A GPU gives each item a thread
 of its own, or a team of threads. On a CPU there is one more argument, the first item, and a thread
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dtprobe.backends.ir import Builder, Value, bits_of, constant, type_of
+from dtprobe.backends.ir import Builder, Value, constant
 from dtprobe.backends.target import Target
 
 # Is called with the builder, the item, the thread's place in the item's team, and a pointer to each
@@ -54,28 +54,6 @@ def module(target: Target, functions: Sequence[Function]) -> str:
     flags = target.gpu.module_flags if target.gpu else ""
     texts = [function.text for function in functions]
     return "\n".join([f'target triple = "{target.triple}"', *texts, *declarations, flags])
-
-
-def address(b: Builder, buffer: Value, element: str, index: Value) -> Value:
-    return b.emit(f"getelementptr {element}, {buffer}, {b.resize(index, 64)}", buffer.element)
-
-
-def load(
-    b: Builder, buffer: Value, index: Value, *, element: str, lanes: int = 1, aligned: bool = False
-) -> Value:
-    """`index` counts elements. `aligned` promises an address that the vector's size divides."""
-    place, align = address(b, buffer, element, index), bits_of(element) // 8
-    if aligned:
-        align *= lanes
-    return b.emit(f"load {type_of(element, lanes)}, {place}, align {align}", element, lanes)
-
-
-def store(b: Builder, buffer: Value, index: Value, value: Value, *, aligned: bool = False) -> None:
-    """`index` and `aligned` are as for `load`."""
-    place, align = address(b, buffer, value.element, index), value.bits // 8
-    if aligned:
-        align *= value.lanes
-    b.lines.append(f"store {value}, {place}, align {align}")
 
 
 def atomic(b: Builder, target: Target, operation: str, *, place: Value, value: Value) -> Value:

@@ -5,28 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from dtprobe.core.devices import Device
+from dtprobe.probe.sensor_reading import SensorReading
 from dtprobe.probe.system import System, number
+
+__all__ = ["SensorReading", "sampler"]
 
 # The kernel's hwmon drivers for Intel's and AMD's CPUs.
 _CPU_SENSORS = ("coretemp", "k10temp")
 _KFD = "sys/class/kfd/kfd"
-
-
-class SensorReading(NamedTuple):
-    """None stands for whatever the device or its driver does not report."""
-
-    celsius: float | None = None
-    watts: float | None = None
-    watts_limit: float | None = None
-    clock_mhz: int | None = None
-    throttle_reasons: frozenset[str] | None = None
-    # Memory errors that ECC has corrected since the driver was loaded.
-    corrected_errors: int | None = None
-    # The processes that compute on the GPU, which may include one of dtprobe's.
-    processes: int | None = None
 
 
 def sampler(device: Device) -> Callable[[], SensorReading]:

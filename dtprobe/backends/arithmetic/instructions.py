@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dtprobe.backends import kernel_wrapper
 from dtprobe.backends.ir import FLOAT_TYPES, Builder, Value
 from dtprobe.catalog.rounding_models import RoundingModel
 from dtprobe.core.formats import F32, F64, I32, INT8, Format
@@ -79,7 +78,7 @@ class Registers:
 
     def load(self, b: Builder, buffer: Value, index: Value, fragment: Fragment, slot: int) -> Value:
         """`slot` tells apart the operands of one role that are held at once."""
-        return kernel_wrapper.load(b, buffer, index, element=fragment.element, lanes=fragment.words)
+        return b.load(buffer, index, element=fragment.element, lanes=fragment.words)
 
     def step(
         self, b: Builder, pairs: Sequence[tuple[Value, Value, int]], sums: list[Value]

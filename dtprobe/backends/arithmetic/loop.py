@@ -42,7 +42,7 @@ def kernel(
     def body(b: Builder, item: Value, member: Value, counts: Value, *buffers: Value) -> None:
         sources, (and_or, counters) = dict(zip("abc", buffers, strict=False)), buffers[3:]
         sets, steps, repeats, stride = b.each_lane(
-            kernel_wrapper.load(b, counts, constant(0, "i32"), element="i32", lanes=4)
+            b.load(counts, constant(0, "i32"), element="i32", lanes=4)
         )
 
         def places(role: Role, group: Value) -> list[Value]:
@@ -88,11 +88,11 @@ def kernel(
             and_group = b.op("add", b.op("mul", b.op("mul", item, 2), sets), index)
             found = places("c", and_group) + places("c", b.op("add", and_group, sets))
             for place, value in zip(found, so_far, strict=True):
-                kernel_wrapper.store(b, and_or, place, value)
+                b.store(and_or, place, value)
             return [done]
 
         def record(field: int, value: Value) -> None:
-            kernel_wrapper.store(b, counters, b.op("add", b.op("mul", item, 3), field), value)
+            b.store(counters, b.op("add", b.op("mul", item, 3), field), value)
 
         if unit_reader:
             record(1, unit_reader(b))

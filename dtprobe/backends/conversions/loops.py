@@ -40,8 +40,8 @@ def map_kernel(target: Target, name: str, emit: Emit, *, of: Conversion, lanes: 
 
     def body(b: Builder, item: Value, _member: Value, source: Value, result: Value) -> None:
         index, element = b.op("mul", item, lanes), f"i{max(of.source.bits, 32)}"
-        inputs = kernel_wrapper.load(b, source, index, element=element, lanes=lanes)
-        kernel_wrapper.store(b, result, index, b.resize(emit(b, inputs), max(of.target.bits, 32)))
+        inputs = b.load(source, index, element=element, lanes=lanes)
+        b.store(result, index, b.resize(emit(b, inputs), max(of.target.bits, 32)))
 
     return kernel_wrapper.kernel(target, name, body, buffers=2)
 
@@ -55,13 +55,13 @@ def sweep_kernel(target: Target, name: str, emit: Emit, shape: SweepShape) -> Fu
     team = TEAM if target.gpu else 1
 
     def body(b: Builder, item: Value, member: Value, source: Value, result: Value) -> None:
-        interval = kernel_wrapper.load(b, source, b.op("mul", item, 2), element="i32", lanes=2)
+        interval = b.load(source, b.op("mul", item, 2), element="i32", lanes=2)
         first, length = b.each_lane(interval)
         sweep = partial(_sweep_range, b, emit, shape=shape, member=member, team=team)
         totals = _in_blocks(b, sweep, first, length) if shape.in_halves else sweep(first, length)
         for word, (operation, total) in enumerate(zip(("and", "or", "add"), totals, strict=True)):
             index = b.op("add", b.op("mul", item, 3), word)
-            place = kernel_wrapper.address(b, result, "i32", index)
+            place = b.address(result, "i32", index)
             if target.gpu:
                 scope = f'syncscope("{target.gpu.scope}")'
                 b.emit(f"atomicrmw {operation} {place}, {total} {scope} monotonic", "i32")

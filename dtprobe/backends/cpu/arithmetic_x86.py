@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dtprobe.backends import kernel_wrapper
 from dtprobe.backends.arithmetic.instructions import (
     Blocking,
     Fragment,
@@ -171,7 +170,7 @@ class _Tiles(Registers):
 
     def load(self, b: Builder, buffer: Value, index: Value, fragment: Fragment, slot: int) -> Value:
         tile = constant(_FIRST_TILE[fragment.role] + slot, "i8")
-        place = kernel_wrapper.address(b, buffer, fragment.element, index)
+        place = b.address(buffer, fragment.element, index)
         b.call_for_effect("llvm.x86.tileloadd64", tile, place, constant(_ROW_BYTES, "i64"))
         return tile
 
@@ -186,7 +185,7 @@ class _Tiles(Registers):
         words = _ROWS * _ROW_BYTES // 4
         place, stride = b.reserve("i32", words), constant(_ROW_BYTES, "i64")
         b.call_for_effect("llvm.x86.tilestored64", constant(slot, "i8"), place, stride)
-        return kernel_wrapper.load(b, place, constant(0, "i32"), element="i32", lanes=words)
+        return b.load(place, constant(0, "i32"), element="i32", lanes=words)
 
     def end(self, b: Builder) -> None:
         b.call_for_effect("llvm.x86.tilerelease")

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dtprobe.backends import kernel_wrapper
 from dtprobe.backends.arithmetic.instructions import (
     Blocking,
     Fragment,
@@ -205,13 +204,13 @@ class _WgmmaRegisters(Registers):
             return words
         size = _WGMMA_DEPTH * _B_BYTES
         b.declarations.add(f"@staged = internal addrspace(3) global [{size} x i8] undef, align 128")
-        tile = kernel_wrapper.address(
-            b, Value("@staged", "ptr addrspace(3)"), "i8", constant(slot * _B_BYTES, "i32")
+        tile = b.address(
+            Value("@staged", "ptr addrspace(3)"), "i8", constant(slot * _B_BYTES, "i32")
         )
         thread = b.call("llvm.nvvm.read.ptx.sreg.tid.x", "i32", 1)
         # Other warps may still be reading the last operand, and must then see all of this one.
         barrier(b)
-        kernel_wrapper.store(b, tile, b.op("mul", thread, fragment.words), words)
+        b.store(tile, b.op("mul", thread, fragment.words), words)
         publish = "fence.proxy.async; bar.sync 0;"
         b.lines.append(f'call void asm sideeffect "{publish}", "~{{memory}}"() convergent')
         start = b.op("lshr", b.op("and", b.cast("ptrtoint", tile, "i64"), 0x3FFFF), 4)

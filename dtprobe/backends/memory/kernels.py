@@ -126,7 +126,7 @@ def build_shared(target: Target, nbytes: int) -> bytes:
             each._replace(key=b.op("add", each.key, shift)) for each in _load_patterns(b, patterns)
         )
         # A constant would make NVIDIA's driver unroll the loops whole, and take long to compile.
-        rows = b.resize(kernel_wrapper.load(b, patterns, constant(4, "i32"), element="i64"), 32)
+        rows = b.resize(b.load(patterns, constant(4, "i32"), element="i64"), 32)
         own = _Walk(member, rows, team=WORK_GROUP)
         # Each word is read by a thread of another warp or wavefront than the one that wrote it.
         others = own._replace(first=b.op("xor", member, WORK_GROUP - 1))
@@ -135,13 +135,11 @@ def build_shared(target: Target, nbytes: int) -> bytes:
             dialect.barrier(b)
             found = _visit(b, memory, walk, check=check, write=write)
             start = b.op("mul", b.op("add", b.op("mul", group, 2), at), RECORD_FIELDS)
-            record = kernel_wrapper.address(b, records, "i32", start)
+            record = b.address(records, "i32", start)
             _report(b, target, record, found, member=member)
         if read_unit and first_unit:
             unit = b.select(b.compare("eq", first_unit, read_unit(b)), first_unit, -1)
-            kernel_wrapper.store(
-                b, units, b.op("add", b.op("mul", group, WORK_GROUP), member), unit
-            )
+            b.store(units, b.op("add", b.op("mul", group, WORK_GROUP), member), unit)
 
     kernel = kernel_wrapper.kernel(target, SHARED, body, buffers=3, team=WORK_GROUP)
     return compiler.build(target, [kernel])
@@ -158,7 +156,7 @@ class _Found(NamedTuple):
 
 
 def _load_patterns(b: Builder, patterns: Value) -> tuple[_Pattern, _Pattern]:
-    words = [kernel_wrapper.load(b, patterns, constant(n, "i32"), element="i64") for n in range(4)]
+    words = [b.load(patterns, constant(n, "i32"), element="i64") for n in range(4)]
     return _Pattern(*words[:2]), _Pattern(*words[2:])
 
 
@@ -180,7 +178,7 @@ def _visit(
         found = _Found(*so_far)
         starts = [b.op("add", index, n * stride) for n in range(walk.vectors)]
         if check:
-            read = partial(kernel_wrapper.load, b, data, element="i64", lanes=lanes, aligned=True)
+            read = partial(b.load, data, element="i64", lanes=lanes, aligned=True)
             actual = [read(start) for start in starts]
             differences = list(map(partial(b.op, "xor"), actual, values(check, product)))
             wrong_bits = b.fold("or", reduce(partial(b.op, "or"), differences))
@@ -190,7 +188,7 @@ def _visit(
             found = _Found(*b.when(b.compare("ne", wrong_bits, 0), note, otherwise=found))
         if write:
             for start, value in zip(starts, values(write, product), strict=True):
-                kernel_wrapper.store(b, data, start, value, aligned=True)
+                b.store(data, start, value, aligned=True)
         advance = walk.vectors * stride
         return [
             b.op("add", index, advance),
@@ -224,7 +222,7 @@ def _report(b: Builder, target: Target, record: Value, found: _Found, *, member:
     """Add a thread's findings to the record. Atomic operations are slow, so few are made."""
 
     def update(operation: str, field: int, value: Value) -> Value:
-        place = kernel_wrapper.address(b, record, "i32", constant(int(field), "i32"))
+        place = b.address(record, "i32", constant(int(field), "i32"))
         return kernel_wrapper.atomic(b, target, operation, place=place, value=value)
 
     def halves(value: Value) -> list[Value]:
@@ -236,7 +234,7 @@ def _report(b: Builder, target: Target, record: Value, found: _Found, *, member:
     def keep_example(slot: Value) -> None:
         start = b.op("add", b.op("mul", slot, 3), Field.EXAMPLES.value)
         for at, value in enumerate([found.first_index, *halves(found.first_value)]):
-            kernel_wrapper.store(b, record, b.op("add", start, at), value)
+            b.store(record, b.op("add", start, at), value)
 
     def report_wrong_words() -> None:
         update("add", Field.WRONG_WORDS, found.wrong_words)

@@ -9,7 +9,7 @@ from typing import Any
 import pynvml as nvml
 
 from dtprobe.core.devices import Device
-from dtprobe.probe.sensors import SensorReading
+from dtprobe.probe.sensor_reading import SensorReading
 from dtprobe.probe.vendor_query import FieldReader
 
 # The bits of nvmlClocksEventReasons in nvml.h, but for the one that says that the GPU is idle.

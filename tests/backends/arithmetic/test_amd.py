@@ -168,8 +168,7 @@ def test_fp6_and_fp4_are_packed_without_gaps(name):
     codes = np.random.default_rng(0).integers(0, 2**bits, 32, np.uint8)
 
     def body(b, _item, _member, source, result):
-        kernel_wrapper.store(
-            b,
+        b.store(
             result,
             start,
             instruction.registers.load(b, source, start, instruction.fragment("a"), 0),
@@ -196,9 +195,7 @@ def test_a_compute_units_number_shows_its_die_and_engine(arch, registers, number
         return constant(registers[int(which.ref) & 0x7FF], "i32")
 
     def body(b, _item, _member, _source, result):
-        kernel_wrapper.store(
-            b, result, constant(0, "i32"), arithmetic.unit_reader(hip_target(arch))(b)
-        )
+        b.store(result, constant(0, "i32"), arithmetic.unit_reader(hip_target(arch))(b))
 
     monkeypatch.setattr(Builder, "call", read)
     assert on_host(body, np.zeros(1), 1) == [number]

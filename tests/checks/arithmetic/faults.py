@@ -3,11 +3,10 @@
 import os
 from dataclasses import replace
 
-from dtprobe.backends import kernel_wrapper
 from dtprobe.backends.arithmetic import program
 from dtprobe.backends.arithmetic.instructions import Registers
 from dtprobe.backends.cpu.target import ArmTarget, host_target
-from dtprobe.backends.ir import Value, constant
+from dtprobe.backends.ir import Builder, Value, constant
 from tests.checks import libc
 
 CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -53,10 +52,10 @@ class RareFlip(Faulty):
         first, *rest = super().step(b, pairs, sums)
         b.declarations.add("@done = internal global [2 x [64 x i32]] zeroinitializer")
         place = b.select(self.here, constant(64, "i32"), 0)
-        done = kernel_wrapper.load(b, Value("@done", "ptr"), place, element="i32")
+        done = b.load(Value("@done", "ptr"), place, element="i32")
         done = b.op("add", done, 2 * len(pairs) * first.lanes)
         due = b.compare("uge", done, ONCE_IN)
-        kernel_wrapper.store(b, Value("@done", "ptr"), place, b.select(due, 0, done))
+        b.store(Value("@done", "ptr"), place, b.select(due, 0, done))
         return [self.flip(b, first, b.op("and", due, self.here), [BAD_LANE], 9), *rest]
 
 
@@ -123,7 +122,7 @@ def plant(name, model="defined", skip_repeats=False, only=None):
     program.instructions = lambda *where: [faulty(each) for each in table(*where)]
     program.compiler.build = lambda target, kernels, *_, **__: build(target, kernels)
     if skip_repeats:
-        load = kernel_wrapper.load
+        load = Builder.load
 
         def halving(b, buffer, index, **how):
             found = load(b, buffer, index, **how)
@@ -131,7 +130,7 @@ def plant(name, model="defined", skip_repeats=False, only=None):
                 return found
             return b.op("lshr", found, found._replace(ref="<i32 0, i32 0, i32 1, i32 0>"))
 
-        kernel_wrapper.load = halving
+        Builder.load = halving
 
 
 def plant_on_gpu(unit):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dtprobe import backends
-from dtprobe.backends import kernel_wrapper
+from dtprobe.backends.ir import Builder
 from dtprobe.backends.memory import kernels
 from dtprobe.checks.memory.readings import PatternKernels
 
@@ -34,7 +34,7 @@ def prelude(offset, bit):
 
 def stick_shared_bit(unit):
     """On one SM or compute unit, the lowest bit of each word of shared memory is always 1."""
-    build, store = kernels.build_shared, kernel_wrapper.store
+    build, store = kernels.build_shared, Builder.store
 
     def building(target, nbytes):
         def sticking(b, buffer, index, value, **how):
@@ -43,7 +43,7 @@ def stick_shared_bit(unit):
                 value = b.op("or", value, b.resize(here, 64))
             store(b, buffer, index, value, **how)
 
-        kernel_wrapper.store = sticking
+        Builder.store = sticking
         return build(target, nbytes)
 
     kernels.build_shared = building
