@@ -19,7 +19,7 @@ from dtprobe.documents.findings import by_device
 from dtprobe.documents.matmul import Matmul
 from dtprobe.policy.request import Request
 from dtprobe.runner import Facts
-from dtprobe.worker import CPU_ONLY
+from dtprobe.runner.session import CPU_ONLY
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

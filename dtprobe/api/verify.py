@@ -25,7 +25,7 @@ from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import InputError, error, warning
 from dtprobe.documents.verify import LIBRARY_NOT_CHECKED, Report
 from dtprobe.runner import Facts, JointCheck, Suite
-from dtprobe.worker import CPU_ONLY
+from dtprobe.runner.session import CPU_ONLY
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -19,6 +19,8 @@ from dtprobe.system.exit_status import exit_reason
 from dtprobe.system.hints import THREAD_LIMITS
 from dtprobe.worker import main as worker
 
+# These libraries compute on the host, whichever device is asked for.
+CPU_ONLY = ("ml_dtypes", "numpy")
 # How much of the worker's stderr is kept. A Python that cannot start gives the cause in the
 # fifth line from the end.
 _KEPT_LINES, _KEPT_CHARACTERS = 5, 400

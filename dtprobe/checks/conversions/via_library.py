@@ -24,8 +24,7 @@ from dtprobe.reference import cases
 from dtprobe.reference.rounding import Codes, code_type, stored
 from dtprobe.runner import Check, NotApplicableError, Plan
 from dtprobe.runner.refusals import skip_or_error
-from dtprobe.runner.session import Session
-from dtprobe.worker import CPU_ONLY
+from dtprobe.runner.session import CPU_ONLY, Session
 from dtprobe.worker.casts import LARGE, VIEWS, WIDTH
 
 # The short arrays, as slices of one aligned row. They have every length that a loop of 64 elements

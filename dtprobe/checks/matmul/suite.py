@@ -16,7 +16,7 @@ from dtprobe.documents.matmul import MatmulResult
 from dtprobe.policy.native import fp8_flavour, is_native
 from dtprobe.runner import Check, Plan
 from dtprobe.runner.repeat import repeat_command
-from dtprobe.worker import CPU_ONLY
+from dtprobe.runner.session import CPU_ONLY
 
 # Checks one format, and returns the blank result that it is given with its fields filled in.
 Measure = Callable[[Format, MatmulResult], MatmulResult]
