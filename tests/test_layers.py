@@ -3,6 +3,8 @@
 import ast
 import json
 import sys
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 
@@ -19,22 +21,75 @@ ONLY_IN = {
     "numpy": {"checks", "backends", "worker", "reference"},
     "pynvml": {"probe"},
 }
+# Each part of the worker that may be imported from outside it, and from where.
+WORKER_PARTS = {
+    # These start a program of the worker, or read and write its messages.
+    "main": ("runner/",),
+    "audit": ("api/audit/", "checks/audit/"),
+    # A request names a case by its place in the table of operations, so both ends read the table.
+    "ops": ("checks/ops/", "cli/commands/ops/"),
+    # Both processes need these, and the worker cannot import them from elsewhere.
+    "casts": ("checks/conversions/via_library/",),
+    "libraries": ("checks/ops/repro/",),
+    "matmul": ("checks/matmul/via_native/",),
+    "memory": ("backends/host_memory/",),
+}
 
 
+@cache
 def imports():
-    """Each file of the package, with each dotted name that it imports."""
+    """Each file of the package, with each dotted name that it imports, wherever in the file."""
+    pairs = []
     for path in (ROOT / "dtprobe").rglob("*.py"):
         here = path.relative_to(ROOT / "dtprobe").with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                base = [node.module or "."] if isinstance(node, ast.ImportFrom) else []
-                yield from ((here, ".".join([*base, n.name]).split(".")) for n in node.names)
+            if isinstance(node, ast.Import):
+                pairs += [(here, each.name.split(".")) for each in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = ["dtprobe", *here[: -node.level]] if node.level else []
+                base += node.module.split(".") if node.module else []
+                pairs += [(here, [*base, each.name]) for each in node.names]
+    return pairs
+
+
+def file_of(name):
+    """The file in which a dotted name of the package is looked up, in the form of `here`."""
+    for file in ([*name[1:], "__init__"], name[1:], [*name[1:-1], "__init__"], name[1:-1]):
+        if ROOT.joinpath("dtprobe", *file).with_suffix(".py").is_file():
+            return tuple(file)
+    raise AssertionError(f"no file defines {name}")
 
 
 def test_imports_point_down():
     for here, name in imports():
         if name[0] == "dtprobe" and name[1] != "__version__":
             assert LAYERS.index(name[1]) >= LAYERS.index(here[0]), (here, name)
+
+
+@pytest.mark.parametrize("part", LAYERS)
+def test_no_files_import_each_other_in_a_circle(part, request):
+    """Since imports point down, a circle can only lie within one part."""
+    if part == "policy":
+        reason = "a Request holds an Engine, whose functions take types that hold the Request"
+        request.applymarker(pytest.mark.xfail(raises=CycleError, reason=reason, strict=True))
+    graph = TopologicalSorter()
+    for here, name in imports():
+        if here[0] == part and name[:2] == ["dtprobe", part]:
+            graph.add(here, file_of(name))
+    graph.prepare()  # This raises CycleError, which lists the files.
+
+
+def test_the_worker_imports_nothing_else_of_dtprobe():
+    for here, name in imports():
+        if here[0] == "worker" and name[0] == "dtprobe":
+            assert name[1] == "worker", (here, name)
+
+
+def test_the_worker_is_not_a_library_for_the_other_parts():
+    for here, name in imports():
+        if name[:2] == ["dtprobe", "worker"] and here[0] != "worker":
+            allowed = WORKER_PARTS.get(file_of(name)[1], ())
+            assert "/".join([*here, ""]).startswith(allowed), (here, name)
 
 
 def test_only_the_entry_points_lie_loose():
