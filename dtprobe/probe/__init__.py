@@ -25,7 +25,7 @@ def machine(
 ) -> Machine:
     """Probe this machine.
 
-    `wanted` is what `-d` said, so that no library is asked about devices that nobody wants.
+    `wanted` is what `-d` said, so that libraries are asked only about those devices.
     `detailed` adds the facts that are slow to get, and that only `show` prints.
     `to_run` says that the devices will be opened, so their indices must be the driver's own.
     ROCm is looked for first in the environment of `python`.
@@ -34,8 +34,10 @@ def machine(
     host, problems = cpu.probe(system)
     devices = [completed(device) for device in (host, *cpu.apple_gpu(host))]
     if {word.lower() for word in wanted} != {"cpu"}:
-        found, more = gpus.probe(system, wanted, detailed=detailed, to_run=to_run, python=python)
-        devices += found
+        gpu_devices, more = gpus.probe(
+            system, wanted, detailed=detailed, to_run=to_run, python=python
+        )
+        devices += gpu_devices
         problems += more
     devices = [_with_limits(device, host) for device in devices]
     if detailed:

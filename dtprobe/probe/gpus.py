@@ -103,9 +103,9 @@ def _nvml_libraries() -> list[str]:
 
 
 def _first_installed(system: System, *names: str) -> str | None:
-    found = next(filter(libraries.installed, names), None) if system.live else None
-    debug.trace(f"{found or names[0]}: {'found' if found else 'not found'}")
-    return found
+    library = next(filter(libraries.installed, names), None) if system.live else None
+    debug.trace(f"{library or names[0]}: {'found' if library else 'not found'}")
+    return library
 
 
 def _query_driver(api: drivers.Api, library: str | None, timeout: float) -> Answer:
@@ -132,7 +132,7 @@ def _rocm_folders(
 
 
 def _read(module: str, *arguments: str) -> Iterable[Device | Problem | str]:
-    """Import a vendor's binding only in the child, where it can do no harm."""
+    """Import a vendor's binding only in the child, where a crash or a hang is contained."""
     yield from importlib.import_module(f"dtprobe.probe.{module}").read(*arguments)
 
 
@@ -148,7 +148,7 @@ def _may_have_opencl_gpus() -> bool:
     return any(not name.startswith(_REDUNDANT_OPENCL_DRIVERS) for name in names)
 
 
-def _is_repeat(opencl_device: Device, found: Sequence[Device]) -> bool:
+def _is_repeat(opencl_device: Device, listed: Sequence[Device]) -> bool:
     """A vendor's own library finds all of its GPUs, so OpenCL can only list them again."""
-    vendors = {"Apple", *(device.vendor for device in found)}
+    vendors = {"Apple", *(device.vendor for device in listed)}
     return opencl_device.kind == "gpu" and opencl_device.vendor in vendors

@@ -38,15 +38,17 @@ def cuda(mask: str | None, names: Sequence[Sequence[str]]) -> list[int]:
     visible: list[int] = []
     for entry in cuda_entries(mask):
         if isinstance(entry, int):
-            found = [entry] if entry < len(names) else []
+            matches = [entry] if entry < len(names) else []
         else:
             start = entry.lower()
-            found = [i for i, its in enumerate(names) if any(_begins(name, start) for name in its)]
-        if len(found) != 1:
+            matches = [
+                i for i, its in enumerate(names) if any(_begins(name, start) for name in its)
+            ]
+        if len(matches) != 1:
             break
-        if found[0] in visible:
+        if matches[0] in visible:
             return []  # CUDA refuses the whole list
-        visible += found
+        visible += matches
     return visible
 
 
@@ -61,13 +63,13 @@ def rocr(mask: str | None, uuids: Sequence[str | None]) -> list[int]:
     visible: dict[int, None] = {}
     for token in map(str.strip, mask.upper().split(",")):
         if token.startswith("GPU-") and 5 <= len(token) <= 20:
-            found = [i for i, uuid in enumerate(uuids) if (uuid or "").upper().startswith(token)]
+            matches = [i for i, uuid in enumerate(uuids) if (uuid or "").upper().startswith(token)]
         else:
             index = _strtol(token)
-            found = [index] if index is not None and 0 <= index < len(uuids) else []
-        if len(found) != 1 or found[0] in visible:
+            matches = [index] if index is not None and 0 <= index < len(uuids) else []
+        if len(matches) != 1 or matches[0] in visible:
             break
-        visible[found[0]] = None
+        visible[matches[0]] = None
     return list(visible)
 
 

@@ -24,24 +24,24 @@ def gpu_support(vendors: set[str | None]) -> GpuSupport:
     if info := _output("ompi_info", "--parsable", "--all"):
         cuda = re.search(r"built_with_cuda_support:value:true|mca:accelerator:cuda:", info)
         rocm = re.search(r"built_with_rocm_support:value:true|mca:accelerator:rocm:", info)
-        found: dict[str | None, bool] = {"NVIDIA": bool(cuda), "AMD": bool(rocm)}
+        by_vendor: dict[str | None, bool] = {"NVIDIA": bool(cuda), "AMD": bool(rocm)}
         # Before version 5, Open MPI supports ROCm only through UCX, so UCX must be asked.
         if not rocm and re.search(r"ompi:version:full:[1-4]\.", info):
             ucx = _output("ucx_info", "-v") if "mca:pml:ucx:" in info else "no UCX"
-            found["AMD"] = bool(ucx and re.search(r"--with-rocm(?!=no)", ucx))
+            by_vendor["AMD"] = bool(ucx and re.search(r"--with-rocm(?!=no)", ucx))
             if not ucx:
-                del found["AMD"]
-        return GpuSupport(found, "from Open MPI's ompi_info")
+                del by_vendor["AMD"]
+        return GpuSupport(by_vendor, "from Open MPI's ompi_info")
     if info := _output("mpichversion"):
         options = {"NVIDIA": "cuda", "AMD": "hip", "Intel": "ze"}
-        found = {}
+        by_vendor = {}
         for vendor, option in options.items():
             # MPICH also finds a GPU runtime by itself, so a missing option proves nothing.
             if match := re.search(rf"--with(out)?-{option}(=no)?(?![\w-])", info):
-                found[vendor] = not any(match.groups())
+                by_vendor[vendor] = not any(match.groups())
         if "MPICH_GPU_SUPPORT_ENABLED" in os.environ:  # Cray's MPICH
-            found = dict.fromkeys(vendors, os.environ["MPICH_GPU_SUPPORT_ENABLED"] == "1")
-        return GpuSupport(found, "from MPICH's mpichversion")
+            by_vendor = dict.fromkeys(vendors, os.environ["MPICH_GPU_SUPPORT_ENABLED"] == "1")
+        return GpuSupport(by_vendor, "from MPICH's mpichversion")
     return GpuSupport({}, "no MPI was found")
 
 

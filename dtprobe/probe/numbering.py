@@ -21,16 +21,16 @@ def assign_ids(
 
     The result is keyed by the provisional id (`nvidia:0`), which a hidden device keeps.
     """
-    found = {
+    numbered = {
         devices[at].id: replace(devices[at], id=f"{prefix}:{index}")
         for index, at in enumerate(order)
     }
     for at, device in enumerate(devices):
-        if device.id not in found:
-            found[device.id] = replace(
+        if device.id not in numbered:
+            numbered[device.id] = replace(
                 device, visible=False, hidden_by=device.hidden_by or hidden_by(at)
             )
-    return found
+    return numbered
 
 
 def finish(

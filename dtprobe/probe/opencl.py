@@ -65,10 +65,10 @@ def read() -> Iterator[Device | Problem]:
 def handle(device: Device) -> Any:
     """Return the pyopencl device that has this device's id, and check that it is the same one."""
     index, handles = device.index, _handles([])
-    found = _device(handles[index], index, 0) if index < len(handles) else None
-    if found is None or found.name != device.name:
+    current = _device(handles[index], index, 0) if index < len(handles) else None
+    if current is None or current.name != device.name:
         raise RunError(f"{device.id} is no longer {device.name}")
-    device.confirm(uuid=found.uuid, pci_address=found.pci_address)
+    device.confirm(uuid=current.uuid, pci_address=current.pci_address)
     return handles[index]
 
 
@@ -123,7 +123,7 @@ def _device(device_handle: Any, index: int, vendor_index: int) -> Device:
             "cache_bytes": get("global_mem_cache_size") or None,
             "cache_line_bytes": get("global_mem_cacheline_size") or None,
             "max_allocation_bytes": get("max_mem_alloc_size"),
-            # OpenCL gives it in bdevice_handle.
+            # OpenCL gives the alignment in bits.
             "base_alignment_bytes": (get("mem_base_addr_align") or 0) // 8 or None,
             "sub_group_sizes": memoryview(sizes).cast("P").tolist() or None,
             "max_work_group_size": get("max_work_group_size"),

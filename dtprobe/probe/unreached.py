@@ -51,9 +51,9 @@ def problems(
 
     `nvml_failure` is why NVML did not start, if it is installed.
     """
-    found = [device for device in devices if device.kind == "gpu"]
+    gpus = [device for device in devices if device.kind == "gpu"]
     broken = broken_devices(known)
-    if WSL_GPU in installed and not found and not broken:
+    if WSL_GPU in installed and not gpus and not broken:
         # WSL2 does not say who made the GPU. It is NVIDIA's if NVIDIA's library is there.
         if nvml_failure:
             yield _nvml_did_not_start(nvml_failure, _WSL_FIX)
@@ -61,7 +61,7 @@ def problems(
             yield warning(NO_DRIVER, _message([WSL_GPU], live=live), _WSL_FIX, "cuda")
         return
     for vendor, prefix in _ID_PREFIXES.items():
-        reached = [device for device in found if device.vendor == vendor]
+        reached = [device for device in gpus if device.vendor == vendor]
         if prefix in broken or any(not device.integrated for device in reached):
             continue
         addresses = {device.pci_address for device in reached}
@@ -78,7 +78,7 @@ def problems(
         elif cards:
             yield warning(NO_DRIVER, _message(cards, live=live), fix, prefix)
         # An integrated GPU without a driver matters only where there is no other GPU.
-        elif missing and not found:
+        elif missing and not gpus:
             yield warning("integrated-no-driver", _message(missing, live=live), fix, prefix)
 
 

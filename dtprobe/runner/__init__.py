@@ -52,7 +52,7 @@ class JointCheck(NamedTuple):
 
     name: str
     device_ids: frozenset[str]
-    # Is given those of the devices that are still sound, and the time-out. It runs in the parent,
+    # Is given the devices that can still be used, and the time-out. It runs in the parent,
     # and so must isolate its own work. It yields results, of which each device's last one counts.
     run: Callable[[Sequence[Device], float], Iterable[Result]]
 

@@ -29,7 +29,7 @@ class DeviceRun:
         self._given_up: str | None = None
 
     def receive(self, message: object) -> None:
-        """Take in one message from the device's process, or the news that the process failed."""
+        """Take in one message from the device's process, or the `Failure` of that process."""
         match message:
             case Started():
                 pass
@@ -73,17 +73,17 @@ class DeviceRun:
 
         If the device is `optional`, it is no error that all its checks were skipped.
         """
-        found, results = list(dict.fromkeys(self._problems)), self.results.values()
+        problems, results = list(dict.fromkeys(self._problems)), self.results.values()
         if all(result.status is Status.SKIP for result in results):
             name = self.device.id
             nothing_ran = error("nothing-ran", f"nothing ran on {name}", device=name)
-            return found if optional else [*found, nothing_ran]
+            return problems if optional else [*problems, nothing_ran]
         reasons = dict.fromkeys(r.reason for r in results if r.status is Status.ERROR)
-        found += (self._error(NOT_RUN, reason) for reason in reasons)
+        problems += (self._error(NOT_RUN, reason) for reason in reasons)
         if missed := [r.name for r in results if r.status is Status.SKIP and r.name in required]:
             reason = f"asked for, and did not run: {listing(missed)}"
-            found.append(self._error("asked-not-run", reason))
-        return found
+            problems.append(self._error("asked-not-run", reason))
+        return problems
 
     def _process_failed(self, failure: Failure) -> None:
         """A crash costs one check. The others stay in `remaining`, for a new process to run."""

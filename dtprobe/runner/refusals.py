@@ -23,7 +23,7 @@ def skip_or_error(
     It is a skip only if the catalog agrees that the device lacks one of the formats, since a
     broken installation words its errors in the same way. `only_converts` says that the check
     needs no arithmetic in the formats. `has_worked` says that the same call has succeeded in
-    another shape, which leaves the library no excuse.
+    another shape, which shows that the format is supported.
     """
     lacking = (Level.NONE,) if only_converts else (Level.NONE, Level.CONVERT)
     known = levels(device)

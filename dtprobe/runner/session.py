@@ -102,8 +102,8 @@ class Session:
             ending = exit_reason(self._process.wait())
             # A program that the wrapper started may hold the pipe open.
             self._listener.join(1)
-            if said := " / ".join(self._last_lines.copy())[-_KEPT_CHARACTERS:]:
-                ending += f"; its output ended: {said}"
+            if output := " / ".join(self._last_lines.copy())[-_KEPT_CHARACTERS:]:
+                ending += f"; its output ended: {output}"
             raise ProcessLostError(f"{self._python}, running {self.title}, {ending}") from None
         self._last_lines.clear()
         if header.get("missing") in (self._library, "numpy"):

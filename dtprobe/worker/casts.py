@@ -60,9 +60,9 @@ def in_parts(library: Numpy, bits: Any, plain: Any, *, source: str, target: str,
     actual = library.cast_rows(library.upload(bits[rotations], source), target, columns)
     places = [rotations[:, part].ravel() for part in columns]
     order, ends = np.concatenate(places), np.cumsum([len(each) for each in places])
-    found = _differences(bits[order], plain[order], actual)
-    found[2] = np.searchsorted(ends, found[2].astype(np.int64), side="right")
-    return found
+    differences = _differences(bits[order], plain[order], actual)
+    differences[2] = np.searchsorted(ends, differences[2].astype(np.int64), side="right")
+    return differences
 
 
 def _repeated(values: Any, count: int) -> Any:
@@ -74,14 +74,14 @@ def _differences(bits: Any, plain: Any, actual: Any) -> Any:
     if actual.shape != plain.shape:
         raise RuntimeError(f"it gave outputs of shape {actual.shape} for inputs of {plain.shape}")
     differs = actual != plain
-    found = np.zeros((3, np.count_nonzero(differs)), np.uint64)
-    if not found.size:
-        return found
-    found[0], found[1], found[2] = bits[differs], actual[differs], np.flatnonzero(differs)
-    found = found[:, np.lexsort(found[1::-1])]
-    is_first = np.ones(found.shape[1], bool)
-    is_first[1:] = (found[:2, 1:] != found[:2, :-1]).any(axis=0)
-    return found[:, is_first]
+    rows = np.zeros((3, np.count_nonzero(differs)), np.uint64)
+    if not rows.size:
+        return rows
+    rows[0], rows[1], rows[2] = bits[differs], actual[differs], np.flatnonzero(differs)
+    rows = rows[:, np.lexsort(rows[1::-1])]
+    is_first = np.ones(rows.shape[1], bool)
+    is_first[1:] = (rows[:2, 1:] != rows[:2, :-1]).any(axis=0)
+    return rows[:, is_first]
 
 
 def sweep(library: Numpy, first: Any, last: Any, *, source: str, target: str, most: int) -> Any:

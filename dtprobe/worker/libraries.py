@@ -29,10 +29,10 @@ class Numpy:
         return getattr(self.module, TYPES[name], None) or getattr(np, TYPES[name], None)
 
     def dtype(self, name: str) -> Any:
-        found = self.find_type(name) if name in TYPES else None
-        if found is None:
+        dtype = self.find_type(name) if name in TYPES else None
+        if dtype is None:
             raise NotImplementedError(f"it has no {name} type that can be cast")
-        return found
+        return dtype
 
     def upload(self, bits: Any, name: str) -> Any:
         return bits.view(self.dtype(name))
@@ -77,12 +77,12 @@ class Torch(Numpy):
         self.device = module.device(name, index)
         if self.backend and name in ("cuda", "xpu"):
             self.backend.set_device(index)
-            found = self.backend.get_device_properties(index)
-            self.identity = {"name": found.name}
-            if kind != "hip" and hasattr(found, "uuid"):
-                self.identity["uuid"] = str(found.uuid)
-            if hasattr(found, "pci_bus_id"):
-                place = (found.pci_domain_id, found.pci_bus_id, found.pci_device_id)
+            properties = self.backend.get_device_properties(index)
+            self.identity = {"name": properties.name}
+            if kind != "hip" and hasattr(properties, "uuid"):
+                self.identity["uuid"] = str(properties.uuid)
+            if hasattr(properties, "pci_bus_id"):
+                place = (properties.pci_domain_id, properties.pci_bus_id, properties.pci_device_id)
                 self.identity["pci_address"] = "{:04x}:{:02x}:{:02x}.0".format(*place)
         # `count_up` allocates these two when it is first called.
         self.ramp: Any = ()
@@ -96,14 +96,14 @@ class Torch(Numpy):
         return int(self.backend.device_count())
 
     def find_type(self, name: str) -> Any:
-        found = getattr(self.module, TYPES[name], None)
-        if found is not None and self._is_mps and name not in ("f32", "f16"):
+        dtype = getattr(self.module, TYPES[name], None)
+        if dtype is not None and self._is_mps and name not in ("f32", "f16"):
             # MPS has no float64, and its other types depend on the releases of torch and macOS.
             try:
-                self.module.zeros(1, device=self.device).to(found)
+                self.module.zeros(1, device=self.device).to(dtype)
             except (RuntimeError, TypeError):
                 return None
-        return found
+        return dtype
 
     def upload(self, bits: Any, name: str) -> Any:
         signed = self.module.from_numpy(bits.view(f"i{bits.itemsize}"))

@@ -40,8 +40,8 @@ def free_on_device(library: Any) -> int | None:
     """Return a GPU's free memory, or None if torch cannot tell."""
     for name in ("mem_get_info", "recommended_max_memory"):
         with contextlib.suppress(AttributeError, RuntimeError):
-            found = getattr(library.backend, name)()
-            return int(found[0] if isinstance(found, tuple) else found)
+            answer = getattr(library.backend, name)()
+            return int(answer[0] if isinstance(answer, tuple) else answer)
     return None
 
 
@@ -82,7 +82,7 @@ def _rooms_in_group(folder: Path, files: _ControlGroupFiles) -> Iterator[int]:
 def _read_bytes(file: Path, label: str = "") -> int:
     """Read the number after a label. Raise ValueError if it is absent, "max" or "unlimited"."""
     text = file.read_text(encoding="utf-8", errors="replace")
-    found = re.search(rf"^{label}\s*(\d+)( kB)?", text, re.MULTILINE)
-    if not found:
+    match = re.search(rf"^{label}\s*(\d+)( kB)?", text, re.MULTILINE)
+    if not match:
         raise ValueError(label)
-    return int(found[1]) * (1024 if found[2] else 1)
+    return int(match[1]) * (1024 if match[2] else 1)

@@ -54,8 +54,8 @@ def kernel(
 
         def load(role: Role, group: Value) -> list[Value]:
             source, fragment = sources[role], instruction.fragment(role)
-            found = enumerate(places(role, group))
-            return [registers.load(b, source, place, fragment, slot) for slot, place in found]
+            slots = enumerate(places(role, group))
+            return [registers.load(b, source, place, fragment, slot) for slot, place in slots]
 
         def pairs(group: Value) -> list[tuple[Value, Value, int]]:
             left, right = load("a", group), load("b", group)
@@ -86,8 +86,8 @@ def kernel(
             neutral = [start for start in starts for _ in range(fragments["c"])]
             done, *so_far = b.loop(repeats, [done, *neutral], one_repeat)
             and_group = b.op("add", b.op("mul", b.op("mul", item, 2), sets), index)
-            found = places("c", and_group) + places("c", b.op("add", and_group, sets))
-            for place, value in zip(found, so_far, strict=True):
+            result_places = places("c", and_group) + places("c", b.op("add", and_group, sets))
+            for place, value in zip(result_places, so_far, strict=True):
                 b.store(and_or, place, value)
             return [done]
 

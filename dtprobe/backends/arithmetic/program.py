@@ -15,10 +15,10 @@ SINGLES, CHAINS = "singles", "chains"
 
 
 def instructions(target: Target, device: Device) -> list[MultiplyAddInstruction]:
-    found = target.multiply_adds(device)
+    listed = target.multiply_adds(device)
     # An assembler also accepts matrix instructions for cards that only emulate them.
     matrix = {name for name, each in levels(device).items() if each.level is Level.MATRIX}
-    return [each for each in found if each.kind != "matrix" or each.operation.b.name in matrix]
+    return [each for each in listed if each.kind != "matrix" or each.operation.b.name in matrix]
 
 
 def why_untested(target: Target, device: Device, name: str) -> str:

@@ -39,7 +39,7 @@ class Program(NamedTuple):
 
 @cache
 def instructions(target: Target) -> list[ConversionInstruction]:
-    """A conversion's first instruction is its main one, which programs use most."""
+    """A conversion's first instruction is its main one: the one that programs use most."""
     return list(target.conversions())
 
 
@@ -54,11 +54,11 @@ def in_hardware(target: Target, pair: Conversion) -> Conversion | None:
 
 def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
     """Use the target's instructions for exactly this conversion, or else the portable routine."""
-    found = [each for each in instructions(target) if each.conversion == conversion]
-    main = found[0] if found else None
+    matching = [each for each in instructions(target) if each.conversion == conversion]
+    main = matching[0] if matching else None
     convert: Emit = main.apply if main else partial(_portable, conversion)
     forms = [(Form("vector", 4), convert), (Form("scalar", 1), convert)]
-    for index, each in enumerate(found):
+    for index, each in enumerate(matching):
         if each is not main or each.packs:
             lanes = max(each.widths[0], 4)
             form = Form(f"form{index}", lanes, instruction=each.name, packs=each.packs)
@@ -73,7 +73,7 @@ def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
         shape = _sweep_shape(target, conversion, main)
         functions.append(loops.sweep_kernel(target, "sweep", convert, shape))
         # A GPU has a circuit for each instruction, and needs only a millisecond for a sweep.
-        for index, other in enumerate(found[1:] if target.gpu else [], 1):
+        for index, other in enumerate(matching[1:] if target.gpu else [], 1):
             sweeps[f"sweep{index}"] = other.name
             shape = _sweep_shape(target, conversion, other)
             functions.append(loops.sweep_kernel(target, f"sweep{index}", other.apply, shape))
@@ -84,7 +84,7 @@ def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
         instruction=main and main.name,
         forms=tuple(form for form, _ in forms),
         sweeps=sweeps,
-        code=compiler.build(target, functions, [each.name for each in found]),
+        code=compiler.build(target, functions, [each.name for each in matching]),
     )
 
 

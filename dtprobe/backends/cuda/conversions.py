@@ -57,7 +57,7 @@ def table(target: Target) -> Iterator[ConversionInstruction]:
     yield from (_single("cvt.rn", Conversion(*pair)) for pair in narrowing)
     yield from (_single("cvt", Conversion(*pair)) for pair in widening)
     for small in (E4M3FN, E5M2) if sm >= 89 else ():
-        # sm_90 has had them since its first PTX version.
+        # sm_89 needs PTX 8.1 for these. sm_90 has them in every PTX version.
         features = "+ptx81" if sm == 89 else ""
         yield from (each._replace(features=features) for each in (*_small(small), _from_f16(small)))
     for small in (E2M3, E3M2, E2M1) if _family(sm) else ():

@@ -35,7 +35,7 @@ _DIALECT = Dialect(
     ),
     scope="device",
     barrier=barrier,
-    # Only so can a kernel have more than 48 KiB of it.
+    # Shared memory whose size is in the code is limited to 48 KiB.
     sizes_shared_memory_at_launch=True,
 )
 

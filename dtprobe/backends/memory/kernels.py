@@ -90,14 +90,14 @@ def build(target: Target) -> bytes:
         steps = constant(block_words // (team * lanes * vectors), "i32")
         walk = _Walk(first, steps, team=team, lanes=lanes, vectors=vectors)
         old, new = _load_patterns(b, patterns)
-        found = _visit(
+        tally = _visit(
             b,
             data,
             walk,
             check=None if name == WRITE else old,
             write=None if name == CHECK else new,
         )
-        _report(b, target, record, found, member=member)
+        _report(b, target, record, tally, member=member)
 
     kernels = [
         kernel_wrapper.kernel(target, name, partial(body, name), buffers=3, team=team)
@@ -133,10 +133,10 @@ def build_shared(target: Target, nbytes: int) -> bytes:
         _visit(b, memory, own, check=None, write=first)
         for at, (walk, check, write) in enumerate([(others, first, second), (own, second, None)]):
             dialect.barrier(b)
-            found = _visit(b, memory, walk, check=check, write=write)
+            tally = _visit(b, memory, walk, check=check, write=write)
             start = b.op("mul", b.op("add", b.op("mul", group, 2), at), RECORD_FIELDS)
             record = b.address(records, "i32", start)
-            _report(b, target, record, found, member=member)
+            _report(b, target, record, tally, member=member)
         if read_unit and first_unit:
             unit = b.select(b.compare("eq", first_unit, read_unit(b)), first_unit, -1)
             b.store(units, b.op("add", b.op("mul", group, WORK_GROUP), member), unit)
@@ -145,7 +145,7 @@ def build_shared(target: Target, nbytes: int) -> bytes:
     return compiler.build(target, [kernel])
 
 
-class _Found(NamedTuple):
+class _Tally(NamedTuple):
     """What one thread has seen so far. The index and the value are of its first wrong word."""
 
     words_done: Value
@@ -162,7 +162,7 @@ def _load_patterns(b: Builder, patterns: Value) -> tuple[_Pattern, _Pattern]:
 
 def _visit(
     b: Builder, data: Value, walk: _Walk, *, check: _Pattern | None, write: _Pattern | None
-) -> _Found:
+) -> _Tally:
     lanes, stride = walk.lanes, walk.team * walk.lanes
 
     def in_each_lane(value: Value) -> Value:
@@ -175,7 +175,7 @@ def _visit(
         return [b.op("xor", b.op("xor", run, b.op("lshr", run, 32)), mask) for run in runs]
 
     def step(_: Value, index: Value, product: Value, *so_far: Value) -> list[Value]:
-        found = _Found(*so_far)
+        tally = _Tally(*so_far)
         starts = [b.op("add", index, n * stride) for n in range(walk.vectors)]
         if check:
             read = partial(b.load, data, element="i64", lanes=lanes, aligned=True)
@@ -183,9 +183,9 @@ def _visit(
             differences = list(map(partial(b.op, "xor"), actual, values(check, product)))
             wrong_bits = b.fold("or", reduce(partial(b.op, "or"), differences))
             note = partial(
-                _note_wrong_words, b, found, list(zip(starts, actual, differences, strict=True))
+                _note_wrong_words, b, tally, list(zip(starts, actual, differences, strict=True))
             )
-            found = _Found(*b.when(b.compare("ne", wrong_bits, 0), note, otherwise=found))
+            tally = _Tally(*b.when(b.compare("ne", wrong_bits, 0), note, otherwise=tally))
         if write:
             for start, value in zip(starts, values(write, product), strict=True):
                 b.store(data, start, value, aligned=True)
@@ -193,32 +193,32 @@ def _visit(
         return [
             b.op("add", index, advance),
             b.op("add", product, _signed(advance * MULTIPLIER)),
-            *found._replace(words_done=b.op("add", found.words_done, advance)),
+            *tally._replace(words_done=b.op("add", tally.words_done, advance)),
         ]
 
     first_product = b.op("mul", b.resize(walk.first, 64), _signed(MULTIPLIER))
     products = b.join([b.op("add", first_product, _signed(n * MULTIPLIER)) for n in range(lanes)])
     nothing = [constant(0, element) for element in ("i32", "i32", "i64", "i32", "i64")]
-    return _Found(*b.loop(walk.steps, [walk.first, products, *nothing], step)[2:])
+    return _Tally(*b.loop(walk.steps, [walk.first, products, *nothing], step)[2:])
 
 
-def _note_wrong_words(b: Builder, found: _Found, runs: Sequence[tuple[Value, ...]]) -> _Found:
+def _note_wrong_words(b: Builder, tally: _Tally, runs: Sequence[tuple[Value, ...]]) -> _Tally:
     """`runs` has each run's first index, its words, and their XOR with the pattern."""
     for start, actual, differences in runs:
         pairs = zip(b.each_lane(actual), b.each_lane(differences), strict=True)
         for lane, (value, difference) in enumerate(pairs):
-            none_yet = b.compare("eq", found.wrong_words, 0)
+            none_yet = b.compare("eq", tally.wrong_words, 0)
             wrong = b.resize(b.compare("ne", difference, 0), 32)
-            found = found._replace(
-                wrong_words=b.op("add", found.wrong_words, wrong),
-                wrong_bits=b.op("or", found.wrong_bits, difference),
-                first_index=b.select(none_yet, b.op("add", start, lane), found.first_index),
-                first_value=b.select(none_yet, value, found.first_value),
+            tally = tally._replace(
+                wrong_words=b.op("add", tally.wrong_words, wrong),
+                wrong_bits=b.op("or", tally.wrong_bits, difference),
+                first_index=b.select(none_yet, b.op("add", start, lane), tally.first_index),
+                first_value=b.select(none_yet, value, tally.first_value),
             )
-    return found
+    return tally
 
 
-def _report(b: Builder, target: Target, record: Value, found: _Found, *, member: Value) -> None:
+def _report(b: Builder, target: Target, record: Value, tally: _Tally, *, member: Value) -> None:
     """Add a thread's findings to the record. Atomic operations are slow, so few are made."""
 
     def update(operation: str, field: int, value: Value) -> Value:
@@ -229,24 +229,24 @@ def _report(b: Builder, target: Target, record: Value, found: _Found, *, member:
         return [b.resize(value, 32), b.resize(b.op("lshr", value, 32), 32)]
 
     def count_work() -> None:
-        update("add", Field.WORDS_DONE, found.words_done)
+        update("add", Field.WORDS_DONE, tally.words_done)
 
     def keep_example(slot: Value) -> None:
         start = b.op("add", b.op("mul", slot, 3), Field.EXAMPLES.value)
-        for at, value in enumerate([found.first_index, *halves(found.first_value)]):
+        for at, value in enumerate([tally.first_index, *halves(tally.first_value)]):
             b.store(record, b.op("add", start, at), value)
 
     def report_wrong_words() -> None:
-        update("add", Field.WRONG_WORDS, found.wrong_words)
-        update("umin", Field.FIRST_WRONG, found.first_index)
-        for at, half in enumerate(halves(found.wrong_bits)):
+        update("add", Field.WRONG_WORDS, tally.wrong_words)
+        update("umin", Field.FIRST_WRONG, tally.first_index)
+        for at, half in enumerate(halves(tally.wrong_bits)):
             update("or", Field.WRONG_BITS + at, half)
         slot = update("add", Field.EXAMPLE_COUNT, constant(1, "i32"))
         b.when(b.compare("ult", slot, MOST_EXAMPLES), partial(keep_example, slot))
 
     # The first thread of a team counts the words of all its threads.
     b.when(b.compare("eq", member, 0), count_work)
-    b.when(b.compare("ne", found.wrong_words, 0), report_wrong_words)
+    b.when(b.compare("ne", tally.wrong_words, 0), report_wrong_words)
 
 
 def _signed(number: int) -> int:

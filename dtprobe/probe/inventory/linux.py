@@ -19,12 +19,12 @@ _OTHER_GPU_DRIVER = re.compile(r"nv(?!raid|dimm|me)|u[0-9]{7}|amdwin|iigd_dch_d"
 
 
 def installed_gpus(system: System) -> list[InstalledGpu]:
-    found = [gpu for address in system.entries(_BUS) if (gpu := _on_bus(system, address))]
-    if not any(gpu.vendor == "NVIDIA" for gpu in found):
-        found += _nvidia_off_the_bus(system)
+    gpus = [gpu for address in system.entries(_BUS) if (gpu := _on_bus(system, address))]
+    if not any(gpu.vendor == "NVIDIA" for gpu in gpus):
+        gpus += _nvidia_off_the_bus(system)
     if os.path.exists(system.path("dev/dxg")) and not _wsl_has_only_built_in_graphics(system):
-        found.append(WSL_GPU)
-    return found
+        gpus.append(WSL_GPU)
+    return gpus
 
 
 def _on_bus(system: System, address: str) -> InstalledGpu | None:

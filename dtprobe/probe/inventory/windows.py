@@ -41,11 +41,11 @@ class _DeviceInfo(ctypes.Structure):
 
 
 def installed_gpus() -> list[InstalledGpu]:
-    found = [gpu for device in _devices("PCI") if (gpu := _on_bus(device))]
+    gpus = [gpu for device in _devices("PCI") if (gpu := _on_bus(device))]
     # A Snapdragon's GPU is not on the PCI bus.
     names = (_text(device(_DESCRIPTION)) for device in _devices("ACPI"))
     adrenos = (name for name in names if "Adreno" in name)
-    return [*found, *(InstalledGpu("Qualcomm", name, integrated=True) for name in adrenos)]
+    return [*gpus, *(InstalledGpu("Qualcomm", name, integrated=True) for name in adrenos)]
 
 
 def _on_bus(device: _Properties) -> InstalledGpu | None:
@@ -84,10 +84,10 @@ def _devices(bus: str) -> Iterator[_Properties]:
 
 def _property(devices: c_void_p, device: _DeviceInfo, number: int) -> bytes:
     value, size = ctypes.create_string_buffer(4096), c_ulong()
-    found = _setupapi.SetupDiGetDeviceRegistryPropertyW(
+    succeeded = _setupapi.SetupDiGetDeviceRegistryPropertyW(
         devices, ctypes.byref(device), number, None, value, len(value), ctypes.byref(size)
     )
-    return value.raw[: size.value] if found else b""
+    return value.raw[: size.value] if succeeded else b""
 
 
 def _text(value: bytes) -> str:

@@ -1,4 +1,4 @@
-"""States of an NVIDIA GPU that its user must hear of, though it can still be described."""
+"""Warn of states of an NVIDIA GPU that matter to its user, but do not stop the probe."""
 
 from __future__ import annotations
 

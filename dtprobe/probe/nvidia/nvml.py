@@ -118,16 +118,16 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
             "compute_mode": COMPUTE_MODES.get(read(None, nvml.nvmlDeviceGetComputeMode, handle)),
         },
     )
-    found: list[Device | Problem] = [gpu]
-    found += unread_fields(gpu.id, system.unread | fields.unread)
+    answers: list[Device | Problem] = [gpu]
+    answers += unread_fields(gpu.id, system.unread | fields.unread)
     for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle) if mig else 0):
         try:
-            found += _slice(gpu, slot, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot))
+            answers += _slice(gpu, slot, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot))
         except nvml.NVMLError as cause:
             # The loop goes on after an empty slot, since later slots may be in use.
             if cause.value not in _EMPTY_SLOT:
-                found.append(_fault(cause, "cuda"))
-    return found
+                answers.append(_fault(cause, "cuda"))
+    return answers
 
 
 def _slice(parent: Device, slot: int, handle: Any) -> list[Device | Problem]:
