@@ -63,8 +63,7 @@ def sweep_kernel(target: Target, name: str, emit: Emit, shape: SweepShape) -> Fu
             index = b.op("add", b.op("mul", item, 3), word)
             place = b.address(result, "i32", index)
             if target.gpu:
-                scope = f'syncscope("{target.gpu.scope}")'
-                b.emit(f"atomicrmw {operation} {place}, {total} {scope} monotonic", "i32")
+                kernel_wrapper.atomic(b, target, operation, place=place, value=total)
             else:
                 b.lines.append(f"store {total}, {place}")
 
