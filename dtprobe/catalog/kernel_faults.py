@@ -92,7 +92,7 @@ KNOWN_BUGS = (
         operations=("group_norm",),
         formats=("f32",),
         condition=lambda call: (
-            call.is_forward_with("a large mean", "a very large mean")
+            call.is_forward_with("a large mean", "a very large mean", "only negative values")
             and _CHANNELS_LAST in call.conditions
         ),
         releases=((1, 12), (2, 14)),
@@ -106,6 +106,15 @@ KNOWN_BUGS = (
             call.gradient == 2 and call.shape == (2, 32, 2, 4, 8) and "avx512f" in call.features
         ),
         releases=((2, 1), (2, 14)),
+    ),
+    KnownBug(
+        name="gelu-of-infinity",
+        description="oneDNN's kernel turns infinity into NaN",
+        operations=("gelu",),
+        formats=_FLOATS,
+        condition=lambda call: call.is_forward_with("inf in the input"),
+        releases=((2, 3), (2, 14)),
+        source="pytorch/pytorch#185770",
     ),
     KnownBug(
         name="int-mm-zero-stride",

@@ -129,7 +129,7 @@ def test_a_baseline_never_accepts_a_fault_of_the_hardware(tmp_path):
 
 def test_the_known_bugs_explain_what_the_installed_torch_gets_wrong_on_this_cpu():
     support.package("torch")
-    checks = "_int_mm,conv_transpose3d,layer_norm,group_norm,grid_sample"
+    checks = "_int_mm,conv_transpose3d,layer_norm,group_norm,grid_sample,gelu"
     report = dtprobe("ops", "-d", "cpu", "--check", checks, "--json").json
     if not report["versions"]["cpu"]["torch"].startswith(("2.13.", "2.14.")):
         pytest.skip("needs torch 2.13 or 2.14")

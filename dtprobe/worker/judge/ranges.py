@@ -35,6 +35,8 @@ def explained_by_range(output: Output, allowed: Any, precision: Precision) -> An
         if len(reference.inputs) == 1 and reference.inputs[0].shape == exact.shape:
             # x * sigmoid(x) is NaN at minus infinity, but its limit there is zero.
             explained |= np.isnan(exact) & np.isinf(reference.inputs[0]) & (actual == 0)
+            # With one input, no two infinities meet.
+            not_finite &= np.isfinite(exact)
         return explained | (not_finite & (size > accumulator))
     # Whether infinities meet and make a NaN depends on the order of the steps.
     explained |= (np.isinf(exact) & np.isnan(actual)) | spoiled_by_input(output, precision)

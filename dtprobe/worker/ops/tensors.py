@@ -96,6 +96,10 @@ def with_special(x: Any, value: float) -> Any:
     return x
 
 
+def without(x: Any, value: float) -> Any:
+    return x.masked_fill(x == value, 0)
+
+
 def with_hidden_row(x: Any, hidden: Any) -> Any:
     x[..., x.shape[-2] // 2, :] = hidden
     return x

@@ -63,7 +63,7 @@ def test_torch_2_13_fails_only_where_it_is_really_wrong(whole_table):
     bad = {
         check for (check, _), status in statuses(whole_table).items() if status in ("fail", "error")
     }
-    with_avx512_bf16 = {"conv_transpose3d", "_int_mm"}
+    with_avx512_bf16 = {"conv_transpose3d", "_int_mm", "gelu"}
     assert bad - with_avx512_bf16 == {"grid_sample", "group_norm", "layer_norm"}
 
 

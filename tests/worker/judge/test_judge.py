@@ -145,3 +145,11 @@ def test_pytorchs_own_samples_raise_no_false_alarm():
     done = run([sys.executable, Path(__file__).with_name("opinfo_sweep.py"), *names.split()])
     assert done.code == 0, done.out + done.err
     assert " sound" in done.out
+
+
+@pytest.mark.parametrize(
+    ("value", "verdict"), [(math.inf, Verdict.SOUND), (math.nan, Verdict.WRONG)]
+)
+def test_a_function_of_one_infinity_must_not_give_nan(value, verdict):
+    x = torch.full((4,), math.inf)
+    assert judged(F.silu, x, change=lambda y: y.fill_(value)).verdict is verdict

@@ -79,7 +79,10 @@ def _unary(name: str, domain: tuple[float, float], *args: Any) -> Iterator[Case]
 
 
 def _gelu() -> Iterator[Case]:
-    yield from _unary("gelu", _ANY)
+    for case in _unary("gelu", _ANY):
+        # Infinity shows a known bug, and has a case of its own. Here it would hide any other fault.
+        is_exhaustive = case.inputs[0].values == "every_value"
+        yield case.with_input(0, change=("without", math.inf)) if is_exhaustive else case
     yield from _on_every_value(approximate="tanh")
     yield from edges.plain(call(normal(7, WIDTH, scale=2), approximate="tanh"))
 
