@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dtprobe.api import arguments
+from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.api.ops import check_operations
@@ -17,10 +17,11 @@ from dtprobe.api.trial import try_model
 from dtprobe.api.verify import run_checks
 from dtprobe.checks.doctor.results import gather_results
 from dtprobe.checks.doctor.summary import with_summary
-from dtprobe.core.problems import RUN_INTERRUPTED, InputError, Problem
+from dtprobe.core.problems import RUN_INTERRUPTED, InputError
+from dtprobe.documents.base import now
 from dtprobe.documents.doctor import Doctor
 from dtprobe.documents.findings import Findings
-from dtprobe.documents.verify import LIBRARY_NOT_CHECKED, Report
+from dtprobe.documents.verify import LIBRARY_NOT_CHECKED
 from dtprobe.runner import Interrupted, Progress
 from dtprobe.system import interpreters
 
@@ -40,49 +41,56 @@ def diagnose(
         return saved if saved.groups else with_summary(saved)
     name = None if model is None else arguments.path(model, "--model")
     path = run.choose_python(python, "torch") or sys.executable
-    has_torch = bool(interpreters.first_installed(path, ["torch"]))
-    run.probe(python=path)
-    # The policy comes first, so that a bad --model is refused before the slow work.
-    policy = choose_policy(device=common.get("device"), model=name)
-
+    has_torch = interpreters.installed(path, ["torch"]) != []
+    # The hardware's checks take from the interpreter only its ROCm, or a library for Apple's GPU.
     steps: dict[str, Callable[..., Findings]] = {
-        "verify": partial(_verify_hardware, path if has_torch else python)
+        "verify": partial(run_checks, python=path if has_torch else python)
     }
     if has_torch:
         steps["casts"] = partial(run_checks, via="torch", python=path)
         steps["ops"] = partial(check_operations, python=path)
     if has_torch and name:
         steps["trial"] = partial(try_model, name, python=path)
-    shared = {"device": common.get("device"), "timeout": run.timeout, "strict": run.strict}
-    fields: dict[str, Any] = {"model": name} if has_torch else {"model": name, "python": None}
-    problems: list[Problem] = []
+    with sources.already_probed(run.probe(python=path)[0]):
+        # The policy comes first, so that a bad --model is refused before the slow work.
+        policy = choose_policy(device=common.get("device"), model=name)
+        report = run.document((), (), policy=policy, model=name)
+        report = _with_parts(report if has_torch else replace(report, python=None), steps, run)
+    parts = (report, *report.parts().values(), policy)
+    problems = dict.fromkeys(each for part in parts for each in part.problems)
+    report = replace(report, created=now(), results=gather_results(report), problems=(*problems,))
+    # The baseline may accept a failure, which changes its layer's verdict.
+    return with_summary(run.finish(with_summary(report)))
+
+
+def _with_parts(
+    report: Doctor, steps: Mapping[str, Callable[..., Findings]], run: CheckRun[Doctor]
+) -> Doctor:
+    shared = {"device": run.selection.devices, "timeout": run.timeout, "strict": run.strict}
+    fields: dict[str, Any] = {}
     for key, step in steps.items():
         try:
-            fields[key] = step(**shared, progress=_with_part_name(run.progress, key))
+            part = step(**shared, progress=_with_part_name(run.progress, key))
+            fields[key] = _as_part_of(report, part)
         except Interrupted as interrupted:
-            fields[key] = interrupted.findings
+            fields[key] = _as_part_of(report, interrupted.findings)
             break
         except KeyboardInterrupt:
             # It came before this part's checks had begun. The earlier parts still count.
-            problems.append(RUN_INTERRUPTED)
+            fields["problems"] = (RUN_INTERRUPTED,)
             break
         except InputError as refusal:
             # `policy` takes more kinds of model than `trial` can run.
             if key != "trial":
                 raise
             fields["trial_refusal"] = ". ".join(filter(None, [str(refusal), refusal.hint]))
+    return replace(report, **fields)
 
-    found = run.document((), (), policy=policy, **fields)
-    # The parts were told which interpreter to use, so they do not know how it was chosen.
-    with_python = {key: part for key, part in found.parts().items() if part.python}
-    parts: dict[str, Any] = {
-        k: replace(p, python=found.python or p.python) for k, p in with_python.items()
-    }
-    found = replace(found, **parts)
-    problems += (each for part in (*found.parts().values(), policy) for each in part.problems)
-    found = replace(found, results=gather_results(found), problems=tuple(dict.fromkeys(problems)))
-    # The baseline may accept a failure, which changes its layer's verdict.
-    return with_summary(run.finish(with_summary(found)))
+
+def _as_part_of(report: Doctor, part: Findings) -> Findings:
+    """A part knows neither how its interpreter was chosen, nor that others check the library."""
+    problems = tuple(each for each in part.problems if each.code != LIBRARY_NOT_CHECKED)
+    return replace(part, problems=problems, python=part.python and (report.python or part.python))
 
 
 def _with_part_name(progress: Progress | None, part: str) -> Progress | None:
@@ -90,10 +98,3 @@ def _with_part_name(progress: Progress | None, part: str) -> Progress | None:
     if progress is None:
         return None
     return lambda device, check, done, total: progress(device, f"{part} {check}", done, total)
-
-
-def _verify_hardware(python: Path | None, **options: Any) -> Report:
-    """`python` may hold ROCm. `verify` warns that it checks no library, but the next steps do."""
-    report = run_checks(python=python, **options)
-    problems = (each for each in report.problems if each.code != LIBRARY_NOT_CHECKED)
-    return replace(report, problems=tuple(problems))

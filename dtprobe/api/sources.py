@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +17,8 @@ from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.core.selection import Default, UnknownDeviceError, select
 from dtprobe.core.text import listing
 from dtprobe.documents.base import now
+
+_PROBED: ContextVar[Machine | None] = ContextVar("probed", default=None)
 
 
 class DeviceSelection(NamedTuple):
@@ -98,9 +102,21 @@ def to_run_on(
     return machine, _counted(part, machine, selection.expect_gpus)
 
 
+@contextlib.contextmanager
+def already_probed(machine: Machine) -> Iterator[None]:
+    """Give this machine to the commands that are called inside the block."""
+    token = _PROBED.set(machine)
+    try:
+        yield
+    finally:
+        _PROBED.reset(token)
+
+
 def _probe(selection: DeviceSelection, **how: Any) -> Machine:
     from dtprobe import probe
 
+    if machine := _PROBED.get():
+        return machine
     # To count the GPUs, all must be probed, even if only some are selected.
     wanted = selection.devices if selection.expect_gpus is None else ()
     return replace(probe.machine(wanted, **how), created=now())

@@ -12,7 +12,7 @@ from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Result
 from dtprobe.runner import Check, NotApplicableError, Plan, Suite
-from dtprobe.system.interpreters import first_installed
+from dtprobe.system.interpreters import installed
 
 # In order of preference.
 LIBRARIES = ("mlx", "torch")
@@ -32,8 +32,10 @@ def with_apple_gpu(
     """
     if via != "native" or not gpu_ids(devices):
         return suite_for(via)
-    library = first_installed(python or sys.executable, LIBRARIES)
-    return _SplitSuite(suite_for(via), suite_for(library) if library else None)
+    present = installed(python or sys.executable, LIBRARIES)
+    # If the interpreter does not answer, the checks that start it will say what is wrong.
+    libraries = LIBRARIES if present is None else present
+    return _SplitSuite(suite_for(via), suite_for(libraries[0]) if libraries else None)
 
 
 def gpu_ids(devices: Sequence[Device]) -> frozenset[str]:

@@ -43,6 +43,10 @@ class KernelFault:
     # The script that `--repro` wrote.
     repro: str | None = None
 
+    @property
+    def circumstances(self) -> str:
+        return " and ".join(filter(None, [self.condition, self.backend]))
+
 
 @dataclass(frozen=True, kw_only=True)
 class OperationResult(Result):

@@ -21,25 +21,25 @@ _VERDICTS = {
 _PART_TEXTS = {"verify": verify.TEXT, "casts": verify.TEXT, "ops": ops.TEXT, "trial": trial.TEXT}
 
 
-def show(found: Doctor) -> None:
+def show(report: Doctor) -> None:
     screen = Screen()
-    for layer in found.layers:
+    for layer in report.layers:
         heading = text(f"{layer.name.capitalize()}: ", "bold")
-        screen.line(heading + word(_verdict(found, layer), like=layer.status.value))
+        screen.line(heading + word(_verdict(report, layer), like=layer.status.value))
         screen.line(layer.reason, indent=2)
         for note in layer.notes:
             screen.line(note, "dim", indent=2)
-        if layer.repeat and layer.repeat != found.next_command:
+        if layer.repeat and layer.repeat != report.next_command:
             screen.command(f"Details: {layer.repeat}", indent=2)
-    if found.next_command:
+    if report.next_command:
         screen.line()
-        screen.command(f"Next: {found.next_command}")
+        screen.command(f"Next: {report.next_command}")
     screen.line()
 
 
-def _verdict(found: Doctor, layer: LayerVerdict) -> str:
+def _verdict(report: Doctor, layer: LayerVerdict) -> str:
     if layer.name == "library" and layer.status is Status.DEVIATES:
-        wrong = [r for r in found.results if r.layer == layer.name and r.status is Status.FAIL]
+        wrong = [r for r in report.results if r.layer == layer.name and r.status is Status.FAIL]
         if any(each.accepted and not each.known_bugs for each in wrong):
             return "no new fault"
         if any(each.known_bugs for each in wrong):
@@ -48,34 +48,34 @@ def _verdict(found: Doctor, layer: LayerVerdict) -> str:
     return "not safe for this model" if is_unsafe else _VERDICTS[layer.status]
 
 
-def _conclusions(found: Doctor) -> list[str]:
+def _conclusions(report: Doctor) -> list[str]:
     layers = (
-        " ".join([f"{each.name.capitalize()}: {_verdict(found, each)}.", each.reason, *each.notes])
-        for each in found.layers
+        " ".join([f"{each.name.capitalize()}: {_verdict(report, each)}.", each.reason, *each.notes])
+        for each in report.layers
     )
-    return [*layers, f"Next: {found.next_command}"]
+    return [*layers, f"Next: {report.next_command}"]
 
 
-def _blame(found: Doctor) -> list[str]:
-    faulty = [each.name for each in found.layers if each.status is Status.FAIL]
+def _blame(report: Doctor) -> list[str]:
+    faulty = [each.name for each in report.layers if each.status is Status.FAIL]
     clauses = [f"{listing(faulty)} fault"] if faulty else []
-    if any(each.known_bugs and found.fails(each) for each in found.results):
+    if any(each.known_bugs and report.fails(each) for each in report.results):
         clauses.append("known bugs (--strict)")
     return clauses
 
 
-def _caveats(found: Doctor) -> list[str]:
+def _caveats(report: Doctor) -> list[str]:
     """Name what the user would expect to have been checked, and was not."""
-    skipped = [each.name for each in found.layers if each.status is Status.SKIP]
-    expected = [name for name in skipped if name != "dtype" or found.model]
+    skipped = [each.name for each in report.layers if each.status is Status.SKIP]
+    expected = [name for name in skipped if name != "dtype" or report.model]
     caveats = [f"{listing(expected)} not checked"] if expected else []
-    if any(each.code == UNITS_NOT_REACHED for each in found.problems):
+    if any(each.code == UNITS_NOT_REACHED for each in report.problems):
         caveats.append("some units were not reached")
     return caveats
 
 
-def _parts(found: Doctor) -> list[tuple[Findings, KindText]]:
-    return [(part, _PART_TEXTS[key]) for key, part in found.parts().items()]
+def _parts(report: Doctor) -> list[tuple[Findings, KindText]]:
+    return [(part, _PART_TEXTS[key]) for key, part in report.parts().items()]
 
 
 TEXT = KindText(

@@ -110,7 +110,7 @@ def _show_faults(screen: Screen, failures: Sequence[OperationResult]) -> None:
 def _details(fault: KernelFault) -> dict[str, str]:
     details = {
         "Call": fault.call + (", backward" if fault.phase == "backward" else ""),
-        "With": " and ".join(filter(None, [fault.condition, fault.backend])),
+        "With": fault.circumstances,
         "Result": fault.finding,
         "Size": fault.sizes,
         "Avoid": fault.workaround,

@@ -62,16 +62,6 @@ def choose(libraries: Sequence[str], enough: Callable[[Iterable[bool]], bool] = 
     return Choice(chosen, origins[chosen], searched=tuple(counts), suggestion=suggestion)
 
 
-def first_installed(python: str, libraries: Sequence[str]) -> str | None:
-    """Return the first of these libraries that the interpreter has, or None if it has none.
-
-    If the interpreter does not answer, return the first library. The check that then starts the
-    interpreter will report what is wrong with it.
-    """
-    present = installed(python, libraries)
-    return next(iter(libraries if present is None else present), None)
-
-
 def installed(python: str, libraries: Sequence[str]) -> list[str] | None:
     """Return those of the libraries that the interpreter has, or None if it does not answer."""
     # Under `python -m dtprobe` this process looks in the current folder, and a worker does not.

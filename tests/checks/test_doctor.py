@@ -73,6 +73,15 @@ def test_a_hardware_fault_is_the_hardwares_and_is_the_next_thing_to_look_at(with
     assert run.json["verify"]["summary"]["fail"] == 2
 
 
+def test_the_machine_is_probed_once(without_torch):
+    count = """
+from dtprobe import probe
+real = probe.machine
+probe.machine = lambda *args, **how: print("probing", file=sys.stderr) or real(*args, **how)
+"""
+    assert doctor("--python", without_torch, fault=count).err.count("probing") == 1
+
+
 def test_a_lost_gpu_is_no_pass(stubs, without_torch):
     run = stubs.dtprobe("doctor", "-d", "gpu", "--python", without_torch, "--json")
     assert run.code == 3

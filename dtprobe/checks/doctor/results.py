@@ -17,7 +17,7 @@ _LAYERS: dict[str, LayerName] = {
 }
 
 
-def gather_results(found: Doctor) -> tuple[DoctorResult, ...]:
+def gather_results(report: Doctor) -> tuple[DoctorResult, ...]:
     return tuple(
         DoctorResult(
             device=each.device,
@@ -35,7 +35,7 @@ def gather_results(found: Doctor) -> tuple[DoctorResult, ...]:
             seconds=each.seconds,
             repeat=each.repeat,
         )
-        for key, part in found.parts().items()
+        for key, part in report.parts().items()
         for each in part.results
         # `verify` has this result too, and it says nothing against the library.
         if (key, each.name) != ("casts", GPU_HEALTH)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from dtprobe.documents.ops import KernelFault
 from dtprobe.worker.ops.cases import Case, Dtype, Input, Row
 from dtprobe.worker.ops.edges import LAYOUT_NOTES
+from dtprobe.worker.ops.runs import Run
 
 
 class Verbatim(str):
@@ -40,11 +42,6 @@ def conditions_of(case: Case) -> tuple[str, ...]:
     return tuple(filter(None, [case.note, *unsaid]))
 
 
-def condition_of(case: Case) -> str | None:
-    """Return text such as "a large mean and the channels-last layout"."""
-    return " and ".join(conditions_of(case)) or None
-
-
 def signature(row: Row, case: Case, format: str) -> str:
     """Return text such as "sum(bf16[2, 32769], dim=1)"."""
     arguments = argument_list(
@@ -53,3 +50,21 @@ def signature(row: Row, case: Case, format: str) -> str:
         lambda each: each.name or format,
     )
     return f"{(case.function or row.name).rpartition('.')[2]}({arguments})"
+
+
+def fault_of(row: Row, run: Run) -> KernelFault:
+    """Return a fault that names this call, and has no finding yet."""
+    case, backend = run.case_in(row), run.backend_in(row)
+    return KernelFault(
+        call=signature(row, case, run.format),
+        phase="backward" if case.backward else "forward",
+        condition=" and ".join(conditions_of(case)) or None,
+        backend=backend.title if backend else None,
+        finding="",
+    )
+
+
+def describe_call(fault: KernelFault) -> str:
+    """Return a noun phrase such as "the backward pass of sum(f16[5, 37]) with a large mean"."""
+    call = f"the backward pass of {fault.call}" if fault.phase == "backward" else fault.call
+    return f"{call} with {fault.circumstances}" if fault.circumstances else call

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from dtprobe.catalog.kernel_faults import KnownBug, WrongCall, matching_bug
-from dtprobe.checks.ops.calls import condition_of, conditions_of, signature
+from dtprobe.checks.ops.calls import conditions_of, describe_call, fault_of
 from dtprobe.checks.ops.pool import WorkerPool
 from dtprobe.checks.ops.worker import torch_device
 from dtprobe.core.text import listing
@@ -77,11 +78,8 @@ class Diagnosis:
 
         The others are left out, since a kernel that reads the wrong memory is right now and then.
         """
-        calls = []
-        for run in (each.run for each in wrong if not self._known(each)):
-            case, backend = run.case_in(self._row), run.backend_in(self._row)
-            call = signature(self._row, case, run.format)
-            calls.append(str((call, case.backward, condition_of(case), backend and backend.title)))
+        runs = (each.run for each in wrong if not self._known(each))
+        calls = [describe_call(fault_of(self._row, run)) for run in runs]
         digest = hashlib.sha256("\n".join(sorted(calls)).encode()).hexdigest()
         return f"{len(calls)} (hash {digest[:8]})" if calls else "0"
 
@@ -93,7 +91,7 @@ class Diagnosis:
 
     def _explain(self, wrong: WrongRun) -> KernelFault:
         run, outcome = wrong
-        case, backend, known = run.case_in(self._row), run.backend_in(self._row), self._known(wrong)
+        case, known = run.case_in(self._row), self._known(wrong)
         finding = outcome.text[0].upper() + outcome.text[1:]
         if case.backward and outcome.mismatch:
             finding = f"In the gradient of tensor {self._wrong_gradient(wrong)}, {outcome.text}"
@@ -103,11 +101,8 @@ class Diagnosis:
             ways = ["when the input is split into smaller parts"] if sizes else []
         else:
             ways = list(self._ways_around(run))
-        return KernelFault(
-            call=signature(self._row, case, run.format),
-            phase="backward" if case.backward else "forward",
-            condition=condition_of(case),
-            backend=backend.title if backend else None,
+        return replace(
+            fault_of(self._row, run),
             finding=f"{finding}.{also}",
             sizes=sizes,
             wrong_from=wrong_from,

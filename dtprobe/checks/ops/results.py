@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dtprobe.checks.ops.calls import condition_of, signature
+from dtprobe.checks.ops.calls import describe_call, fault_of
 from dtprobe.checks.ops.diagnosis import WrongRun
 from dtprobe.checks.ops.worker import NOT_TRIED
 from dtprobe.core.text import plural
@@ -16,16 +16,6 @@ from dtprobe.worker.ops.cases import Row
 from dtprobe.worker.ops.runs import Outcome, Run
 
 _JUDGED = ("pass", "deviates", "fail")
-
-
-def describe_call(fault: KernelFault) -> str:
-    """Return a noun phrase such as "the backward pass of sum(f16[5, 37]) with a large mean"."""
-    return _phrase(fault.call, [fault.condition, fault.backend], backward=fault.phase == "backward")
-
-
-def _phrase(call: str, conditions: list[str | None], *, backward: bool) -> str:
-    call = f"the backward pass of {call}" if backward else call
-    return f"{call} with {' and '.join(filter(None, conditions))}" if any(conditions) else call
 
 
 def judged_result(
@@ -88,20 +78,14 @@ def _deviation_example(row: Row, outcomes: Mapping[Run, Outcome]) -> str:
     run = max(
         (run for run in outcomes if outcomes[run].behaviour), key=lambda run: outcomes[run].error
     )
-    return f"In {_call_of(row, run)}, {outcomes[run].text}."
-
-
-def _call_of(row: Row, run: Run) -> str:
-    case, backend = run.case_in(row), run.backend_in(row)
-    conditions = [condition_of(case), backend.title if backend else None]
-    return _phrase(signature(row, case, run.format), conditions, backward=case.backward)
+    return f"In {describe_call(fault_of(row, run))}, {outcomes[run].text}."
 
 
 def _unfinished_sentences(row: Row, outcomes: Mapping[Run, Outcome]) -> str:
     unfinished = [(run, each) for run, each in outcomes.items() if each.status == "error"]
     run, first = unfinished[0]
     text = f"{len(unfinished)} of {plural(len(outcomes), 'case')} did not finish: "
-    text += f"{_call_of(row, run)} {first.text.rstrip('.')}."
+    text += f"{describe_call(fault_of(row, run))} {first.text.rstrip('.')}."
     if not_tried := sum(each is NOT_TRIED for _, each in unfinished):
         text += f" After so many crashes or hangs, the last {not_tried} were not tried."
     return text

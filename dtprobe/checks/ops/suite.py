@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from dtprobe.checks.ops.calls import describe_call
 from dtprobe.checks.ops.diagnosis import Diagnosis, WrongRun
 from dtprobe.checks.ops.pool import WorkerPool
 from dtprobe.checks.ops.repro import ReproScript, repro_code
-from dtprobe.checks.ops.results import describe_call, judged_result
+from dtprobe.checks.ops.results import judged_result
 from dtprobe.checks.ops.worker import WorkerSettings, torch_device
 from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
