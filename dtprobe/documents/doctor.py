@@ -102,7 +102,13 @@ class Doctor(Findings):
         return {name: version for each in versions for name, version in each.items()}
 
     def uncompared_checks(self) -> frozenset[tuple[str, str]]:
-        return frozenset(
+        # 0.3.0 kept nothing by which to tell one fault of an operation from another.
+        unspecific = (
+            (each.device, each.name)
+            for each in self.results
+            if each.part == "ops" and each.status is Status.FAIL and not each.compared
+        )
+        return frozenset(unspecific).union(
             (device, f"{key} {check}")
             for key, part in self.parts().items()
             for device, check in part.uncompared_checks()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.findings import Findings, Result
+from dtprobe.documents.findings import Findings, Result, Value
 
 ExecutionMode = Literal["eager", "compile"]
 
@@ -52,7 +52,7 @@ class KernelFault:
 class OperationResult(Result):
     """All the cases of one operation, in one format and mode."""
 
-    COMPARED = ("unexplained_calls",)
+    COMPARED = ("unexplained_calls", "wrong_cases")
 
     check: str
     format: str
@@ -87,6 +87,11 @@ class OperationResult(Result):
     @property
     def is_acceptable(self) -> bool:
         return super().is_acceptable or (self.status is Status.FAIL and not self.unfinished_cases)
+
+    def compared_values(self) -> tuple[Value, ...]:
+        # The count is all that a baseline of 0.3.0 has. For a known bug it varies from run to run.
+        is_counted = self.status is Status.FAIL and self.unexplained_calls != "0"
+        return self.unexplained_calls, self.wrong_cases if is_counted else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -112,6 +112,19 @@ def test_a_baseline_accepts_only_the_librarys_faults_that_it_has(
     assert ("library fault" in run.out) == (command == "doctor" and code == 1)
 
 
+@pytest.mark.parametrize("command", ["doctor", "ops"])
+@pytest.mark.parametrize(("name", "code"), [("known", 0), ("planted", 1)])
+def test_a_baseline_of_0_3_0_hides_no_new_fault(saved, command, name, code):
+    report = json.loads((saved / f"{command}-known").read_text())
+    for result in report["results"]:
+        for key in ("known_bugs", "unexplained_calls"):
+            result.pop(key, None)
+        if result.get("part") == "ops":
+            result["compared"] = {}
+    save(saved / f"{command}-old", report)
+    assert judge(saved, name, command=command, baseline="old").code == code
+
+
 def test_a_failure_with_cases_that_crashed_is_not_accepted(saved, tmp_path):
     report = json.loads((saved / "ops-known").read_text())
     report["results"][0]["unfinished_cases"] = 1
