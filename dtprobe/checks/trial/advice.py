@@ -12,7 +12,6 @@ from dtprobe.documents.trial import KeptInF32, Peak, TrialResult
 
 # Peaks differ by about this factor from one input to the next.
 _THIN_HEADROOM = 2
-_MODE_COUNT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +26,8 @@ class TrialOutcomes:
 
     def modes(self, dtype: str, *statuses: Status) -> list[str]:
         """Return the modes in which a run of this type has one of these statuses."""
-        found = (r.mode for r in self.results if r.dtype == dtype and r.status in statuses)
-        return list(dict.fromkeys(found))
+        modes = (r.mode for r in self.results if r.dtype == dtype and r.status in statuses)
+        return list(dict.fromkeys(modes))
 
     def passing_modes(self, dtype: str) -> list[str]:
         """Return the modes that pass on every device."""
@@ -39,15 +38,15 @@ class TrialOutcomes:
         others = self.modes(dtype, Status.FAIL, Status.ERROR)
         return "load" in self.passing_modes(dtype) and not others
 
-    def passes_with_care(self, dtype: str) -> bool:
+    def passes_on_conditions(self, dtype: str) -> bool:
         return "load" in self.passing_modes(dtype) or (dtype == "f16" and self.kept is not None)
 
     def has_verdict(self, dtype: str) -> bool:
         return self.always_passes(dtype) or bool(self.modes(dtype, Status.FAIL))
 
     def wrong_kernels(self, dtype: str) -> list[str]:
-        found = (r.operation for r in self.results if r.dtype == dtype and r.operation)
-        return [f"`{name}`" for name in dict.fromkeys(found)]
+        names = (r.operation for r in self.results if r.dtype == dtype and r.operation)
+        return [f"`{name}`" for name in dict.fromkeys(names)]
 
 
 class Advice(NamedTuple):
@@ -80,9 +79,9 @@ def advise(outcomes: TrialOutcomes) -> Advice:
 
 
 def _choose(outcomes: TrialOutcomes) -> str | None:
-    """Prefer a fast type that always passes, then one that passes with care, then f32."""
+    """Prefer a fast type that always passes, then one that passes on conditions, then f32."""
     fast = sorted(outcomes.fast, key=lambda name: name != outcomes.policy)
-    usable = [*filter(outcomes.always_passes, fast), *filter(outcomes.passes_with_care, fast)]
+    usable = [*filter(outcomes.always_passes, fast), *filter(outcomes.passes_on_conditions, fast)]
     if usable:
         return usable[0]
     if outcomes.policy != "f32" and not outcomes.has_verdict(outcomes.policy):
@@ -93,8 +92,8 @@ def _choose(outcomes: TrialOutcomes) -> str | None:
 def _opening(outcomes: TrialOutcomes, dtype: str | None, *, agrees: bool | None) -> str:
     policy = outcomes.policy
     if dtype is None:
-        fate = "fails" if outcomes.has_verdict(policy) else "was not fully tried"
-        return f"No type can be recommended: `policy` says {policy}, which {fate}."
+        outcome = "fails" if outcomes.has_verdict(policy) else "was not fully tried"
+        return f"No type can be recommended: `policy` says {policy}, which {outcome}."
     if agrees:
         return f"Use {dtype}, which agrees with `policy`."
     use = f"Use {dtype}." if outcomes.always_passes(dtype) else f"Use {dtype}, but only as below."
@@ -132,8 +131,8 @@ def _verdict(outcomes: TrialOutcomes, dtype: str) -> str:
 
 
 def _in_modes(dtype: str, modes: Sequence[str]) -> str:
-    if len(modes) == _MODE_COUNT:
-        return "in every mode"
     cast = "`.half()`" if dtype == "f16" else "`.bfloat16()`"
     phrases = {"load": "as loaded", "cast": f"after {cast}", "autocast": "under autocast"}
+    if len(modes) == len(phrases):
+        return "in every mode"
     return listing([phrase for mode, phrase in phrases.items() if mode in modes])

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from dtprobe.checks.trial import keep_fp32, verdicts
 from dtprobe.checks.trial.keep_fp32 import Layer
-from dtprobe.checks.trial.reference_type import FreeMemory, choose_reference
+from dtprobe.checks.trial.reference_type import choose_reference
 from dtprobe.checks.trial.verdicts import TrialFailure
 from dtprobe.checks.trial.worker_calls import NoMemoryError, TrialWorker
 from dtprobe.core.devices import Device
@@ -29,7 +29,7 @@ SIXTEEN_BIT_TYPES = ("f16", "bf16")
 
 @dataclass(frozen=True)
 class ReferenceFacts:
-    """What the reference run finds out about the model as a whole."""
+    """The fields of `Trial` that the reference run gives."""
 
     architecture: str
     parameters: int
@@ -40,7 +40,7 @@ class ReferenceFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class TrialSuite:
-    # As the user wrote it, and where it is.
+    # The model's name as the user wrote it, and its absolute path.
     model: str
     path: str
     python: str | None = None
@@ -84,24 +84,21 @@ class _Runs:
             "prepare", path=suite.path, prompts=suite.prompts, trusted=suite.trusted, emulated=slow
         )
         parameters = max(self.model["parameters"], suite.parameters or 0)
-        self.reference, self._why_not_f32 = choose_reference(parameters, self._free_memories())
-        # Only running the reference settles its type, and with that which runs can follow.
+        self.reference, self._why_not_f32 = choose_reference(parameters, self._free_bytes())
+        # The reference runs now, since it may fall back to bf16, and that changes the plan.
         self._reference_run = self._run_reference()
-        self._usual = {verdicts.key_of(each) for each in self._reference_run["findings"]}
         self._layers = [Layer(**layer) for layer in self._reference_run["layers"]]
         # By mode: each f16 run's failure, if it failed, and its measurements.
         self._f16_runs: dict[str, tuple[TrialFailure | None, dict[str, Any]]] = {}
 
-    def _free_memories(self) -> list[FreeMemory]:
+    def _free_bytes(self) -> dict[str, int | None]:
         host, device = self.model["free_host_bytes"], self._device
         if device.kind == "cpu":
-            return [FreeMemory("the host", device.memory_bytes if host is None else host)]
-        places = [FreeMemory(device.id, self.model["free_bytes"] or device.memory_bytes)]
+            return {"the host": device.memory_bytes if host is None else host}
+        free = {device.id: self.model["free_bytes"] or device.memory_bytes}
         if self.model["through_host"]:
-            places.append(
-                FreeMemory("the host (which `pip install accelerate` would bypass)", host)
-            )
-        return places
+            free["the host (which `pip install accelerate` would bypass)"] = host
+        return free
 
     def _run_reference(self) -> dict[str, Any]:
         try:
@@ -134,11 +131,12 @@ class _Runs:
         if dtype == "f16":
             self._f16_runs[mode] = failure, measured
             # The cast is the last of f16's runs.
-            if mode == "cast" and (kept := self._modules_that_save_f16()):
+            if mode == "cast" and (kept := self._modules_to_keep_in_f32()):
                 yield kept
 
     def _failure(self, measured: dict[str, Any], dtype: str) -> TrialFailure | None:
-        failure = verdicts.why_failed(measured, dtype, reference=self.reference, usual=self._usual)
+        known = set(map(verdicts.key_of, self._reference_run["findings"]))
+        failure = verdicts.why_failed(measured, dtype, reference=self.reference, in_reference=known)
         if failure and not failure.cause and verdicts.wrong_kernel(self._reference_run):
             return failure._replace(reason=f"{failure.reason}, but the reference itself is wrong")
         return failure
@@ -146,7 +144,7 @@ class _Runs:
     def _judged(
         self, name: str, measured: dict[str, Any], failure: TrialFailure | None
     ) -> TrialResult:
-        result = _result(
+        return _result(
             self._device,
             name,
             status=Status.FAIL if failure else Status.PASS,
@@ -154,15 +152,7 @@ class _Runs:
             top1_agreement=measured["top1_agreement"],
             widened=measured["widened"],
             seconds=measured["seconds"],
-        )
-        if failure is None:
-            return result
-        return replace(
-            result,
-            reason=failure.reason,
-            cause=failure.cause,
-            operation=failure.operation,
-            first_overflow=failure.module,
+            **(failure._asdict() if failure else {}),
         )
 
     def _report_reference(self, name: str) -> Iterator[object]:
@@ -193,8 +183,8 @@ class _Runs:
             hint = "bf16's own error is not measured, and it is part of f16's."
             yield warning("bf16-reference", message, hint, self._device.id)
 
-    def _modules_that_save_f16(self) -> KeptInF32 | None:
-        """If f16 failed, return modules with which, kept in f32, it has run and passed."""
+    def _modules_to_keep_in_f32(self) -> KeptInF32 | None:
+        """If f16 failed, look for modules that make it pass when they are kept in f32."""
         failures = [failure for failure, _ in self._f16_runs.values() if failure]
         if "load" not in self._f16_runs or all(each.cause == "wrong-kernel" for each in failures):
             return None
@@ -202,7 +192,7 @@ class _Runs:
         if failure is None:
             modules = keep_fp32.patterns(loaded["in_f32"])
             return self._kept(modules, loaded, automatic=True) if modules else None
-        overflow = failure.module
+        overflow = failure.first_overflow
         suspects = list(self._reference_run["oversized_weights"])
         suspects += [layer.name for layer in self._layers if layer.name == overflow]
         tried: list[str] = []
@@ -218,7 +208,7 @@ class _Runs:
                 failure = self._failure(measured, "f16")
                 if failure is None:
                     return self._kept(modules, measured, automatic=False)
-                overflow, tried = failure.module, modules
+                overflow, tried = failure.first_overflow, modules
             # Add the module that still overflows, and next time its counterpart in every block.
             if overflow:
                 suspects.append(keep_fp32.in_every_block(overflow) if attempt else overflow)

@@ -17,11 +17,12 @@ FindingKey = tuple[str, str | None, str | None]
 
 
 class TrialFailure(NamedTuple):
+    """The fields of `TrialResult` that say why a run failed."""
+
     reason: str
     cause: Cause | None = None
-    # The operation whose kernel is wrong, or the module that overflows.
     operation: str | None = None
-    module: str | None = None
+    first_overflow: str | None = None
 
 
 def key_of(finding: dict[str, Any]) -> FindingKey:
@@ -41,33 +42,39 @@ def wrong_kernel(measured: dict[str, Any]) -> TrialFailure | None:
 
 
 def why_failed(
-    measured: dict[str, Any], dtype: str, *, reference: str, usual: Collection[FindingKey] = ()
+    measured: dict[str, Any],
+    dtype: str,
+    *,
+    reference: str,
+    in_reference: Collection[FindingKey] = (),
 ) -> TrialFailure | None:
-    """`usual` are the findings of the reference run, which are the model's ways in any type."""
+    """`in_reference` are the reference run's findings, which the narrower type did not cause."""
     if failure := wrong_kernel(measured):
         return failure
     error = measured["relative_error"]
-    new = [f for f in measured["findings"] if f["status"] == "fail" and key_of(f) not in usual]
-    # Without the weights that the type made infinite, the next fault might not be there at all.
+    failures = [each for each in measured["findings"] if each["status"] == "fail"]
+    # A weight that the type made infinite comes first, since it may cause every later fault.
     for weight in measured["infinite_weights"][:1]:
         module = weight.rpartition(".")[0] or weight
-        return TrialFailure(f"the weight {weight} is infinite in f16", "overflow", module=module)
+        return TrialFailure(
+            f"the weight {weight} is infinite in f16", "overflow", first_overflow=module
+        )
     outcome = "is not finite" if error is None else "is finite, so nothing would show it"
-    for finding in new:
+    for finding in (each for each in failures if key_of(each) not in in_reference):
         module, cause = finding["module"], finding["cause"]
         if cause == "overflow":
-            return TrialFailure(f"{module} overflows; the output {outcome}", cause, module=module)
+            return TrialFailure(
+                f"{module} overflows; the output {outcome}", cause, first_overflow=module
+            )
         if cause == "underflow" or error is None:
             reason = f"the output {outcome}. It starts at `{finding['operation']}` in {module}"
             return TrialFailure(f"{reason}. {finding['reason']}", cause)
     if error is None:
         return TrialFailure("the output is not finite")
     limit = max(ERROR_LIMITS.get(name, 0) for name in (dtype, reference))
-    return (
-        TrialFailure(f"the error is {error:.2g}, and the limit is {limit}")
-        if error > limit
-        else None
-    )
+    if error > limit:
+        return TrialFailure(f"the error is {error:.2g}, and the limit is {limit}")
+    return None
 
 
 def why_no_reference(measured: dict[str, Any], dtype: str) -> str:

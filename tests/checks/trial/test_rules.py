@@ -8,7 +8,7 @@ import pytest
 from dtprobe.checks.trial import keep_fp32, verdicts
 from dtprobe.checks.trial.conclusion import conclude
 from dtprobe.checks.trial.keep_fp32 import Layer
-from dtprobe.checks.trial.reference_type import FreeMemory, choose_reference
+from dtprobe.checks.trial.reference_type import choose_reference
 from dtprobe.checks.trial.suite import ReferenceFacts, TrialSuite
 from dtprobe.core.problems import RunError
 from dtprobe.core.verdicts import Status
@@ -95,10 +95,10 @@ def test_the_limit_is_that_of_the_coarser_type(dtype, reference, error, fails):
 
 
 def test_the_reference_must_fit_wherever_the_weights_go():
-    assert choose_reference(100, [FreeMemory("card", 500), FreeMemory("host", None)])[0] == "f32"
-    assert choose_reference(100, [FreeMemory("card", 500), FreeMemory("host", 400)])[0] == "bf16"
+    assert choose_reference(100, {"card": 500, "host": None})[0] == "f32"
+    assert choose_reference(100, {"card": 500, "host": 400})[0] == "bf16"
     with pytest.raises(RunError, match="card has 200 B free"):
-        choose_reference(100, [FreeMemory("card", 200)])
+        choose_reference(100, {"card": 200})
 
 
 @pytest.mark.parametrize("reference", ["f32", "bf16"])
