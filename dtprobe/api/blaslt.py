@@ -49,7 +49,7 @@ def choose_blaslt(
     asked, origin, ignored = asked_dtype(None) if dtype is None else (None, "--dtype", [])
     policy_request = Request(asked, origin)
     shards, problems = find_shards(selection, policy_request)
-    decision, problems = decide(shards, policy_request, [*ignored, *problems])
+    decision = decide(shards, policy_request, [*ignored, *problems])
     names, devices = BlasltNames(), Dtypes(shards, policy_request).devices
     if decision.common:
         dtype = decision.common.activations if dtype is None else dtype
@@ -59,7 +59,7 @@ def choose_blaslt(
             raise InputError(f"the names differ between {differing}", "Choose one of them.")
     return Blaslt(
         created=now(),
-        problems=(*problems, *warnings_about(names)),
+        problems=(*decision.problems, *warnings_about(names)),
         archs=tuple(sorted({device.arch for device in devices if device.arch})),
         **vars(names),
     )

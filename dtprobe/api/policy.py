@@ -72,8 +72,8 @@ def choose_policy(
     )
     selection = DeviceSelection.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
     shards, problems = find_shards(selection, request)
-    decision, problems = decide(shards, request, [*dtype_warnings, *matmul_warnings, *problems])
-    return Policy(created=now(), problems=tuple(problems), **vars(decision))
+    decision = decide(shards, request, [*dtype_warnings, *matmul_warnings, *problems])
+    return Policy(created=now(), **vars(decision))
 
 
 def find_shards(selection: DeviceSelection, request: Request) -> tuple[list[Shard], list[Problem]]:

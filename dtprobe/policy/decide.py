@@ -24,9 +24,7 @@ from dtprobe.policy.shards import Shard
 _AMX_MIN_DIMENSION = 64
 
 
-def decide(
-    shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()
-) -> tuple[Decision, list[Problem]]:
+def decide(shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()) -> Decision:
     """`earlier` holds the problems that came up while the shards were being found."""
     dtypes = Dtypes(shards, request, earlier, allow_unproven_f16=request.forced == "f16")
     in_f16 = replace(dtypes, allow_unproven_f16=True)
@@ -40,9 +38,7 @@ def decide(
         from dtprobe.policy.engine_problems import about_engine
 
         problems += about_engine(engine, dtypes)
-    checked = [
-        requirements.check(f, dtypes.groups, complete=bool(common)) for f in request.required
-    ]
+    checked = [requirements.check(name, dtypes) for name in request.required]
     problems += [*warnings.about_devices(dtypes), *(unmet for _, unmet in checked if unmet)]
     fit = facts = None
     if request.model:
@@ -55,7 +51,8 @@ def decide(
     setting = engine.spell(dtypes.for_engine, dtypes) if engine and dtypes.for_engine else None
     if engine and engine.add_sizes and setting and fit and request.context:
         setting = engine.add_sizes(setting, fit)
-    decision = Decision(
+    return Decision(
+        problems=tuple(problems),
         devices=tuple(_shard_policies(dtypes)),
         common=common,
         without_limiting_hosts=_without_limiting_hosts(dtypes),
@@ -64,11 +61,10 @@ def decide(
         engine=EngineSetting(engine.name, setting, dtypes.for_engine) if engine else None,
         training=request.training,
     )
-    return decision, problems
 
 
 def _why_only_f16(usual: Dtypes, in_f16: Dtypes) -> str | None:
-    """A model that is unproven in f16 gets it only as a last resort. Return why it must."""
+    """A model that is unproven in f16 gets it only as a last resort. Return why, if so."""
     request, model = usual.request, usual.request.model
     if request.forced or not (model and usual.common and request.unproven_reason):
         return None

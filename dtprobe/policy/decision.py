@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from dtprobe.core.problems import Problem
 from dtprobe.policy.common import CommonPolicy
 from dtprobe.policy.requirements import Requirement
 
@@ -138,6 +139,7 @@ class WithoutLimitingHosts:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
+    problems: tuple[Problem, ...]
     devices: tuple[ShardPolicy, ...]
     # None when a device that might be a shard could not be read.
     common: CommonPolicy | None

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Dtypes:
-    """All that follows from the fields is a property, so `replace` gives an alternative's types."""
+    """The types for some shards and a request. `replace` a field to get those of an alternative."""
 
     shards: Sequence[Shard]
     request: Request
@@ -78,7 +78,7 @@ class Dtypes:
 
     @cached_property
     def safe(self) -> list[str]:
-        """The types to offer an engine, the common one first. An emulated type is only slow."""
+        """The types that give right answers, if only by emulation. The common one is first."""
         request = self.request
         if request.forced:
             return [request.forced]

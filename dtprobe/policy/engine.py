@@ -19,7 +19,7 @@ TORCH_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 class Sizing(NamedTuple):
     """How an engine uses memory. The defaults are for an engine that is not known."""
 
-    # Takes a GPU and its bytes of memory.
+    # Takes a GPU and its memory in bytes. Returns the part that weights and cache cannot use.
     reserve: Callable[[Device, int], memory.Reserve] = memory.usual_reserve
     # How it splits a model for inference. parallel: by tensor and pipeline parallelism, on GPUs
     # alone. layers: by whole layers, on one host. either: in both ways, and across hosts.
@@ -27,8 +27,10 @@ class Sizing(NamedTuple):
     mixes_vendors: bool = True
     # The cache's default type, if the setting is for the cache alone and not for the activations.
     cache_dtype: str | None = None
-    # Takes the largest device's memory and the batch. See `Allocation` for this and the next.
+    # Takes the largest device's memory and the batch. Returns the tokens that each sequence keeps
+    # beyond a sliding window, or None if it keeps the whole context.
     beyond_window: Callable[[int, int], int | None] = lambda memory, batch: 0
+    # The cache is allocated in multiples of this many tokens.
     token_step: int = 1
     # It reads a prompt in one pass, and keeps all its keys and values until the first new token.
     reads_whole_prompt: bool = False

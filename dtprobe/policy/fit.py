@@ -113,14 +113,14 @@ class Fit:
 
     @property
     def usage(self) -> Usage:
-        needed, capacities = self.needs, self.in_use
+        needs, capacities = self.needs, self.in_use
         # Key-value heads are copied where there are fewer of them than GPUs.
         width = self.split.tensor_parallel if self.split else 1
         return Usage(
-            weights=needed.weights or needed.least_weights,
-            training=needed.training or 0,
-            cache=needed.cache_bytes(width) * width,
-            activations=needed.activation_bytes() * max(len(capacities), 1),
+            weights=needs.weights or needs.least_weights,
+            training=needs.training or 0,
+            cache=needs.cache_bytes(width) * width,
+            activations=needs.activation_bytes() * max(len(capacities), 1),
             reserve=sum(capacity.reserve.bytes for capacity in capacities),
         )
 

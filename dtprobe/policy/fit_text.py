@@ -54,13 +54,13 @@ def _needed_and_available(fit: Fit) -> str:
 
 
 def _unknowns(fit: Fit) -> Iterator[str]:
-    needed = fit.needs
-    if needed.weights is None:
-        which = "full size" if needed.least_weights else "size"
+    needs = fit.needs
+    if needs.weights is None:
+        which = "full size" if needs.least_weights else "size"
         yield f"The {which} of the weights is not known"
-    if needed.cache is None:
+    if needs.cache is None:
         yield f"dtprobe cannot size the cache of {fit.model.label}"
-    elif needed.activations_per_token is None:
+    elif needs.activations_per_token is None:
         yield f"dtprobe cannot size the activations of {fit.model.label}"
     if fit.unknown and not fit.split:
         yield f"The memory of {listing([shard.label for shard in fit.unknown], 3)} is not known"

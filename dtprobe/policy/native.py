@@ -59,7 +59,7 @@ def fp8_flavour(devices: Iterable[Device]) -> str | None:
 
 
 def native_halves(devices: Sequence[Device]) -> list[str]:
-    """Return the 16-bit types that all these devices multiply, the safer one first."""
+    """Return the 16-bit types that all these devices multiply, bf16 first."""
     return [name for name in ("bf16", "f16") if all(is_native(each, name) for each in devices)]
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dtprobe.core.problems import Problem, error
 from dtprobe.core.text import listing
+from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.native import fp8_flavour, not_native
-from dtprobe.policy.shards import Group, labels, lacking
+from dtprobe.policy.shards import labels, lacking
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,8 @@ class Requirement:
     lacking: list[str]
 
 
-def check(
-    name: str, groups: Sequence[Group], *, complete: bool
-) -> tuple[Requirement, Problem | None]:
-    """`complete` says that every device that might be a shard could be read."""
+def check(name: str, dtypes: Dtypes) -> tuple[Requirement, Problem | None]:
+    groups, complete = dtypes.groups, dtypes.common is not None
     if not complete:
         # A CPU may be a shard only because the GPUs could not be read, so it does not count.
         groups = [g for g in groups if g.device.kind == "gpu" and g.device.visible is not None]

@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 def choose(
     device: Device, request: Request, *, keep_f16: bool = False, withhold_f16: bool = False
 ) -> Choice:
-    """`keep_f16` gives a device f16, and `withhold_f16` something wider than its usual f16."""
+    """`keep_f16` keeps an f16 checkpoint in f16. `withhold_f16` denies an unproven model f16."""
     exception = _exception_to_table(device, request, keep_f16=keep_f16, withhold_f16=withhold_f16)
     if exception:
         activations, reason = exception

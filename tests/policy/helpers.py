@@ -1,7 +1,6 @@
 """Helpers for the tests that decide a policy in this process."""
 
 from dtprobe.core.devices import Device
-from dtprobe.documents.policy import Policy
 from dtprobe.models import config
 from dtprobe.policy import engines
 from dtprobe.policy.decide import decide
@@ -15,8 +14,7 @@ def on_cpu(features, model=None, engine=None, **more):
     request = Request(
         model=model and config.interpret(model), engine=engine and engines.load(engine), **more
     )
-    decision, problems = decide([Shard(0, 0, "host", device, "cpu")], request)
-    return Policy(problems=tuple(problems), **vars(decision))
+    return decide([Shard(0, 0, "host", device, "cpu")], request)
 
 
 def quantised(model, method, **more):
