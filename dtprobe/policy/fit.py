@@ -107,11 +107,6 @@ class Fit:
         return sorted((each.shard for each in self.in_use), key=lambda shard: shard.position)
 
     @property
-    def by_label(self) -> list[Shard]:
-        labels = {shard.label for shard in self.shards}
-        return [shard for shard in self.dtypes.shards if shard.label in labels]
-
-    @property
     def usage(self) -> Usage:
         needs, capacities = self.needs, self.in_use
         # Key-value heads are copied where there are fewer of them than GPUs.

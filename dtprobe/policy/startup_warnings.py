@@ -42,7 +42,7 @@ def _why_defaults_fail(fit: Fit) -> str | None:
 
 def _about_placement(fit: Fit, title: str) -> Iterator[Problem]:
     """An engine takes the first GPUs of the host that it is started on."""
-    used = fit.by_label
+    used = fit.shards
     if len(hosts := {shard.host_index for shard in used}) > 1:
         message = f"the split spans {len(hosts):,} hosts, so {title} needs its multi-node setup"
         yield warning("split-placement", message)
@@ -51,6 +51,6 @@ def _about_placement(fit: Fit, title: str) -> Iterator[Problem]:
     on_host = [s for s in fit.dtypes.shards if s.host_index in hosts and s.device.kind == kind]
     least = min(shard.device.memory_bytes or 0 for shard in used)
     if any((shard.device.memory_bytes or 0) < least for shard in on_host[: len(used)]):
-        labels = listing([shard.label for shard in fit.shards])
+        labels = listing([shard.label for shard in used])
         message = f"the sizes are for {labels}, but {title} takes the first GPUs"
         yield warning("split-placement", message, "Choose them with CUDA_VISIBLE_DEVICES.")

@@ -192,6 +192,13 @@ def test_tensor_parallelism_stays_on_a_host_and_llama_cpp_uses_only_one(sized, t
     assert sized(LLAMA_70B, 200, None, from_=fleet, for_="llama.cpp").model.fits is False
 
 
+def test_one_gpu_is_not_taken_for_a_split_when_two_hosts_share_a_name(sized, tmp_path):
+    fleet = [save(tmp_path / f"{n}.json", host("localhost", "sm_90", serial=n)) for n in (1, 2)]
+    assert "spans" not in said(sized(LLAMA_8B, 15, None, from_=fleet, for_="vllm", context=4096))
+    flags = sized(LLAMA_8B, 15, None, from_=fleet, for_="llama.cpp", context=4096).engine.text
+    assert flags.endswith("--n-gpu-layers 999")
+
+
 def test_memory_that_a_gpu_shares_with_the_cpu_counts_once(sized, tmp_path):
     saved = save(tmp_path / "spark.json", host("spark", "sm_121"))
     policy = sized(LLAMA_8B, 1, None, from_=saved, device="all")

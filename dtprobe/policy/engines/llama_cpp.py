@@ -60,9 +60,9 @@ def _add_sizes(setting: str, fit: Fit) -> str:
     tokens = context if batch == 1 else math.ceil(context / step) * step * batch
     setting += f" --ctx-size {tokens} --parallel {batch}"
     # Otherwise llama.cpp itself decides how many layers stay on the CPU.
-    if fit.fits and all(shard.device.kind == "gpu" for shard in fit.by_label):
+    if fit.fits and all(shard.device.kind == "gpu" for shard in fit.shards):
         # By default it gives each GPU layers in proportion to its free memory.
-        setting += " --n-gpu-layers 999" + (" --split-mode layer" if len(fit.by_label) > 1 else "")
+        setting += " --n-gpu-layers 999" + (" --split-mode layer" if fit.is_split else "")
     return setting
 
 
