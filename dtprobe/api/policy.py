@@ -49,9 +49,7 @@ def choose_policy(
     for_: str | None = None,
 ) -> Policy:
     """Say which dtype to use on each device, and on all of them together."""
-    engine_name = None if for_ is None else arguments.choice(for_, engines.NAMES, "--for")
-    engine = engines.load(engine_name) if engine_name else None
-    training = bool(training or (engine and engine.mixed_precision == "always"))
+    engine = None if for_ is None else engines.load(arguments.choice(for_, engines.NAMES, "--for"))
     name = None if model is None else arguments.path(model, "--model")
     dtype, origin, dtype_warnings = asked_dtype(dtype)
     matmul_mode, matmul_warnings = _f32_matmul(f32_matmul)
@@ -60,12 +58,12 @@ def choose_policy(
         forced_by="--force-f32" if force_f32 else origin,
         needs_range=needs_range,
         f32_matmul=matmul_mode,
-        model=None if name is None else _read_model(name, engine_name, training=training),
+        model=None if name is None else _read_model(name),
         model_name=name or "MODEL",
         required=tuple(
             dict.fromkeys(map(_parse_required_format, arguments.words(require, "--require")))
         ),
-        training=training,
+        training=bool(training or (engine and engine.mixed_precision == "always")),
         engine=engine,
         context=_model_count(context, "--context", model=name),
         batch=_model_count(batch, "--batch", model=name),
@@ -108,11 +106,10 @@ def _f32_matmul(flag: str | None) -> tuple[str, list[Problem]]:
     return "strict", [warning("bad-variable", message, "Set it to ALLOW_BF16 or STRICT.")]
 
 
-def _read_model(name: str, engine: str | None, *, training: bool) -> Checkpoint:
+def _read_model(name: str) -> Checkpoint:
     from dtprobe import models
-    from dtprobe.policy import f16
 
-    return f16.with_exceptions(models.read(name), engine, training=training)
+    return models.read(name)
 
 
 def _model_count(given: int | None, option: str, *, model: str | None) -> int | None:

@@ -21,7 +21,7 @@ from dtprobe.core.selection import select
 from dtprobe.core.text import listing
 from dtprobe.documents.trial import Trial
 from dtprobe.models.checkpoint import Checkpoint
-from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.decide import decide
 from dtprobe.policy.native import native_halves
 from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.shards import collect
@@ -135,7 +135,7 @@ def _policy(
     shards, _ = collect([chosen], by_default=False)
     dtype, origin, _ = asked_dtype(None)
     requests = Request(dtype, origin, model=model), Request(dtype, origin)
-    answers = (Dtypes(shards, request, chosen.problems).common for request in requests)
+    answers = (decide(shards, request, chosen.problems).common for request in requests)
     # Without a model the policy shows what the devices are good at, whatever the model's family.
     wanted, usual = (common.activations if common else "f32" for common in answers)
     if wanted == usual == "f32":

@@ -26,6 +26,10 @@ _AMX_MIN_DIMENSION = 64
 
 def decide(shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()) -> Decision:
     """`earlier` holds the problems that came up while the shards were being found."""
+    if request.model:
+        from dtprobe.policy.f16 import with_exceptions
+
+        request = replace(request, model=with_exceptions(request.model, request))
     dtypes = Dtypes(shards, request, earlier, allow_unproven_f16=request.forced == "f16")
     in_f16 = replace(dtypes, allow_unproven_f16=True)
     if only_f16 := _why_only_f16(dtypes, in_f16):

@@ -5,6 +5,9 @@ from functools import partial
 
 import pytest
 
+from dtprobe import choose_policy, models
+from dtprobe.api import arch_spec
+from dtprobe.api.trial import _policy
 from dtprobe.checks.trial import keep_fp32, verdicts
 from dtprobe.checks.trial.conclusion import conclude
 from dtprobe.checks.trial.keep_fp32 import Layer
@@ -14,6 +17,8 @@ from dtprobe.core.problems import RunError
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.trial import KeptInF32, Peak, Trial, TrialResult
 from tests.checks.trial.reading import MODES
+from tests.models.files import split_model
+from tests.policy.sized import GIB, LLAMA_8B
 from tests.support import ROOT
 
 STATUSES = {"p": Status.PASS, "F": Status.FAIL, "s": Status.SKIP, "e": Status.ERROR}
@@ -61,6 +66,16 @@ def test_the_recommendation(policy, fast, runs, kept, dtype, agrees, code):
     assert found.exit_code == code
     assert ("disagrees" in found.recommendation) == (agrees is False)
     assert (" wo " in found.recommendation) == bool(kept)
+
+
+@pytest.mark.parametrize(("gib", "dtype"), [(1, "f32"), (10, "f16")])
+def test_the_policys_type_is_the_one_that_policy_prints(tmp_path, gib, dtype):
+    """A model that is unproven in f16 gets that type only where f32 does not fit."""
+    unproven = LLAMA_8B | {"model_type": "brand_new"}
+    folder = split_model(tmp_path, [{"w": ("BF16", gib * GIB // 2)}], unproven)
+    machine = arch_spec.machine(["T4"], sized=True)
+    assert choose_policy(model=folder, arch="T4").common.activations == dtype
+    assert _policy(models.read(str(folder)), machine, machine.devices)[0] == dtype
 
 
 def test_a_type_must_pass_on_every_device():
