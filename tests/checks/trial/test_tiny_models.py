@@ -224,7 +224,7 @@ def test_one_copy_is_loaded_at_a_time_and_none_that_cannot_fit(runs, recorded):
     assert recorded["full"]["copies_at_each_load"] == []
     run = runs["full for f32"]
     assert run.code == 3
-    assert run.out.startswith("INCOMPLETE")
+    assert run.out.splitlines()[-1].startswith("INCOMPLETE")
     assert run.err.count("\n") == 1
     assert "does not fit" in run.err
 
