@@ -1,7 +1,8 @@
-"""In a child process, wait for the first operation that computes, and then leave torch alone."""
+"""In a child process, wait for the first operation that computes."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import multiprocessing
 from collections.abc import Callable
@@ -9,32 +10,43 @@ from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten
+from torch.utils.data._utils.worker import WorkerInfo
 
 from . import threads
+from .hooks import wrapped
 from .mode import AuditMode
 from .operations import MOVES, Role, describe
 
 _describe = functools.lru_cache(maxsize=None)(describe)
+_wrappers = contextlib.ExitStack()
 
 
 def wait_for_first_operation(note: Callable[[], None]) -> None:
-    threads.watch(_FirstOperation(note))
+    mode = _FirstOperation(note)
+
+    def become_worker(initialise: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """The program's audit checks what a DataLoader's worker makes, when it arrives."""
+        threads.stop(mode)
+        initialise(*args, **kwargs)
+
+    if not torch.utils.data.get_worker_info():
+        threads.watch(mode)
+        _wrappers.enter_context(wrapped(WorkerInfo, "__init__", become_worker))
 
 
 class _FirstOperation(AuditMode):
     def __init__(self, note: Callable[[], None]) -> None:
         super().__init__(None)  # type: ignore[arg-type]
-        self._note = note
+        self._note: Callable[[], None] | None = note
 
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        # The program's audit checks what a DataLoader's worker makes, when it arrives.
-        if torch.utils.data.get_worker_info():
-            threads.stop(self)
-        elif not _repeats_parent() and _computes(function, args, kwargs or {}):
-            self._note()
-            threads.stop(self)
+        note = self._note
+        with torch._C.DisableTorchFunction():
+            if note and not _repeats_parent() and _computes(function, args, kwargs or {}):
+                self._note = None
+                note()
         return super().__torch_dispatch__(function, types, args, kwargs)
 
 

@@ -13,6 +13,7 @@ import itertools
 import os
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from .mode import AuditMode
 
 # Python 3.8 cannot set the profile function of another thread.
 REACHES_RUNNING_THREADS = sys.version_info >= (3, 9)
+_POOLS = {"threading", "queue", "concurrent", "multiprocessing"}
 
 
 class _Watch(NamedTuple):
@@ -69,18 +71,17 @@ def watch(mode: AuditMode, owner: int | None = None) -> None:
     wrappers = contextlib.ExitStack()
     wrappers.enter_context(wrapped(threading.Thread, "start", _start_thread))
     _watches[mode] = _Watch(owner, os.getpid(), wrappers)
-    _update(at_once=True)
+    _update(may_empty=True)
     _profile_other_threads(_on_event)
 
 
 def stop(mode: AuditMode) -> None:
-    """Take the mode off each thread, as soon as that thread is outside any operation."""
+    """Take the mode off this thread and off idle pools. On other threads it becomes passive."""
     mode.auditor = None
     if (ended := _watches.pop(mode, None)) is None:
         return
     ended.wrappers.close()
-    if not _update(at_once=ended.owner == threading.get_ident()) and not sys.getprofile():
-        sys.setprofile(_on_event)
+    _update(may_empty=True)
     needed = _watches or any(each.entered for each in _stacks)
     _profile_other_threads(_on_event if needed else None)
 
@@ -101,28 +102,27 @@ def _start_thread(start: Callable[[Any], None], thread: Any) -> None:
 
     def run_watched() -> None:
         vars(thread).pop("run", None)
-        _update(at_once=True)
+        _update(may_empty=True)
         run()
 
     thread.run = run_watched
     start(thread)
 
 
-def _update(*, at_once: bool) -> bool:
-    """Make this thread's modes those that are wanted. Return False if that has to wait."""
+def _entered() -> list[_Entered]:
     if not hasattr(_local, "stack"):
         _local.stack = _Stack()
         _stacks.add(_local.stack)
-    stack: _Stack = _local.stack
-    entered, wanted = stack.entered, dict(_watches)
-    if [each.mode for each in entered] == list(wanted):
-        return True
+    return _local.stack.entered  # type: ignore[no-any-return]
+
+
+def _update(*, may_empty: bool) -> None:
+    """Make this thread's modes those that are wanted."""
+    entered, wanted = _entered(), dict(_watches)
     depth = torch._C._len_torch_dispatch_stack
-    # Under a mode of the program's own, its `with` would pop ours in place of that one.
-    if not at_once and (depth() != (entered[-1].depth if entered else 0) or _in_operation()):
-        return False
-    while entered and entered[-1].mode not in wanted and entered[-1].depth == depth():
-        stack.leave()
+    if wanted or may_empty:
+        while entered and entered[-1].mode not in wanted and entered[-1].depth == depth():
+            _local.stack.leave()
     for mode, (owner, _, _) in wanted.items():
         if all(each.mode is not mode for each in entered):
             context = mode if owner == threading.get_ident() else mode.on_this_thread()
@@ -130,19 +130,24 @@ def _update(*, at_once: bool) -> bool:
             # Only `leave` may free it. Freed after a fork, it would pop another thread's mode.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
             entered.append(_Entered(mode, context, depth()))
-    return True
-
-
-def _in_operation() -> bool:
-    """When an operation or a backward pass ends, torch puts back the modes that it began with."""
-    frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != "__torch_dispatch__":
-        frame = frame.f_back
-    return bool(frame) or torch._C._current_graph_task_id() != -1
 
 
 def _on_event(*_: Any) -> int:
-    if _update(at_once=False):
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    entered = _entered()
+    # An operation or a backward pass ends by putting back the modes that it began with, and the
+    # `with` of a mode of the program's own pops whichever is on top. So wait until these end.
+    busy = (
+        any(each.f_code.co_name == "__torch_dispatch__" for each in frames)
+        or torch._C._current_graph_task_id() != -1
+        or torch._C._len_torch_dispatch_stack() != (entered[-1].depth if entered else 0)
+    )
+    if not busy:
+        # `inference_mode` and Dynamo end by putting back the flag that says that a mode is on, and
+        # torch then fails if none is. Between two tasks, a pool's thread is in neither.
+        packages = {str(each.f_globals.get("__name__")).partition(".")[0] for each in frames}
+        _update(may_empty=packages <= _POOLS)
+    if not busy or not _watches:
         sys.setprofile(None)
     return 0
 

@@ -11,7 +11,7 @@ from tests.support import dtprobe, interpreter, package, run, tool, write
 COMPUTED = "the operations in its child processes"
 # One process serves every case. Each prints what the audit of its block found and did not see.
 BLOCKS = """
-import json, os, subprocess, sys, threading, time, multiprocessing as mp
+import json, os, queue, subprocess, sys, threading, multiprocessing as mp
 from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch.utils.data import DataLoader
@@ -31,9 +31,16 @@ def tokenise(text):
 def collate(batch):
     return torch.stack(batch).exp(), modes()
 
-def overflow_and_count_modes(_):
-    overflow()
-    return modes()
+def overflow_in_inference_mode(_):
+    with torch.inference_mode():
+        overflow()
+    return overflow()
+
+def outlive_block(asked, answered):
+    with torch.inference_mode():
+        answered.put(overflow())
+        asked.get()
+    answered.put(overflow())
 
 def in_pool(function):
     with mp.get_context("fork").Pool(1) as pool:
@@ -51,9 +58,6 @@ def fork_and_leave_the_block():
         overflow()
         sys.exit(0)
 
-def forked_pool():
-    assert in_pool(overflow_and_count_modes) == [0]
-
 def python(*words, **options):
     subprocess.run([sys.executable, *words], check=True, **options)
 
@@ -62,13 +66,15 @@ if __name__ == "__main__":
     warm = ThreadPoolExecutor(1)
     warm.submit(int).result()
     threading.Thread(target=threading.Event().wait, daemon=True).start()
+    asked, answered = queue.Queue(), queue.Queue()
+    lasting = threading.Thread(target=outlive_block, args=(asked, answered))
     cases = {
         "warm pool": lambda: warm.submit(overflow).result(),
         "warm pool again": lambda: warm.submit(overflow).result(),
         "new pool": lambda: ThreadPoolExecutor(1).submit(overflow).result(),
         "idle threads": lambda: None,
         "fork": fork_and_leave_the_block,
-        "forked pool": forked_pool,
+        "forked pool": lambda: in_pool(overflow_in_inference_mode),
         "tokenising pool": lambda: in_pool(tokenise),
         "pool of commands": lambda: in_pool(os.system),
         "forked loader": lambda: load("fork"),
@@ -79,6 +85,7 @@ if __name__ == "__main__":
         ),
         "isolated": lambda: python("-u", "-I", "-c", "pass"),
         "own path": lambda: os.system(f"PYTHONPATH=. {sys.executable} -c pass"),
+        "lasting thread": lambda: (lasting.start(), answered.get()),
     }
     answers, before = {}, (os.system, threading.Thread.start, subprocess.check_output("env"))
     for name, case in cases.items():
@@ -86,6 +93,8 @@ if __name__ == "__main__":
             case()
         causes = [each.cause for each in audit.results if each.cause]
         answers[name] = causes + list(audit.not_seen)
+    asked.put("go on")
+    lasting.join()
     after = (os.system, threading.Thread.start, subprocess.check_output("env"))
     answers["left behind"] = [modes(), warm.submit(modes).result(), after != before]
     print(json.dumps(answers))
@@ -108,7 +117,7 @@ def audited(tmp_path):
     return lambda text: api.audit_program(write(tmp_path, {"train.py": text}) / "train.py")
 
 
-@pytest.mark.parametrize("case", ["warm pool", "warm pool again", "new pool"])
+@pytest.mark.parametrize("case", ["warm pool", "warm pool again", "new pool", "lasting thread"])
 def test_a_block_sees_threads_old_and_new(blocks, case):
     assert blocks[case] == ["overflow"]
 
