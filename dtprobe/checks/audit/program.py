@@ -105,7 +105,7 @@ def run_program(
         report=_read_report(folder.path),
         exit_code=program.process.returncode,
         interrupted=signal.SIGINT in received,
-        terminated=signal.SIGTERM in received,
+        terminated=signal.SIGTERM in received or Path(folder.path, launch.TERMINATED).exists(),
         timed_out=timed_out,
     )
 

@@ -8,6 +8,7 @@ crash. torch is not imported for the program, which may want to set variables fo
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import builtins
@@ -25,6 +26,8 @@ from collections.abc import Callable
 from typing import Any
 
 REPORT = "report.json"
+# This empty file says that the program has handled a SIGTERM, which dtprobe may not have got.
+TERMINATED = "terminated"
 _PACKAGE = "dtprobe_worker"
 _SECONDS_TO_FINISH = 10.0
 
@@ -46,8 +49,14 @@ class _Audit:
         # Registered first, it runs last: after the program's threads and its own exit handlers.
         atexit.register(self._end)
         hooks = _module("hooks")
-        for name, wrapper in (("_exit", self._exit), ("execv", self._exec), ("execve", self._exec)):
-            self._wrappers.enter_context(hooks.wrapped(os, name, wrapper))
+        for owner, name, wrapper in (
+            (os, "_exit", self._exit),
+            (os, "execv", self._exec),
+            (os, "execve", self._exec),
+            (_signal, "signal", self._set_handler),
+            (_signal, "getsignal", lambda get, number: _programs_own(get(number))),
+        ):
+            self._wrappers.enter_context(hooks.wrapped(owner, name, wrapper))
         _module("children").Children([self._folder])
         hooks.after_import("torch", self._begin)
 
@@ -85,6 +94,16 @@ class _Audit:
         self._publish_final_report()
         execute(*args, **kwargs)
 
+    def _set_handler(self, set_handler: Callable[..., Any], number: int, handler: Any) -> Any:
+        if number == _signal.SIGTERM and callable(handler):
+            handler = _NotingHandler(handler, self._note_sigterm)
+        return _programs_own(set_handler(number, handler))
+
+    def _note_sigterm(self) -> None:
+        if os.getpid() == self._process:
+            with contextlib.suppress(OSError):
+                open(os.path.join(self._folder, TERMINATED), "w").close()
+
     def _publish_final_report(self) -> None:
         """The audit can go on afterwards, as it must if `os.execv` fails."""
         if not self._auditor or os.getpid() != self._process:
@@ -103,6 +122,19 @@ class _Audit:
             # On a full disk, an older report with no finding must not pass for the last one.
             with contextlib.suppress(OSError):
                 os.remove(path)
+
+
+class _NotingHandler:
+    def __init__(self, handler: Callable[..., Any], note: Callable[[], None]) -> None:
+        self.handler, self._note = handler, note
+
+    def __call__(self, *args: Any) -> None:
+        self._note()
+        self.handler(*args)
+
+
+def _programs_own(handler: Any) -> Any:
+    return handler.handler if isinstance(handler, _NotingHandler) else handler
 
 
 def _leave_later(leave: Callable[[int], None], status: int) -> None:

@@ -118,6 +118,20 @@ def test_a_run_that_saves_a_checkpoint_on_sigterm_and_exits_with_0_is_no_pass(st
     ]
 
 
+def test_a_sigterm_that_only_the_program_got_counts_too(tmp_path):
+    text = """
+import signal, sys
+def save(*_):
+    sys.exit(0)
+signal.signal(signal.SIGTERM, save)
+assert signal.getsignal(signal.SIGTERM) is save is signal.signal(signal.SIGTERM, save)
+signal.raise_signal(signal.SIGTERM)
+"""
+    audit = api.audit_program(write(tmp_path, {"train.py": text}) / "train.py")
+    assert audit.program_exit_code == 0
+    assert [each.message for each in audit.problems] == ["the run was cut short by SIGTERM"]
+
+
 def test_the_terminal_stops_resumes_and_interrupts_the_program_and_gives_it_input(tmp_path):
     import pty
 
