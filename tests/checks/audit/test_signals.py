@@ -73,8 +73,9 @@ def start(tmp_path):
 def test_each_signal_arrives_once_whether_sent_to_dtprobe_or_to_its_group(start):
     process = start(LISTENER)
     names = ("SIGUSR1", "SIGHUP", "SIGTERM", "SIGINT", "SIGQUIT", "SIGTSTP", "SIGCONT", "SIGWINCH")
-    for number in (signal.Signals[name] for name in names):
-        for send in (os.killpg, os.kill):
+    for number in (signal.Signals[name] for name in names * 2):
+        # In the other order, dtprobe could get both as one, as any process can.
+        for send in (os.kill, os.killpg):
             send(process.pid, number)
             assert int(process.stderr.readline()) == number
     # Signals are passed on in order, so any second copy would come before this one.
