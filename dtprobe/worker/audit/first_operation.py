@@ -15,7 +15,7 @@ from torch.utils.data._utils.worker import WorkerInfo
 from . import threads
 from .hooks import wrapped
 from .mode import AuditMode
-from .operations import MOVES, Role, describe
+from .operations import MOVES, Operation, Role, describe
 
 _describe = functools.lru_cache(maxsize=None)(describe)
 _wrappers = contextlib.ExitStack()
@@ -42,12 +42,15 @@ class _FirstOperation(AuditMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        self.show(_describe(function), args, kwargs or {})
+        return super().__torch_dispatch__(function, types, args, kwargs)
+
+    def show(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:
         note = self._note
         with torch._C.DisableTorchFunction():
-            if note and not _repeats_parent() and _computes(function, args, kwargs or {}):
+            if note and not _repeats_parent() and _computes(operation, args, kwargs):
                 self._note = None
                 note()
-        return super().__torch_dispatch__(function, types, args, kwargs)
 
 
 def _repeats_parent() -> bool:
@@ -55,9 +58,8 @@ def _repeats_parent() -> bool:
     return getattr(multiprocessing.current_process(), "_inheriting", False)
 
 
-def _computes(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
     """To make, copy or read a tensor is not to compute, and integers are not judged."""
-    operation = _describe(function)
     floats = [each for each in tree_flatten((args, kwargs))[0] if _holds_floats(each)]
     if not floats or operation.role in (Role.IGNORED, Role.ALLOCATES):
         return False
