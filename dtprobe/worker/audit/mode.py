@@ -24,7 +24,7 @@ if torch.__version__ < "2.2":
     raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
-_RAN_UNCOMPILED = "compiled code, which torch before 2.10 runs uncompiled under an audit"
+_RAN_UNCOMPILED = "compiled code, which torch 2.4 to 2.9 runs uncompiled under an audit"
 _KEY = torch._C.DispatchKey
 _COMPOSITE = _KEY.CompositeImplicitAutograd
 _COMPOSITE_FOR_NESTED = _KEY.CompositeImplicitAutogradNestedTensor
@@ -115,7 +115,7 @@ class AuditMode(PassiveMode):
                 operation = _with_autocast_inside(operation)
             if auditor is None or _is_capturing(auditor):
                 return operation.function._op(*args, **kwargs)
-            if not dynamo.KEEPS_COMPILED_CODE and dynamo.is_in_compiled_function():
+            if dynamo.RUNS_UNCOMPILED and dynamo.is_in_compiled_function():
                 auditor.not_seen(_RAN_UNCOMPILED)
             if role is not Role.ALLOCATES:
                 return auditor.run(operation, args, kwargs)

@@ -25,12 +25,13 @@ def _never(*_: Any, **__: Any) -> bool:
     return False
 
 
-def _broadcasts_a_batch(left: Any, right: Any, **_: Any) -> bool:
+def _broadcasts_a_batch(left: Any, right: Any, out: Any = None) -> bool:
     """Under a mode, `matmul` treats a batch of one as if it needed a gradient."""
     if left.ndim != 3 or right.ndim != 3 or (len(left) == 1) == (len(right) == 1):
         return False
-    # Autocast makes the call again once it has cast the factors.
-    return not (left if len(left) == 1 else right).requires_grad and not is_under_autocast(left)
+    if out is None and is_under_autocast(left):
+        return False  # autocast makes the call again, once it has cast the factors
+    return not (left if len(left) == 1 else right).requires_grad
 
 
 def _smooths_weighted_labels(*args: Any) -> bool:

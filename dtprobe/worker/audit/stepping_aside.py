@@ -7,6 +7,7 @@ only under a mode or with a tensor subclass.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from ..judge.reference import tensors_in
 from ..judge.verdicts import NoReferenceError
 from . import dynamo, other_paths
 from .dispatch_keys import key_set
+from .hooks import wrapped
 from .operations import Operation, Role, describe
 
 _KEY = torch._C.DispatchKey
@@ -33,6 +35,8 @@ _ABOVE_PYTHON = (
 )
 # Before this release, a kernel in Python could not pass a call on to the next key.
 _CAN_STEP_ASIDE: bool = torch.__version__ >= "2.4"
+# `as_subclass` then refuses its own result, which the mode has already seen as a plain tensor.
+_MODE_BREAKS_AS_SUBCLASS: bool = torch.__version__ < "2.9"
 AUTOCAST_INSIDE = "autocast chooses the types inside it"
 
 
@@ -103,6 +107,14 @@ def _take_off_modes() -> list[Any]:
 def _put_on(modes: list[Any]) -> None:
     for mode in modes:
         torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def _without_modes(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    modes = _take_off_modes()
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _put_on(modes)
 
 
 _WAITING: dict[int, Callable[[], None]] = {}
@@ -207,20 +219,24 @@ class _Kernels:
         self._lock = threading.RLock()
         self._users = 0
         self._library: Any = None
+        self._undo = contextlib.ExitStack()
 
     def acquire(self) -> None:
         with self._lock:
             self._users += 1
+            if self._users == 1 and _MODE_BREAKS_AS_SUBCLASS:
+                self._undo.enter_context(wrapped(torch.Tensor, "as_subclass", _without_modes))
             if self._users == 1 and _CAN_STEP_ASIDE:
                 self._library = torch.library.Library("aten", "IMPL")
+                self._undo.callback(self._library._destroy)
                 self._register(other_paths.FORWARD, _call_unwatched)
                 self._register(other_paths.BACKWARD, _call_with_gradient_unwatched)
 
     def release(self) -> None:
         with self._lock:
             self._users -= 1
-            if self._users == 0 and _CAN_STEP_ASIDE:
-                self._library._destroy()
+            if self._users == 0:
+                self._undo.close()
 
     def add_those_for_tangents(self) -> None:
         """These are common operations, which only a program with tangents should pay for."""

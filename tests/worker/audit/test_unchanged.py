@@ -80,7 +80,7 @@ def test_a_subclass_of_parameter_is_watched(outcomes):
 
 def test_the_programs_own_hooks_see_the_same_calls(outcomes):
     seen = outcomes["calls_seen_by_the_programs_hooks"]
-    assert seen["watched"] == seen["plain"]
+    assert seen["watched"] == seen["as on an old torch"] == seen["plain"]
 
 
 def test_torch_is_as_it_was_once_the_audit_ends(outcomes):

@@ -186,7 +186,12 @@ def calls_seen_by_the_programs_hooks():
 
     with watching(Auditor(Settings())):
         watched = program()
-    return {"plain": program(), "watched": watched}
+    with (
+        mock.patch.object(stepping_aside, "_MODE_BREAKS_AS_SUBCLASS", True),
+        watching(Auditor(Settings())),
+    ):
+        as_on_old_torch = program()
+    return {"plain": program(), "watched": watched, "as on an old torch": as_on_old_torch}
 
 
 @scenario
@@ -243,7 +248,7 @@ def compiled_code():
 
     program()
     audited(program)
-    with mock.patch.object(dynamo, "KEEPS_COMPILED_CODE", False):
+    with mock.patch.object(dynamo, "RUNS_UNCOMPILED", True):
         old = audited(program)["not_seen"]
         old_without_compiling = audited(lambda: torch.ones(2) + 1)["not_seen"]
     return {"graphs": graphs, "results": results, "old": old, "old, eager": old_without_compiling}
