@@ -152,17 +152,20 @@ def _call_unwatched(function: Any, _keys: Any, given: tuple[Any, Any]) -> Any:
 
 def _call_with_gradient_unwatched(function: Any, keys: Any, given: tuple[Any, Any]) -> Any:
     result = _pass_on(function, keys, given)
-    node = next(tensors_in(result)).grad_fn
-    if node is not None:
+    if torch.is_grad_enabled() and (node := next(tensors_in(result)).grad_fn):
         _step_aside_for(node, function)
     return result
 
 
 def _kernel(function: Any, applies: Callable[..., bool], call: Callable[..., Any]) -> Any:
     def choose(args: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
-        if not _only_audits():
+        if torch._C._is_tracing():  # `torch.jit.trace` would record a look at the arguments
             return _pass_on
-        if forward_ad._current_level >= 0 and _are_plain(args):
+        if not _only_audits():
+            # The other mode may be off again when the gradient is computed.
+            if call is _call_unwatched:
+                return _pass_on
+        elif forward_ad._current_level >= 0 and _are_plain(args):
             KERNELS.add_those_for_tangents()
             if _have_tangents(args):
                 return _call_unwatched
@@ -190,8 +193,8 @@ def _step_aside_for(node: Any, function: Any) -> None:
     """If the node raises an exception, autograd puts the thread's modes back itself."""
     taken_off = {}
 
-    def before(_incoming: Any) -> None:
-        taken_off[threading.get_ident()] = _take_off_modes()
+    def before(incoming: Any) -> None:
+        taken_off[threading.get_ident()] = _take_off_modes() if _are_plain(incoming) else []
 
     def after(gradients: Any, incoming: Any) -> None:
         modes = taken_off.pop(threading.get_ident())

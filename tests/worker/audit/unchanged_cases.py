@@ -12,6 +12,7 @@ from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 _LIBRARY = torch.library.Library("unchanged", "FRAGMENT")
 _LIBRARY.define("square(Tensor matrix) -> Tensor")
@@ -101,6 +102,16 @@ def own_cases(device):
     def in_checkpoint(values):
         return checkpoint(lambda x: x.sin().prod(1).cos(), values, use_reentrant=False)
 
+    def counted(values):
+        with FlopCounterMode(display=False):
+            return values.prod(1)
+
+    def jacobian(values):
+        return torch.autograd.functional.jacobian(torch.prod, values, vectorize=True)
+
+    def traced(*factors):
+        return torch.jit.trace(lambda a, b: a @ b, factors, check_trace=False).code
+
     def used_twice(values, weight):
         return (values.t() @ weight).sum(0) + (values * 3).sum(0)
 
@@ -139,11 +150,14 @@ def own_cases(device):
         "nested linear": (nested_linear, randn(5, 8), randn(4, 8)),
         "padded encoder": (encoder, randn(2, 5, 16), None, padding),
         "checkpoint": (in_checkpoint, randn(5, 9)),
+        "under another mode": (counted, randn(5, 9)),
         "used twice": (used_twice, randn(40, 40), randn(40, 40)),
         "large eigvals": (torch.linalg.eigvals, randn(200, 200, grad=False)),
         "singular det": (torch.det, singular),
         "quantile out of range": (torch.quantile, randn(9), below_zero),
         "nanquantile out of range": (torch.nanquantile, randn(9), below_zero),
+        "batched gradient": (jacobian, randn(5)),
+        "traced": (traced, randn(2, 3, 4), randn(1, 4, 5)),
         "vmap": (torch.vmap(torch.linalg.svdvals), randn(3, 6, 6)),
         **{
             f"infinite gradient of {each.__name__}": (with_large_gradient(each), randn(9))
