@@ -14,7 +14,7 @@ CAN_HIDE = hasattr(_FRAMES, "set_code_exec_strategy")
 # torch 2.9 has the switch for this too, but then compiles again for every call.
 KEEPS_COMPILED_CODE: bool = torch.__version__ >= "2.10"
 # Earlier releases compile under any mode.
-RUNS_UNCOMPILED: bool = torch.__version__ >= "2.4" and not KEEPS_COMPILED_CODE
+RUNS_UNCOMPILED: bool = torch.__version__ >= "2.5" and not KEEPS_COMPILED_CODE
 
 
 def hide(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,7 +24,7 @@ if torch.__version__ < "2.2":
     raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
-_RAN_UNCOMPILED = "compiled code, which torch 2.4 to 2.9 runs uncompiled under an audit"
+_RAN_UNCOMPILED = "compiled code, which torch 2.5 to 2.9 runs uncompiled under an audit"
 _KEY = torch._C.DispatchKey
 _COMPOSITE = _KEY.CompositeImplicitAutograd
 _COMPOSITE_FOR_NESTED = _KEY.CompositeImplicitAutogradNestedTensor
@@ -33,6 +33,7 @@ _SPECIAL_BACKENDS = [
     for name, key in _KEY.__members__.items()
     if re.fullmatch("(Nested|Sparse|Quantized).*(CPU|CUDA|MPS|XPU)", name)
 ]
+_FAKE, _get_mode = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispatch_mode
 _without_torch_function = torch._C.DisableTorchFunction
 
 
@@ -96,6 +97,8 @@ class AuditMode(PassiveMode):
     ) -> Any:
         operation, auditor, kwargs = _OPERATIONS[function], self.auditor, kwargs or {}
         role = operation.role
+        if _get_mode(_FAKE) is not None:  # nothing is computed, as under `torch.export`
+            return function(*args, **kwargs)
         if types and not _PLAIN_TYPES.issuperset(types):
             if auditor is not None and role is not Role.IGNORED:
                 auditor.not_seen(f"the operations on a {types[0].__name__}")

@@ -193,14 +193,15 @@ def _step_aside_for(node: Any, function: Any) -> None:
     """If the node raises an exception, autograd puts the thread's modes back itself."""
     taken_off = {}
 
-    def before(incoming: Any) -> None:
-        taken_off[threading.get_ident()] = _take_off_modes() if _are_plain(incoming) else []
+    def before(_incoming: Any) -> None:
+        taken_off[threading.get_ident()] = _take_off_modes()
 
     def after(gradients: Any, incoming: Any) -> None:
         modes = taken_off.pop(threading.get_ident())
         operation = _as_finished(function, "watching its steps would change it", "_backward")
         with torch._C.DisableTorchFunction():
-            _show(modes, operation, given=(incoming, {}), result=gradients)
+            if _are_plain(incoming):
+                _show(modes, operation, given=(incoming, {}), result=gradients)
         _put_on(modes)
 
     node.register_prehook(dynamo.hide(before))

@@ -78,6 +78,11 @@ def test_a_subclass_of_parameter_is_watched(outcomes):
     assert report["not_seen"] == []
 
 
+def test_fake_tensors_are_neither_read_nor_called_unseen(outcomes):
+    report = outcomes["fake_tensors"]
+    assert (report["calls"], report["not_seen"]) == (0, [])
+
+
 def test_the_programs_own_hooks_see_the_same_calls(outcomes):
     seen = outcomes["calls_seen_by_the_programs_hooks"]
     assert seen["watched"] == seen["as on an old torch"] == seen["plain"]

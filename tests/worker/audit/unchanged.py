@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -145,6 +146,15 @@ def after_an_exception_in_a_gradient():
             torch.linalg.eig(matrix)[1].imag.sum().backward()
             return
         (torch.full((2,), 300.0).half() ** 2).tolist()
+
+    return audited(program)
+
+
+@scenario
+def fake_tensors():
+    def program():
+        with FakeTensorMode():
+            torch.randn(3) + 1
 
     return audited(program)
 
