@@ -192,8 +192,9 @@ def sensitivity_tolerance(
         change = reference.changes(precision.storage, thorough=thorough)[output]
         steps = _steps(reference, output, precision)
         return (multiple + steps - 1) * reference.spread(np.asarray(change))
-    # A function of one tensor has no reason to round anything to the stored type on the way.
-    if len(reference.inputs) == 1 and not reference.has_scalars:
+    # The functions of one tensor that `ops` checks round nothing to the stored type on the way.
+    # Others do, as `logit` rounds x / (1 - x).
+    if len(reference.inputs) == 1 and not (reference.has_scalars or precision.lenient):
         return CHANGES * reference.changes(precision.accumulator)[output]
     # This change is the worst that can happen, and not a sample, so it needs no multiple.
     change = reference.changes(precision.storage + 4 * precision.accumulator)[output]

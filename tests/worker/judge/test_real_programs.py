@@ -174,3 +174,10 @@ def test_a_wide_image_may_be_resized_at_positions_that_were_rounded_to_f32():
     args = (aten.upsample_linear1d, line, [3001], False)
     assert verdict_on(*args, change=lambda y: y.copy_(exact_there)) is Verdict.SOUND
     assert verdict_on(*args) is Verdict.SOUND
+
+
+def test_a_formula_may_be_exact_for_an_input_that_is_one_epsilon_away():
+    x = torch.linspace(0.45, 0.55, 64).bfloat16()
+    in_steps = (x / (1 - x)).log()
+    assert ((in_steps.double().sigmoid() / x - 1).abs() < torch.finfo(BF16).eps).all()
+    assert verdict_on(aten.logit, x, change=lambda y: y.copy_(in_steps)) is Verdict.SOUND
