@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dtprobe.catalog.architectures import sm_number
 from dtprobe.core.devices import Device
@@ -100,6 +100,10 @@ NO_T5 = Limit(
     model_types="t5 mt5 umt5",
     remedy="It needs a plugin. transformers runs it.",
 )
+
+
+def needs_sm(least: int, feature: str, source: str, **conditions: Any) -> Limit:
+    return Limit(f"needs sm_{least} or later for {feature}", source, below_sm=least, **conditions)
 
 
 def amd_other_than(archs: str) -> str:

@@ -17,6 +17,7 @@ from dtprobe.policy.limits import (
     SPARSE_LATENT,
     Limit,
     amd_other_than,
+    needs_sm,
 )
 
 # The quantisation methods that it runs only in f16 or bf16.
@@ -140,40 +141,33 @@ _LIMITS = (
         devices="gfx(?!95)",
         methods="mxfp4",
     ),
-    Limit(
-        "needs sm_100 or later for mxfp8",
+    needs_sm(
+        100,
+        "mxfp8",
         "quantization/fp8.py",
-        below_sm=100,
         methods=f"mxfp8 modelopt {COMPRESSED_TENSORS}",
         formats="mxfp8",
     ),
-    Limit(
-        "needs sm_90 or later for {method}", "quantization/w4afp8.py", below_sm=90, methods="w4afp8"
-    ),
-    Limit(
-        "needs sm_90 or later for {type}'s attention",
-        "deepseek_v4_backend.py",
-        below_sm=90,
-        model_types="deepseek_v4",
-    ),
-    Limit(
-        "needs sm_90 or later for int4 with fp8 activations",
+    needs_sm(90, "{method}", "quantization/w4afp8.py", methods="w4afp8"),
+    needs_sm(90, "{type}'s attention", "deepseek_v4_backend.py", model_types="deepseek_v4"),
+    needs_sm(
+        90,
+        "int4 with fp8 activations",
         "schemes/compressed_tensors_w4a8_fp8_moe.py",
-        below_sm=90,
         methods=COMPRESSED_TENSORS,
         recipes="int4 with fp8 activations",
     ),
-    Limit(
-        "needs sm_89 or later for {method} in fp8",
+    needs_sm(
+        89,
+        "{method} in fp8",
         "quantization/modelopt_quant.py, quark/",
-        below_sm=89,
         methods="modelopt quark w8a8_fp8",
         formats=FP8,
     ),
-    Limit(
-        "needs sm_80 or later for {method} checkpoints",
+    needs_sm(
+        80,
+        "{method} checkpoints",
         "quantization/",
-        below_sm=80,
         methods="fp8 gptq mxfp4 modelopt modelopt_mixed compressed-tensors blockwise_int8 inkling2",
     ),
     Limit(

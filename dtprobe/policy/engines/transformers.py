@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dtprobe.catalog.quantisation import GROUP_ORDER
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine
-from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit
+from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit, needs_sm
 from dtprobe.policy.request import DTYPES
 
 if TYPE_CHECKING:
@@ -42,12 +42,7 @@ _LIMITS = (
         methods="fp8",
         formats="nvfp4",
     ),
-    Limit(
-        "needs sm_90 or later for {method}",
-        "quantizer_fbgemm_fp8.py",
-        below_sm=90,
-        methods="fbgemm_fp8",
-    ),
+    needs_sm(90, "{method}", "quantizer_fbgemm_fp8.py", methods="fbgemm_fp8"),
     Limit(
         "needs a CUDA or Intel GPU for {method}",
         "quantizer_fbgemm_fp8.py",

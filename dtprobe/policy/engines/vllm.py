@@ -20,6 +20,7 @@ from dtprobe.policy.limits import (
     SPARSE_LATENT,
     Limit,
     amd_other_than,
+    needs_sm,
 )
 
 # The quantisation methods that it runs only in f16 or bf16.
@@ -153,10 +154,10 @@ _LIMITS = (
         variant=GROUP_ORDER,
     ),
     Limit("takes awq only with 4 bits", "auto_awq.py", methods="awq", formats=f"int8 {UNKNOWN}"),
-    Limit(
-        "needs sm_90 or later for {type}'s attention",
+    needs_sm(
+        90,
+        "{type}'s attention",
         "deepseek_v4/sparse_mla.py, attention/backends/mla/",
-        below_sm=90,
         text_types=f"deepseek_v4 {SPARSE_LATENT}",
     ),
     Limit(
@@ -179,40 +180,17 @@ _LIMITS = (
         devices="sm_|gfx|xe",
         text_types=f"{LATENT} {SPARSE_LATENT}",
     ),
-    Limit(
-        "needs sm_80 or later for ModelOpt's fp8",
-        "quantization/modelopt.py",
-        below_sm=80,
-        methods="modelopt",
-        formats=FP8,
-    ),
-    Limit(
-        "needs sm_80 or later for {method}",
-        "quantization/",
-        below_sm=80,
-        methods="experts_int8 inkling2",
-    ),
-    Limit(
-        "needs sm_80 or later for mxfp4",
+    needs_sm(80, "ModelOpt's fp8", "quantization/modelopt.py", methods="modelopt", formats=FP8),
+    needs_sm(80, "{method}", "quantization/", methods="experts_int8 inkling2"),
+    needs_sm(
+        80,
+        "mxfp4",
         "quantization/mxfp4.py",
-        below_sm=80,
         methods=f"mxfp4 fp8 {COMPRESSED_TENSORS}",
         formats="mxfp4",
     ),
-    Limit(
-        "needs sm_80 or later for mxfp8",
-        "quantization/modelopt.py",
-        below_sm=80,
-        methods="modelopt mxfp8",
-        formats="mxfp8",
-    ),
-    Limit(
-        "needs sm_89 or later for Quark's fp8",
-        "quark/schemes/quark_w8a8_fp8.py",
-        below_sm=89,
-        methods="quark",
-        formats=FP8,
-    ),
+    needs_sm(80, "mxfp8", "quantization/modelopt.py", methods="modelopt mxfp8", formats="mxfp8"),
+    needs_sm(89, "Quark's fp8", "quark/schemes/quark_w8a8_fp8.py", methods="quark", formats=FP8),
     Limit(
         "runs {recipe} only on sm_90",
         "compressed_tensors.py",
