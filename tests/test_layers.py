@@ -11,7 +11,7 @@ import pytest
 from tests.support import ROOT, dtprobe, run
 
 # Top first. A part may import those after it.
-LAYERS = """__main__ __init__ cli render api checks reports runner backends worker documents
+LAYERS = """__main__ __init__ cli api render checks reports runner backends worker documents
     policy models probe reference catalog system core""".split()  # noqa: SIM905
 BACK_ENDS = ("cpu", "cuda", "hip", "opencl")
 ONLY_IN = {

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
+import msgspec
+
 from dtprobe import __version__
 from dtprobe.api import arguments
 from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
-from dtprobe.checks.audit import conclusion, wording
+from dtprobe.checks.audit import conclusion
 from dtprobe.checks.audit.program import run_program, temporary_folder
 from dtprobe.checks.audit.repro import write_scripts
 from dtprobe.core.problems import InputError, error
@@ -23,6 +25,7 @@ from dtprobe.documents.audit import Audit
 from dtprobe.documents.base import now
 from dtprobe.documents.findings import summarise
 from dtprobe.system.repro_folder import ReproFolder
+from dtprobe.worker.audit.report import Report
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -68,10 +71,10 @@ def audit_program(
             stdout=stdout,
             timeout=run.timeout,
         )
-        report, problems = ending.report or {}, [*conclusion.ending_problems(ending, interpreter)]
-        if scripts:
-            problems += write_scripts(report.get("findings", []), scripts)
-    fields = conclusion.document_fields(report)
+        report = ending.report or Report()
+        paths, warnings = write_scripts(report.findings, scripts) if scripts else ({}, [])
+    fields = conclusion.document_fields(report, paths)
+    problems = [*conclusion.ending_problems(ending, interpreter), *warnings]
     found = run.document(fields.pop("results"), problems, **fields)
     return run.finish(replace(found, program=program[-1], program_exit_code=ending.exit_code))
 
@@ -118,7 +121,7 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
 
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
     found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
-    auditor, began = Auditor(Settings()), time.perf_counter()
+    auditor, began = Auditor(Settings(from_start=False)), time.perf_counter()
     problems = []
     try:
         with watching(auditor):
@@ -127,11 +130,13 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
         problems.append(error("program-failed", f"the block ended with {type(cause).__name__}"))
         raise
     finally:
-        report = auditor.finish()
-        fields = conclusion.document_fields(report)
+        report = msgspec.convert(auditor.finish(), Report)
+        fields = conclusion.document_fields(report, {})
         summary = summarise(fields["results"], strict=strict, seconds=time.perf_counter() - began)
         problems += conclusion.report_problems(report)
         # The caller already holds this frozen document, so it is completed in place.
         vars(found).update(fields, problems=tuple(problems), summary=summary)
         if not quiet:
-            print(wording.plain_text(found), file=sys.stderr)
+            from dtprobe.render.audit import show_block
+
+            show_block(found)

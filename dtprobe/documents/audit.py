@@ -7,8 +7,10 @@ from typing import Literal
 
 from dtprobe.documents.findings import Findings, Result
 
-Cause = Literal["wrong-kernel", "overflow", "underflow", "invalid", "bad-input"]
-Phase = Literal["forward", "backward"]
+NOT_ALL_SEEN = "not-all-seen"
+
+Cause = Literal["wrong-kernel", "overflow", "underflow", "rounding", "invalid", "bad-input"]
+Phase = Literal["forward", "backward", "optimiser"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,10 @@ class AuditResult(Result):
     operation: str
     # None for a pass, for a deviation, and where it could not be told whose fault it is.
     cause: Cause | None = None
+    # A case that has advice of its own, such as `diverged` or `ignored-labels`.
+    situation: str | None = None
+    # For a wrong kernel: whether a second call was wrong too. None if there was no second call.
+    repeats: bool | None = None
     phase: Phase | None = None
     # In the backward pass, autograd's name for the gradient: `SqrtBackward0`.
     node: str | None = None
@@ -36,7 +42,7 @@ class AuditResult(Result):
     # The result's type, and the type and shape of the first few inputs: `f16[8, 512]`.
     format: str | None = None
     inputs: tuple[str, ...] = ()
-    # The parameter or buffer that held a bad input.
+    # The parameter or buffer that held a bad input, or that an optimiser was updating.
     weight: str | None = None
     advice: str | None = None
     # How many calls gave this finding or, for a pass, were judged.

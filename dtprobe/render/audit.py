@@ -2,62 +2,188 @@
 
 from __future__ import annotations
 
-from dtprobe.checks.audit import wording
-from dtprobe.checks.audit.advice import headline
-from dtprobe.core.text import plural
+import os
+import re
+
+from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.audit import Audit, AuditResult
+from dtprobe.documents.audit import NOT_ALL_SEEN, Audit, AuditResult, HarmlessValue
 from dtprobe.render.terminal import Screen
 from dtprobe.reports.kind_text import KindText
+from dtprobe.reports.summary import problem_sentence
 
-_MOST_LINES = 10
+# Later findings often follow from the first, so only the first few are shown in full.
+_SHOWN_IN_FULL, _MOST_LINES, _MOST_HARMLESS = 3, 10, 3
 
 
 def show(audit: Audit) -> None:
-    screen, found = Screen(), wording.findings(audit)
+    screen = Screen()
     if not audit.hosts:
         screen.line()  # sets the answer apart from the program's own output
-    if sentence := wording.all_clear(audit):
+    _show_answer(screen, audit)
+
+
+def show_block(audit: Audit) -> None:
+    """Print the answer of `with dtprobe.audit()` to stderr."""
+    screen = Screen(stderr=True)
+    _show_answer(screen, audit)
+    for problem in audit.problems:
+        if problem.code != NOT_ALL_SEEN:
+            screen.line(problem_sentence(problem), hang=2)
+
+
+def _show_answer(screen: Screen, audit: Audit) -> None:
+    findings = [each for each in audit.results if each.status is not Status.PASS]
+    findings.sort(key=lambda each: each.status is not Status.FAIL)
+    if sentence := _nothing_found(audit):
         screen.line(sentence, "bold")
         screen.line()
-    for result in found[: wording.SHOWN_IN_FULL]:
-        screen.line(
-            f"{headline(result)}.", "bold red" if result.status is Status.FAIL else "yellow"
-        )
-        screen.table(("", ""), wording.details(result).items(), indent=2)
+    for result in findings[:_SHOWN_IN_FULL]:
+        style = "bold red" if result.status is Status.FAIL else "yellow"
+        screen.line(f"{_headline(result)}.", style)
+        details = _details(result, torch=audit.software(result.device).get("torch"))
+        script = details.pop("Script", None)
+        screen.table(("", ""), details.items(), indent=2)
+        if script:
+            screen.command(f"Script      {script}", indent=2)
         screen.line()
-    if later := found[wording.SHOWN_IN_FULL :]:
+    if later := findings[_SHOWN_IN_FULL:]:
         screen.line("Later findings, which may follow from these:")
         for result in later[:_MOST_LINES]:
-            screen.line(wording.in_one_line(result), indent=2, hang=2)
-        if later[_MOST_LINES:]:
-            screen.line(f"and {len(later) - _MOST_LINES:,} more, all in --json", indent=2)
+            kind = result.cause or result.behaviour or "unknown cause"
+            place = f", at {_place(result)}" if result.file else ""
+            screen.line(f"{kind}: {result.name}{place}", indent=2, hang=2)
+        screen.left_out(len(later) - _MOST_LINES, "finding")
         screen.line()
-    for sentence in wording.coverage(audit):
+    for sentence in _coverage(audit):
         screen.line(sentence, hang=2)
 
 
+def _nothing_found(audit: Audit) -> str | None:
+    """The first line claims no more than was seen, and than was compared."""
+    if any(each.status is Status.FAIL for each in audit.results):
+        return None
+    if any(each.code == NOT_ALL_SEEN for each in audit.problems):
+        return "Part of the program was not seen, so this is no pass. The rest shows no fault."
+    if not audit.results:
+        return None
+    cut_short = any(each.severity == "error" for each in audit.problems)
+    extent = "in the part that ran" if cut_short else "in this run"
+    sample = f"a sample of {audit.calls_judged:,} of its {plural(audit.calls, 'call')}"
+    return (
+        f"No NaN, overflow or lost gradient that matters {extent}, and no wrong kernel in {sample}."
+    )
+
+
+def _headline(result: AuditResult) -> str:
+    """Return the cause and whose fault it is, as a sentence without its full stop."""
+    if result.behaviour:
+        return "A documented deviation: the library is less accurate here than the type allows"
+    dtypes = f"the fault is the dtype's, as {result.format}"
+    match result.cause:
+        case "wrong-kernel" if result.repeats is False:
+            return f"Intermittent wrong result on {result.device}: a hardware fault, or a race"
+        case "wrong-kernel" if result.repeats or result.situation:
+            return "Wrong kernel: the fault is the library's"
+        case "wrong-kernel":
+            return "Wrong kernel: the fault is the library's or the hardware's"
+        case "overflow":
+            return f"Overflow: {dtypes} cannot hold a result"
+        case "underflow":
+            small = "this gradient" if result.phase == "backward" else "a value that is needed"
+            return f"Underflow: {dtypes} loses {small}"
+        case "rounding":
+            return f"Rounding: {dtypes} loses digits that are needed"
+        case "invalid" if result.situation == "diverged":
+            return "Training has diverged: the fault is the program's, and no dtype would help"
+        case "invalid":
+            return "Invalid operation: the fault is the program's, and no dtype would help"
+        case "bad-input":
+            return f"Bad input: the fault is the {'checkpoint' if result.weight else 'data'}'s"
+    return "A NaN or an infinity whose cause could not be shown"
+
+
+def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]:
+    """Return the labelled lines that stand under a finding's headline."""
+    operation = f"{result.operation}({', '.join(result.inputs)}) on {result.device}"
+    if result.phase == "backward":
+        operation += f", in the backward pass ({result.node})"
+    elif result.phase == "optimiser":
+        operation += ", in the optimiser's step"
+    module = result.module or ""
+    if result.other_modules:
+        module += f", and later {plural(len(result.other_modules), 'other')}"
+    second_call = {
+        True: " A second call on the same inputs was wrong too.",
+        False: " A second call on the same inputs was right, so the fault is intermittent.",
+        None: "",
+    }
+    lines = {
+        "Operation": operation,
+        "Library": torch and result.cause == "wrong-kernel" and f"torch {torch}",
+        "Module": module,
+        "Weight": result.weight,
+        "Line": _place(result),
+        "Inside": result.library_file
+        and f"{_within_package(result.library_file)}:{result.library_line}",
+        "Why": f"{result.reason}.{second_call[result.repeats]}",
+        "What to do": result.advice,
+        "Script": result.repro,
+    }
+    return {label: value for label, value in lines.items() if value}
+
+
+def _place(value: AuditResult | HarmlessValue) -> str:
+    """Return `train.py:12`, with a path that is short if the file is below this folder."""
+    if not value.file:
+        return ""
+    path = value.file.removeprefix(os.getcwd() + os.sep)
+    return f"{_within_package(path)}:{value.line}"
+
+
+def _within_package(path: str) -> str:
+    return re.sub(r".*(site|dist)-packages[/\\]", "", path)
+
+
+def _coverage(audit: Audit) -> list[str]:
+    """Say how much was checked, and what was not."""
+    sentences = []
+    if audit.calls:
+        in_part = f" ({audit.calls_judged_in_part:,} in part)" if audit.calls_judged_in_part else ""
+        sentences.append(
+            f"Watched {plural(audit.calls, 'call')} for NaNs, overflows and lost gradients, and "
+            f"compared {audit.calls_judged:,} of them with float64{in_part}."
+        )
+    harmless = [*{(each.operation, _place(each)): each for each in audit.harmless}.items()]
+    for (operation, place), value in harmless[:_MOST_HARMLESS]:
+        sentences.append(f"Harmless: `{operation}`{place and f' at {place}'}. {value.reason}.")
+    if more := harmless[_MOST_HARMLESS:]:
+        sentences.append(f"Harmless too: {listing([*dict.fromkeys(n for (n, _), _ in more)], 6)}.")
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in audit.not_judged_reasons.items():
+        by_reason.setdefault(reason, []).append(name)
+    sentences += [f"Not judged: {listing(names)}: {why}." for why, names in by_reason.items()]
+    if audit.not_seen:
+        sentences.append(f"Not seen: {'; '.join(audit.not_seen)}.")
+    return sentences
+
+
 def _row(result: AuditResult) -> tuple[str, ...]:
-    where = (result.module or "", wording.place(result))
+    where = (result.module or "", _place(result))
     return result.operation, result.status.value, result.cause or "", *where, f"{result.calls:,}"
 
 
 def _caveats(audit: Audit) -> list[str]:
-    caveats = []
-    if audit.not_judged:
-        caveats.append(f"{plural(len(audit.not_judged), 'operation')} not judged")
-    if audit.not_seen:
-        caveats.append("part of the program was not seen")
-    return caveats
+    return [f"{plural(len(audit.not_judged), 'operation')} not judged"] if audit.not_judged else []
 
 
 TEXT = KindText(
     headers=("Operation", "Status", "Cause", "Module", "Line", "Calls"),
     row=_row,
-    finding=lambda result: headline(result) if result.status is Status.FAIL else result.reason,
-    examples=lambda result: [wording.details(result)] if result.reason else [],
+    finding=lambda result: _headline(result) if result.status is Status.FAIL else result.reason,
+    examples=lambda result: [_details(result)] if result.reason else [],
     deviation=lambda result: result.advice or "",
-    conclusions=wording.coverage,
+    conclusions=_coverage,
     caveats=_caveats,
     baseline_compares="verdicts, not values",
     show=show,

@@ -45,10 +45,12 @@ def word(content: str, *, like: str | None = None) -> Text:
 
 
 class Screen:
-    """Standard output. Everything wraps; nothing is cut off."""
+    """Standard output, or standard error. Everything wraps; nothing is cut off."""
 
-    def __init__(self) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False)
+    def __init__(self, *, stderr: bool = False) -> None:
+        self.console = Console(
+            stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
+        )
 
     def line(self, content: Cell = "", style: str = "", indent: int = 0, hang: int = 0) -> None:
         """A paragraph, whose later lines may hang further in."""

@@ -1,1 +1,1 @@
-"""Audit a program. The worker watches it; this package starts it and words the answer."""
+"""Audit a program. The worker watches it; this package starts it and reads its report."""

@@ -1,68 +1,103 @@
-"""Whose fault each cause is, and what to do about it."""
+"""What to do about each finding. The advice is a value of the JSON document."""
 
 from __future__ import annotations
 
-from dtprobe.documents.audit import AuditResult
+from dtprobe.worker.audit.report import Finding, Situation
 
 _WIDE_RANGE = ("bf16", "f32", "f64")
+_F32_WEIGHTS = (
+    "Keep the weights, and so the optimiser's state, in f32, and use `torch.autocast` in place of "
+    "casting the model."
+)
+_IF_INTENDED = "If the value is meant, end the line with `# dtprobe: intended`."
+_FOR_SITUATION = {
+    Situation.DIVERGED: "Lower the learning rate, add a warm-up, or clip the gradients.",
+    Situation.IGNORED_LABELS: (
+        "Find out why the batch has no label, as when truncation cuts off every answer. Skip such "
+        "batches, or sum the loss and divide by at least 1."
+    ),
+    Situation.MASKED_ROW: (
+        "Leave at least one position of each row unmasked, such as the diagonal, or drop the rows "
+        "that are only padding."
+    ),
+    Situation.MASKED_TARGET: "Unmask that target, or give it the label that the loss ignores.",
+    Situation.MASK_TOO_LARGE: (
+        "Mask with `masked_fill(mask, torch.finfo(dtype).min)`, or keep the scores in f32."
+    ),
+    Situation.UNWRITTEN_WEIGHT: (
+        "Initialise the weight, or load it. Look at the `missing_keys` that `load_state_dict` "
+        "returns, above all after `to_empty` or with `strict=False`."
+    ),
+    Situation.UNSEEN_CODE: (
+        "Check the values with `torch.isfinite` where they are made. If the code is compiled, run "
+        "it with TORCH_COMPILE_DISABLE=1, so that the audit sees it."
+    ),
+    Situation.OTHER_RANK: "Read the other ranks' audits. One of them names where the value began.",
+    Situation.INSIDE_FUNCTION: "Call the function in f32, or try a later release of torch.",
+}
 
 
-def headline(result: AuditResult) -> str:
-    """Return the cause and whose fault it is, as a sentence without its full stop."""
-    if result.behaviour:
-        return "A documented deviation: the library is less accurate here than the type allows"
-    small = "this gradient" if result.phase == "backward" else "a value that is needed"
-    return {
-        "wrong-kernel": "Wrong kernel: the fault is the library's or the hardware's",
-        "overflow": f"Overflow: the fault is the dtype's, as {result.format} cannot hold a result",
-        "underflow": f"Underflow: the fault is the dtype's, as {result.format} loses {small}",
-        "invalid": "Invalid operation: the fault is the program's, and no dtype would help",
-        "bad-input": f"Bad input: the fault is the {'checkpoint' if result.weight else 'data'}'s",
-        None: "A NaN or an infinity whose cause could not be found",
-    }[result.cause]
-
-
-def advice(result: AuditResult) -> str:
-    backward = result.phase == "backward"
-    match result.cause:
+def advice(finding: Finding) -> str:
+    if finding.remedy:
+        return f"To avoid it, {finding.remedy}."
+    if finding.situation is Situation.DIVERGED and finding.cause is None:
+        return "Run it in bf16 or f32. If the values keep growing there, lower the learning rate."
+    if finding.situation:
+        return _FOR_SITUATION[finding.situation]
+    match finding.cause:
         case "wrong-kernel":
-            return (
-                "Try another dtype or another release of torch. `dtprobe doctor` tells the "
-                "library from the hardware, and `--repro DIR` writes a script for a bug report."
-            )
-        case "overflow" if result.format in _WIDE_RANGE:
-            return (
-                f"Values beyond {result.format}'s range have usually diverged. Check the learning "
-                "rate, clip the gradients, or rewrite the formula, as `logsumexp` does for `exp`."
-            )
-        case "overflow" if result.format != "f16":
-            return f"Scale the values down before they become {result.format}, or clamp them."
-        case "overflow":
-            scale = " If you scale the loss, lower the scale." if backward else ""
-            return f"Use bf16, or keep this {'module' if result.module else 'step'} in f32.{scale}"
-        case "underflow" if backward and result.format == "f16":
-            return "Scale the loss with `torch.amp.GradScaler`, or use bf16."
-        case "underflow" if result.format in _WIDE_RANGE:
-            return "Work with logarithms, as `log_softmax` does, or add an epsilon."
-        case "underflow":
-            return (
-                "Compute this step in f32, or raise its epsilon to 1e-4 or more. For an "
-                "optimiser, keep the weights in f32 and use `torch.autocast`."
-            )
-        case "invalid" if backward:
+            return _for_wrong_kernel(finding)
+        case "overflow" | "underflow" | "rounding":
+            return _for_narrow_type(finding)
+        case "invalid" if finding.phase == "backward":
             return (
                 "Keep the forward call's input away from the point where it has no gradient: add "
                 "an epsilon, and mask the input, since `where` on the result does not stop a NaN."
             )
         case "invalid":
-            return (
-                "Find out why the input has that value, then clamp it, mask it or add an epsilon."
-            )
-        case "bad-input" if result.weight:
+            return f"Find out why the input has that value, and handle that case. {_IF_INTENDED}"
+        case "bad-input" if finding.weight:
             return "Load another copy of the checkpoint, or an earlier one."
         case "bad-input":
-            return "Check the data with `torch.isfinite` where it is loaded."
+            return f"Check the data with `torch.isfinite` where it is loaded. {_IF_INTENDED}"
+    if finding.format == "f64":
+        return "Check the result with another library, such as mpmath or SciPy."
     return (
-        "Run it again in f32, and with TORCH_COMPILE_DISABLE=1 if it is compiled, so that the "
-        "audit sees more of it."
+        "Run the steps before it in a wider type. If the value stays, the dtype is not the cause."
     )
+
+
+def _for_wrong_kernel(finding: Finding) -> str:
+    if finding.repeats is False:
+        return (
+            f"Run `dtprobe verify -d {finding.device} --duration 10m`. If that passes, look for a "
+            "race: another thread or stream that writes to these tensors."
+        )
+    return (
+        f"Try another dtype or another release of torch. `dtprobe verify -d {finding.device}` "
+        "checks the hardware, and `--repro DIR` writes a script for a bug report."
+    )
+
+
+def _for_narrow_type(finding: Finding) -> str:
+    backward, part = finding.phase == "backward", "module" if finding.module else "step"
+    if finding.phase == "optimiser" and finding.format in ("f16", "bf16"):
+        return _F32_WEIGHTS
+    if finding.cause == "rounding":
+        wider = "float64" if finding.format == "f32" else "f32"
+        return (
+            f"Compute this step and those after it in {wider}, or use a form that does not cancel, "
+            "such as `logsigmoid`, `log1p` or `var`."
+        )
+    if finding.cause == "underflow":
+        if finding.format in _WIDE_RANGE:
+            return "Work with logarithms, as `log_softmax` does, or compute it in float64."
+        if backward and finding.format == "f16":
+            return "Scale the loss with `torch.amp.GradScaler`, or use bf16."
+        return "Compute this step and those after it in f32."
+    if finding.format in _WIDE_RANGE:
+        return "Rewrite the formula, as `logsumexp` does for `exp`, or scale the values down."
+    if finding.format != "f16":
+        return f"Scale the values down before they become {finding.format}, or clamp them."
+    scale = " If you scale the loss, lower the scale." if backward else ""
+    return f"Use bf16, or keep this {part} in f32.{scale}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,43 +11,45 @@ from dtprobe.checks.audit.advice import advice
 from dtprobe.checks.audit.program import Ending
 from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.audit import AuditResult, HarmlessValue
+from dtprobe.documents.audit import NOT_ALL_SEEN, AuditResult, HarmlessValue
 from dtprobe.system.exit_status import exit_reason
-
-Report = dict[str, Any]
-_RESULT_FIELDS = {field.name for field in fields(AuditResult)}
+from dtprobe.worker.audit.report import Finding, Report
 
 
-def result_of(finding: dict[str, Any]) -> AuditResult:
-    given = {key: value for key, value in finding.items() if key in _RESULT_FIELDS}
-    given |= {"status": Status(finding["status"]), "inputs": tuple(finding["inputs"])}
-    result = AuditResult(**given, via="torch")
-    remedy = finding["remedy"] and f"To avoid it, {finding['remedy']}."
-    return replace(result, advice=remedy or advice(result))
-
-
-def document_fields(report: Report) -> dict[str, Any]:
-    """Return the results and the audit's own fields. `report` is empty if torch never ran."""
-    findings = _numbered(_merged(map(result_of, report.get("findings", ()))))
-    judged = report.get("judged", ())
+def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
+    """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
+    findings = _numbered(_merged(_result(each, scripts.get(each)) for each in report.findings))
     at_fault = {(each.device, each.operation) for each in findings}
     passes = [
         AuditResult(device=device, operation=name, status=Status.PASS, via="torch", calls=count)
-        for device, name, count, _ in judged
+        for device, name, count, _ in report.judged
         if (device, name) not in at_fault
     ]
     results = (*findings, *passes)
+    harmless = (HarmlessValue(**_fields_for(HarmlessValue, each)) for each in report.harmless)
     return {
         "results": results,
-        "versions": {each.device: {"torch": report["torch"]} for each in results},
-        "calls": report.get("calls", 0),
-        "calls_judged": sum(count for _, _, count, _ in judged),
-        "calls_judged_in_part": sum(count for *_, count in judged),
-        "not_judged": tuple(report.get("not_judged", ())),
-        "not_judged_reasons": report.get("not_judged", {}),
-        "not_seen": tuple(report.get("not_seen", ())),
-        "harmless": tuple(map(_harmless, report.get("harmless", ()))),
+        "versions": {each.device: {"torch": report.torch} for each in results},
+        "calls": report.calls,
+        "calls_judged": sum(each.calls for each in report.judged),
+        "calls_judged_in_part": sum(each.in_part for each in report.judged),
+        "not_judged": tuple(report.not_judged),
+        "not_judged_reasons": report.not_judged,
+        "not_seen": report.not_seen,
+        "harmless": tuple(harmless),
     }
+
+
+def _result(finding: Finding, script: str | None) -> AuditResult:
+    given = _fields_for(AuditResult, finding)
+    given["status"] = Status(finding.status)
+    given["situation"] = finding.situation and finding.situation.value
+    return AuditResult(**given, via="torch", advice=advice(finding), repro=script)
+
+
+def _fields_for(record: Any, finding: Finding) -> dict[str, Any]:
+    names = (each.name for each in fields(record))
+    return {name: getattr(finding, name) for name in names if hasattr(finding, name)}
 
 
 def _merged(findings: Iterable[AuditResult]) -> list[AuditResult]:
@@ -73,26 +75,17 @@ def _numbered(findings: list[AuditResult]) -> list[AuditResult]:
     return numbered
 
 
-def _harmless(finding: dict[str, Any]) -> HarmlessValue:
-    if finding["excused"]:
-        outcome = "The GradScaler skips such a step"
-    else:
-        outcome = f"`{finding['absorbed_by']}` then gives a sound result"
-    place = {key: finding[key] for key in ("operation", "module", "file", "line")}
-    return HarmlessValue(**place, reason=f"{finding['reason']}. {outcome}")
-
-
 def report_problems(report: Report) -> Iterator[Problem]:
-    """To have checked nothing is no pass."""
-    for operation, cause in report.get("own_errors", {}).items():
+    """To have checked nothing, or only a part, is no pass."""
+    for operation, cause in report.own_errors.items():
         yield error("call-not-checked", f"the audit failed on a call of {operation}: {cause}")
-    if "error" in report:
+    if report.error:
         hint = "The program's interpreter needs numpy, and torch 2.2 or later."
-        yield error("audit-not-started", f"the audit could not start: {report['error']}", hint)
-    elif report.get("not_seen"):
-        yield error("not-all-seen", f"the audit did not see {'; '.join(report['not_seen'])}")
-    elif not report.get("judged") and not report.get("findings"):
-        ran = "no PyTorch operation that could be judged" if report else "no PyTorch operation"
+        yield error("audit-not-started", f"the audit could not start: {report.error}", hint)
+    elif report.not_seen:
+        yield error(NOT_ALL_SEEN, f"the audit did not see {'; '.join(report.not_seen)}")
+    elif not report.judged and not report.findings:
+        ran = "no PyTorch operation" + (" that could be judged" if report.torch else "")
         yield error("nothing-ran", f"the program ran {ran}")
 
 

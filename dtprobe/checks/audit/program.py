@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import signal
@@ -12,15 +11,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
+
+import msgspec
 
 from dtprobe.checks.audit import guard, signals
 from dtprobe.checks.audit.descendants import Descendants
 from dtprobe.core.problems import InputError
 from dtprobe.system import debug
 from dtprobe.worker.audit import children, launch
+from dtprobe.worker.audit.report import Report
 
 # How long a program has to end by itself when its time has run out, before it is killed.
 _SECONDS_AFTER_TIMEOUT = 10.0
@@ -29,9 +31,8 @@ _SECONDS_BETWEEN_POLLS = 0.02
 
 @dataclass(frozen=True)
 class Ending:
-    # The worker's last report. It is empty if the program never imported torch, and None if the
-    # worker could not start or write.
-    report: dict[str, Any] | None
+    # The worker's last report, or None if the worker could not start or write.
+    report: Report | None
     # As in `subprocess`, negative for a signal.
     exit_code: int
     # Whether the run was sent SIGINT, and SIGTERM.
@@ -110,15 +111,13 @@ def run_program(
     )
 
 
-def _read_report(folder: str) -> dict[str, Any] | None:
+def _read_report(folder: str) -> Report | None:
     """The children's notes are read last, since `os.exec` can make the program one of them."""
     path = Path(folder, launch.REPORT)
     if not path.exists():
         return None
-    report: dict[str, Any] = json.loads(path.read_bytes())
-    if unseen := children.read_notes(folder):
-        report["not_seen"] = [*report.get("not_seen", ()), *unseen]
-    return report
+    report = msgspec.json.decode(path.read_bytes(), type=Report)
+    return replace(report, not_seen=(*report.not_seen, *children.read_notes(folder)))
 
 
 class _Program:

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 from dtprobe.core.problems import Problem, warning
 from dtprobe.system.repro_folder import ReproFolder
+from dtprobe.worker.audit.report import WRONG_KERNEL, Finding
 
-_SCRIPT = """\
+_SCRIPT = '''\
 # It exits with 1 while the fault is there. The call's arguments are in the .pt file beside it.
-# For a custom operation, first import the package that registers it.
 import operator
 import pathlib
 import sys
 
 import torch
 
+
+def unpack(value):
+    """Give each tensor the layout and the device that it had in the program."""
+    if isinstance(value, (list, tuple)):
+        return [unpack(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    values, stride, offset = value["values"], value["stride"], value["offset"]
+    span = sum(size * step for size, step in zip(values.shape, stride))
+    memory = torch.zeros(offset + span + 1, dtype=values.dtype, device=value["device"])
+    memory.as_strided(values.shape, stride, offset).copy_(values)
+    return memory.as_strided(value["shape"], stride, offset)
+
+
 call = torch.load(pathlib.Path(__file__).with_suffix(".pt"), weights_only=False)
 operation = operator.attrgetter(call["operation"])(torch.ops)
-result = operation(*call["args"], **call["kwargs"])
+args = unpack(call["args"])
+kwargs = {name: unpack(value) for name, value in call["kwargs"].items()}
+result = operation(*args, **kwargs)
 if call["written"]:
-    result = [call["args"][position] for position in call["written"]]
+    result = [args[position] for position in call["written"]]
 
 
 def flatten(value):
@@ -34,22 +50,23 @@ print(f"torch {torch.__version__}, {operation}")
 print(f"Element {list(call['index'])} is {actual}, and float64 gives {expected}.")
 both_nan = actual != actual and expected != expected
 sys.exit(0 if actual == expected or both_nan or abs(actual - expected) <= call["allowed"] else 1)
-"""
+'''
 
 
-def write_scripts(findings: list[dict[str, Any]], folder: ReproFolder) -> list[Problem]:
-    """Add the path of its script, as `repro`, to each of the worker's findings that gets one."""
-    problems = []
+def write_scripts(
+    findings: Iterable[Finding], folder: ReproFolder
+) -> tuple[dict[Finding, str], list[Problem]]:
+    """Return the path of each wrong kernel's script, and a warning for each that has none."""
+    paths, problems = {}, []
     for finding in findings:
-        if finding["cause"] != "wrong-kernel":
+        if finding.cause != WRONG_KERNEL:
             continue
-        operation = finding["operation"]
         try:
-            if not finding["saved_call"]:
-                raise OSError("its arguments were too large to save")
-            name = f"audit-{operation}-{finding['format']}-{finding['device']}"
-            finding["repro"] = folder.write(name, _SCRIPT, data=finding["saved_call"])
+            if not finding.saved_call:
+                raise OSError(finding.not_saved)
+            name = f"audit-{finding.operation}-{finding.format}-{finding.device}"
+            paths[finding] = folder.write(name, _SCRIPT, data=finding.saved_call)
         except OSError as cause:
-            message = f"no script was written for {operation}: {cause.strerror or cause}"
+            message = f"no script was written for {finding.operation}: {cause.strerror or cause}"
             problems.append(warning("repro-not-written", message))
-    return problems
+    return paths, problems

@@ -1,258 +1,302 @@
-"""Run one call for the program, and look at what it gave."""
+"""Make each call for the program, measure its result, and give it to the observers."""
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 
-from ..judge.definitions import PlainCall
-from ..judge.parts import LARGEST
-from ..judge.verdicts import NoReferenceError
-from .call_queue import CallQueue
-from .calls import (
-    Call,
-    floats_in,
-    has_values,
-    overwritten_inputs,
-    range_of,
-    range_unless_finite,
-    wait_for,
-)
-from .causes import Causes
+from ..judge.reference import tensors_in
+from . import escapes
+from .call_queue import CallQueue, current_stream, wait_for
+from .calls import Overwritten, PendingCall, overwritten_inputs
 from .examination import Examiner
-from .kernel_checks import KernelChecks, Sample
+from .history import History
+from .interruptions import reraise_interruption
+from .kernel_checks import KernelChecks
+from .lost_divisors import LostDivisors
 from .lost_gradients import LostGradients
-from .operations import Operation, name_set
-from .origins import Origins
+from .observer import Context, Observer
+from .operations import Operation
+from .report import joined
 from .sampling import Sampler
-from .sites import Names, SiteFinder, compiled_graphs
+from .sites import Names, SiteFinder, compiled_graphs, site_of_caller
+from .steps import Provenance
+from .tensors import Range, floats_in, has_values, magnitude_of, range_of
 from .tracing import Tracer
 
-# These can make a NaN of their target alone, so the target is copied before each in-place call.
-_NEED_THEIR_TARGET = name_set("""
-    sqrt rsqrt reciprocal pow square exp exp2 expm1 log log2 log10 log1p xlogy logit acos asin acosh
-    atanh erfinv lgamma digamma tan sinh cosh cumsum cumprod
-""")
-# Given a NaN, these stop a GPU with an assertion, after which nothing can be read from it.
-_ASSERT_ON_NAN = name_set("multinomial binary_cross_entropy assert_async")
+OBSERVERS: tuple[Callable[[Context], Observer], ...] = (
+    Tracer,
+    KernelChecks,
+    LostGradients,
+    LostDivisors,
+)
 _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 @dataclass(frozen=True)
 class Settings:
     # A call with more elements than this is judged in parts.
-    whole_up_to: int = 1 << 22
+    whole_up_to: int = 1 << 20
     judges_repeats: bool = True
     # The folder in which to save the arguments of wrong kernels.
     saved_calls: str | None = None
     # Called with the report so far, soon after each change, so that a crash loses little.
     publish: Callable[[dict[str, Any]], None] | None = None
-    # Called with each call, once the true ranges of its results are known.
-    observe: Callable[[Call], None] | None = None
+    # False if the program may have computed with torch before the audit began.
+    from_start: bool = True
+    more_observers: Sequence[Observer] = ()
 
 
 class Auditor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._sites, self._queue, self._origins = SiteFinder(), CallQueue(), Origins()
-        self._sampler = Sampler(judges_repeats=settings.judges_repeats)
-        self._examiner = examiner = Examiner(settings.whole_up_to)
-        names, folder = Names(), settings.saved_calls
-        self._kernels = KernelChecks(examiner, names, sampler=self._sampler, saved_calls=folder)
-        self._tracer = Tracer(Causes(examiner, names, folder), names, self._origins)
-        self._lost_gradients = LostGradients(examiner, names, self._origins)
-        self._measure = range_of if settings.observe else range_unless_finite
+        self._sites, self._history = SiteFinder(), History()
+        self._examiner = Examiner(settings.whole_up_to)
+        self._sampler = Sampler(
+            judges_repeats=settings.judges_repeats, whole_up_to=settings.whole_up_to
+        )
+        self._not_seen: dict[str, None] = {}
+        context = Context(
+            history=self._history,
+            examiner=self._examiner,
+            names=Names(),
+            saved_calls=settings.saved_calls,
+            not_seen=self._not_seen,
+            from_start=settings.from_start,
+        )
+        self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
+        self._queue: CallQueue | None = None
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
-        self._calls = 0
+        self._calls, self._scaled = 0, False
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
-        self._published = 0.0
+        self._next_report = 0.0
         self._own_errors: dict[str, str] = {}
-        self._not_seen: dict[str, None] = {}
 
     def not_seen(self, what: str) -> None:
+        """Note computing that the audit cannot watch, so that the run is not called sound."""
         if what not in self._not_seen:
             self._not_seen[what] = None
-            self._origins.changed = True
+            self._next_report = 0.0
 
     def allocated(self, tensor: Any) -> None:
-        if type(tensor) is torch.Tensor and tensor.is_floating_point() and has_values(tensor):
-            self._tracer.mark_uninitialised(tensor)
+        if isinstance(tensor, torch.Tensor) and has_values(tensor):
+            self._history.begin(tensor, Provenance.ALLOCATED)
+
+    def exchange(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make a collective call. Its result arrives later, and is checked when it is used."""
+        with self._lock, self._guarded(operation.title):
+            self._allow_overwriting([*tensors_in(args)])
+        result = operation.function(*args, **kwargs)
+        with self._lock, self._guarded(operation.title):
+            for tensor in filter(has_values, tensors_in((args, result))):
+                self._history.begin(tensor, Provenance.RECEIVED)
+        return result
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make the call. No failure of the audit's own reaches the program."""
         began = time.perf_counter()
         with self._lock:
             self._calls += 1
-            call = Call(self._calls, operation, args, kwargs)
+            call: PendingCall | None = None
             try:
-                call.site = self._sites.current()
-                sample = self._before(call)
-            except Exception as cause:
-                sample = None
-                self._failed_on(operation, cause)
+                call = self._before(PendingCall(self._calls, operation, args, kwargs))
+            except Exception as failure:
+                self._failed_on(operation.title, failure)
         called = time.perf_counter()
         result = operation.function._op(*args, **kwargs)
         returned = time.perf_counter()
         with self._lock:
             try:
-                self._after(call, result, sample)
-            except Exception as cause:
-                self._failed_on(operation, cause)
+                if call:
+                    self._after(call, result)
+            except Exception as failure:
+                self._failed_on(operation.title, failure)
             self.own_seconds += called - began + time.perf_counter() - returned
         return result
 
-    def _failed_on(self, operation: Operation, cause: Exception) -> None:
-        message = f"{type(cause).__name__}: {' '.join(str(cause).split())[:200]}"
-        # After an assertion on a GPU every call fails, and the program hears of that itself.
-        if "device-side assert" not in message:
-            self._own_errors.setdefault(operation.title, message)
-
-    def _before(self, call: Call) -> Sample | None:
-        operation, kind = call.operation, None
+    def _before(self, call: PendingCall) -> PendingCall:
+        operation, args, kwargs = call.operation, call.args, call.kwargs
+        call.site = self._sites.current()
+        call.described = self._history.describe((*args, *kwargs.values()), call.operands)
         if operation.judges_floats:
-            kind = self._sampler.choose(operation, call.args, call.kwargs)
-        if operation.name in _ASSERT_ON_NAN:
+            call.kind = self._sampler.kind_of(operation, call.described, call.operands)
+            call.sampled = self._sampler.is_due(call.kind)
+        if operation.asserts_on_nan:
             self._empty_queue()
-        if not operation.written:
-            return Sample(kind) if kind else None
-        targets = operation.targets(call.args, call.kwargs)
-        if self._queue.calls and not self._queue.allow_overwriting(targets):
-            self._empty_queue()
-        call.overwritten = overwritten_inputs(call, targets)
-        needed = operation.name in _NEED_THEIR_TARGET
-        if call.overwritten and (kind or needed):
-            size = sum(each.numel() for each in call.overwritten)
-            if size <= (LARGEST if needed else self._settings.whole_up_to):
-                call.saved = {id(each): each.clone() for each in call.overwritten}
-            elif kind:
-                return Sample(kind, self._cut_before(call, targets))
-        return Sample(kind) if kind else None
+        if operation.written:
+            targets = operation.targets(args, kwargs)
+            self._allow_overwriting(targets)
+            if tensors := overwritten_inputs(operation, args, targets):
+                call.overwritten = self._keep(call, tensors)
+        return call
 
-    def _cut_before(self, call: Call, targets: list[Any]) -> list[PlainCall]:
-        began = time.perf_counter()
-        try:
-            return self._examiner.cut_before(call, targets)
-        except NoReferenceError:
-            return []
-        finally:
-            self._sampler.charge(time.perf_counter() - began)
+    def _keep(self, call: PendingCall, tensors: list[Any]) -> Overwritten:
+        """Copy what a call is about to overwrite, if an observer will need it."""
+        if not call.sampled and not call.operation.needs_its_target:
+            return Overwritten(tensors)
+        if sum(each.numel() for each in tensors) <= self._settings.whole_up_to:
+            return Overwritten(tensors, copies={id(each): each.clone() for each in tensors})
+        return Overwritten(tensors, parts=self._examiner.cut_before(call) if call.sampled else None)
 
-    def _after(self, call: Call, result: Any, sample: Sample | None) -> None:
+    def _after(self, call: PendingCall, result: Any) -> None:
         operation = call.operation
         if not operation.returns_tensors:
             result = operation.targets(call.args, call.kwargs)
+        elif operation.written and operation.custom:
+            result = result, operation.targets(call.args, call.kwargs)
         call.result, call.outputs = result, floats_in((result,))
+        call.step = self._history.add(call)
         if operation.has_scratch_outputs:
-            self._tracer.mark_scratch(call.outputs[1:])
             call.outputs = call.outputs[:1]
+        call.scaled = self._scaled or call.site.in_grad_scaler
+        self._scaled = call.scaled and not operation.updates_loss_scale
         on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
         source = _device_copied_from(call) if on_cpu else None
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
-        if sample is None and (self._queue.calls or not on_cpu):
-            # numpy and compiled kernels can write over a result without the audit seeing it.
-            self._queue.add(call, measure_now=on_cpu or compiled_graphs() > 0)
+        # Compiled kernels overwrite tensors unseen, and CUDA graphs let no one keep theirs.
+        if (self._queue or not on_cpu) and not call.sampled and not compiled_graphs():
+            queue = (on_cpu and self._queue) or self._queue_of(call.outputs[0].device)
+            # numpy can write over a result on the CPU without the audit seeing it.
+            queue.add(call, measure_now=on_cpu)
             # If the program has just waited for the device, reading the queue costs nothing.
-            if self._queue.full or source:
+            if queue.full or source:
                 self._empty_queue()
         else:
-            if self._queue.calls:
-                self._empty_queue()
-            call.ranges = [self._measure(each) for each in call.outputs]
-            self._inspect(call, sample)
-        if self._settings.publish and (sample or self._origins.changed):
-            self._publish(self._settings.publish)
+            self._empty_queue()
+            self._observe(call, [range_of(each) for each in call.outputs], queued=False)
+
+    def _queue_of(self, device: Any) -> CallQueue:
+        stream = current_stream(device)
+        if not self._queue or (self._queue.device, self._queue.stream) != (device, stream):
+            self._empty_queue()
+            self._queue = CallQueue(device, stream)
+        return self._queue
+
+    def _allow_overwriting(self, targets: list[Any]) -> None:
+        if self._queue and not self._queue.allow_overwriting(targets):
+            self._empty_queue()
 
     def _empty_queue(self) -> None:
-        queue, self._queue = self._queue, CallQueue()
-        for call in queue.read_ranges():
-            try:
-                self._inspect(call, None)
-            except Exception as cause:
-                self._failed_on(call.operation, cause)
+        queue, self._queue = self._queue, None
+        if queue:
+            with queue.on_its_stream():
+                for call, ranges in queue.read():
+                    with self._guarded(call.operation.title):
+                        self._observe(call, ranges, queued=True)
 
-    def _inspect(self, call: Call, sample: Sample | None) -> None:
-        if call.site.in_grad_scaler:
-            self._follow_grad_scaler(call)
-        given_a_fault = sample is not None and self._tracer.holds_fault(call.inputs())
-        self._tracer.follow(call)
-        if self._settings.observe:
-            self._settings.observe(call)
-        examination = None
-        if sample and (given_a_fault or self._tracer.holds_fault(call.outputs)):
-            self._sampler.postpone(sample.kind)
-        elif sample:
-            known = len(self._kernels.findings)
-            examination = self._kernels.judge(call, sample)
-            self._origins.changed |= len(self._kernels.findings) > known
-        self._lost_gradients.follow(call, examination)
+    def _observe(self, pending: PendingCall, ranges: list[Range], *, queued: bool) -> None:
+        largest_input = max([each.version.magnitude for each in pending.operands], default=0.0)
+        largest = largest_input
+        for version, extremes in zip(pending.step.measured_versions(), ranges):
+            version.magnitude = magnitude_of(extremes)
+            largest = max(largest, version.magnitude)
+        # Only a call whose inputs and result are still intact can be chosen after it has run.
+        intact = not queued and not pending.overwritten.tensors
+        sampled = pending.kind is not None and self._sampler.settle(
+            pending.kind, largest, chosen=pending.sampled, intact=intact
+        )
+        call = pending.finished(ranges, largest_input=largest_input, sampled=sampled, queued=queued)
+        try:
+            for observer in self._observers:
+                observer.observe(call)
+        finally:
+            self._examiner.forget_call()
+        self._pass_on_news()
 
-    def _follow_grad_scaler(self, call: Call) -> None:
-        if call.operation.name == "amp_update_scale":
-            scale, _, found_inf = call.args[:3]
-            self._origins.end_scaled_step(lambda: bool(found_inf) and float(scale) < 1)
-        else:
-            self._origins.scaling = True
-
-    def _publish(self, publish: Callable[[dict[str, Any]], None]) -> None:
-        now = time.perf_counter()
-        if self._origins.changed or now - self._published > _SECONDS_BETWEEN_REPORTS:
-            self._published = now
+    def _pass_on_news(self) -> None:
+        has_news = False
+        for observer in self._observers:
+            has_news = has_news or observer.has_news()
+            if observer.watches_escapes:
+                escapes.listen(self._escaped)
+        publish = self._settings.publish
+        if publish and (has_news or time.perf_counter() > self._next_report):
+            self._next_report = time.perf_counter() + _SECONDS_BETWEEN_REPORTS
             # If this turns out to be the last report, the program has ended without warning.
-            report = self._report()
-            report["not_seen"].append("its last moments, because it ended abruptly")
-            publish(report)
+            publish(self._report("its last moments, because it ended abruptly"))
+
+    def _escaped(self, tensor: Any) -> None:
+        frame = sys._getframe(1)
+        while frame and frame.f_code.co_filename != __file__:
+            frame = frame.f_back  # type: ignore[assignment]
+        # If this file is on the stack, then it is the audit or a kernel that reads the tensor.
+        if frame is None and _has_own_memory(tensor):
+            with self._lock, self._guarded("reading a tensor"), _outside_dispatch():
+                site = site_of_caller()
+                for observer in self._observers:
+                    observer.escaped(tensor, site)
+                self._pass_on_news()
+
+    @contextlib.contextmanager
+    def _guarded(self, title: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:
+            self._failed_on(title, failure)
+
+    def _failed_on(self, title: str, failure: Exception) -> None:
+        reraise_interruption(failure)
+        message = f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}"
+        # After an assertion on a GPU every call fails, and the program hears of that itself.
+        if "device-side assert" not in message:
+            self._own_errors.setdefault(title, message)
 
     def finish(self) -> dict[str, Any]:
-        """Read what the GPUs have left to say, and return the report."""
+        """Read the results that are still queued on a GPU, and return the `Report` as a dict."""
         with self._lock:
             try:
-                with torch.no_grad(), torch._C._DisableAutocast():
+                with _outside_dispatch():
                     self._empty_queue()
             except RuntimeError:  # a GPU that has stopped on an assertion answers nothing more
                 self.not_seen("the last operations on the GPU, which failed")
-            self._tracer.forget_recent_calls()
+            escapes.stop_listening(self._escaped)
             return self._report()
 
-    def _report(self) -> dict[str, Any]:
-        origins = self._origins.for_report()
-        findings = [(each.finding, each.times) for each in origins if each.matters]
-        findings += self._kernels.findings.values()
+    def _report(self, *also_not_seen: str) -> dict[str, Any]:
         if compiled_graphs():
-            self._not_seen["the kernels that `torch.compile` made"] = None
-        return {
-            "findings": [
-                {**vars(finding), "calls": times}
-                for finding, times in sorted(findings, key=lambda each: each[0].call)
-            ],
-            "harmless": [
-                {**vars(each.finding), "excused": each.excused, "absorbed_by": each.absorbed_by}
-                for each in origins
-                if each.harmless
-            ],
-            **self._kernels.coverage(),
-            "own_errors": self._own_errors,
-            "not_seen": list(self._not_seen),
-            "calls": self._calls,
-            "torch": str(torch.__version__),
-        }
+            self.not_seen("the kernels that `torch.compile` made")
+        report = replace(
+            joined([observer.report() for observer in self._observers]),
+            own_errors=self._own_errors,
+            not_seen=(*self._not_seen, *also_not_seen),
+            calls=self._calls,
+            torch=str(torch.__version__),
+        )
+        return asdict(report)
 
 
 def is_on_cpu(tensor: Any) -> bool:
     return bool(tensor.is_cpu)
 
 
-def _device_copied_from(call: Call) -> Any:
+def _device_copied_from(call: PendingCall) -> Any:
     """Return the GPU whose values the call has brought to the host, if it has."""
-    name = call.operation.name
-    if name not in ("local_scalar_dense", "to_copy", "copy"):
-        return None
-    source = call.args[1 if name == "copy" else 0]
+    position = call.operation.copied_argument
+    source = None if position is None else call.args[position]
     return source.device if isinstance(source, torch.Tensor) and not is_on_cpu(source) else None
+
+
+def _has_own_memory(tensor: Any) -> bool:
+    """A DTensor, or a tensor inside `vmap`, only wraps others."""
+    wraps = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return not wraps and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+@contextlib.contextmanager
+def _outside_dispatch() -> Iterator[None]:
+    """Hide the audit's own calls from autograd, from every mode and from tensor subclasses."""
+    hidden = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction, torch.no_grad
+    with contextlib.ExitStack() as stack:
+        for make in (*hidden, torch._C._DisableAutocast):
+            stack.enter_context(make())
+        yield

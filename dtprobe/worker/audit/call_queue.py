@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,44 +10,67 @@ from typing import Any
 
 import torch
 
-from .calls import REAL_TYPES, Call, floats_in, range_of, start_measuring, storage_of, wait_for
+from ..judge.reference import map_leaves
+from .calls import PendingCall
+from .tensors import REAL_TYPES, Range, floats_in, is_freed, range_of, start_measuring, storage_of
 
-# The queue is read after this many calls, or when their results hold this much memory. In a longer
-# queue, objects would live long enough to set off Python's slowest garbage collection.
-_MOST_CALLS, _MOST_BYTES = 256, 512 << 20
+# The queue is read after this many calls. In a longer one, objects would live long enough to set
+# off Python's slowest garbage collection.
+_MOST_CALLS = 256
+# It is also read when its results hold this share of what the program has allocated on the device.
+_SHARE_OF_MEMORY, _LEAST_BYTES = 1 / 8, 16 << 20
+
+
+def current_stream(device: Any) -> Any:
+    """Return None for a device that has only one stream."""
+    backend = getattr(torch, device.type) if device.type in ("cuda", "xpu") else None
+    return backend and backend.current_stream(device)
+
+
+def wait_for(device: Any) -> None:
+    """Wait for this stream alone. Another may be waiting for a peer, which waits for us."""
+    if stream := current_stream(device):
+        stream.synchronize()
+    elif device.type == "mps":
+        torch.mps.synchronize()
 
 
 class CallQueue:
-    """It keeps each call's arguments, to repeat the call in float64 if its result is not finite.
+    """The calls of one stream. It keeps their arguments, to explain a result that is not finite.
 
     So it must be read before any of those arguments is overwritten.
     """
 
-    def __init__(self) -> None:
-        self.calls: list[Call] = []
-        self._bytes = 0
-        # These are by storage: what the calls read, and the call whose result is still unmeasured.
+    def __init__(self, device: Any, stream: Any) -> None:
+        self.device, self.stream = device, stream
+        self._calls: list[PendingCall] = []
+        self._room = _LEAST_BYTES
+        if stream:
+            allocated = getattr(torch, device.type).memory_allocated(device)
+            self._room = max(self._room, allocated * _SHARE_OF_MEMORY)
+        # These two are by storage: what the calls read, and the call whose result is unmeasured.
         self._read: set[Any] = set()
-        self._unmeasured: dict[Any, Call] = {}
+        self._unmeasured: dict[Any, PendingCall] = {}
         # The models that are running, which must stay alive for their modules to be named.
         self._models: dict[int, Any] = {}
 
     @property
     def full(self) -> bool:
-        return len(self.calls) >= _MOST_CALLS or self._bytes >= _MOST_BYTES
+        return len(self._calls) >= _MOST_CALLS or self._room <= 0
 
-    def add(self, call: Call, *, measure_now: bool) -> None:
+    def add(self, call: PendingCall, *, measure_now: bool) -> None:
         """`measure_now` is for a result that unseen code may overwrite."""
         written = [storage_of(each) for each in call.outputs]
+        read = {storage_of(each) for each in call.operation.inputs(call.args, call.kwargs)}
         if call.operation.written:
-            self._read.update({storage_of(each) for each in call.inputs()}.difference(written))
+            self._read.update(read.difference(written))
         else:
-            self._read.update(map(storage_of, call.inputs()))
+            self._read.update(read)
             for each in call.outputs:
-                self._bytes += each.nbytes
+                self._room -= each.nbytes
         # Assigning to a parameter's `data`, as `model.half()` does, swaps its memory unseen.
-        if call.operation.name == "to_copy" and not call.site.module:
-            call.args = (call.args[0].detach(), *call.args[1:])
+        if call.operation.moves and not call.operation.written and not call.site.module:
+            call.args = map_leaves(_detached, call.args)
         if written and (measure_now or isinstance(call.outputs[0], torch.nn.Parameter)):
             _measure_before_it_changes(call)
         else:
@@ -54,8 +78,7 @@ class CallQueue:
                 self._unmeasured[storage] = call
         if call.site.model:
             self._models[id(call.site.model)] = call.site.model()
-        call.queued = True
-        self.calls.append(call)
+        self._calls.append(call)
 
     def allow_overwriting(self, targets: Iterable[Any]) -> bool:
         """Measure the results that a call is about to overwrite.
@@ -67,38 +90,43 @@ class CallQueue:
             return False
         for storage in storages:
             call = self._unmeasured.pop(storage, None)
-            if call and not call.ranges:
+            if call and not call.measurements:
                 _measure_before_it_changes(call)
         return True
 
-    def read_ranges(self) -> list[Call]:
-        """Wait for the devices, and return the calls with their ranges as numbers."""
-        early = [call for call in self.calls if call.ranges]
-        late = [call for call in self.calls if not call.ranges]
-        tensors = [each for call in late for each in call.outputs]
-        # The program may use several streams.
-        for device in {call.outputs[0].device for call in self.calls if call.outputs}:
-            wait_for(device)
-        sizes = iter(_numbers(_start_magnitudes(tensors)))
-        for call in late:
+    def on_its_stream(self) -> Any:
+        """Work in this context follows the queued calls, and waits for no other stream."""
+        if not self.stream:
+            return contextlib.nullcontext()
+        return getattr(torch, self.device.type).stream(self.stream)
+
+    def read(self) -> list[tuple[PendingCall, list[Range]]]:
+        """Wait for the stream, and return each call with the ranges of its results."""
+        late = [each for call in self._calls if not call.measurements for each in call.outputs]
+        sizes = iter(_numbers(_start_magnitudes(late)))
+        pairs = (pair for call in self._calls for pair in call.measurements)
+        extremes = iter(_numbers([each for pair in pairs for each in pair]))
+
+        def next_range(call: PendingCall, tensor: Any) -> Range:
+            if call.measurements:
+                low, high = next(extremes), next(extremes)
+                return -high if call.operation.on_lists else low, high
+            size = next(sizes)
             # A magnitude cannot tell a mask's negative infinity from a positive one.
-            call.ranges = [
-                (-size, size) if size < math.inf else range_of(tensor)
-                for tensor, size in zip(call.outputs, sizes)
-            ]
-        numbers = iter(_numbers([each for call in early for pair in call.ranges for each in pair]))
-        for call in early:
-            pairs = [(next(numbers), next(numbers)) for _ in call.outputs]
-            call.ranges = [(-high, high) for _, high in pairs] if call.operation.on_lists else pairs
-        return self.calls
+            return (-size, size) if size < math.inf else range_of(tensor)
+
+        return [(call, [next_range(call, each) for each in call.outputs]) for call in self._calls]
 
 
-def _measure_before_it_changes(call: Call) -> None:
-    """Put the ranges in the call as tensors, which wait on the device to be read."""
+def _measure_before_it_changes(call: PendingCall) -> None:
     if call.operation.on_lists:
-        call.ranges = [(size, size) for size in _start_magnitudes(call.outputs)]
+        call.measurements = [(size, size) for size in _start_magnitudes(call.outputs)]
     else:
-        call.ranges = [start_measuring(each) for each in call.outputs]
+        call.measurements = [start_measuring(each) for each in call.outputs]
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, torch.Tensor) else value
 
 
 def _start_magnitudes(tensors: Sequence[Any]) -> list[Any]:
@@ -106,7 +134,7 @@ def _start_magnitudes(tensors: Sequence[Any]) -> list[Any]:
     groups: dict[Any, list[int]] = defaultdict(list)
     sizes: list[Any] = [None] * len(tensors)
     for at, tensor in enumerate(tensors):
-        if not storage_of(tensor).nbytes():  # FSDP frees the memory of tensors that still exist
+        if is_freed(tensor):
             sizes[at] = torch.zeros((), device="cpu")
         elif tensor.dtype in REAL_TYPES:
             groups[tensor.device, tensor.dtype, tensor.is_contiguous()].append(at)

@@ -1,129 +1,136 @@
-"""One call of an operation, and the range of its results."""
+"""One call of an operation."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from ..judge.reference import map_leaves, tensors_in
+from ..judge.definitions import PlainCall
+from ..judge.reference import map_leaves, outputs_of, tensors_in
 from .operations import Operation
-from .sites import FORWARD, Site
+from .sampling import Kind
+from .sites import Site
+from .steps import Operand, Step, Version
+from .tensors import Range, is_finite, is_freed, range_of, storage_of
 
-_UNKNOWN_SITE = Site(FORWARD)
-REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+class Overwritten(NamedTuple):
+    """The inputs that a call writes over, as `add_` does, and what was kept of them."""
+
+    tensors: Sequence[Any] = ()
+    # Their copies, by the ids of the originals.
+    copies: dict[int, Any] | None = None
+    # If they were too large to copy: the parts of the call that are to be judged.
+    parts: list[PlainCall] | None = None
 
 
-@dataclass(eq=False)
-class Call:
+class PendingCall:
+    """A call that is running, or whose result is still unmeasured. No observer sees one."""
+
+    kind: Kind | None = None
+    sampled = scaled = False
+    overwritten = Overwritten()
+    # These are set when it has run.
+    step: Step
+    result: Any
+    outputs: Sequence[Any]
+    # In a queue: the ranges of its results, as tensors that wait on the device to be read.
+    measurements: Sequence[Any] = ()
+
+    def __init__(self, number: int, operation: Operation, args: Any, kwargs: Any) -> None:
+        self.number, self.operation, self.args, self.kwargs = number, operation, args, kwargs
+        self.site: Site
+        # The arguments and then the keywords' values, with an operand in place of each tensor.
+        self.described: list[Any] = []
+        self.operands: list[Operand] = []
+
+    def finished(
+        self, ranges: Sequence[Range], *, largest_input: float, sampled: bool, queued: bool
+    ) -> Call:
+        given = self.number, self.operation, self.site, self.step, self.args, self.kwargs
+        results = self.overwritten, self.result, self.outputs, ranges
+        return Call(*given, *results, largest_input, sampled, self.scaled, queued)
+
+
+class Call(NamedTuple):
+    """A call that has run and has been measured."""
+
+    # It counts the program's calls from 1.
     number: int
     operation: Operation
+    site: Site
+    step: Step
     args: Any
     kwargs: dict[str, Any]
-    site: Site = _UNKNOWN_SITE
+    overwritten: Overwritten
     # What it returned or, if it returns nothing, the arguments that it wrote.
-    result: Any = None
-    # The floating-point tensors of the result, and the least and the greatest value of each. Both
-    # are NaN if any value is. On a CPU, finite results may be given the range (0, 0) unmeasured.
-    outputs: Sequence[Any] = ()
-    ranges: Any = ()
-    # The inputs that it overwrites and, if they were saved, their copies by the originals' ids.
-    overwritten: Sequence[Any] = ()
-    saved: dict[int, Any] | None = None
-    # Whether later calls ran before it was looked at.
-    queued: bool = False
+    result: Any
+    # The floating-point tensors of the result, and the range of each.
+    outputs: Sequence[Any]
+    ranges: Sequence[Range]
+    # The largest magnitude among the inputs that earlier calls computed, apart from masks.
+    largest_input: float
+    # Whether it is among the calls that are compared with float64.
+    sampled: bool
+    # Whether a GradScaler has scaled the loss, and has not yet updated its scale.
+    scaled: bool
+    # Whether later calls ran before the observers got it.
+    queued: bool
 
     @property
     def target_lost(self) -> bool:
-        return bool(self.overwritten) and self.saved is None
+        return bool(self.overwritten.tensors) and self.overwritten.copies is None
+
+    @property
+    def place(self) -> Hashable:
+        """What the calls of one operation, on one line and in one module, have in common."""
+        module = self.site.module
+        return self.operation, id(module()) if module else None, self.site.code
 
     def arguments_before(self) -> Any:
-        """Return `args` as they were before the call, as far as they were saved."""
-        saved = self.saved or {}
-        return map_leaves(lambda value: saved.get(id(value), value), self.args)
+        """Return `args` as they were before the call, as far as they were copied."""
+        copies = self.overwritten.copies or {}
+        return map_leaves(lambda value: copies.get(id(value), value), self.args)
 
     def inputs(self) -> list[Any]:
         """Return the floating-point tensors whose values it reads."""
-        operation = self.operation
-        given = self.args[1:] if operation.unread_first else self.args
-        if self.kwargs:
-            given = [*given, *(v for k, v in self.kwargs.items() if k not in operation.buffers)]
-        return floats_in(given)
+        return self.operation.inputs(self.args, self.kwargs)
+
+    def was_not_finite(self, tensor: Any, *, if_lost: bool = True) -> bool:
+        """Whether an input held a NaN or an infinity. `if_lost` is the answer if it is gone."""
+        copies = self.overwritten.copies or {}
+        if id(tensor) in copies:
+            tensor = copies[id(tensor)]
+        elif is_freed(tensor) or any(tensor is each for each in self.overwritten.tensors):
+            return if_lost
+        return not is_finite(range_of(tensor))
+
+    def version_read(self, tensor: Any) -> Version:
+        """Return what the memory of one of its inputs held before the call."""
+        storage = storage_of(tensor)
+        versions = [each.version for each in self.step.operands]
+        # Assigning to a parameter's `data` gives it other memory while the call is queued.
+        return next((each for each in versions if each.storage() is storage), versions[0])
+
+    def position_of(self, tensor: Any) -> int:
+        """Return the place of one of `outputs` in the flattened result."""
+        return next(at for at, each in enumerate(outputs_of(self.result)) if each is tensor)
+
+    def arguments_for(self, tensor: Any) -> Sequence[Any]:
+        """Return the arguments behind one of `outputs`: for `_foreach`, one item of each list."""
+        args = self.arguments_before()
+        if not self.operation.on_lists:
+            return list(args)
+        at = self.position_of(tensor)
+        return [each[at % len(each)] if isinstance(each, list) and each else each for each in args]
 
 
-def floats_in(values: Iterable[Any]) -> list[Any]:
-    """Return the tensors that can hold a NaN, from a list of arguments or results."""
-    found = []
-    for value in values:
-        kind = type(value)
-        if isinstance(value, torch.Tensor):
-            dtype = value.dtype
-            if (dtype.is_floating_point or dtype.is_complex) and has_values(value):
-                found.append(value)
-        elif kind is list or kind is tuple:
-            found += floats_in(value)
-    return found
-
-
-def overwritten_inputs(call: Call, targets: list[Any]) -> list[Any]:
+def overwritten_inputs(operation: Operation, args: Any, targets: list[Any]) -> list[Any]:
     """Return the tensors that a call both reads and writes, as `add_` and `out=` do."""
-    operation = call.operation
     if operation.buffers:
         written = [*tensors_in(targets)]
-        given = tensors_in(call.args)
+        given = tensors_in(args)
         return [each for each in given if any(torch._C._is_alias_of(each, w) for w in written)]
     return [] if operation.unread_first else [*tensors_in(targets)]
-
-
-def is_dense(tensor: Any) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested
-
-
-def has_values(tensor: Any) -> bool:
-    return is_dense(tensor) and not tensor.is_meta and tensor.numel() != 0
-
-
-def start_measuring(tensor: Any) -> Any:
-    """Start to work out a tensor's least and greatest value, on its own device."""
-    if tensor.dtype not in REAL_TYPES:
-        tensor = torch.view_as_real(tensor.clone()) if tensor.is_complex() else tensor.bfloat16()
-    if not tensor.is_contiguous():  # a transposed view would be copied
-        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
-    return torch.aminmax(tensor)
-
-
-def range_of(tensor: Any) -> tuple[float, float]:
-    low, high = start_measuring(tensor)
-    return low.item(), high.item()
-
-
-def range_unless_finite(tensor: Any) -> tuple[float, float]:
-    """A sum is finite only if every value is, and a CPU adds faster than it compares."""
-    # A sum in f16 overflows too easily, and the size of an f16 gradient is needed in any case.
-    if tensor.dtype in (torch.float32, torch.bfloat16) and math.isfinite(tensor.sum().item()):
-        return 0.0, 0.0
-    return range_of(tensor)
-
-
-def largest_magnitude(tensors: Iterable[Any]) -> float:
-    return max((max(-low, high) for low, high in map(range_of, tensors)), default=0.0)
-
-
-def wait_for(device: Any) -> None:
-    """Wait for all of a GPU's streams."""
-    if device.type == "mps":
-        torch.mps.synchronize()
-    elif device.type in ("cuda", "xpu"):
-        getattr(torch, device.type).synchronize(device)
-
-
-def is_finite(extremes: Sequence[float]) -> bool:
-    return -math.inf < extremes[0] and extremes[1] < math.inf
-
-
-# Returns the memory that a tensor shares with its views. That is the same object each time.
-storage_of = operator.methodcaller("untyped_storage")

@@ -1,9 +1,8 @@
-"""Say whose fault it is that a call with finite inputs gave a NaN or an infinity."""
+"""Say whose fault it is that a call computed a NaN or an infinity. A cause must be shown."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,189 +10,198 @@ import numpy as np
 import torch
 
 from ..judge.parts import Focus
-from ..judge.reference import outputs_of
 from ..judge.verdicts import NoReferenceError, Verdict
-from .calls import Call, floats_in, is_finite, range_of, storage_of
-from .examination import Examination, Examiner
-from .findings import (
-    BAD_INPUT,
-    INVALID,
-    OVERFLOW,
-    UNDERFLOW,
-    Finding,
-    finding_at,
-    format_name,
-    number,
-)
-from .operations import MOVES, name_set
+from .calls import Call
+from .examination import Examination, called_again
+from .findings import finding_at, format_name, number
+from .growth import Growth
+from .observer import Context
+from .precision import Loss, Unhelped, wider_type_outcome
+from .report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
 from .saved_calls import wrong_kernel
-from .sites import Names, compiled_graphs
+from .tensors import comparable, is_finite, kind_of_value, range_of, storage_of
 
-# These give an infinity for a zero, where other operations give one only for large inputs.
-_INFINITE_AT_ZERO = name_set(
-    "div addcdiv reciprocal rsqrt pow log log2 log10 log1p xlogy logit atanh lgamma"
-)
-_MISTAKES = {
-    **dict.fromkeys(("div", "addcdiv", "reciprocal", "remainder", "fmod"), "It divides by zero"),
-    **dict.fromkeys(("log", "log2", "log10"), "It takes the logarithm of zero or less"),
-    "sqrt": "It takes the square root of a negative number",
-    "rsqrt": "It divides by the square root of zero or less",
-    **dict.fromkeys(("acos", "asin", "atanh"), "Its input is at or beyond -1 or 1"),
-    **dict.fromkeys(("mean", "var", "std"), "It has too few values to work on"),
-    "nll_loss_forward": "Every target is ignored, or has a probability of zero",
-}
-
-
-def kind_of_value(tensor: Any) -> str:
-    return "NaN" if math.isnan(range_of(tensor)[1]) else "an infinity"
+# Training has diverged if it has multiplied the values by this much, and they then overflow a type
+# with f32's range. Where f16 overflows after a smaller growth, either could be the cause.
+_DIVERGED, _GROWN = 1e6, 100
+# A weight that was never written is looked for this many calls back.
+_DEPTH_OF_WEIGHTS = 12
 
 
 class Causes:
-    def __init__(self, examiner: Examiner, names: Names, saved_calls: str | None) -> None:
-        self._examiner, self._names, self._folder = examiner, names, saved_calls
+    def __init__(self, context: Context, growth: Growth) -> None:
+        self._context, self._growth = context, growth
 
-    def of_result(self, call: Call, output: int, recent: Sequence[Call]) -> Finding | None:
-        """Explain `call.outputs[output]`. `recent` are the calls just before, oldest first.
-
-        Return None if the result only passes on an infinity that was among the inputs.
-        """
-        finding = finding_at(call, self._names, call.outputs[output])
-        has_nan = math.isnan(call.ranges[output][1])
+    def of_result(self, call: Call, output: int) -> Finding | None:
+        """Explain `call.outputs[output]`. Return None if it only passes on a mask's infinity."""
+        context, tensor = self._context, call.outputs[output]
+        finding = finding_at(call.step, context.names, tensor)
+        value = kind_of_value(call.ranges[output])
+        if call.operation.custom:
+            reason = f"This custom operation gives {value}, and the audit cannot see into it"
+            return finding.because(None, reason, Situation.UNSEEN_CODE)
         try:
-            call = _with_fresh_result(call)
-            found = self._examiner.examine(call, _first_not_finite(call, output))
-        except NoReferenceError as cause:
-            return _without_reference(finding, call, has_nan=has_nan, why=str(cause))
-        judgement, dtype = found.judgement, call.outputs[output].dtype
-        if judgement.verdict is Verdict.WRONG and not call.target_lost:
-            if call.queued and (judgement.malformed or compiled_graphs()):
-                why = "its arguments may have changed since"
-                return _without_reference(finding, call, has_nan=has_nan, why=why)
-            return wrong_kernel(finding, call, judgement, self._folder)
-        if found.inputs_finite and not found.exact_finite:
-            return self._earlier_underflow(call, recent) or _invalid(finding, call, has_nan=has_nan)
-        if found.inputs_finite and call.target_lost:
-            if has_nan:
-                return finding.because(BAD_INPUT, "The tensor that it changes held NaN already")
-            return _overflow(finding, dtype, None)
-        if judgement.verdict is Verdict.OVERFLOW and judgement.mismatch and not call.target_lost:
-            finding = _overflow(finding, dtype, judgement.mismatch.expected)
-            if call.operation.name == "to_copy" and (weight := self._names.of_weight(call.args[0])):
-                reason = f"It casts the weight {weight}. {finding.reason}"
-                return replace(finding, weight=weight, reason=reason)
-            return finding
+            call = _with_intact_result(call)
+            focus = _first_not_finite(call, output)
+            examination = context.examiner.examine(call, focus)
+            if examination.judgement.verdict is Verdict.WRONG and not call.target_lost:
+                return wrong_kernel(examination, context, focus)
+        except NoReferenceError as why:
+            reason = f"It gives {value}, and cannot be repeated in float64: {why}"
+            return self._from_unwritten_weight(call, finding) or finding.because(None, reason)
+        explained = self._from_unwritten_weight(call, finding) or self._from_values(
+            finding, examination, output=output, element=focus.element
+        )
+        if explained and not explained.weight:
+            tensors = [tensor, *call.arguments_for(call.outputs[output])]
+            return replace(explained, weight=context.names.of_updated_weight(call.site, tensors))
+        return explained
+
+    def _from_values(
+        self, finding: Finding, examination: Examination, *, output: int, element: tuple[int, ...]
+    ) -> Finding | None:
+        call, mismatch = examination.call, examination.judgement.mismatch
+        has_nan = math.isnan(call.ranges[output][1])
+        if examination.inputs_finite and not examination.exact_finite:
+            return self._not_finite_in_float64(finding, call, output=output, element=element)
+        if examination.judgement.verdict is Verdict.OVERFLOW and mismatch and not call.target_lost:
+            return self._overflow(finding, call, call.outputs[output].dtype, mismatch.expected)
+        if examination.inputs_finite and call.target_lost:
+            computed = [call.version_read(each).writer for each in call.overwritten.tensors]
+            if all(computed) and not has_nan and not call.operation.domain:
+                return self._overflow(finding, call, call.outputs[output].dtype, None)
+            return self._not_finite_in_float64(finding, call, output=output, element=element)
         if not has_nan:
             return None
-        if "softmax" in call.operation.name or "attention" in call.operation.name:
-            return finding.because(INVALID, "A mask hides a whole row, so the result is NaN")
-        return finding.because(INVALID, "It makes NaN of an infinity that the program wrote")
+        if call.operation.normalises_rows and not examination.exact_finite:
+            reason = "A mask hides a whole row, so the result is NaN"
+            return finding.because(INVALID, reason, Situation.MASKED_ROW)
+        if not examination.exact_finite:
+            return finding.because(INVALID, "It makes NaN of an infinity that the program wrote")
+        return finding.because(None, "It makes NaN of an infinity, where float64 does not")
 
-    def _earlier_underflow(self, call: Call, recent: Sequence[Call]) -> Finding | None:
-        """Look for a zero that only the type made, as when f16 flushes Adam's epsilon."""
-        if call.operation.name not in _INFINITE_AT_ZERO:
+    def _not_finite_in_float64(
+        self, finding: Finding, call: Call, *, output: int, element: tuple[int, ...]
+    ) -> Finding:
+        """With these inputs no type has a finite result, but rounding may have made the inputs."""
+        tensor, value = call.outputs[output], kind_of_value(call.ranges[output])
+        if _ignores_every_label(call):
+            reason = "Every label of the batch is ignored, so the mean loss is 0 / 0"
+            return finding.because(INVALID, reason, Situation.IGNORED_LABELS)
+        mistake = _mistake(call, tensor, element)
+        if not mistake and (diverged := self._diverged(finding, call, tensor.dtype)):
+            return diverged
+        outcome = wider_type_outcome(self._context.history, call, output)
+        if isinstance(outcome, Loss):
+            return self._lost_earlier(outcome, call, value)
+        if not mistake and tensor.dtype == torch.float64:
+            # The same kernel is the only reference, and it may be what is wrong.
+            reason = f"Its inputs are finite and it gives {value}. No wider type can check float64"
+            return finding.because(None, reason)
+        what = f"{mistake}, which gives {value}" if mistake else f"It gives {value}"
+        if outcome is Unhelped.SHOWN:
+            return finding.because(INVALID, f"{what}, also with the steps before it in float64")
+        reason = f"{what}. The steps before it could not be repeated, to tell if rounding led there"
+        return finding.because(None, reason)
+
+    def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
+        finding = finding_at(loss.step, self._context.names, loss.result)
+        if loss.cause == ROUNDING:
+            exact, stored = _distinct(loss.exact, loss.stored)
+            what = f"{finding.format} rounds {exact} to {stored}"
+        elif loss.cause == UNDERFLOW:
+            what = f"{finding.format} flushes {number(loss.exact)} to zero"
+        else:
+            what = f"{finding.format} cannot hold {number(loss.exact)}"
+        where = "" if call.site.code == loss.step.site.code else call.site.in_words()
+        reason = f"{what}, and `{call.operation.title}`{where} then gives {value}"
+        return finding.because(loss.cause, f"{reason}. In float64 the result is finite")
+
+    def _overflow(self, finding: Finding, call: Call, dtype: Any, exact: float | None) -> Finding:
+        largest = torch.finfo(dtype).max
+        limit = f"{format_name(dtype)}'s limit of {number(largest)}"
+        if exact is None:
+            reason = f"Its inputs are finite, and the result is beyond {limit}"
+        elif abs(exact) < largest / 2:
+            reason = f"The result should be {number(exact)}, but a step on the way to it overflows"
+        else:
+            reason = f"The result should be {number(exact)}, beyond {limit}"
+        finding = finding.because(OVERFLOW, reason)
+        copied = [*map(storage_of, call.inputs())] if call.operation.moves else []
+        if weight := self._context.names.of_weight(copied):
+            finding = replace(finding, weight=weight, reason=f"It casts {weight}. {reason}")
+        return self._diverged(finding, call, dtype) or finding
+
+    def _diverged(self, finding: Finding, call: Call, dtype: Any) -> Finding | None:
+        is_wide = torch.finfo(dtype).max > 1e38
+        sizes = self._growth.of(call, at_least=_DIVERGED if is_wide else _GROWN)
+        # A GradScaler raises the gradients on purpose.
+        if sizes is None or call.scaled:
             return None
-        # A division fails on its last tensor, and the other operations have only one.
-        argument = call.args[2 if call.operation.name == "addcdiv" else -1]
-        divisors = [each for each in outputs_of(argument) if each is not None] or call.inputs()[-1:]
-        for earlier in _producers(divisors, recent):
-            found = self._flush_in(earlier)
-            if found and found.largest_flushed:
-                finding = finding_at(earlier, self._names)
-                return finding.because(
-                    UNDERFLOW,
-                    f"{finding.format} flushes {number(found.largest_flushed)} to zero, and "
-                    f"`{call.operation.title}` then gives {kind_of_value(call.outputs[0])}",
-                )
-        return None
+        first, latest = map(number, sizes)
+        reason = f"The values here have grown from {first} in the first step to {latest}"
+        reason += f", and now overflow {finding.format}"
+        return finding.because(INVALID if is_wide else None, reason, Situation.DIVERGED)
 
-    def _flush_in(self, call: Call) -> Examination | None:
-        for position, tensor in enumerate(outputs_of(call.result)):
-            if tensor is not None and tensor.is_floating_point() and not tensor.all():
-                try:
-                    return self._examiner.examine(call, Focus(position, _first(tensor == 0)))
-                except NoReferenceError:
-                    return None
-        return None
+    def _from_unwritten_weight(self, call: Call, finding: Finding) -> Finding | None:
+        """Memory from `torch.empty` often holds finite numbers that are far too large."""
+        sources = self._context.history.sources(call.step.operands, depth=_DEPTH_OF_WEIGHTS)
+        storages = [each.storage() for each in sources if each.is_unwritten]
+        weight = self._context.names.of_weight(storages)
+        return unwritten_weight(finding, weight) if weight else None
 
 
-def _producers(tensors: Sequence[Any], recent: Sequence[Call]) -> Iterator[Call]:
-    """Yield the recent calls that these tensors' zeros come from, the latest first."""
-    wanted = {id(storage_of(each)) for each in tensors}
-    for call in reversed(recent):
-        made = [each for each in call.outputs if id(storage_of(each)) in wanted]
-        if any(not each.all() for each in made):
-            yield call
-            wanted |= {id(storage_of(each)) for each in call.inputs()}
+def unwritten_weight(finding: Finding, weight: str) -> Finding:
+    reason = f"The weight {weight} comes from `torch.empty`, and no operation has written to it"
+    return replace(finding.because(None, reason, Situation.UNWRITTEN_WEIGHT), weight=weight)
 
 
-def _with_fresh_result(call: Call) -> Call:
-    """Repeat a call that waited in the queue, since its result may have been written to."""
+def _with_intact_result(call: Call) -> Call:
+    """Repeat a call whose result was written over while it waited in the queue."""
     operation = call.operation
-    if not call.queued or operation.written or operation.random or not operation.name:
+    if call.target_lost or not any(each.version.replaced for each in call.step.results):
         return call
-    if "attention" in operation.name:  # its dropout would draw the program's random numbers
-        return call
-    if any(not storage_of(each).nbytes() for each in call.inputs()):
-        raise NoReferenceError("the memory of its inputs has been freed")
-    result = operation.function(*call.args, **call.kwargs)
-    return replace(call, result=result, outputs=floats_in([result]))
-
-
-def _first(marked: Any) -> tuple[int, ...]:
-    position = int(marked.flatten().to(torch.uint8).argmax())
-    return tuple(map(int, np.unravel_index(position, marked.shape)))
+    # Attention's dropout would draw the program's random numbers.
+    if operation.no_reference or operation.draws_random_numbers:
+        raise NoReferenceError("its result has been overwritten")
+    return called_again(call)
 
 
 def _first_not_finite(call: Call, output: int) -> Focus:
     """Prefer a NaN, and then a positive infinity, because a negative one may be a mask."""
     tensor = call.outputs[output]
-    position = next(at for at, each in enumerate(outputs_of(call.result)) if each is tensor)
     extremes = range_of(tensor)
     if tensor.is_complex():
         raise NoReferenceError("its result is complex")
     if is_finite(extremes):
         raise NoReferenceError("its result has been overwritten")
-    values = tensor.bfloat16() if tensor.element_size() == 1 else tensor
-    if math.isnan(extremes[1]):
-        return Focus(position, _first(values.isnan()))
-    return Focus(position, _first(values == (math.inf if extremes[1] == math.inf else -math.inf)))
+    values = comparable(tensor)
+    infinity = math.inf if extremes[1] == math.inf else -math.inf
+    marked = values.isnan() if math.isnan(extremes[1]) else values == infinity
+    position = int(marked.flatten().view(torch.uint8).argmax())
+    element = tuple(map(int, np.unravel_index(position, tensor.shape)))
+    return Focus(call.position_of(tensor), element)
 
 
-def _invalid(finding: Finding, call: Call, *, has_nan: bool) -> Finding:
-    name = call.operation.name
-    outcome = f"the result is {'NaN' if has_nan else 'infinite'}, as it would be in float64"
-    if name in _MISTAKES:
-        return finding.because(INVALID, f"{_MISTAKES[name]}, so {outcome}")
-    return finding.because(INVALID, f"Its inputs are finite, but {outcome}")
+def _mistake(call: Call, tensor: Any, element: tuple[int, ...]) -> str | None:
+    """Say which input lies outside the operation's domain, if one does."""
+    domain = call.operation.domain
+    if domain is None or domain.argument is None:
+        return domain.mistake if domain and math.isnan(tensor[element]) else None
+    argument = call.arguments_for(tensor)[domain.argument]
+    if call.target_lost and any(argument is each for each in call.overwritten.tensors):
+        return None
+    if isinstance(argument, torch.Tensor):
+        argument = argument.expand(tensor.shape)[element].item()
+    return domain.mistake if domain.excludes(argument) else None
 
 
-def _overflow(finding: Finding, dtype: Any, exact: float | None) -> Finding:
-    largest = torch.finfo(dtype).max
-    limit = f"{format_name(dtype)}'s limit of {number(largest)}"
-    if exact is None:
-        return finding.because(OVERFLOW, f"Its inputs are finite, and the result is beyond {limit}")
-    if abs(exact) < largest / 2:
-        reason = f"The result should be {number(exact)}, but a step on the way to it overflows"
-        return finding.because(OVERFLOW, reason)
-    return finding.because(OVERFLOW, f"The result should be {number(exact)}, beyond {limit}")
+def _ignores_every_label(call: Call) -> bool:
+    """The second result of such a loss is the total weight of the labels that count."""
+    return call.operation.averages_over_labels and not call.result[1].item()
 
 
-def _without_reference(finding: Finding, call: Call, *, has_nan: bool, why: str) -> Finding:
-    name = call.operation.name
-    if name and not has_nan and name not in _INFINITE_AT_ZERO:
-        return _overflow(finding, call.outputs[0].dtype, None)
-    value = "NaN" if has_nan else "an infinity"
-    reason = f"Its inputs are finite and it gives {value}. It cannot be repeated in float64: {why}"
-    return finding.because(None, reason)
-
-
-def is_mask_arithmetic(call: Call) -> bool:
-    """Whether a negative infinity comes from a finite mask: -1e9, or a type's lowest number."""
-    name = call.operation.name
-    if name not in MOVES and name not in ("add", "sub", "rsub", "mul", "div", "baddbmm", "addmm"):
-        return False
-    narrowest = min(torch.finfo(each.dtype).max for each in call.outputs)
-    lows = [(range_of(each)[0], torch.finfo(each.dtype).max) for each in call.inputs()]
-    lows += [(each, narrowest) for each in call.args if isinstance(each, float)]
-    # -1e9 is -9.98e8 in bf16. Only a narrow type overflows on it.
-    return any(low <= -0.99 * own or (low <= -9.9e8 < -narrowest) for low, own in lows)
+def _distinct(first: float, second: float) -> tuple[str, str]:
+    """Write two numbers with enough digits to tell them apart."""
+    digits = next((n for n in range(4, 17) if number(first, n) != number(second, n)), 17)
+    return number(first, digits), number(second, digits)

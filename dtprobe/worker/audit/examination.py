@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import random
-import re
-from collections.abc import Iterator
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,12 +17,13 @@ from ..judge.parts import Focus
 from ..judge.plain import named_arguments, plain_call
 from ..judge.reference import Reference, map_leaves, outputs_of, tensors_in, to_array
 from ..judge.verdicts import Judgement, NoReferenceError, Verdict
-from .calls import Call, is_dense
+from .calls import Call, Overwritten, PendingCall
+from .interruptions import reraise_interruption
+from .operations import Operation
+from .tensors import floats_in, is_dense, is_freed
 
-F16_SMALLEST_NORMAL = 2.0**-14
-# Their answers differ in sign or order from one sound kernel to the next.
-_NOT_UNIQUE = re.compile("(linalg_)?(svd|eig|qr|geqrf|lu|ldl|lstsq)")
-_FUSED_RNN = re.compile("rnn|thnn_fused.*backward")
+# A call that cannot be cut is judged whole if that adds no more than this to the process's memory.
+_SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
 _SCATTERS = ("index_put", "index_put_impl", "index_copy", "put", "scatter", "max_unpool2d")
 
 
@@ -32,6 +31,8 @@ _SCATTERS = ("index_put", "index_put_impl", "index_copy", "put", "scatter", "max
 class Examination:
     """The worst of the judgements on a call's parts. Its mismatch indexes the whole result."""
 
+    # The call as it was judged, which for attention is without its dropout.
+    call: Call
     judgement: Judgement
     in_part: bool
     # Whether the inputs are finite, and whether float64's result is.
@@ -45,52 +46,114 @@ class Examination:
 class Examiner:
     def __init__(self, whole_up_to: int) -> None:
         self._limit = whole_up_to
-        # The program's own generators are left alone.
-        self._rng = random.Random(0)
+        # Several observers may ask about one call.
+        self._latest: Examination | None = None
 
-    def cut_before(self, call: Call, targets: list[Any]) -> list[PlainCall]:
+    def cut_before(self, call: PendingCall) -> list[PlainCall]:
         """Copy parts of the arguments of a large in-place call that is about to run."""
-        result = targets[0] if call.operation.returns_tensors else targets
-        whole = plain_call(call.operation.function, call.args, call.kwargs, result)
-        return [
-            part._replace(args=map_leaves(_copied, part.args))
-            for part in self._parts(call, whole, None)
-        ]
+        operation, args, kwargs = call.operation, call.args, call.kwargs
+        targets = operation.targets(args, kwargs)
+        result = targets[0] if operation.returns_tensors else targets
+        try:
+            whole = plain_call(operation.function, args, kwargs, result)
+        except NoReferenceError:
+            return []
+        cut = self._parts(operation, whole, number=call.number)
+        return [part._replace(args=map_leaves(_copied, part.args)) for part in cut]
 
-    def examine(
-        self, call: Call, focus: Focus | None = None, cut: list[PlainCall] | None = None
-    ) -> Examination:
+    def examine(self, call: Call, focus: Focus | None = None) -> Examination:
         """Judge a call that has run. Raise NoReferenceError if that cannot be done.
 
-        If the call is too large to judge whole, `focus` picks the part, or `cut` holds the parts.
+        If the call is too large to judge whole, `focus` picks the part.
         """
+        if focus is None and self._latest and self._latest.call is call:
+            return self._latest
+        try:
+            examination = self._examine(call, focus)
+        except NoReferenceError as failure:
+            reraise_interruption(failure)
+            raise
+        self._latest = None if focus else examination
+        return examination
+
+    def forget_call(self) -> None:
+        self._latest = None
+
+    def is_wrong_again(self, call: Call, focus: Focus | None = None) -> bool | None:
+        """Call a wrong kernel a second time. Return None if its inputs are gone or it is random."""
+        if call.target_lost or call.operation.random:
+            return None
+        try:
+            return self.examine(called_again(call), focus).judgement.verdict is Verdict.WRONG
+        except (NoReferenceError, RuntimeError) as failure:  # there may be no memory for it
+            reraise_interruption(failure)
+            return None
+
+    def _examine(self, call: Call, focus: Focus | None) -> Examination:
         _check_repeatable(call)
         call = _without_dropout(call)
+        operation, cut = call.operation, None if focus else call.overwritten.parts
         args = _with_stand_in(call) if call.target_lost and cut is None else call.arguments_before()
-        whole = plain_call(call.operation.function, args, call.kwargs, call.result)
-        found = []
-        guard = contextlib.nullcontext() if call.operation.name else _own_random_numbers()
+        whole = plain_call(operation.function, args, call.kwargs, call.result)
         # The program's own dispatch modes, such as a counter of FLOPs, are not to see the judge.
-        with guard, torch._C._DisableTorchDispatch():
-            for part in self._parts(call, whole, focus) if cut is None else cut:
-                found.append(_examine_part(call, part))
-        if not found:
+        with torch._C._DisableTorchDispatch():
+            if cut is None:
+                cut = self._parts(operation, whole, number=call.number, focus=focus)
+            examined = [_examine_part(call, part) for part in cut]
+        if not examined:
             raise NoReferenceError("it is too large to copy, and cannot be cut into parts")
-        worst = max(found, key=lambda each: (each.judgement.verdict.severity, each.flushed_share))
+        worst = max(examined, key=lambda e: (e.judgement.verdict.severity, e.flushed_share))
         if worst.judgement.verdict is Verdict.WRONG and _writes_a_place_twice(call):
             raise NoReferenceError("its indices repeat, so that any of several results is right")
-        in_part = parts.size_of(whole) > self._limit or call.operation.on_lists
-        return replace(worst, in_part=in_part)
+        return replace(worst, in_part=parts.size_of(whole) > self._limit or operation.on_lists)
 
-    def _parts(self, call: Call, whole: PlainCall, focus: Focus | None) -> Iterator[PlainCall]:
-        operation, items, limit = call.operation, [whole], self._limit
+    def _parts(
+        self, operation: Operation, whole: PlainCall, *, number: int, focus: Focus | None = None
+    ) -> list[PlainCall]:
+        # The call's number chooses the parts, so that a second call is judged in the same ones.
+        items, limit, rng = [whole], self._limit, random.Random(number)
         if operation.on_lists:
-            items, limit = [*parts.items_of(whole, self._rng, focus)], limit // 4
+            items, limit = [*parts.items_of(whole, rng, focus)], limit // 4
             focus = focus and focus._replace(output=0)
-        for item in items:
-            yield from parts.parts_of(
-                item, elementwise=operation.elementwise, limit=limit, rng=self._rng, focus=focus
-            )
+        options = {"elementwise": operation.elementwise, "limit": limit, "rng": rng, "focus": focus}
+        cut = (part for item in items for part in parts.parts_of(item, **options))  # type: ignore[arg-type]
+        return [part for part in cut if _fits_in_memory(parts.size_of(part) - self._limit)]
+
+
+def _fits_in_memory(elements: int) -> bool:
+    if elements <= 0 or sys.platform == "win32":
+        return True
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return elements * _BYTES_PER_ELEMENT <= peak * _SHARE_OF_MEMORY
+
+
+def called_again(call: Call) -> Call:
+    """Repeat a call on the same inputs, with copies of the tensors that it changes."""
+    operation, copies = call.operation, call.overwritten.copies or {}
+    if any(map(is_freed, tensors_in((call.args, call.kwargs)))):
+        raise NoReferenceError("the memory of its inputs has been freed")
+    changed = [call.args[at] for at in operation.changes if at < len(call.args)]
+    changed += operation.targets(call.args, call.kwargs)
+    fresh = {
+        id(each): each.new_empty_strided(each.shape, each.stride()).copy_(
+            copies.get(id(each), each)
+        )
+        for each in tensors_in(changed)
+    }
+    args, kwargs = map_leaves(lambda value: fresh.get(id(value), value), (call.args, call.kwargs))
+    result = operation.function(*args, **kwargs)
+    result = result if operation.returns_tensors else operation.targets(args, kwargs)
+    before = {id(fresh[key]): copy for key, copy in copies.items() if key in fresh}
+    return call._replace(
+        args=args,
+        kwargs=kwargs,
+        overwritten=Overwritten(copies=before),
+        result=result,
+        outputs=floats_in([result]),
+    )
 
 
 def _copied(value: Any) -> Any:
@@ -103,18 +166,13 @@ def _examine_part(call: Call, part: PlainCall) -> Examination:
     if call.operation.has_scratch_outputs:
         outputs = outputs[:1]
     judgement = judge(reference, outputs, lenient=True)
-    if found := judgement.mismatch:
-        tensor = outputs[found.output]
-        tiny = abs(found.actual - found.expected) < F16_SMALLEST_NORMAL
-        if part.name == "attention_backward" and tensor.dtype == torch.float16 and tiny:
-            # The kernel keeps the scores' gradients in f16, which flushes these.
-            judgement = Judgement(Verdict.UNDERFLOW)
-        else:
-            output, index = _place_in_result(call.result, tensor, found.index)
-            judgement = replace(judgement, mismatch=replace(found, output=output, index=index))
+    if mismatch := judgement.mismatch:
+        output, index = _place_in_result(call.result, outputs[mismatch.output], mismatch.index)
+        judgement = replace(judgement, mismatch=replace(mismatch, output=output, index=index))
     flushed = [_flushed(*pair) for pair in zip(outputs, reference.outputs)]
     share, largest = max(flushed)
     return Examination(
+        call=call,
         judgement=judgement,
         in_part=False,
         inputs_finite=reference.inputs_are_finite,
@@ -154,46 +212,19 @@ def _place_in_result(result: Any, part: Any, index: tuple[int, ...]) -> tuple[in
 
 
 def _check_repeatable(call: Call) -> None:
-    operation = call.operation
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    given = [*tensors_in((call.args, call.kwargs))]
-    if _FUSED_RNN.search(operation.name):
-        raise NoReferenceError("there is no float64 form of a fused RNN")
-    if operation.random and operation.name != "native_dropout":
-        raise NoReferenceError("its result is random")
-    if _NOT_UNIQUE.match(operation.name):
-        raise NoReferenceError("more than one result is right")
+    operation, given = call.operation, [*tensors_in((call.args, call.kwargs))]
+    if operation.no_reference:
+        raise NoReferenceError(operation.no_reference)
     if operation.name == "topk" and not _arguments(call).sorted:
         raise NoReferenceError("more than one result is right")
     if not all(map(is_dense, given)):
         raise NoReferenceError("sparse and nested tensors are not judged")
-    if any(each.numel() and not each.untyped_storage().nbytes() for each in given):
+    if any(map(is_freed, given)):
         raise NoReferenceError("the memory of its inputs has been freed")
-    if operation.name:
-        return
-    # A custom kernel that is registered for every device might take a host pointer to the GPU.
-    on_cpu = all(each.device.type == "cpu" for each in given)
-    if not on_cpu and not has_kernel(operation.function.name(), "CPU"):
-        raise NoReferenceError("it has no kernel for the CPU")
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        raise NoReferenceError("a second call of it might wait for the other processes")
 
 
 def _arguments(call: Call) -> Any:
     return named_arguments(call.operation.function, call.args, call.kwargs)
-
-
-@contextlib.contextmanager
-def _own_random_numbers() -> Iterator[None]:
-    """A custom operation may draw random numbers without saying so."""
-    state = torch.get_rng_state()
-    try:
-        yield
-    finally:
-        drew = not torch.equal(state, torch.get_rng_state())
-        torch.set_rng_state(state)
-    if drew:
-        raise NoReferenceError("its result is random")
 
 
 def _without_dropout(call: Call) -> Call:
@@ -207,7 +238,7 @@ def _without_dropout(call: Call) -> Call:
         outputs = forward(**_accepted_by(forward, {**given, "compute_log_sumexp": True}))
         given.update(out=outputs[0], logsumexp=outputs[1])
     kwargs = _accepted_by(function, given)
-    return replace(call, args=(), kwargs=kwargs, result=function(**kwargs))
+    return call._replace(args=(), kwargs=kwargs, result=function(**kwargs))
 
 
 def _accepted_by(function: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -221,7 +252,7 @@ def _with_stand_in(call: Call) -> Any:
 
     The other arguments then show whether they alone make a NaN, as a division by zero does.
     """
-    written = {id(each) for each in call.overwritten}
+    written = {id(each) for each in call.overwritten.tensors}
 
     def stand_in(value: Any) -> Any:
         return value.nan_to_num(1.0, 1.0, 1.0) if id(value) in written else value

@@ -15,7 +15,7 @@ from torch.utils.data._utils.worker import WorkerInfo
 from . import threads
 from .hooks import wrapped
 from .mode import AuditMode
-from .operations import MOVES, Operation, Role, describe
+from .operations import Operation, Role, describe
 
 _describe = functools.lru_cache(maxsize=None)(describe)
 _wrappers = contextlib.ExitStack()
@@ -66,7 +66,7 @@ def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
     if operation.name == "to_copy":
         return kwargs.get("dtype") not in (None, floats[0].dtype)
     reads = not operation.unread_first and operation.name != "local_scalar_dense"
-    return reads and operation.name not in MOVES
+    return reads and not operation.moves
 
 
 def _holds_floats(value: Any) -> bool:

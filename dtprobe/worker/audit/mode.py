@@ -103,6 +103,10 @@ class AuditMode(PassiveMode):
             if auditor is not None and role is not Role.IGNORED:
                 auditor.not_seen(f"the operations on a {types[0].__name__}")
             return function(*args, **kwargs)
+        if role is Role.COLLECTIVE:
+            return (
+                auditor.exchange(operation, args, kwargs) if auditor else function(*args, **kwargs)
+            )
         if role is Role.OPAQUE:
             if auditor is not None:
                 auditor.not_seen(f"what `{operation.title}` computes")

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import enum
+import linecache
+import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .calls import Call
-from .findings import UNDERFLOW, WRONG_KERNEL, Finding
+from .report import WRONG_KERNEL, Finding, Report
 from .sites import BACKWARD
 
 # Beyond this many origins, those on one line are no longer told apart by their modules.
 _MOST_BY_MODULE = 500
+_INTENDED = re.compile(r"#.*\bdtprobe:\s*intended\b")
+
+
+class Fate(enum.Enum):
+    # It matters as long as one of its tensors is unread.
+    OPEN = enum.auto()
+    # It has reached the program, or made a finite result wrong.
+    HARMFUL = enum.auto()
+    # It arose in a step that a GradScaler will skip.
+    SKIPPED = enum.auto()
+    # A comment on its line says so.
+    INTENDED = enum.auto()
 
 
 @dataclass(eq=False)
@@ -18,111 +33,91 @@ class Origin:
     """One operation at one place in the program, however often it has run."""
 
     finding: Finding
-    times: int = 0
+    fate: Fate = Fate.OPEN
+    # A sentence that says why its values last did not matter.
+    why_harmless: str | None = None
+    calls: int = 0
     # How many of the tensors that stem from it no operation has read.
     unread: int = 0
-    # It is known to matter, whatever happens later.
-    certain: bool = False
-    # It arose in a step that a GradScaler looks after.
-    excused: bool = False
-    # The program has compared one of its values, as `isinf` does.
-    tested: bool = False
-    # The last operation that gave a sound, finite result for one of its values.
-    absorbed_by: str | None = None
-    # The forward pass dropped its values, and the backward pass read them.
-    resurfaced: bool = False
-    # Whether the last report had it as a finding, which a crash would leave standing.
-    reported: bool = False
 
     @property
     def matters(self) -> bool:
-        return not self.excused and (self.certain or self.unread > 0)
-
-    @property
-    def harmless(self) -> bool:
-        return not self.matters and not self.resurfaced and bool(self.absorbed_by or self.excused)
+        return self.fate is Fate.HARMFUL or (self.fate is Fate.OPEN and self.unread > 0)
 
 
 @dataclass(eq=False)
 class Trace:
-    """The mark on one tensor's memory."""
+    """The note on one tensor's memory, which holds values from an origin."""
 
     origin: Origin
     read: bool = False
+    # By the layout of each view of it that has been read: how many of those values the view holds.
+    read_in_part: dict[Hashable, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.origin.unread += not self.read
+
+    def mark_read(self, why_harmless: str | None = None) -> None:
+        origin = self.origin
+        origin.unread -= not self.read
+        self.read = True
+        if why_harmless and origin.fate is Fate.OPEN and not origin.unread:
+            origin.why_harmless = why_harmless
 
 
 class Origins:
     def __init__(self) -> None:
         self._by_place: dict[Hashable, Origin | None] = {}
-        # Set whenever the report would change in a way that must survive a crash.
-        self.changed = False
-        # From a GradScaler's `scale` to its `update`, and the origins of that time.
-        self.scaling = False
-        self._while_scaling: set[Origin] = set()
-
-    def for_report(self) -> list[Origin]:
-        """Return every origin, the earliest first."""
-        found = [origin for origin in self._by_place.values() if origin]
-        for origin in found:
-            origin.reported = origin.matters
-        self.changed = False
-        return sorted(found, key=lambda origin: origin.finding.call)
+        # The origins that the last report had as findings, which a crash would leave standing.
+        self._reported: list[Origin] = []
+        self._changed = False
 
     def get_or_add(
         self, call: Call, kind: Hashable, explain: Callable[[], Finding | None]
     ) -> Origin | None:
         """`explain` runs once for each place and `kind`. It returns None for what is no fault."""
         site = call.site
-        excused = self.scaling and (site.phase == BACKWARD or site.in_grad_scaler)
+        skipped = call.scaled and (site.phase == BACKWARD or site.in_grad_scaler)
         module = id(site.module()) if site.module else None
-        place = (call.operation, kind, excused, site.code)
+        place = (call.operation, kind, skipped, site.code)
         key = (module, place)
         if key not in self._by_place and len(self._by_place) >= _MOST_BY_MODULE:
             key = (None, place)
         if key not in self._by_place:
             finding = explain()
-            if finding is None:
-                self._by_place[key] = None
-            elif finding.cause == WRONG_KERNEL:
-                self._by_place[key] = Origin(finding, certain=True)
-            else:
-                self._by_place[key] = Origin(finding, excused=excused)
-            self.changed = True
+            self._by_place[key] = _new_origin(finding, skipped=skipped) if finding else None
+            self._changed = True
         origin = self._by_place[key]
         if origin:
-            origin.times += 1
-            if origin.excused:
-                self._while_scaling.add(origin)
+            origin.calls += 1
         return origin
 
-    def new_trace(self, origin: Origin) -> Trace:
-        origin.unread += 1
-        return Trace(origin)
+    def confirm(self, origin: Origin) -> None:
+        origin.fate, self._changed = Fate.HARMFUL, True
 
-    def read(self, trace: Trace, absorbed_by: str | None = None) -> None:
-        origin = trace.origin
-        if not trace.read:
-            trace.read = True
-            origin.unread -= 1
-        if not origin.unread:
-            origin.absorbed_by = absorbed_by or origin.absorbed_by
-            self.changed |= origin.reported and not origin.matters
+    def any_matters(self) -> bool:
+        return any(origin and origin.matters for origin in self._by_place.values())
 
-    def confirm(self, origin: Origin, hidden_by: str | None = None) -> None:
-        origin.certain = self.changed = True
-        if hidden_by:
-            reason = f"{origin.finding.reason}. `{hidden_by}` then hides it in a finite result"
-            origin.finding = replace(origin.finding, reason=reason)
+    def has_news(self) -> bool:
+        return self._changed or not all(origin.matters for origin in self._reported)
 
-    def end_scaled_step(self, skipped_at_lowest_scale: Callable[[], bool]) -> None:
-        """A step that is skipped even with no scale left is not the scaler's doing."""
-        origins, self._while_scaling, self.scaling = self._while_scaling, set(), False
-        if origins and skipped_at_lowest_scale():
-            for origin in origins:
-                if origin.finding.cause != UNDERFLOW:
-                    reason = "The GradScaler skips every step, although its scale is below 1"
-                    origin.finding = replace(
-                        origin.finding, reason=f"{origin.finding.reason}. {reason}"
-                    )
-                    origin.excused = False
-                    self.confirm(origin)
+    def report(self) -> Report:
+        origins = sorted(filter(None, self._by_place.values()), key=lambda each: each.finding.call)
+        self._reported, self._changed = [each for each in origins if each.matters], False
+        harmless = (
+            each.finding.adding(each.why_harmless)
+            for each in origins
+            if each.why_harmless and not each.matters
+        )
+        findings = (replace(each.finding, calls=each.calls) for each in self._reported)
+        return Report(findings=tuple(findings), harmless=tuple(harmless))
+
+
+def _new_origin(finding: Finding, *, skipped: bool) -> Origin:
+    if finding.cause == WRONG_KERNEL:
+        return Origin(finding, Fate.HARMFUL)
+    if _INTENDED.search(linecache.getline(finding.file or "", finding.line or 0)):
+        return Origin(finding, Fate.INTENDED, "A comment marks its line as intended")
+    if skipped:
+        return Origin(finding, Fate.SKIPPED, "The GradScaler skips such a step")
+    return Origin(finding)

@@ -1,37 +1,49 @@
-"""Choose the calls to judge: each new kind of call, and as many repeats as there is time for."""
+"""Choose the calls to judge: each new kind of call, and as many repeats as a budget of work allows.
+
+The choice never depends on the clock, so a second run of a program judges the same calls.
+"""
 
 from __future__ import annotations
 
-import time
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from .operations import Operation
+from .steps import Operand
 
-# Repeats may take this many seconds, and then this share of the time that the program runs.
-_FIRST_SECONDS, _SHARE_OF_TIME = 0.5, 0.04
+# Work is counted in elements that are compared with float64, of which each takes about 40 ns.
+_FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 12e6, 1e4
+# Repeats may take this share of the program's own work, which is estimated from its calls.
+_SHARE = 0.04
+_WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 1e-2, 1e-4
 # Generation makes new shapes with every token. Past this many kinds of call of one operation, a
-# new kind is judged only if there is time, or if one of its sizes has crossed a power of two.
+# new kind counts as a repeat, unless one of its sizes has crossed a power of two.
 _EXACT_KINDS = 256
 _REMEMBERED_KINDS = 1 << 15
 # The gap between judged repeats grows by an eighth each time, up to this many calls.
 _LONGEST_GAP = 1000
-_PLAIN = (int, bool, str, torch.dtype, type(None))
+# A call is judged whatever the budget if its values are this much larger or smaller than before.
+_NEW_MAGNITUDE = 32
 
 
 @dataclass
 class Kind:
     """The calls of one operation with the same shapes, strides, types and options."""
 
+    # The work of judging one call, and the budget that each call adds.
+    cost: float
+    earns: float
     calls: int = 0
-    # The count at which it is next judged, if there is time.
+    # The count at which it is next judged, if the budget allows.
     due: int = 0
-    # Seconds that judging it took. None until it has been judged.
-    cost: float | None = None
+    # Whether it is judged then whatever the budget.
+    new: bool = True
+    # The least and the greatest of the magnitudes at which it has been judged.
+    least: float = math.inf
+    greatest: float = 0.0
 
 
 def _signature(values: Iterable[Any]) -> tuple[Hashable, ...]:
@@ -39,15 +51,12 @@ def _signature(values: Iterable[Any]) -> tuple[Hashable, ...]:
     parts: list[Hashable] = []
     for value in values:
         kind = type(value)
-        if kind in _PLAIN:
-            parts.append(value)
-        elif kind is list or kind is tuple:
+        if kind is Operand:
+            parts.append(value[2:])
+        elif kind is list:
             parts.append(_signature(value))
-        elif kind is not float and isinstance(value, torch.Tensor):
-            try:
-                parts += (value.shape, value.stride(), value.dtype, value.device)
-            except RuntimeError:  # sparse and nested tensors have no strides
-                parts.append(value.layout)
+        elif kind is not float:
+            parts.append(value)
     return tuple(parts)
 
 
@@ -57,50 +66,73 @@ def _rounded(signature: Any) -> Hashable:
     return signature.bit_length() if isinstance(signature, int) else signature
 
 
+def _has_moved(kind: Kind, magnitude: float) -> bool:
+    known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
+    return bool(magnitude) and not known
+
+
+def _postpone(kind: Kind) -> None:
+    """Pass over the next few calls of this kind. One that was never judged stays new."""
+    kind.due = kind.calls + 1 + min(kind.calls // 8, _LONGEST_GAP)
+
+
 class Sampler:
-    def __init__(self, *, judges_repeats: bool) -> None:
-        self._judges_repeats = judges_repeats
+    def __init__(self, *, judges_repeats: bool, whole_up_to: int) -> None:
+        self._judges_repeats, self._whole_up_to = judges_repeats, whole_up_to
         self._kinds: dict[Hashable, Kind] = {}
         self._rounded_kinds: dict[Hashable, Kind] = {}
         self._kinds_of: Counter[Operation] = Counter()
-        self._credit, self._credited_until = _FIRST_SECONDS, time.perf_counter()
+        self._budget = _FIRST_BUDGET
 
-    def choose(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Kind | None:
-        """Return the call's kind if this call is to be judged. Then call `judged` or `postpone`."""
-        key = (operation, _signature(args), _signature(kwargs.values()) if kwargs else ())
-        kind = self._kinds.get(key) or self._new_kind(operation, key)
+    def kind_of(
+        self, operation: Operation, arguments: Sequence[Any], operands: Sequence[Operand]
+    ) -> Kind:
+        """Count a call that is about to run. `arguments` are as the history describes them."""
+        key = (operation, _signature(arguments))
+        kind = self._kinds.get(key) or self._new_kind(operation, key, operands)
         kind.calls += 1
+        self._budget += kind.earns
+        return kind
+
+    def is_due(self, kind: Kind) -> bool:
         if kind.calls < kind.due:
-            return None
-        if kind.cost is None:
-            return kind
-        if not self._judges_repeats:
-            return None
-        now = time.perf_counter()
-        earned = (now - self._credited_until) * _SHARE_OF_TIME
-        self._credit, self._credited_until = self._credit + earned, now
-        return kind if self._credit >= kind.cost else None
+            return False
+        return kind.new or (self._judges_repeats and self._budget >= kind.cost)
 
-    def judged(self, kind: Kind, seconds: float) -> None:
-        if kind.cost is not None:
-            self._credit -= seconds
-        kind.cost = seconds
-        self.postpone(kind)
+    def settle(self, kind: Kind, magnitude: float, *, chosen: bool, intact: bool) -> bool:
+        """Return whether to judge a call that has run, given the size of its values.
 
-    def charge(self, seconds: float) -> None:
-        """Count time that was spent on preparing a call for the judge."""
-        self._credit -= seconds
+        `chosen` is what `is_due` said of it. Another call can be judged only if it is `intact`.
+        """
+        if magnitude == math.inf:  # a NaN is explained where it begins
+            _postpone(kind)
+            return False
+        if not chosen:
+            if not self._judges_repeats or not _has_moved(kind, magnitude):
+                return False
+            kind.new, kind.due = True, 0
+            if not intact:
+                return False
+        if not kind.new:
+            self._budget -= kind.cost
+        if magnitude:
+            kind.least, kind.greatest = min(kind.least, magnitude), max(kind.greatest, magnitude)
+        kind.new = False
+        _postpone(kind)
+        return True
 
-    def postpone(self, kind: Kind) -> None:
-        """Pass over the next few calls of this kind. One that was never judged stays new."""
-        kind.due = kind.calls + 1 + min(kind.calls // 8, _LONGEST_GAP)
-
-    def _new_kind(self, operation: Operation, key: Hashable) -> Kind:
+    def _new_kind(self, operation: Operation, key: Hashable, operands: Sequence[Operand]) -> Kind:
         if len(self._kinds) >= _REMEMBERED_KINDS:
             self._kinds.clear()
         self._kinds_of[operation] += 1
-        kind = self._kinds[key] = Kind()
+        elements = sum(math.prod(each.shape) for each in operands)
+        on_cpu = all(each.device.type == "cpu" for each in operands)
+        work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
+        kind = self._kinds[key] = Kind(
+            cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to),
+            earns=_SHARE * (_WORK_OF_ANY_CALL + work),
+        )
         similar = self._rounded_kinds.setdefault(_rounded(key), kind)
         if self._kinds_of[operation] > _EXACT_KINDS:
-            kind.cost = similar.cost
+            kind.new, kind.least, kind.greatest = similar.new, similar.least, similar.greatest
         return kind

@@ -7,12 +7,15 @@ import os
 import sys
 import sysconfig
 import weakref
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-FORWARD, BACKWARD = "forward", "backward"
+from .tensors import floats_in, storage_of
+
+FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
 _REMEMBERED = 1 << 15
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -33,6 +36,10 @@ class Site(NamedTuple):
     in_grad_scaler: bool = False
     # A weak reference to the outermost module that is running.
     model: Any = None
+    # A weak reference to the optimiser whose step this is.
+    optimiser: Any = None
+    # The function of `torch.nn.functional` that makes the call, and the line in that function.
+    function: tuple[str, int] | None = None
     # In the backward pass, autograd's name for the gradient being computed: `SqrtBackward0`.
     node: str | None = None
 
@@ -40,6 +47,11 @@ class Site(NamedTuple):
     def recomputed(self) -> bool:
         """Whether a checkpoint is repeating this forward call during the backward pass."""
         return self.phase == FORWARD and self.node is not None
+
+    def in_words(self) -> str:
+        """Return " at train.py:12" for the innermost line outside torch, if there is one."""
+        path, line = self.library_file or self.file, self.library_line or self.line
+        return f" at {os.path.basename(path)}:{line}" if path else ""
 
     @property
     def code(self) -> tuple[Any, ...]:
@@ -49,9 +61,13 @@ class Site(NamedTuple):
 
 # Whose code a file is. These are plain numbers, since the loop that reads the stack runs for every
 # call, and looking up a member of an enum would double its time.
-_PLUMBING, _MODULE_CALL, _GRAD_SCALER, _CHECKPOINT, _LIBRARY, _USER = range(6)
+_PLUMBING, _LIBRARY, _USER, _MODULE_CALL, _FUNCTION, _OPTIMISER, _GRAD_SCALER, _CHECKPOINT = range(
+    8
+)
 _TORCH_FILES = {
     os.path.join("nn", "modules", "module.py"): _MODULE_CALL,
+    os.path.join("nn", "functional.py"): _FUNCTION,
+    os.path.join("optim", "optimizer.py"): _OPTIMISER,
     os.path.join("amp", "grad_scaler.py"): _GRAD_SCALER,
     os.path.join("cuda", "amp", "grad_scaler.py"): _GRAD_SCALER,
     os.path.join("utils", "checkpoint.py"): _CHECKPOINT,
@@ -80,7 +96,7 @@ _OWNERS = _Owners()
 
 def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
     """Return the site of the running code, and whether a checkpoint is running it."""
-    module = outermost = file = line = library_file = library_line = None
+    module = outermost = file = line = library_file = library_line = optimiser = function = None
     in_scaler = in_checkpoint = False
     while frame is not None:
         code = frame.f_code
@@ -97,6 +113,12 @@ def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
         elif owner == _USER:
             if file is None:
                 file, line = code.co_filename, frame.f_lineno
+        elif owner == _FUNCTION:
+            function = function or (code.co_name, frame.f_lineno)
+        elif owner == _OPTIMISER:
+            # Every optimiser's `step` runs inside `wrapper`. So does a closure's forward pass.
+            if code.co_name == "wrapper" and not (optimiser or module or torch.is_grad_enabled()):
+                optimiser = weakref.ref(frame.f_locals["args"][0])
         elif owner == _GRAD_SCALER:
             # `GradScaler.step` also runs the optimiser, whose faults are not the scaler's.
             in_scaler |= not code.co_name.endswith("step")
@@ -104,8 +126,13 @@ def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
             in_checkpoint = True
         frame = frame.f_back
     model = outermost and weakref.ref(outermost.f_locals["self"])
-    site = Site(FORWARD, module, file, line, library_file, library_line, in_scaler, model)
-    return site, in_checkpoint
+    phase = OPTIMISER if optimiser else FORWARD
+    lines = file, line, library_file, library_line
+    return Site(phase, module, *lines, in_scaler, model, optimiser, function), in_checkpoint
+
+
+def site_of_caller() -> Site:
+    return _read_stack(sys._getframe(1))[0]
 
 
 class SiteFinder:
@@ -181,13 +208,26 @@ class Names:
             self._search()
         return self._names.get(id(module)) or type(module).__name__
 
-    def of_weight(self, tensor: Any) -> str | None:
-        """Return the name of the parameter or buffer whose memory `tensor` is a view of."""
+    def of_weight(self, storages: Sequence[Any]) -> str | None:
+        """Return the name of a parameter or buffer that lies in one of these storages."""
+        if not storages:
+            return None
         self._search()
         for key, module in list(self._known.items()):
             for name, held in (*module._parameters.items(), *module._buffers.items()):
-                if held is not None and torch._C._is_alias_of(held, tensor):
+                if _lies_in(storages, [held]):
                     return ".".join(filter(None, (self._names[key], name)))
+        return None
+
+    def of_updated_weight(self, site: Site, tensors: Sequence[Any]) -> str | None:
+        """Name the parameter whose value, gradient or optimiser state is among the tensors."""
+        optimiser = site.optimiser and site.optimiser()
+        storages = [*map(storage_of, floats_in(tensors))]
+        for group in optimiser.param_groups if optimiser else ():
+            for weight in group["params"]:
+                state = optimiser.state.get(weight, {})
+                if _lies_in(storages, [weight, weight.grad, *state.values()]):
+                    return self.of_weight([storage_of(weight)])
         return None
 
     def _search(self) -> None:
@@ -201,6 +241,10 @@ class Names:
         for members in sorted(roots, key=len):
             for name, module in members:
                 self._known[id(module)], self._names[id(module)] = module, name
+
+
+def _lies_in(storages: Sequence[Any], values: Sequence[Any]) -> bool:
+    return any(storage_of(each) is storage for each in floats_in(values) for storage in storages)
 
 
 def compiled_graphs() -> int:

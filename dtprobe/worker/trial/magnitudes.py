@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from ..audit.calls import Call, floats_in, range_of, storage_of
+from ..audit.calls import Call
+from ..audit.observer import Observer
+from ..audit.tensors import MASK, floats_in, range_of, storage_of
 
-# Attention masks are -inf, a type's lowest number, or -1e9 (which is -9.98e8 in bf16).
-MASK = -9.9e8
 # A type's highest number, like infinity, stands for "no value" and is not an activation.
 _PLACEHOLDER = 1e38
 # f16's largest number is 65504, and anything below this rounds down to it.
@@ -45,7 +45,7 @@ def scan_weights(model: Any) -> tuple[dict[str, float], list[str]]:
     return oversized, not_finite
 
 
-class ActivationPeaks:
+class ActivationPeaks(Observer):
     """Collects, from the calls that the audit sees, the largest values that modules exchange.
 
     A value that stays inside one module does not count, because a module such as a norm chooses

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .magnitudes import MASK
+from ..audit.tensors import MASK
 
 # Only this many values of an output are kept, since a vocabulary may have 260,000 tokens.
 _MOST_VALUES = 1 << 20

@@ -102,8 +102,9 @@ class ModelRunner:
     def _measure(
         self, dtype: str, mode: str, peaks: ActivationPeaks | None = None
     ) -> tuple[list[outputs.OutputSample], dict[str, Any]]:
-        observe = peaks.observe if peaks else None
-        auditor = Auditor(Settings(_JUDGED_WHOLE_UP_TO, judges_repeats=False, observe=observe))
+        observers = [peaks] if peaks else []
+        settings = Settings(_JUDGED_WHOLE_UP_TO, judges_repeats=False, more_observers=observers)
+        auditor = Auditor(settings)
         widening = WidenedMatmuls(TYPES[dtype])
         below_audit = widening if dtype in self._emulated else contextlib.nullcontext()
         samples, seconds = [], 0.0

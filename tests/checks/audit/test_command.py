@@ -109,7 +109,7 @@ def test_a_crash_leaves_what_was_found_and_the_report_serves_as_any_other(torch_
     assert done.code == 1
     assert done.json["results"][0]["cause"] == "overflow"
     assert done.json["program_exit_code"] == -signal.SIGABRT
-    assert done.problems == [("error", "program-failed")]
+    assert done.problems == [("error", "program-failed"), ("error", "not-all-seen")]
 
     sound = {**done.json, "results": done.json["results"][1:], "problems": []}
     write(tmp_path, {"failed.json": done.out, "sound.json": json.dumps(sound)})

@@ -22,7 +22,7 @@ def printed_by(module, device):
 
 @pytest.fixture(scope="session")
 def reports(device):
-    return printed_by("programs", device)
+    return printed_by("run_programs", device)
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,7 @@
-"""Small programs, sound and faulty. Run as a module, it audits each and prints the reports.
+"""Small programs, sound and faulty. A comment marks the line that the audit should name."""
 
-One process serves them all, because importing torch takes longer than they do. A comment marks the
-line that the audit should name.
-"""
-
-import contextlib
-import gc
-import json
 import math
-import sys
 import threading
-from unittest import mock
 
 import numpy as np
 import torch
@@ -18,49 +9,8 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from dtprobe.worker.audit import auditor, sampling, sites
-from dtprobe.worker.audit.watching import watching
+from tests.worker.audit.building import DEVICE, loaded_with_a_nan, mlp, program, randn, train
 from tests.worker.audit.planting import WrongKernel
-
-DEVICE = sys.argv[1] if __name__ == "__main__" else "cpu"
-PROGRAMS = {}
-
-
-def program(function=None, *, planted=contextlib.nullcontext):
-    if function is None:
-        return lambda function: program(function, planted=planted)
-    PROGRAMS[function.__name__] = function, planted
-    return function
-
-
-def randn(*shape, dtype=torch.float32, grad=False):
-    return torch.randn(*shape).to(DEVICE, dtype).requires_grad_(grad)
-
-
-def loaded_with_a_nan(*shape):
-    values = np.ones(shape, np.float32)
-    values[3, 4] = np.nan
-    return torch.from_numpy(values)
-
-
-def mlp(dtype=torch.float32):
-    layers = {"up": nn.Linear(16, 32), "act": nn.GELU(), "down": nn.Linear(32, 16)}
-    model = nn.Sequential()
-    for name, layer in layers.items():
-        model.add_module(name, layer)
-    return model.to(DEVICE, dtype)
-
-
-def train(model, loss_of, scaler=None, steps=3, **options):
-    optimiser = torch.optim.Adam(model.parameters(), **options)
-    scaler = scaler or torch.amp.GradScaler(DEVICE, enabled=False)
-    for _ in range(steps):
-        scaler.scale(loss_of()).backward()
-        scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(model.parameters(), 1e9).item()
-        scaler.step(optimiser)  # in train
-        scaler.update()
-        optimiser.zero_grad()
 
 
 @program
@@ -451,11 +401,6 @@ def wrong_kernel_in_place_on_a_large_tensor():
     randn(3000, 2000).mul_(3)  # wrong_kernel_in_place_on_a_large_tensor
 
 
-@torch.library.custom_op("programs::double", mutates_args=(), device_types=("cpu", "cuda"))
-def double(x: torch.Tensor) -> torch.Tensor:
-    return x * (2.5 if x.dtype == torch.bfloat16 else 2)
-
-
 @torch.library.custom_op("programs::only_narrow", mutates_args=())
 def only_narrow(x: torch.Tensor) -> torch.Tensor:
     assert x.dtype != torch.float64, "float64 is not supported"
@@ -468,61 +413,5 @@ def noisy(x: torch.Tensor) -> torch.Tensor:
 
 
 @program
-def wrong_custom_kernel():
-    double(randn(64, dtype=torch.bfloat16))  # wrong_custom_kernel
-
-
-@program
 def custom_kernels_with_no_reference():
     noisy(only_narrow(randn(64)))
-
-
-def audit(function, planted):
-    torch.manual_seed(0)
-    watcher = auditor.Auditor(auditor.Settings())
-    with planted():
-        with watching(watcher):
-            function()
-        report = watcher.finish()
-    return {**report, "next_random_number": torch.rand(()).item()}
-
-
-def unaudited_random_number(function):
-    torch.manual_seed(0)
-    function()
-    return torch.rand(()).item()
-
-
-def objects_alive_over_a_long_run():
-    """Count Python's objects after each stretch of steps whose shapes keep changing."""
-    model, counts = mlp(), []
-    with (
-        mock.patch.object(sites, "_REMEMBERED", 64),
-        mock.patch.object(sampling, "_REMEMBERED_KINDS", 64),
-        watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
-    ):
-        for step in range(900):
-            output = model(randn(step % 300 + 1, 16))
-            torch.where(output > 0, output.detach().log(), output).sum().backward()
-            if step % 300 == 299:
-                gc.collect()
-                counts.append(len(gc.get_objects()))
-    return counts
-
-
-def main():
-    torch.set_num_threads(1)
-    reports = {"at once": {name: audit(*each) for name, each in PROGRAMS.items()}}
-    # Calls wait in the queue as a GPU's do, and repeats are not judged, which would empty it.
-    with (
-        mock.patch.object(auditor, "is_on_cpu", return_value=False),
-        mock.patch.object(auditor.Sampler, "choose", return_value=None),
-    ):
-        reports["queued"] = {name: audit(*each) for name, each in PROGRAMS.items()}
-    reports["random"] = {name: unaudited_random_number(f) for name, (f, _) in PROGRAMS.items()}
-    reports["objects"] = objects_alive_over_a_long_run()
-    print(json.dumps(reports))
-
-
-if __name__ == "__main__":
-    main()

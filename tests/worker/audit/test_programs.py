@@ -60,7 +60,6 @@ WRONG_KERNELS = [
     ("kernel_that_goes_wrong_later", "gelu", "forward", None),
     ("wrong_kernel_in_place_on_a_large_tensor", "mul_", "forward", None),
     ("kernel_that_is_wrong_for_one_late_shape", "gelu", "forward", None),
-    ("wrong_custom_kernel", "programs::double", "forward", None),
 ]
 
 
@@ -140,9 +139,9 @@ def test_custom_kernels_that_cannot_be_judged_are_named(reports):
 
 
 def test_every_other_operation_is_judged(reports):
-    others = [report for name, report in reports["at once"].items() if "custom" not in name]
-    unjudged = {name: why for report in others for name, why in report["not_judged"].items()}
-    assert {name: why for name, why in unjudged.items() if "rnn" not in name} == {}
+    named = [*SOUND, *(row[0] for row in OUT_OF_RANGE + WRONG_KERNELS)]
+    unjudged = {name for each in named for name in reports["at once"][each]["not_judged"]}
+    assert {name for name in unjudged if "rnn" not in name and "::" not in name} == set()
 
 
 @both_ways

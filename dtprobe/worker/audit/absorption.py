@@ -1,0 +1,85 @@
+"""Decide what it means that a call was given a NaN or an infinity, and gave a finite result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .calls import Call
+from .history import History
+from .origins import Trace
+from .report import OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
+from .steps import Step
+from .tensors import (
+    Severity,
+    count_not_finite,
+    fills_storage,
+    largest_magnitude,
+    range_of,
+    severity_of,
+    storage_of,
+    whole_storage,
+)
+
+# An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
+_SMALL_CAP, _RATIOS = 100, ("mul", "div", "reciprocal", "exp")
+# `isfinite` is four calls.
+_DEPTH_OF_TESTS = 5
+
+
+def hides_a_fault(call: Call, tensor: Any, source: Finding, history: History) -> bool:
+    """Whether a finite result is wrong for the NaN or infinity in `tensor`."""
+    operation = call.operation
+    severity = Severity.NAN if call.overwritten.tensors else severity_of(range_of(tensor))
+    if not call.outputs:  # an integer, as from `argmax` or a cast
+        overflowed = severity is Severity.POSITIVE_INFINITY and source.cause == OVERFLOW
+        return severity is Severity.NAN or overflowed
+    if source.cause not in (OVERFLOW, UNDERFLOW):
+        # The program deals with its own NaN, and the infinity in exp(log(0)) is exact.
+        return False
+    if operation.moves:
+        # It drops a branch that it does not need, unless it has looked for the infinity first.
+        conditions = [each for each in call.step.operands if each.dtype == torch.bool]
+        tested = history.sources(conditions, depth=_DEPTH_OF_TESTS)
+        return any(each.storage() is storage_of(tensor) for each in tested)
+    if severity is Severity.NEGATIVE_INFINITY and operation.exponentiates:
+        return False
+    if operation.clamps and source.operation in _RATIOS:
+        return largest_magnitude(call.outputs) > _SMALL_CAP
+    return source.operation not in operation.forgives
+
+
+def uses_up(call: Call, tensor: Any, trace: Trace) -> bool:
+    """Whether the call has now read all of an overflow, so that none is left for the program.
+
+    A program may step around a NaN of its own making. To read one row, as `logits[:, -1]` does,
+    says nothing about an overflow in the others.
+    """
+    if trace.read or trace.origin.finding.cause != OVERFLOW:
+        return True
+    # A boolean index drops the other elements on purpose, as `where` does.
+    if call.operation.gathers and all(each.dtype != torch.bool for each in call.step.operands):
+        return False
+    if fills_storage(tensor) or not storage_of(tensor).nbytes():
+        return True
+    trace.read_in_part[tensor.storage_offset(), tensor.shape, tensor.stride()] = count_not_finite(
+        tensor
+    )
+    return sum(trace.read_in_part.values()) >= count_not_finite(whole_storage(tensor))
+
+
+def hidden_inside_function(finding: Finding, overflow: Step | None, call: Call) -> Finding | None:
+    """Blame a function of torch's that overflows in one of its own steps, and hides that itself."""
+    function = call.site.function
+    if not function or not overflow or finding.cause != OVERFLOW:
+        return None
+    if overflow.site != call.site or overflow.operation is call.operation:
+        return None
+    reason = (
+        f"`{finding.operation}` overflows inside it, and `{call.operation.title}` then gives a "
+        f"finite result that is wrong. {finding.reason}"
+    )
+    blamed = finding.because(WRONG_KERNEL, reason, Situation.INSIDE_FUNCTION)
+    return replace(blamed, operation=function[0], not_saved="the function is several calls")

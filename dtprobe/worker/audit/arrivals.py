@@ -1,0 +1,175 @@
+"""Account for the NaNs and infinities that no arithmetic made: masks, data and unwritten memory.
+
+Such a value is no finding while it is only copied. It gets a mark, which says where it came from.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+
+from ..judge.reference import tensors_in
+from .calls import Call
+from .causes import unwritten_weight
+from .findings import finding_at, number
+from .observer import Context
+from .report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
+from .sites import compiled_graphs
+from .steps import Provenance, Step
+from .tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
+
+
+class Source(enum.Enum):
+    # The program wrote it as a number, as `masked_fill` does.
+    WRITTEN = enum.auto()
+    # It was a finite mask value, such as -1e9, which the type cannot hold.
+    OVERFLOWED_MASK = enum.auto()
+    # It was in the tensor when that came into torch.
+    DATA = enum.auto()
+    UNWRITTEN = enum.auto()
+    OTHER_RANK = enum.auto()
+    UNSEEN_CODE = enum.auto()
+
+
+class Mark(NamedTuple):
+    source: Source
+    # Whether it is an infinity that the program asked for, which arithmetic may pass on.
+    is_mask: bool = False
+    # The call that wrote it, if one did.
+    step: Step | None = None
+
+
+_SOURCES = {
+    Provenance.OUTSIDE: Source.DATA,
+    Provenance.ALLOCATED: Source.UNWRITTEN,
+    Provenance.RECEIVED: Source.OTHER_RANK,
+    # It was finite when the audit measured it, so other code has changed it since.
+    Provenance.COMPUTED: Source.UNSEEN_CODE,
+}
+
+
+class Arrivals:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.marks: ByStorage[Mark] = ByStorage()
+
+    def inputs_not_finite(self, call: Call) -> list[tuple[Any, Mark]]:
+        """Return each input that holds a NaN or an infinity, with its mark."""
+        inputs = []
+        for tensor in call.inputs():
+            version, mark = call.version_read(tensor), self.marks.get(tensor)
+            writer = self._context.history.step(version.writer)
+            is_scratch = writer and writer.operation.has_scratch_outputs and not version.magnitude
+            # A custom kernel is often handed unwritten memory for its result.
+            is_buffer = call.operation.custom and version.provenance is Provenance.ALLOCATED
+            if is_scratch or is_buffer:
+                continue
+            if_lost = mark is not None or version.provenance is Provenance.RECEIVED
+            if call.was_not_finite(tensor, if_lost=if_lost):
+                if mark is None or version.provenance is Provenance.RECEIVED:
+                    mark = Mark(_SOURCES[version.provenance])
+                inputs.append((tensor, mark))
+        return inputs
+
+    def harmless_mark(self, call: Call, severity: Severity) -> Mark | None:
+        """Return the mark for a result that is not finite and is no finding, or else None."""
+        operation = call.operation
+        may_be_mask = (
+            severity is Severity.NEGATIVE_INFINITY and operation.first_without_mask is None
+        )
+        if may_be_mask:
+            for _, mark in self.marks.among(call.inputs()):
+                if mark.is_mask:
+                    return mark
+        if operation.brings_data:
+            # `x[i] = -inf` makes a tensor of the number first.
+            is_mask = severity is not Severity.NAN and call.outputs[0].numel() == 1
+            return Mark(Source.DATA, is_mask, call.step)
+        inputs = self.inputs_not_finite(call)
+        marks = sorted((mark for _, mark in inputs), key=lambda mark: mark.is_mask)
+        reads_weight = any(isinstance(e, torch.nn.Parameter) and not m.is_mask for e, m in inputs)
+        if reads_weight and call.site.module and severity is not Severity.NEGATIVE_INFINITY:
+            return None  # even a lookup or a cast is a use, and the last chance to name the weight
+        if marks and not marks[0].is_mask and (operation.moves or may_be_mask):
+            return marks[0]  # it may be a mask that was made elsewhere
+        if operation.moves and not inputs and any(_is_unwritten(call, e) for e in call.inputs()):
+            return Mark(Source.UNWRITTEN)  # a cast has overflowed on whatever the memory held
+        given = (*call.args, *call.kwargs.values())
+        if operation.moves and any(isinstance(v, float) and not math.isfinite(v) for v in given):
+            return Mark(Source.WRITTEN, severity is not Severity.NAN, call.step)
+        if severity is Severity.NEGATIVE_INFINITY and not inputs and _is_mask_arithmetic(call):
+            return Mark(Source.OVERFLOWED_MASK, is_mask=True, step=call.step)
+        return None
+
+    def explain(self, call: Call, tensor: Any, mark: Mark, *, after_a_fault: bool) -> Finding:
+        """`after_a_fault` says that the program already has a NaN, which may have come back."""
+        context, source = self._context, mark.source
+        finding = finding_at(call.step, context.names)
+        weight = context.names.of_weight([storage_of(tensor)])
+        finding = replace(finding, weight=weight)
+        subject = f"The weight {weight}" if weight else f"Its input of shape {list(tensor.shape)}"
+        holds = f"{subject} holds {kind_of_value(range_of(tensor))}"
+        if source is Source.UNWRITTEN and weight:
+            return unwritten_weight(finding, weight)
+        if source is Source.OTHER_RANK:
+            reason = f"{holds}, which came from another process"
+            return finding.because(None, reason, Situation.OTHER_RANK)
+        if source in (Source.WRITTEN, Source.OVERFLOWED_MASK):
+            return finding.because(INVALID, f"{holds}, which the program wrote{_place(mark.step)}")
+        if source is Source.UNWRITTEN:
+            why = "in memory from `torch.empty`, which no operation or only unseen code has written"
+        elif source is Source.UNSEEN_CODE:
+            why = "which was written by code that the audit cannot see"
+        elif after_a_fault:
+            why = "which came from outside torch, and may be that of an earlier finding"
+        elif mark.step:
+            return finding.because(BAD_INPUT, f"{holds}, which came into torch{_place(mark.step)}")
+        elif not context.from_start:
+            why = "which was loaded, or was computed before the audit began"
+        elif context.not_seen or compiled_graphs():
+            why = "which was loaded, or comes from code that the audit cannot see"
+        else:
+            return finding.because(BAD_INPUT, f"{holds}, which was there when it was loaded")
+        return finding.because(None, f"{holds}, {why}", Situation.UNSEEN_CODE)
+
+    def overflowed_mask(self, call: Call, marks: Sequence[Mark]) -> Finding | None:
+        """Explain a NaN from a mask that would have been finite in a wider type."""
+        if not marks or any(mark.source is not Source.OVERFLOWED_MASK for mark in marks):
+            return None
+        step: Any = marks[0].step
+        finding = finding_at(step, self._context.names)
+        lowest = number(torch.finfo(step.results[0].dtype).min)
+        reason = (
+            f"A finite mask value goes below {finding.format}'s limit of {lowest} and becomes "
+            f"-inf, and `{call.operation.title}` then gives NaN"
+        )
+        return finding.because(OVERFLOW, reason, Situation.MASK_TOO_LARGE)
+
+
+def takes_no_mask(call: Call, tensor: Any) -> bool:
+    first = call.operation.first_without_mask
+    return first is not None and any(tensor is each for each in tensors_in(call.args[first:]))
+
+
+def _is_unwritten(call: Call, tensor: Any) -> bool:
+    return call.version_read(tensor).provenance is Provenance.ALLOCATED
+
+
+def _place(step: Step | None) -> str:
+    return step.site.in_words() if step else ""
+
+
+def _is_mask_arithmetic(call: Call) -> bool:
+    """Whether a negative infinity comes from a finite mask: -1e9, or a type's lowest number."""
+    if not call.operation.builds_masks:
+        return False
+    narrowest = min(torch.finfo(each.dtype).max for each in call.outputs)
+    lows = [(range_of(each)[0], torch.finfo(each.dtype).max) for each in call.inputs()]
+    lows += [(each, narrowest) for each in call.args if isinstance(each, float)]
+    # Only a narrow type overflows on -1e9.
+    return any(low <= -0.99 * own or (low <= MASK < -narrowest) for low, own in lows)

@@ -1,0 +1,69 @@
+"""Find an optimiser that divides by state which f16 has flushed, so that its steps are too large.
+
+With the default epsilon that gives an infinity. With a larger one, every number stays finite.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from ..judge.reference import tensors_in
+from .calls import Call
+from .findings import finding_at, number
+from .observer import Context, Observer
+from .precision import first_loss, spread_positions
+from .replay import Replay, evaluate, exactly, rounded
+from .report import UNDERFLOW, Finding, Report
+from .sites import OPTIMISER
+from .tensors import is_finite
+
+# It is a finding if this share of the steps is at least this many times too large.
+_SHARE, _TOO_LARGE = 0.25, 2
+
+
+class LostDivisors(Observer):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._finding: Finding | None = None
+        self._reported = False
+
+    def observe(self, call: Call) -> None:
+        if call.sampled and call.site.phase == OPTIMISER and not self._finding:
+            domain = call.operation.domain
+            if domain and domain.argument and all(map(is_finite, call.ranges)):
+                self._finding = self._check(call, domain.argument)
+
+    def _check(self, call: Call, position: int) -> Finding | None:
+        divisor, names = call.step.args[position], self._context.names
+        divisor = divisor[0] if isinstance(divisor, list) else divisor
+        if getattr(divisor, "dtype", None) != torch.float16:
+            return None
+        positions = spread_positions(torch.arange(min(divisor.shape.numel(), 1 << 12)))
+        value = Replay(self._context.history, call).of(divisor, positions)
+        if value is None:
+            return None
+        exact = evaluate(value, exactly).abs()
+
+        def is_too_small(elements: torch.Tensor) -> bool:
+            return bool((elements.abs() * _TOO_LARGE < exact).double().mean() >= _SHARE)
+
+        loss = first_loss(value, is_too_small)
+        if not loss or loss.cause != UNDERFLOW:
+            return None
+        factor = float((exact / evaluate(value, rounded).abs()).nan_to_num().max())
+        reason = (
+            f"f16 flushes {number(loss.exact)} to zero. `{call.operation.title}` then divides by "
+            f"too little, and takes steps that are up to {factor:.0f} times too large"
+        )
+        finding = finding_at(loss.step, names, loss.result).because(UNDERFLOW, reason)
+        updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
+        return replace(finding, weight=names.of_updated_weight(call.site, updated))
+
+    def has_news(self) -> bool:
+        return self._finding is not None and not self._reported
+
+    def report(self) -> Report:
+        self._reported = self._finding is not None
+        return Report(findings=(self._finding,) if self._finding else ())

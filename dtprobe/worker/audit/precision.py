@@ -1,0 +1,159 @@
+"""Find out whether a wider type in the steps before a NaN would have prevented it."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .calls import Call
+from .history import History
+from .replay import Replay, Value, evaluate, exactly, rounded
+from .report import OVERFLOW, ROUNDING, UNDERFLOW
+from .steps import Operand, Step, Version
+
+# At most this many of the elements that are not finite are replayed.
+_ELEMENTS = 32
+# Where the replay starts from computed values, it is run this often with other errors in them.
+_DRAWS = 6
+# The errors of this many earlier steps count towards such a value's.
+_ERROR_DEPTH = 6
+
+
+class Unhelped(enum.Enum):
+    # float64 gives it too, whatever was rounded before the steps that were replayed.
+    SHOWN = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class Loss(NamedTuple):
+    """The step whose result had to be wider, and an example of what its type did to that."""
+
+    step: Step
+    result: Operand
+    cause: str
+    exact: float
+    stored: float
+
+
+def wider_type_outcome(history: History, call: Call, output: int) -> Loss | Unhelped:
+    """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
+    version = call.step.measured_versions()[output]
+    result = next(each for each in call.step.results if each.version is version)
+    positions = _not_finite_positions(call.outputs[output])
+    # In a large call, elements that lie far apart cannot be replayed together.
+    for chosen in (positions, positions[:1]):
+        value = Replay(history, call).of(result, chosen)
+        outcome = _outcome(history, value) if value else Unhelped.UNKNOWN
+        if outcome is not Unhelped.UNKNOWN:
+            break
+    return outcome
+
+
+def _not_finite_positions(tensor: Any) -> Any:
+    positions = tensor.bfloat16().isfinite() if tensor.element_size() == 1 else tensor.isfinite()
+    positions = positions.logical_not_().flatten()
+    first = int(positions.view(torch.uint8).argmax())
+    return spread_positions(positions[first : first + (1 << 20)].nonzero()[:, 0].cpu() + first)
+
+
+def spread_positions(positions: Any) -> Any:
+    """Choose the few elements that are replayed."""
+    return positions[:: math.ceil(len(positions) / _ELEMENTS)]
+
+
+def _outcome(history: History, value: Value) -> Loss | Unhelped:
+    every_value: dict[Value, Any] = {}
+    failing = ~evaluate(value, exactly, every_value).isfinite()
+    if not failing.any():
+        return first_loss(value, lambda each: not each.isfinite().all()) or Unhelped.UNKNOWN
+    # numpy's generator leaves the program's random numbers alone.
+    rng = np.random.default_rng(0)
+    errors = {
+        each: _error_of(history, each.start, each.dtype) for each in every_value if each.start
+    }
+
+    def with_error(sign: float | None, each: Value, elements: Any) -> Any:
+        if not errors.get(each):
+            return elements
+        signs = sign or torch.from_numpy(np.asarray(rng.choice([-1.0, 1.0], elements.shape)))
+        return elements + signs * errors[each]
+
+    for sign in (1.0, -1.0, *[None] * _DRAWS) if any(errors.values()) else ():
+        failing &= ~evaluate(value, partial(with_error, sign)).isfinite()
+    return Unhelped.SHOWN if failing.any() else Unhelped.UNKNOWN
+
+
+def _error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:
+    """Estimate how far rounding may have moved any element of a tensor that is not replayed."""
+    if not version.writer or not dtype.is_floating_point:
+        return 0.0
+    info, step = torch.finfo(dtype), history.step(version.writer)
+    size = min(version.magnitude, info.max)
+    own: float = max(size, info.tiny) * info.eps
+    if not step or not depth:
+        return own
+    operation = step.operation
+    inputs = [each for each in step.operands if each.dtype.is_floating_point]
+    if operation.makes_new_values or not inputs:
+        return 0.0
+    if operation.moves and all(torch.finfo(each.dtype).eps >= info.eps for each in inputs):
+        own = 0.0
+    if not (operation.moves or operation.elementwise):
+        return 2 * own
+    inherited = 0.0
+    for each in inputs[:4]:
+        error = _error_of(history, each.version, each.dtype, depth - 1)
+        if not (operation.moves or operation.joins) and each.version.magnitude:
+            error *= size / each.version.magnitude
+        inherited = max(inherited, error)
+    return own + inherited
+
+
+def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
+    """Round more and more of the steps, the earliest first, until the result is wrong."""
+    every_value: dict[Value, Any] = {}
+    evaluate(value, exactly, every_value)
+    floats = [each for each in every_value if each.step and each.dtype.is_floating_point]
+    numbers = sorted({each.step.number for each in floats})
+
+    def fails(last: int, round_last: Any = rounded, known: Any = None) -> bool:
+        def change(each: Value, elements: Any) -> Any:
+            number = each.step.number if each.step else last + 1
+            chosen = exactly if number > last else rounded if number < last else round_last
+            return chosen(each, elements)
+
+        return is_wrong(evaluate(value, change, known))
+
+    if not fails(numbers[-1]):
+        return None
+    while len(numbers) > 1:
+        half = len(numbers) // 2
+        numbers = numbers[:half] if fails(numbers[half - 1]) else numbers[half:]
+    unrounded: dict[Value, Any] = {}
+    fails(numbers[0], exactly, unrounded)
+    own = [each for each in floats if each.step.number == numbers[0]]
+    exact = torch.cat([unrounded[each].flatten() for each in own])
+    stored, step = rounded(own[0], exact), own[0].step
+    cause, lost = ROUNDING, stored != exact
+    if fails(numbers[0], _only_out_of_range):
+        too_large = exact.isfinite() & ~stored.isfinite()
+        cause, lost = (
+            (OVERFLOW, too_large) if too_large.any() else (UNDERFLOW, lost & (stored == 0))
+        )
+    at = int(
+        lost.byte().argmax() if cause == ROUNDING else (exact.abs() * lost).nan_to_num().argmax()
+    )
+    result = next(each for each in step.results if each.dtype == own[0].dtype)
+    return Loss(step, result, cause, float(exact[at]), float(stored[at]))
+
+
+def _only_out_of_range(value: Value, elements: Any) -> Any:
+    """Flush and overflow as the type does, but keep every digit."""
+    stored = rounded(value, elements)
+    return torch.where((stored == 0) | ~stored.isfinite(), stored, elements)

@@ -1,0 +1,299 @@
+"""Compute a few elements of a result again in float64, together with the steps that led to them.
+
+The history says how each tensor was computed. The replay goes back through it as far as it can, and
+starts from tensors that the program still holds.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..judge import parts
+from ..judge.definitions import PlainCall
+from ..judge.plain import plain_call
+from ..judge.reference import map_leaves, outputs_of, tensors_in, widen
+from ..judge.verdicts import NoReferenceError
+from .calls import Call
+from .history import FORGOTTEN, History
+from .interruptions import reraise_interruption
+from .steps import Operand, Step, Version
+from .tensors import storage_of
+
+# A replay is limited to this many steps, one after another and in all, and to this many elements.
+_DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
+# A larger call is cut, so that only the rows which hold the wanted elements are computed.
+_WHOLE_UP_TO = 1 << 19
+# These options mean nothing for single elements in float64.
+_DROPPED_OPTIONS = ("memory_format", "pin_memory")
+
+
+@dataclass(eq=False)
+class Value:
+    """Some elements of a tensor, as a function of other such values."""
+
+    compute: Callable[..., Any]
+    inputs: Sequence[Value] = ()
+    # For a result that is replayed: the call that computed it, and the type that it was stored in.
+    step: Any = None
+    dtype: Any = None
+    # For a tensor that is taken as the program has it: its contents.
+    start: Version | None = None
+
+
+# Takes a value and its elements as just computed, and returns the elements to go on with.
+Change = Callable[[Value, Any], Any]
+
+
+def evaluate(value: Value, change: Change, known: dict[Value, Any] | None = None) -> Any:
+    known = {} if known is None else known
+    if value not in known:
+        inputs = [evaluate(each, change, known) for each in value.inputs]
+        known[value] = change(value, value.compute(*inputs))
+    return known[value]
+
+
+def exactly(_value: Value, elements: Any) -> Any:
+    return elements
+
+
+def rounded(value: Value, elements: Any) -> Any:
+    """Round a replayed result as the program did."""
+    if value.step and value.dtype.is_floating_point:
+        return elements.to(value.dtype).double()
+    return elements
+
+
+class Replay:
+    """Builds the `Value` of elements of one call's result."""
+
+    def __init__(self, history: History, call: Call) -> None:
+        self._history, self._call = history, call
+        self._steps_left, self._elements_left = _MOST_STEPS, _MOST_ELEMENTS
+        self._built: dict[Any, Value | None] = {}
+        self._exact: dict[Value, Any] = {}
+        self._rounded: dict[Value, Any] = {}
+        # The call's overwritten inputs, each with its copy if there is one.
+        copies = call.overwritten.copies or {}
+        self._overwritten = {
+            call.version_read(each): (each, copies.get(id(each)))
+            for each in call.overwritten.tensors
+        }
+
+    def of(self, result: Operand, positions: Any) -> Value | None:
+        """`positions` are those in a flattened result. Return None if it cannot be replayed."""
+        return self._replayed(result, _addresses(result, _index(positions, result.shape)), depth=0)
+
+    def _value(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
+        """An address is an element's position in its storage."""
+        key = operand.version, operand.dtype, addresses.shape, addresses.numpy().tobytes()
+        if key not in self._built:
+            held = self._held(operand, addresses)
+            value = self._replayed(operand, addresses, depth=depth)
+            if held is not None and not (value and self._agrees(value, held)):
+                value = Value(held.clone, dtype=operand.dtype, start=operand.version)
+            self._built[key] = value
+        return self._built[key]
+
+    def _held(self, operand: Operand, addresses: Any) -> Any:
+        """Return the elements as the program had them, or None if they are gone."""
+        original, copy = self._overwritten.get(operand.version, (None, None))
+        if copy is not None:
+            inside, index = _locate(original, addresses)
+            return widen(copy[index]).expand(addresses.shape) if inside.all() else None
+        storage = operand.version.readable()
+        if not addresses.numel():
+            return widen(torch.zeros(addresses.shape, dtype=operand.dtype, device="cpu"))
+        if storage is None:
+            return None
+        elements = torch.empty(0, dtype=operand.dtype, device=operand.device).set_(storage)
+        if addresses.max() >= len(elements):
+            return None
+        return widen(elements[addresses.to(operand.device)])
+
+    def _agrees(self, value: Value, held: Any) -> bool:
+        """It does not if unseen code wrote to one of the tensors, or if a kernel was wrong."""
+        exact = evaluate(value, exactly, self._exact)
+        narrow = evaluate(value, rounded, self._rounded)
+        if not held.is_floating_point():
+            return bool(((held == narrow) | (held == exact)).all())
+        epsilon = torch.finfo(value.dtype).eps if value.dtype else 0.0
+        allowed = 8 * (_largest(exact - narrow) + epsilon * _largest(exact))
+        return bool(torch.isclose(held, narrow, rtol=0, atol=allowed, equal_nan=True).all())
+
+    def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
+        step = self._history.step(operand.version.writer)
+        if not step or depth > _DEEPEST or self._steps_left <= 0 or not _can_repeat(step):
+            return None
+        self._steps_left -= 1
+        try:
+            value = self._from_step(step, operand, addresses, depth=depth)
+            if value:
+                evaluate(value, exactly, self._exact)
+            return value
+        except Exception as failure:  # many calls have no float64 form, or cannot be cut
+            reraise_interruption(failure)
+            return None
+
+    def _from_step(
+        self, step: Step, operand: Operand, addresses: Any, *, depth: int
+    ) -> Value | None:
+        shapes = _Shapes(step)
+        plain, output = shapes.part_with(operand, int(addresses.flatten()[0]))
+        written = outputs_of(plain.result)[output]
+        inside, index = _locate(written, addresses)
+        if not inside.all():
+            return self._partly_written(step, operand, addresses, inside=inside, depth=depth)
+        by_element = step.operation.elementwise and written.ndim > 0
+        given = [each for each in tensors_in((plain.args, plain.kwargs)) if each.is_meta]
+        if not by_element:
+            self._elements_left -= sum(each.numel() for each in (*given, written))
+            if self._elements_left < 0:
+                return None
+        inputs = []
+        for tensor in given:
+            picked = by_element and tensor.ndim > 0
+            wanted = shapes.operand_of(tensor.expand(written.shape) if picked else tensor)
+            at = index if picked else _index(torch.arange(tensor.numel()), tensor.shape)
+            places = _addresses(wanted, at)
+            value = self._input(
+                wanted, places if picked else places.view(tensor.shape), depth=depth
+            )
+            if value is None:
+                return None
+            inputs.append(value)
+        compute = partial(_run, plain, output, None if by_element else index, addresses.shape)
+        return Value(compute, inputs, step, operand.dtype)
+
+    def _input(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
+        value = self._value(operand, addresses, depth=depth + 1)
+        domain = self._call.operation.domain
+        is_lost_target = value is None and not depth and operand.version in self._overwritten
+        # What `div_` divided is lost, but any finite number shows a division by zero.
+        if is_lost_target and domain and domain.argument:
+            return Value(partial(torch.ones, addresses.shape, dtype=torch.float64))
+        return value
+
+    def _partly_written(
+        self, step: Step, operand: Operand, addresses: Any, *, inside: Any, depth: int
+    ) -> Value | None:
+        """Take the other elements from what the storage held before the step."""
+        written = [each for each in step.results if each.version is operand.version]
+        before = [each for each in step.operands if each.version.storage is operand.version.storage]
+        if len(written) > 1 or not before or _locate(written[0], addresses[~inside])[0].any():
+            return None  # they lie in another part of this call
+        earlier = operand._replace(version=before[0].version)
+        others = self._value(earlier, addresses[~inside], depth=depth + 1)
+        if not inside.any() or not others:
+            return others and Value(partial(_view, addresses.shape), [others], dtype=operand.dtype)
+        own = self._value(operand, addresses[inside], depth=depth)
+        return own and Value(partial(_merged, inside), [own, others], dtype=operand.dtype)
+
+
+class _Shapes:
+    """A step's call on meta tensors, which have a layout and no values. The judge can cut those."""
+
+    def __init__(self, step: Step) -> None:
+        self._operation = step.operation
+        self._operands: dict[Any, Operand] = {}
+        kwargs = {key: value for key, value in step.kwargs.items() if key not in _DROPPED_OPTIONS}
+        args, kwargs, result = map(self._as_meta, (step.args, kwargs, step.result))
+        self._whole = plain_call(step.operation.function, args, kwargs, result)
+
+    def _as_meta(self, value: Any) -> Any:
+        if isinstance(value, Operand):
+            span = sum(size * step for size, step in zip(value.shape, value.stride))
+            memory = torch.empty(value.offset + span + 1, dtype=value.dtype, device="meta")
+            self._operands[storage_of(memory)] = value
+            return memory.as_strided(value.shape, value.stride, value.offset)
+        if isinstance(value, dict):
+            return {key: self._as_meta(each) for key, each in value.items()}
+        if value is FORGOTTEN:
+            raise NoReferenceError("an argument has been forgotten")
+        return [*map(self._as_meta, value)] if isinstance(value, list) else value
+
+    def operand_of(self, view: Any) -> Operand:
+        whole = self._operands[storage_of(view)]
+        return whole._replace(offset=view.storage_offset(), shape=view.shape, stride=view.stride())
+
+    def part_with(self, operand: Operand, address: int) -> tuple[PlainCall, int]:
+        """Return the part of the call that computes this address, and which output holds it."""
+        plain, rng = self._whole, random.Random(0)
+        if self._operation.on_lists:
+            plain = next(parts.items_of(plain, rng, parts.Focus(self._output(plain, operand), ())))
+        output = self._output(plain, operand)
+        inside, index = _locate(outputs_of(plain.result)[output], torch.tensor(address))
+        if inside and not self._operation.elementwise:
+            focus = parts.Focus(output, tuple(map(int, index)))
+            options = {"limit": _WHOLE_UP_TO, "rng": rng, "focus": focus}
+            plain = next(parts.parts_of(plain, elementwise=False, **options))  # type: ignore[arg-type]
+        return plain, output
+
+    def _output(self, plain: PlainCall, operand: Operand) -> int:
+        results = [
+            each if each is None else self.operand_of(each) for each in outputs_of(plain.result)
+        ]
+        return [each and (each.version, each.dtype) for each in results].index(
+            (operand.version, operand.dtype)
+        )
+
+
+def _can_repeat(step: Step) -> bool:
+    operation = step.operation
+    return not (operation.no_reference or operation.makes_new_values)
+
+
+def _run(plain: PlainCall, output: int, index: Any, shape: Sequence[int], *inputs: Any) -> Any:
+    values = iter(inputs)
+
+    def argument(value: Any) -> Any:
+        is_input = isinstance(value, torch.Tensor) and value.is_meta
+        # An in-place operation must not change a value that other steps read too.
+        return next(values).clone() if is_input else widen(value)
+
+    args, kwargs = map_leaves(argument, (plain.args, plain.kwargs))
+    result = widen(outputs_of(plain.function(*args, **kwargs))[output])
+    return (result if index is None else result[index]).expand(shape)
+
+
+def _view(shape: Sequence[int], elements: Any) -> Any:
+    return elements.reshape(shape)
+
+
+def _merged(inside: Any, own: Any, others: Any) -> Any:
+    return own.new_zeros(inside.shape).masked_scatter(inside, own).masked_scatter(~inside, others)
+
+
+def _largest(elements: Any) -> float:
+    return float(elements.abs().nan_to_num(0, 0, 0).max()) if elements.numel() else 0.0
+
+
+def _index(positions: Any, shape: Sequence[int]) -> tuple[Any, ...]:
+    """Turn positions in a flattened tensor into an index."""
+    sizes = [max(math.prod(shape[dim + 1 :]), 1) for dim in range(len(shape))]
+    return tuple(positions // size % max(length, 1) for size, length in zip(sizes, shape))
+
+
+def _addresses(operand: Operand, index: tuple[Any, ...]) -> Any:
+    return sum((at * step for at, step in zip(index, operand.stride)), torch.tensor(operand.offset))
+
+
+def _locate(view: Any, addresses: Any) -> tuple[Any, tuple[Any, ...]]:
+    """Return which addresses lie in a tensor or an operand, and their index in it."""
+    is_operand = isinstance(view, Operand)
+    offset, stride = (
+        (view.offset, view.stride) if is_operand else (view.storage_offset(), view.stride())
+    )
+    left, index = addresses - offset, [torch.zeros_like(addresses)] * len(stride)
+    inside = left >= 0
+    for dim in sorted(range(len(stride)), key=stride.__getitem__, reverse=True):
+        if view.shape[dim] > 1 and stride[dim]:
+            index[dim], left = left // stride[dim], left % stride[dim]
+            inside = inside & (index[dim] < view.shape[dim])
+    return inside & (left == 0), tuple(index)

@@ -1,0 +1,130 @@
+"""What the audit found, as it goes from the program's process to dtprobe's.
+
+Both processes import this file, so it needs neither torch nor numpy.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+WRONG_KERNEL, INVALID, BAD_INPUT = "wrong-kernel", "invalid", "bad-input"
+OVERFLOW, UNDERFLOW, ROUNDING = "overflow", "underflow", "rounding"
+
+
+class Situation(str, enum.Enum):
+    """A case that has advice of its own, beyond that for its cause."""
+
+    DIVERGED = "diverged"
+    IGNORED_LABELS = "ignored-labels"
+    MASKED_ROW = "masked-row"
+    MASKED_TARGET = "masked-target"
+    MASK_TOO_LARGE = "mask-too-large"
+    UNWRITTEN_WEIGHT = "unwritten-weight"
+    UNSEEN_CODE = "unseen-code"
+    OTHER_RANK = "other-rank"
+    INSIDE_FUNCTION = "inside-function"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Most of its fields are those of a result in the `audit` document."""
+
+    # Which call of the program this was. Findings are reported in this order.
+    call: int
+    operation: str
+    device: str
+    format: str
+    inputs: tuple[str, ...]
+    phase: str
+    node: str | None
+    module: str | None
+    file: str | None
+    line: int | None
+    library_file: str | None
+    library_line: int | None
+    status: str = "fail"
+    # None if it could not be shown whose fault it is.
+    cause: str | None = None
+    situation: Situation | None = None
+    reason: str = ""
+    # The parameter or buffer that held a bad input, or that an optimiser was updating.
+    weight: str | None = None
+    behaviour: str | None = None
+    remedy: str | None = None
+    # For a wrong kernel: whether a second call was wrong too. None if there was no second call.
+    repeats: bool | None = None
+    # The file that holds the call's arguments for a script that repeats it, or why there is none.
+    saved_call: str | None = None
+    not_saved: str | None = None
+    # How many calls gave this finding.
+    calls: int = 1
+
+    def because(
+        self, cause: str | None, reason: str, situation: Situation | None = None
+    ) -> Finding:
+        return replace(self, cause=cause, reason=reason, situation=situation)
+
+    def adding(self, sentence: str) -> Finding:
+        return replace(self, reason=f"{self.reason}. {sentence}")
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        return self.module, self.file, self.line, self.library_file, self.library_line
+
+
+class JudgedCalls(NamedTuple):
+    device: str
+    operation: str
+    calls: int
+    in_part: int
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...] = ()
+    # Values out of range that did not matter. Each reason ends with why.
+    harmless: tuple[Finding, ...] = ()
+    judged: tuple[JudgedCalls, ...] = ()
+    # These two are by operation: why a call could not be judged, and how the audit failed on one.
+    not_judged: dict[str, str] = field(default_factory=dict)
+    own_errors: dict[str, str] = field(default_factory=dict)
+    not_seen: tuple[str, ...] = ()
+    calls: int = 0
+    # torch's version. None if the program never imported it.
+    torch: str | None = None
+    # Why the audit could not start.
+    error: str | None = None
+
+
+def joined(reports: Sequence[Report]) -> Report:
+    """Join the observers' reports, with one finding for each cause, the earliest first."""
+    findings = sorted((each for report in reports for each in report.findings), key=_call_number)
+    places = {each.place for each in findings}
+    harmless = (each for report in reports for each in report.harmless if each.place not in places)
+    return Report(
+        findings=tuple(e for at, e in enumerate(findings) if not _follows_from(e, findings[:at])),
+        harmless=tuple(harmless),
+        judged=tuple(each for report in reports for each in report.judged),
+        not_judged={name: why for report in reports for name, why in report.not_judged.items()},
+    )
+
+
+def _call_number(finding: Finding) -> int:
+    return finding.call
+
+
+def _follows_from(finding: Finding, earlier: Sequence[Finding]) -> bool:
+    if finding.status != "fail" or finding.cause == WRONG_KERNEL:
+        return False
+    return any(
+        each.situation is Situation.DIVERGED
+        # The gradient of a line fails for the same reason as the line itself.
+        or (finding.phase == "backward" != each.phase and finding.place == each.place)
+        # An optimiser's state that is too narrow fails in several of its steps.
+        or (finding.phase == "optimiser" == each.phase and finding.format == each.format)
+        for each in earlier
+        if each.status == "fail"
+    )

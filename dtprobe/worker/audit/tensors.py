@@ -1,0 +1,147 @@
+"""Find the tensors that can hold a NaN, measure them, and keep notes on their memory."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import torch
+
+REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+# The least and the greatest value of a tensor. Both are NaN if any value is.
+Range = Sequence[float]
+# A value below this is a mask: -inf, a type's lowest number, or -1e9, which is -9.98e8 in bf16.
+MASK = -9.9e8
+Note = TypeVar("Note")
+
+# Returns the memory that a tensor shares with its views. That is the same object each time.
+storage_of = operator.methodcaller("untyped_storage")
+_note_numbers = itertools.count()
+
+
+class Severity(enum.IntEnum):
+    """What is worst in a tensor that is not finite, in rising order."""
+
+    NEGATIVE_INFINITY = enum.auto()
+    POSITIVE_INFINITY = enum.auto()
+    NAN = enum.auto()
+
+
+class ByStorage(Generic[Note]):
+    """A note for each tensor's memory, which its views share and which goes when it is freed.
+
+    The note is an attribute of the storage. A weak dictionary would run Python code whenever a
+    tensor is freed, and Python discards an exception that a signal handler raises in such code.
+    """
+
+    def __init__(self) -> None:
+        self._key = f"_dtprobe_{next(_note_numbers)}"
+        # Whether any note was ever made. Until then, there is no need to look for one.
+        self.used = False
+
+    def get(self, tensor: Any) -> Note | None:
+        note: Note | None = tensor.untyped_storage().__dict__.get(self._key)
+        return note
+
+    def set(self, tensor: Any, note: Note | None) -> None:
+        tensor.untyped_storage().__dict__[self._key] = note
+        self.used = self.used or note is not None
+
+    def among(self, tensors: Iterable[Any]) -> list[tuple[Any, Note]]:
+        """Return those of the tensors that have a note, each with its note."""
+        return [(each, note) for each in tensors if (note := self.get(each)) is not None]
+
+
+def floats_in(values: Iterable[Any]) -> list[Any]:
+    """Return the tensors that can hold a NaN, from a list of arguments or results."""
+    tensors = []
+    for value in values:
+        if isinstance(value, (list, tuple)):
+            tensors += floats_in(value)
+        elif isinstance(value, torch.Tensor):
+            dtype = value.dtype
+            if (dtype.is_floating_point or dtype.is_complex) and has_values(value):
+                tensors.append(value)
+    return tensors
+
+
+def is_dense(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def has_values(tensor: Any) -> bool:
+    return is_dense(tensor) and not tensor.is_meta and tensor.numel() != 0
+
+
+def is_freed(tensor: Any) -> bool:
+    """FSDP frees the memory of tensors that still exist."""
+    return bool(tensor.numel()) and not storage_of(tensor).nbytes()
+
+
+def fills_storage(tensor: Any) -> bool:
+    return bool(tensor.nbytes >= storage_of(tensor).nbytes())
+
+
+def whole_storage(tensor: Any) -> Any:
+    """Return all the memory that a tensor is a view of, as one row of its type."""
+    return tensor.as_strided([storage_of(tensor).nbytes() // tensor.element_size()], [1], 0)
+
+
+def comparable(tensor: Any) -> Any:
+    """Return a complex or an fp8 tensor in a type that has `aminmax` and `isfinite`."""
+    if tensor.dtype in REAL_TYPES:
+        return tensor
+    if not tensor.is_complex():
+        return tensor.bfloat16()
+    # A lazy conjugate has no real view, and the conjugate of one is an ordinary view.
+    return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
+def start_measuring(tensor: Any) -> Any:
+    """Start to work out a tensor's least and greatest value, on its own device."""
+    if tensor.dtype not in REAL_TYPES:
+        tensor = comparable(tensor)
+    if tensor.is_contiguous():
+        return torch.aminmax(tensor)
+    # `aminmax` copies a tensor that is not contiguous, which these two do not.
+    return tensor.amin(), tensor.amax()
+
+
+def range_of(tensor: Any) -> tuple[float, float]:
+    low, high = start_measuring(tensor)
+    return low.item(), high.item()
+
+
+def is_finite(extremes: Range) -> bool:
+    return -math.inf < extremes[0] and extremes[1] < math.inf
+
+
+def magnitude_of(extremes: Range) -> float:
+    """Return the largest magnitude apart from masks. It is infinite if there is a NaN."""
+    low, high = extremes
+    if low > MASK:
+        return max(-low, high)
+    return math.inf if math.isnan(high) else max(high, 0.0)
+
+
+def largest_magnitude(tensors: Iterable[Any]) -> float:
+    return max((max(-low, high) for low, high in map(range_of, tensors)), default=0.0)
+
+
+def count_not_finite(tensor: Any) -> int:
+    values = comparable(tensor)
+    return int(values.numel() - values.isfinite().count_nonzero())
+
+
+def severity_of(extremes: Range) -> Severity:
+    if math.isnan(extremes[1]):
+        return Severity.NAN
+    return Severity.POSITIVE_INFINITY if extremes[1] == math.inf else Severity.NEGATIVE_INFINITY
+
+
+def kind_of_value(extremes: Range) -> str:
+    return "NaN" if math.isnan(extremes[1]) else "an infinity"
