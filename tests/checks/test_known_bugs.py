@@ -63,7 +63,7 @@ def judge(saved, name, *options, command="doctor", baseline=None):
 def test_doctor_lists_a_known_bug_and_ops_fails_for_it(saved):
     run = judge(saved, "known")
     assert "Library: sound, apart from known bugs" in run.out
-    assert "Known bugs of this release: grid_sample (bf16 and f16)." in run.out
+    assert "Known bugs of this release: grid_sample." in run.out
     assert "2 fail (known bugs)" in run.out.splitlines()[-1]
     run = judge(saved, "known", command="ops")
     assert run.code == 1
@@ -87,7 +87,7 @@ def test_every_report_agrees_with_the_exit_code(saved, tmp_path, options, code):
 def test_another_fault_in_the_same_operation_still_fails(saved):
     run = judge(saved, "planted")
     assert "wrong results in grid_sample (bf16)." in unwrapped(run.out)
-    assert "Known bugs of this release: grid_sample (f16)." in run.out
+    assert "Known bugs of this release: grid_sample." in run.out
     assert run.out.splitlines()[-1].startswith("FAILED: library fault; 1 fail, ")
     first = judge(saved, "planted", "--json", command="ops").json["results"][0]["faults"][0]
     assert first["known"] is None

@@ -109,7 +109,8 @@ def _library(report: Doctor, hardware: LayerVerdict) -> LayerVerdict:
         sentences.append("The faulty hardware may be the cause.")
     notes = []
     if known := [each for each in layer.wrong if each.known_bugs]:
-        notes.append(f"Known bugs of this release: {_calls(report, known)}.")
+        operations = dict.fromkeys(_subject(report, each)[0] for each in known)
+        notes.append(f"Known bugs of this release: {listing([*operations], 2 * _MOST_NAMES)}.")
     if accepted := [each for each in layer.wrong if each.accepted and not each.known_bugs]:
         notes.append(f"Wrong in the baseline too, and so accepted: {_calls(report, accepted)}.")
     if behaviours := _behaviours(report, layer):
