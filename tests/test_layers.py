@@ -11,14 +11,14 @@ import pytest
 from tests.support import ROOT, dtprobe, run
 
 # Top first. A part may import those after it.
-LAYERS = """__main__ __init__ cli api render checks reports runner backends worker documents
+LAYERS = """__main__ __init__ cli api render checks reports runner backends worker shared documents
     policy models probe reference catalog system core""".split()  # noqa: SIM905
 BACK_ENDS = ("cpu", "cuda", "hip", "opencl")
 ONLY_IN = {
     "click": {"cli", "render"},
     "rich": {"render"},
     "llvmlite": {"backends"},
-    "numpy": {"checks", "backends", "worker", "reference"},
+    "numpy": {"checks", "backends", "worker", "shared", "reference"},
     "pynvml": {"probe"},
 }
 # Each part of the worker that may be imported from outside it, and from where.
@@ -28,11 +28,6 @@ WORKER_PARTS = {
     "audit": ("api/audit/", "checks/audit/"),
     # A request names a case by its place in the table of operations, so both ends read the table.
     "ops": ("checks/ops/", "cli/commands/ops/"),
-    # Both processes need these, and the worker cannot import them from elsewhere.
-    "casts": ("checks/conversions/via_library/",),
-    "libraries": ("checks/ops/repro/",),
-    "matmul": ("checks/matmul/via_native/",),
-    "memory": ("backends/host_memory/",),
 }
 
 
@@ -79,10 +74,10 @@ def test_no_files_import_each_other_in_a_circle(part, request):
     graph.prepare()  # This raises CycleError, which lists the files.
 
 
-def test_the_worker_imports_nothing_else_of_dtprobe():
+def test_the_worker_imports_only_shared_code():
     for here, name in imports():
-        if here[0] == "worker" and name[0] == "dtprobe":
-            assert name[1] == "worker", (here, name)
+        if here[0] in ("worker", "shared") and name[0] == "dtprobe":
+            assert name[1] in ("worker", "shared"), (here, name)
 
 
 def test_the_worker_is_not_a_library_for_the_other_parts():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from dtprobe.worker.memory import free_on_host
+from dtprobe.shared.memory import free_on_host
 
 
 def free_bytes() -> int:

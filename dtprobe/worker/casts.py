@@ -11,19 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..shared.cast_layouts import LARGE, VIEWS, WIDTH
 from .libraries import Numpy
 
-# A row of this width fills a vector loop, and leaves a remainder.
-WIDTH = 67
-LARGE = 1 << 20
-# For each form: the shape that holds n elements, and the view of it in which they lie.
-VIEWS: dict[str, tuple[Any, Any]] = {
-    "strided": (lambda n: (2 * n,), lambda values: values[::2]),
-    "transposed": (lambda n: (WIDTH, n // WIDTH), lambda values: values.T),
-    "unaligned": (lambda n: (n + 1,), lambda values: values[1:]),
-    "rows with gaps": (lambda n: (n // WIDTH, WIDTH + 2), lambda values: values[:, :WIDTH]),
-    "transposed with gaps": (lambda n: (WIDTH, n // WIDTH * 2), lambda values: values[:, ::2].T),
-}
 # The number of elements in the widest vector loop, which is also a good alignment for it.
 _BLOCK = 64
 

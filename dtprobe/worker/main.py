@@ -51,7 +51,7 @@ def receive(stream: IO[bytes]) -> tuple[dict[str, Any], list[Any]]:
 def _function(name: str) -> Any:
     """`casts.sweep` is the function `sweep` of the file `casts.py` beside this one."""
     module, _, function = name.rpartition(".")
-    return getattr(importlib.import_module(f"{_PACKAGE}.{module}"), function)
+    return getattr(importlib.import_module(f"{_PACKAGE}.worker.{module}"), function)
 
 
 def is_unsupported(cause: Exception) -> bool:
@@ -71,11 +71,11 @@ def main() -> None:
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
-    # Import the files beside this one as a package, so that they cannot shadow the user's modules.
+    # Import dtprobe's files under a private name, so that they cannot shadow the user's modules.
     folder = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [each for each in sys.path if each != folder]
     sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
-    package.__path__ = [folder]
+    package.__path__ = [os.path.dirname(folder)]
     # Otherwise jax takes three quarters of the GPU's memory from whatever job is running.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     try:

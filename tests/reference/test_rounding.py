@@ -12,7 +12,7 @@ from dtprobe.core.operations import Rounding
 from dtprobe.reference import cases, rounding
 from dtprobe.reference.intervals import has_intervals, intervals, split
 from dtprobe.reference.vectors import VECTORS
-from dtprobe.worker.libraries import TYPES
+from dtprobe.shared.type_names import TYPES
 from tests.reference import slow_reference
 
 ALL = [

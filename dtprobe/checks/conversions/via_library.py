@@ -25,7 +25,7 @@ from dtprobe.reference.rounding import Codes, code_type, stored
 from dtprobe.runner import Check, NotApplicableError, Plan
 from dtprobe.runner.refusals import skip_or_error
 from dtprobe.runner.session import CPU_ONLY, Session
-from dtprobe.worker.casts import LARGE, VIEWS, WIDTH
+from dtprobe.shared.cast_layouts import LARGE, VIEWS, WIDTH
 
 # The short arrays, as slices of one aligned row. They have every length that a loop of 64 elements
 # can leave over, one that fills a GPU's block of threads, every offset up to 16, and a stride.

@@ -17,7 +17,7 @@ from dtprobe.core.formats import Float
 from dtprobe.core.problems import RunError
 from dtprobe.reference.rounding import Codes
 
-# Calls the named method of a `worker.matmul.MatmulRunner`, in this process or in the worker.
+# Calls the named method of a `MatmulRunner`, in this process or in the worker.
 CallRunner = Callable[..., Any]
 # A shape's first runs each have another kind of operand. Only later runs repeat earlier ones.
 _FIRST_RUNS = 3

@@ -22,7 +22,7 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.matmul import MatmulResult
 from dtprobe.reference.rounding import Codes
 from dtprobe.runner import NotApplicableError
-from dtprobe.worker.matmul import HostMatmul, MatmulRunner
+from dtprobe.shared.matmul_runner import HostMatmul, MatmulRunner
 
 # Takes the codes of a[m, k] and b[n, k], and returns those of a times b transposed.
 Multiply = Callable[[Codes, Codes], Codes]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from dtprobe.checks.ops.calls import Verbatim, argument_list, literal
 from dtprobe.checks.ops.diagnosis import WrongRun
 from dtprobe.core.text import printable
+from dtprobe.shared.type_names import TYPES
 from dtprobe.worker import ops
-from dtprobe.worker.libraries import TYPES
 from dtprobe.worker.ops.cases import Input, Row
 from dtprobe.worker.ops.runs import GRADIENT_POSITION, gradient_input, input_seed
 

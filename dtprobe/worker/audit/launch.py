@@ -33,7 +33,7 @@ _SECONDS_TO_FINISH = 10.0
 
 
 def _module(name: str) -> Any:
-    return importlib.import_module(f"{_PACKAGE}.audit.{name}")
+    return importlib.import_module(f"{_PACKAGE}.worker.audit.{name}")
 
 
 class _Audit:
@@ -182,7 +182,7 @@ def main() -> None:
     sys.path[:] = [each for each in sys.path if each != here]
     # The worker's files become a package, so that their names hide none of the program's.
     package = sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE))
-    package.__path__ = [os.path.dirname(here)]
+    package.__path__ = [os.path.dirname(os.path.dirname(here))]
     _Audit(folder, save_calls == "1").prepare()
     try:
         _run(words)

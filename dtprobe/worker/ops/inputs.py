@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..libraries import TYPES
+from ...shared.type_names import TYPES
 from . import tensors
 from .cases import Case, Dtype, Input
 from .runs import input_seed

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .. import memory
+from ...shared import memory
 from ..judge.verdicts import Judgement, Verdict
 from .cases import Case
 

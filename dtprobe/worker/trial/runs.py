@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import memory
+from ...shared import memory
 from ..audit.auditor import Auditor, Settings
 from ..audit.watching import watching
 from . import inputs, outputs

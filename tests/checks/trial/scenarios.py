@@ -22,8 +22,9 @@ from PIL import Image
 from dtprobe.checks.trial import suite
 from dtprobe.cli.main import main
 from dtprobe.core.problems import RunError
+from dtprobe.shared import memory
 from dtprobe.system import isolation
-from dtprobe.worker import memory, trial
+from dtprobe.worker import trial
 from dtprobe.worker.trial import loading, widening
 from tests.checks.trial import tiny
 from tests.checks.trial.tiny import PICTURE, TEXT, build, save

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...libraries import TYPES
+from ....shared.type_names import TYPES
 from .. import edges
 from ..cases import FLOATS, Case, Input, Row, call, normal, uniform
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dtprobe.worker import memory
+from dtprobe.shared import memory
 from tests.support import write
 
 
