@@ -4,7 +4,7 @@ import ast
 import json
 import sys
 from functools import cache
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -62,11 +62,8 @@ def test_imports_point_down():
 
 
 @pytest.mark.parametrize("part", LAYERS)
-def test_no_files_import_each_other_in_a_circle(part, request):
+def test_no_files_import_each_other_in_a_circle(part):
     """Since imports point down, a circle can only lie within one part."""
-    if part == "policy":
-        reason = "a Request holds an Engine, whose functions take types that hold the Request"
-        request.applymarker(pytest.mark.xfail(raises=CycleError, reason=reason, strict=True))
     graph = TopologicalSorter()
     for here, name in imports():
         if here[0] == part and name[:2] == ["dtprobe", part]:

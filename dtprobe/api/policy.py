@@ -64,13 +64,14 @@ def choose_policy(
             dict.fromkeys(map(_parse_required_format, arguments.words(require, "--require")))
         ),
         training=bool(training or (engine and engine.mixed_precision == "always")),
-        engine=engine,
         context=_model_count(context, "--context", model=name),
         batch=_model_count(batch, "--batch", model=name),
     )
     selection = DeviceSelection.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
     shards, problems = find_shards(selection, request)
-    decision = decide(shards, request, [*dtype_warnings, *matmul_warnings, *problems])
+    decision = decide(
+        shards, request, [*dtype_warnings, *matmul_warnings, *problems], engine=engine
+    )
     return Policy(created=now(), **vars(decision))
 
 

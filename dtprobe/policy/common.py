@@ -3,32 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dtprobe.core.text import listing
+from dtprobe.policy.decision import CommonPolicy
 from dtprobe.policy.native import fp8_flavour
 from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.shards import Group, labels
-
-
-@dataclass(frozen=True)
-class CommonPolicy:
-    """The types that all shards can share."""
-
-    weights: str
-    compute: str
-    activations: str
-    # The kind of e4m3 that every shard multiplies natively, if there is one.
-    fp8: str | None
-    # Whether the shards' own activation types differ.
-    mixed: bool
-    # The shards that lowered the activations or, where those agree, the weights.
-    limited_by: list[str]
-    reason: str
-    # Why the type is f16 although the model has not earned it, as in "nothing wider fits".
-    only_f16: str | None = None
-    # The option that set the activations, if one did.
-    forced_by: str | None = None
 
 
 def combine(groups: Sequence[Group], request: Request) -> CommonPolicy:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dtprobe.catalog.cpus import has_amx_bf16
 from dtprobe.core.problems import Problem
@@ -20,21 +21,34 @@ from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Shard
 
+if TYPE_CHECKING:
+    from dtprobe.policy.engine import Engine
+
 # oneDAL uses AMX only when every dimension of the matmul is at least this.
 _AMX_MIN_DIMENSION = 64
 
 
-def decide(shards: Sequence[Shard], request: Request, earlier: Sequence[Problem] = ()) -> Decision:
+def decide(
+    shards: Sequence[Shard],
+    request: Request,
+    earlier: Sequence[Problem] = (),
+    *,
+    engine: Engine | None = None,
+) -> Decision:
     """`earlier` holds the problems that came up while the shards were being found."""
     if request.model:
         from dtprobe.policy.f16 import with_exceptions
 
-        request = replace(request, model=with_exceptions(request.model, request))
-    dtypes = Dtypes(shards, request, earlier, allow_unproven_f16=request.forced == "f16")
+        name = engine.name if engine else None
+        model = with_exceptions(request.model, training=request.training, engine=name)
+        request = replace(request, model=model)
+    dtypes = Dtypes(
+        shards, request, engine, earlier=earlier, allow_unproven_f16=request.forced == "f16"
+    )
     in_f16 = replace(dtypes, allow_unproven_f16=True)
     if only_f16 := _why_only_f16(dtypes, in_f16):
         dtypes = in_f16
-    common, engine = dtypes.common, request.engine
+    common = dtypes.common
     if common and common.activations == "f16":
         common = replace(common, only_f16=only_f16)
     problems = [*warnings.about_f16(dtypes, only_f16), *dtypes.problems]
@@ -52,9 +66,11 @@ def decide(shards: Sequence[Shard], request: Request, earlier: Sequence[Problem]
         fit = assess(request.model, dtypes) if common else None
         facts = for_model.describe(request.model, dtypes, fit)
         problems += for_model.warnings(request.model, dtypes, fit)
-    setting = engine.spell(dtypes.for_engine, dtypes) if engine and dtypes.for_engine else None
-    if engine and engine.add_sizes and setting and fit and request.context:
-        setting = engine.add_sizes(setting, fit)
+    setting = None
+    if engine and dtypes.for_engine:
+        setting = engine.spell(dtypes.for_engine, dtypes.groups, request)
+        if engine.add_sizes and fit and request.context:
+            setting = engine.add_sizes(setting, fit.sizes)
     return Decision(
         problems=tuple(problems),
         devices=tuple(_shard_policies(dtypes)),
@@ -72,8 +88,8 @@ def _why_only_f16(usual: Dtypes, in_f16: Dtypes) -> str | None:
     request, model = usual.request, usual.request.model
     if request.forced or not (model and usual.common and request.unproven_reason):
         return None
-    if request.engine and request.is_unproven and usual.activations == "f16":
-        return f"{request.engine.title} takes nothing else here"
+    if usual.engine and request.is_unproven and usual.activations == "f16":
+        return f"{usual.engine.title} takes nothing else here"
     from dtprobe.policy.fit import assess
 
     if assess(model, usual).fits is False and in_f16.common and in_f16.common.activations == "f16":

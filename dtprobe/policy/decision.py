@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dtprobe.core.problems import Problem
-from dtprobe.policy.common import CommonPolicy
-from dtprobe.policy.requirements import Requirement
 
 PARTS_DIFFER = "parts-differ"
 
@@ -113,6 +111,36 @@ class ShardPolicy:
     activations: str
     reason: str
     f32_matmul: F32Matmul
+
+
+@dataclass(frozen=True)
+class CommonPolicy:
+    """The types that all shards can share."""
+
+    weights: str
+    compute: str
+    activations: str
+    # The kind of e4m3 that every shard multiplies natively, if there is one.
+    fp8: str | None
+    # Whether the shards' own activation types differ.
+    mixed: bool
+    # The shards that lowered the activations or, where those agree, the weights.
+    limited_by: list[str]
+    reason: str
+    # Why the type is f16 although the model has not earned it, as in "nothing wider fits".
+    only_f16: str | None = None
+    # The option that set the activations, if one did.
+    forced_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The answer for one format that `--require` names."""
+
+    format: str
+    # None when the shards that were read have it, but others could not be read.
+    met: bool | None
+    lacking: list[str]
 
 
 @dataclass(frozen=True)

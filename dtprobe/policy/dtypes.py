@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
-from dtprobe.policy.common import CommonPolicy, combine
+from dtprobe.policy.common import combine
+from dtprobe.policy.decision import CommonPolicy
 from dtprobe.policy.native import fp8_flavour, is_native, native_halves
 from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.rules import choose, f16_fault_for_model
@@ -16,6 +17,7 @@ from dtprobe.policy.shards import Group, Shard
 
 if TYPE_CHECKING:
     from dtprobe.core.devices import Device
+    from dtprobe.policy.engine import Engine
     from dtprobe.policy.limits import Limit
 
 
@@ -25,6 +27,7 @@ class Dtypes:
 
     shards: Sequence[Shard]
     request: Request
+    engine: Engine | None = None
     # The problems that came up while the shards were being found.
     earlier: Sequence[Problem] = ()
     # Whether to choose as if a model that is unproven in f16 ran in it.
@@ -65,9 +68,8 @@ class Dtypes:
     @cached_property
     def limits(self) -> list[Limit]:
         """Those of the engine's limits that apply here."""
-        devices, request = self.devices, self.request
-        limits = request.engine.limits if request.engine else ()
-        return list(filter(None, (limit.applied(devices, request) for limit in limits)))
+        devices, limits = self.devices, self.engine.limits if self.engine else ()
+        return list(filter(None, (limit.applied(devices, self.request) for limit in limits)))
 
     @property
     def why_not_f16(self) -> str | None:
@@ -99,21 +101,20 @@ class Dtypes:
     @property
     def for_engine(self) -> str | None:
         """The type in the engine's setting. None if there is no setting."""
-        engine = self.request.engine
-        if not (engine and self.common and self.accepted):
+        if not (self.engine and self.common and self.accepted):
             return None
-        return self.request.forced or engine.sizing.cache_dtype or self.accepted
+        return self.request.forced or self.engine.sizing.cache_dtype or self.accepted
 
     @property
     def activations(self) -> str | None:
         """The type that the model will run in. None if an engine refuses, or does not set it."""
-        engine = self.request.engine
-        return self.accepted if self.common and not (engine and engine.sizing.cache_dtype) else None
+        sets_only_cache = self.engine and self.engine.sizing.cache_dtype
+        return self.accepted if self.common and not sets_only_cache else None
 
     @property
     def loaded_as(self) -> str:
         """The type of the model's unquantised weights once they are loaded."""
-        model, engine = self.request.model, self.request.engine
+        model, engine = self.request.model, self.engine
         assert model and self.common
         if model.fixed_dtype and not (engine and engine.converts_bitsandbytes):
             return model.fixed_dtype

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from dtprobe.catalog import memory
 from dtprobe.core.devices import Device
-
-if TYPE_CHECKING:
-    from dtprobe.policy.dtypes import Dtypes
-    from dtprobe.policy.fit import Fit
-    from dtprobe.policy.limits import Limit
+from dtprobe.policy.limits import Limit
+from dtprobe.policy.request import Request
+from dtprobe.policy.shards import Group
 
 TORCH_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
@@ -47,13 +45,26 @@ PYTORCH_SIZING = Sizing(
 )
 
 
+class Sizes(NamedTuple):
+    """What a setting may say about the model's size, and about its split among devices."""
+
+    context: int
+    # None if the user gave none.
+    batch: int | None
+    training: bool
+    devices: int
+    tensor_parallel: int
+    pipeline_parallel: int
+    fits_on_gpus: bool
+
+
 class Engine(NamedTuple):
     # With the release that the limits were read from, if there are any.
     title: str
     # Writes the setting for a type.
-    spell: Callable[[str, Dtypes], str]
+    spell: Callable[[str, Sequence[Group], Request], str]
     # Adds the context, the batch and the split to that setting. It is called only with --context.
-    add_sizes: Callable[[str, Fit], str] | None = None
+    add_sizes: Callable[[str, Sizes], str] | None = None
     limits: tuple[Limit, ...] = ()
     sizing: Sizing = UNKNOWN_SIZING
     # When the setting is for mixed-precision training, which does not convert the weights.
@@ -71,15 +82,15 @@ class Engine(NamedTuple):
 
 def server_flags(
     *, tensor_parallel: str, pipeline_parallel: str, context: str, batch: str
-) -> Callable[[str, Fit], str]:
+) -> Callable[[str, Sizes], str]:
     """Return `add_sizes` for a server whose flags have these names."""
 
-    def add_sizes(setting: str, fit: Fit) -> str:
-        if (split := fit.known_split) and split.tensor_parallel > 1:
-            setting += f" {tensor_parallel} {split.tensor_parallel}"
-        if split and split.pipeline_parallel > 1:
-            setting += f" {pipeline_parallel} {split.pipeline_parallel}"
-        setting += f" {context} {fit.accepted_context}"
-        return f"{setting} {batch} {fit.request.batch}" if fit.request.batch else setting
+    def add_sizes(setting: str, sizes: Sizes) -> str:
+        if sizes.tensor_parallel > 1:
+            setting += f" {tensor_parallel} {sizes.tensor_parallel}"
+        if sizes.pipeline_parallel > 1:
+            setting += f" {pipeline_parallel} {sizes.pipeline_parallel}"
+        setting += f" {context} {sizes.context}"
+        return f"{setting} {batch} {sizes.batch}" if sizes.batch else setting
 
     return add_sizes

@@ -68,7 +68,7 @@ def _alternatives(dtypes: Dtypes) -> Iterator[str]:
         if dtype := replace(dtypes, request=unquantised).accepted:
             yield f"the unquantised model in {dtype}"
     for engine in map(engines.load, engines.NAMES):
-        other = replace(dtypes, request=replace(dtypes.request, engine=engine))
+        other = replace(dtypes, engine=engine)
         suits = engine.is_alternative and (not asked.training or engine.mixed_precision != "never")
         if suits and other.accepted and not any(limit.effect == "warns" for limit in other.limits):
             yield f"--for {engine.name}, in {other.accepted}"

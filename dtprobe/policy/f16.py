@@ -8,7 +8,6 @@ from dtprobe.catalog import overflows, runs_in_f16
 from dtprobe.catalog.model_names import DENOISERS
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.policy.decision import F16Verdict
-from dtprobe.policy.request import Request
 
 
 def judge(model: Checkpoint, *, training: bool) -> F16Verdict:
@@ -44,15 +43,14 @@ def _judge_name(name: str) -> F16Verdict:
     return F16Verdict("unproven", f"nothing shows that {name} runs in f16")
 
 
-def with_exceptions(model: Checkpoint, request: Request) -> Checkpoint:
+def with_exceptions(model: Checkpoint, *, training: bool, engine: str | None = None) -> Checkpoint:
     """Return the model with the exceptions that its family's overflow report makes."""
     # The engine guards only a model that it loads itself, and so no part of a pipeline.
-    without_engine = replace(request, engine=None)
-    parts = tuple((name, with_exceptions(part, without_engine)) for name, part in model.parts)
-    family, engine = model.family, request.engine
-    is_plain_inference = not (request.training or model.diffusion or model.schemes)
+    parts = tuple((name, with_exceptions(part, training=training)) for name, part in model.parts)
+    family = model.family
+    is_plain_inference = not (training or model.diffusion or model.schemes)
     if family and family.unless_stored_in_f16 and model.dtype == "f16":
         family = None
-    elif family and engine and family.guarded_by == engine.name and is_plain_inference:
+    elif family and engine and family.guarded_by == engine and is_plain_inference:
         family = family._replace(when="sometimes")
     return replace(model, family=family, parts=parts)

@@ -11,7 +11,7 @@ from dtprobe.catalog import memory
 from dtprobe.core.devices import Device
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.policy.dtypes import Dtypes
-from dtprobe.policy.engine import PYTORCH_SIZING, UNKNOWN_SIZING, Sizing
+from dtprobe.policy.engine import PYTORCH_SIZING, UNKNOWN_SIZING, Sizes, Sizing
 from dtprobe.policy.engines import llama_cpp
 from dtprobe.policy.needs import Needs, estimate
 from dtprobe.policy.request import Request
@@ -107,6 +107,19 @@ class Fit:
         return sorted((each.shard for each in self.in_use), key=lambda shard: shard.position)
 
     @property
+    def sizes(self) -> Sizes:
+        split = self.known_split
+        return Sizes(
+            context=self.accepted_context,
+            batch=self.request.batch,
+            training=self.request.training,
+            devices=len(split.capacities) if split else 1,
+            tensor_parallel=split.tensor_parallel if split else 1,
+            pipeline_parallel=split.pipeline_parallel if split else 1,
+            fits_on_gpus=bool(self.fits) and all(s.device.kind == "gpu" for s in self.shards),
+        )
+
+    @property
     def usage(self) -> Usage:
         needs, capacities = self.needs, self.in_use
         # Key-value heads are copied where there are fewer of them than GPUs.
@@ -133,7 +146,7 @@ class Fit:
 
 
 def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
-    sizing = _sizing(model, dtypes.request)
+    sizing = _sizing(model, dtypes)
     capacities, unknown = [], []
     for shard in _with_own_memory(dtypes.shards):
         # A GPU that a mask may hide cannot be counted on.
@@ -147,11 +160,11 @@ def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
     return Fit(model, dtypes, sizing, needs=needs, capacities=capacities, unknown=unknown)
 
 
-def _sizing(model: Checkpoint, request: Request) -> Sizing:
+def _sizing(model: Checkpoint, dtypes: Dtypes) -> Sizing:
     """Use the engine's own sizing, or else that of what will most likely run the model."""
-    if request.engine and request.engine.sizing is not UNKNOWN_SIZING:
-        return request.engine.sizing
-    if request.training:
+    if dtypes.engine and dtypes.engine.sizing is not UNKNOWN_SIZING:
+        return dtypes.engine.sizing
+    if dtypes.request.training:
         return PYTORCH_SIZING
     return llama_cpp.SIZING if model.gguf else UNKNOWN_SIZING
 

@@ -126,7 +126,7 @@ def _with_trial(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFa
 
 def warnings(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> Iterator[Problem]:
     yield from model.problems
-    yield from quantised.warnings(model, dtypes.request)
+    yield from quantised.warnings(model, dtypes)
     if not (fit and dtypes.common):
         return
     if fit.is_past_limit:

@@ -13,8 +13,8 @@ from dtprobe.core.text import listing
 from dtprobe.models.checkpoint import Checkpoint, Scheme
 from dtprobe.models.scheme_formats import as_fp8
 from dtprobe.policy.decision import format_title
+from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.native import fp8_flavour, is_undocumented
-from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Group, labels, lacking, subject
 
 
@@ -64,9 +64,10 @@ def _why_widened(
     return f"{who} can only store {weights}, and must widen it to {dtype} to multiply"
 
 
-def warnings(model: Checkpoint, request: Request) -> Iterator[Problem]:
+def warnings(model: Checkpoint, dtypes: Dtypes) -> Iterator[Problem]:
+    request = dtypes.request
     # With an engine, its own limits say this.
-    if model.is_fixed_in_f16 and request.range_matters and not request.engine:
+    if model.is_fixed_in_f16 and request.range_matters and not dtypes.engine:
         message = f"bitsandbytes saved this checkpoint to run in f16, and {request.overflow_reason}"
         hint = "Passing another dtype does not change that. Quantise the original model again."
         yield warning("range-lost", message, hint)

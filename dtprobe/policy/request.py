@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dtprobe.models.checkpoint import Checkpoint
     from dtprobe.policy.decision import F16Verdict
-    from dtprobe.policy.engine import Engine
 
 # Where shards differ, the first of these that any of them has is the common type.
 DTYPES = ("f32", "f16", "bf16")
@@ -30,7 +29,6 @@ class Request:
     # Formats that every shard must have natively. "fp8" means either kind of e4m3.
     required: tuple[str, ...] = ()
     training: bool = False
-    engine: Engine | None = None
     # The tokens of each sequence, and the number of sequences. None if the user gave none.
     context: int | None = None
     batch: int | None = None

@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from dtprobe.core.problems import Problem, error
 from dtprobe.core.text import listing
+from dtprobe.policy.decision import Requirement
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.native import fp8_flavour, not_native
 from dtprobe.policy.shards import labels, lacking
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """The answer for one format that `--require` names."""
-
-    format: str
-    # None when the shards that were read have it, but others could not be read.
-    met: bool | None
-    lacking: list[str]
 
 
 def check(name: str, dtypes: Dtypes) -> tuple[Requirement, Problem | None]:

@@ -11,10 +11,10 @@ from dtprobe.policy.fit import Fit
 
 
 def warnings(fit: Fit) -> Iterator[Problem]:
-    request, split = fit.request, fit.known_split
-    if not (request.engine and request.engine.add_sizes and fit.dtypes.for_engine):
+    request, engine, split = fit.request, fit.dtypes.engine, fit.known_split
+    if not (engine and engine.add_sizes and fit.dtypes.for_engine):
         return
-    title, max_batch = request.engine.title, fit.sizing.max_batch
+    title, max_batch = engine.title, fit.sizing.max_batch
     if request.context and fit.fits is None and not split:
         message = f"the setting has no split, since the fit is unknown. {fit_text.summary(fit)}"
         yield warning("fit-unknown", message)

@@ -11,10 +11,9 @@ from dtprobe.policy.shards import Shard
 def on_cpu(features, model=None, engine=None, **more):
     """Decide for one x86 CPU with these features."""
     device = Device("cpu", "cpu", arch="x86_64", features=tuple(sorted(features.split())))
-    request = Request(
-        model=model and config.interpret(model), engine=engine and engines.load(engine), **more
-    )
-    return decide([Shard(0, 0, "host", device, "cpu")], request)
+    request = Request(model=model and config.interpret(model), **more)
+    shards = [Shard(0, 0, "host", device, "cpu")]
+    return decide(shards, request, engine=engine and engines.load(engine))
 
 
 def quantised(model, method, **more):

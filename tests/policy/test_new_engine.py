@@ -19,7 +19,7 @@ from dtprobe.policy.limits import Limit
 
 ENGINE = Engine(
     title="Abacus 2",
-    spell=lambda dtype, _: f"--beads {dtype}",
+    spell=lambda dtype, *_: f"--beads {dtype}",
     add_sizes=server_flags(tensor_parallel="-t", pipeline_parallel="-p", context="-c", batch="-b"),
     limits=(Limit("refuses bf16 below sm_90", "rods.py", dtypes="bf16", below_sm=90),),
     sizing=Sizing(reserve=lambda device, memory: Reserve(10 * GIB, "the frame"), splits="parallel"),

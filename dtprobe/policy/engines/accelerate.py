@@ -6,9 +6,9 @@ _NAMES = {"f32": "no", "f16": "fp16", "bf16": "bf16"}
 
 ENGINE = Engine(
     title="accelerate",
-    spell=lambda dtype, _: f"--mixed_precision {_NAMES[dtype]}",
-    add_sizes=lambda setting, fit: (
-        f"{setting} --use_fsdp --num_processes {len(fit.shards)}" if fit.is_split else setting
+    spell=lambda dtype, *_: f"--mixed_precision {_NAMES[dtype]}",
+    add_sizes=lambda setting, sizes: (
+        f"{setting} --use_fsdp --num_processes {sizes.devices}" if sizes.devices > 1 else setting
     ),
     mixed_precision="always",
 )

@@ -10,11 +10,11 @@ _ZERO_3 = {"zero_optimization": {"stage": 3}}
 ENGINE = Engine(
     title="DeepSpeed 0.20",
     # Both are named, so that the fragment overrides a configuration that enables the other.
-    spell=lambda dtype, _: json.dumps(
+    spell=lambda dtype, *_: json.dumps(
         {"bf16": {"enabled": dtype == "bf16"}, "fp16": {"enabled": dtype == "f16"}}
     ),
-    add_sizes=lambda setting, fit: (
-        json.dumps(json.loads(setting) | _ZERO_3) if fit.is_split else setting
+    add_sizes=lambda setting, sizes: (
+        json.dumps(json.loads(setting) | _ZERO_3) if sizes.devices > 1 else setting
     ),
     limits=(
         Limit("refuses f16 below sm_60", "cuda_accelerator.py", dtypes="f16", below_sm=60),

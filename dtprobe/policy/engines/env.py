@@ -1,19 +1,23 @@
 """Variables for a shell to export."""
 
-from dtprobe.policy.dtypes import Dtypes
+from collections.abc import Sequence
+
+from dtprobe.policy.common import combine
 from dtprobe.policy.engine import Engine
+from dtprobe.policy.request import Request
 from dtprobe.policy.rules import ONEDAL_VARIABLE
+from dtprobe.policy.shards import Group
 
 
-def _exports(dtype: str, dtypes: Dtypes) -> str:
-    assert dtypes.common
+def _exports(dtype: str, groups: Sequence[Group], request: Request) -> str:
+    common = combine(groups, request)
     # DTPROBE_DTYPE is left out, because it would force this answer on every later `policy`.
     values = {
-        "DTPROBE_WEIGHTS": dtypes.common.weights,
-        "DTPROBE_COMPUTE": dtypes.common.compute,
+        "DTPROBE_WEIGHTS": common.weights,
+        "DTPROBE_COMPUTE": common.compute,
         "DTPROBE_ACTIVATIONS": dtype,
-        "DTPROBE_FP8": dtypes.common.fp8 or "",
-        ONEDAL_VARIABLE: dtypes.request.f32_matmul.upper(),
+        "DTPROBE_FP8": common.fp8 or "",
+        ONEDAL_VARIABLE: request.f32_matmul.upper(),
     }
     return "\n".join(f"export {name}='{value}'" for name, value in values.items())
 

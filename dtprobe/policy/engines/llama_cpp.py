@@ -1,16 +1,10 @@
 """llama.cpp's flags, from its common/arg.cpp. The limits are from ggml's source."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from dtprobe.catalog.memory import small_reserve
-from dtprobe.policy.engine import Engine, Sizing
+from dtprobe.policy.engine import Engine, Sizes, Sizing
 from dtprobe.policy.limits import NO_DIFFUSION, Limit
-
-if TYPE_CHECKING:
-    from dtprobe.policy.fit import Fit
 
 _LONG_PROMPTS = Limit(
     "multiplies long prompts in f16 on this GPU, where this model can overflow",
@@ -54,21 +48,21 @@ SIZING = Sizing(
 )
 
 
-def _add_sizes(setting: str, fit: Fit) -> str:
+def _add_sizes(setting: str, sizes: Sizes) -> str:
     # --ctx-size is for all the sequences together, and each gets a multiple of the step.
-    batch, context, step = fit.needs.batch, fit.accepted_context, SIZING.token_step
+    batch, context, step = sizes.batch or 1, sizes.context, SIZING.token_step
     tokens = context if batch == 1 else math.ceil(context / step) * step * batch
     setting += f" --ctx-size {tokens} --parallel {batch}"
     # Otherwise llama.cpp itself decides how many layers stay on the CPU.
-    if fit.fits and all(shard.device.kind == "gpu" for shard in fit.shards):
+    if sizes.fits_on_gpus:
         # By default it gives each GPU layers in proportion to its free memory.
-        setting += " --n-gpu-layers 999" + (" --split-mode layer" if fit.is_split else "")
+        setting += " --n-gpu-layers 999" + (" --split-mode layer" if sizes.devices > 1 else "")
     return setting
 
 
 ENGINE = Engine(
     title="llama.cpp (ggml 0.21)",
-    spell=lambda dtype, _: f"--cache-type-k {dtype} --cache-type-v {dtype}",
+    spell=lambda dtype, *_: f"--cache-type-k {dtype} --cache-type-v {dtype}",
     add_sizes=_add_sizes,
     limits=_LIMITS,
     sizing=SIZING,

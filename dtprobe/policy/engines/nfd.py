@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from dtprobe.catalog.blocks import BLOCK_FORMATS
 from dtprobe.core import formats
-from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.engine import Engine
 from dtprobe.policy.native import fp8_flavour
+from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Group, lacking
 
 # node-feature-discovery can be set to deny any namespace but this one.
 _PREFIX = "feature.node.kubernetes.io/dtprobe"
 
 
-def _feature_file(dtype: str, dtypes: Dtypes) -> str:
+def _feature_file(dtype: str, groups: Sequence[Group], request: Request) -> str:
     lines = [f"{_PREFIX}.dtype={dtype}"]
     # Each key names the kind, so that a pod that asks for a GPU's bf16 never gets a CPU's.
     for kind in ("gpu", "cpu"):
-        if of_kind := [each for each in dtypes.groups if each.device.kind == kind]:
+        if of_kind := [each for each in groups if each.device.kind == kind]:
             lines += [f"{_PREFIX}.{kind}.{key}={value}" for key, value in _features(of_kind)]
     return "\n".join(lines)
 

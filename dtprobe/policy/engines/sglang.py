@@ -234,7 +234,7 @@ def _reserve(device: Device, memory: int) -> Reserve:
 ENGINE = Engine(
     title="SGLang 1.0.1",
     # server_args.py takes torch's names, but not "bf16" or "f16".
-    spell=lambda dtype, _: f"--dtype {TORCH_NAMES[dtype]}",
+    spell=lambda dtype, *_: f"--dtype {TORCH_NAMES[dtype]}",
     # srt/arg_groups/fields/.
     add_sizes=server_flags(
         tensor_parallel="--tp-size",

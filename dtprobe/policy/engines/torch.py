@@ -3,5 +3,5 @@
 from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine
 
 ENGINE = Engine(
-    title="torch", spell=lambda dtype, _: f"torch.{TORCH_NAMES[dtype]}", sizing=PYTORCH_SIZING
+    title="torch", spell=lambda dtype, *_: f"torch.{TORCH_NAMES[dtype]}", sizing=PYTORCH_SIZING
 )

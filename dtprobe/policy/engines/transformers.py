@@ -1,17 +1,12 @@
 """Arguments of `from_pretrained` or `TrainingArguments`. The limits are from the source."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from dtprobe.catalog.quantisation import GROUP_ORDER
-from dtprobe.policy.dtypes import Dtypes
-from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine
+from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine, Sizes
 from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit, needs_sm
-from dtprobe.policy.request import DTYPES
-
-if TYPE_CHECKING:
-    from dtprobe.policy.fit import Fit
+from dtprobe.policy.request import DTYPES, Request
+from dtprobe.policy.shards import Group
 
 
 def _keeps_saved_dtype(saved: str) -> Limit:
@@ -158,19 +153,19 @@ _LIMITS = (
 )
 
 
-def _spell(dtype: str, dtypes: Dtypes) -> str:
-    if not dtypes.request.training:
+def _spell(dtype: str, groups: Sequence[Group], request: Request) -> str:
+    if not request.training:
         return f"dtype=torch.{TORCH_NAMES[dtype]}"
-    if dtype == "bf16" and all(device.kind == "cpu" for device in dtypes.devices):
+    if dtype == "bf16" and all(each.device.kind == "cpu" for each in groups):
         # Without use_cpu, TrainingArguments looks for a GPU with bf16, and raises.
         return "bf16=True, use_cpu=True"
     return {"f32": "bf16=False", "f16": "fp16=True", "bf16": "bf16=True"}[dtype]
 
 
-def _add_sizes(setting: str, fit: Fit) -> str:
-    if not fit.is_split:
+def _add_sizes(setting: str, sizes: Sizes) -> str:
+    if sizes.devices == 1:
         return setting
-    return f"{setting}, fsdp=True" if fit.request.training else f'{setting}, device_map="auto"'
+    return f"{setting}, fsdp=True" if sizes.training else f'{setting}, device_map="auto"'
 
 
 ENGINE = Engine(

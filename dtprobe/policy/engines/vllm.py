@@ -274,7 +274,7 @@ def _beyond_window(memory: int, batch: int) -> int:
 ENGINE = Engine(
     title="vLLM 0.36",
     # config/model.py takes torch's names, but not "bf16" or "f16".
-    spell=lambda dtype, _: f"--dtype {TORCH_NAMES[dtype]}",
+    spell=lambda dtype, *_: f"--dtype {TORCH_NAMES[dtype]}",
     # engine/arg_utils.py.
     add_sizes=server_flags(
         tensor_parallel="--tensor-parallel-size",
