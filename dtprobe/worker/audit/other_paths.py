@@ -56,6 +56,14 @@ FORWARD = {
     **_when(_always, "linalg_svdvals linalg_eigvals linalg_eigvalsh"),
     # Under a mode, these do not look at values: for zeros, or for a `q` that is out of range.
     **_when(_always, "cumprod_backward quantile nanquantile"),
+    # Under a mode, these leave `out` unwritten.
+    **_when(
+        _always,
+        """
+        linalg_matrix_rank.out linalg_matrix_rank.out_tol_tensor
+        linalg_matrix_rank.atol_rtol_float_out linalg_matrix_rank.atol_rtol_tensor_out
+        """,
+    ),
     # This makes a tangent, and so shows that the program needs `TANGENTS`.
     **_when(_never, "_make_dual"),
     # These kernels call matmuls, and a mode turns autocast off inside a kernel.
@@ -79,4 +87,10 @@ BACKWARD = {
     ),
 }
 # These, and those above, run without the mode if an argument has a tangent for forward-mode AD.
-TANGENTS = _when(_never, "native_batch_norm native_group_norm native_layer_norm")
+TANGENTS = _when(
+    _never,
+    """
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats
+    _batch_norm_with_update native_group_norm native_layer_norm
+    """,
+)

@@ -19,14 +19,15 @@ from dtprobe.worker.audit import dynamo, mode, other_paths, stepping_aside
 from dtprobe.worker.audit.auditor import Auditor, Settings
 from dtprobe.worker.audit.watching import watching
 from tests.worker.audit.unchanged_cases import subjects
-from tests.worker.audit.unchanged_sweep import sweep
+from tests.worker.audit.unchanged_sweep import new_audit, sweep
 
 # With the cases of our own, these reach every call that the audit steps aside for.
 QUICK = """
     linalg.pinv linalg.svdvals linalg.eigvalsh linalg.eigvals linalg.eig linalg.eigh
     linalg.householder_product ormqr prod cumprod masked_fill cov chunk nn.functional.bilinear
     nn.functional.batch_norm nn.functional.binary_cross_entropy_with_logits
-    nn.functional.group_norm nn.functional.layer_norm optim.AdamW
+    nn.functional.group_norm nn.functional.layer_norm _native_batch_norm_legit
+    _batch_norm_with_update optim.AdamW
 """.split()  # noqa: SIM905
 SCENARIOS = {}
 
@@ -86,13 +87,14 @@ def quick_sweep():
         return mock.patch.object(stepping_aside, name, noted)
 
     with noting("_call_unwatched", 0), noting("_step_aside_for", 1):
-        changes = changes_under(lambda: watching(Auditor(Settings())))
+        changes = changes_under(new_audit)
     listed = {*other_paths.FORWARD, *other_paths.BACKWARD, *other_paths.TANGENTS}
     return {**changes, "never stepped aside": sorted(listed - aside - {"_make_dual"})}
 
 
 @scenario
 def sweep_with_a_remedy_removed():
+    """Return the subjects that should then differ, and do not."""
     faults = {
         "stepping aside": mock.patch.object(stepping_aside, "_CAN_STEP_ASIDE", False),
         "lazy tensors": mock.patch.object(mode, "allow_lazy_tensors", lambda: None),
@@ -102,16 +104,23 @@ def sweep_with_a_remedy_removed():
         "own kernels": mock.patch.object(mode, "_has_own_kernel", lambda *_: False),
     }
     names = {
-        "stepping aside": None,
+        "stepping aside": [
+            *("linalg.svdvals", "linalg.eigvalsh", "prod", "cumprod", "nn.functional.bilinear"),
+            *("own.quantile out of range", "own.infinite gradient of max", "own.ranks into out"),
+        ],
         "lazy tensors": ["linalg.pinv"],
-        "caller's keys": ["cov", "own.strided linear", "own.custom operation"],
+        "caller's keys": ["cov", "own.custom operation"],
         "own kernels": ["own.nested linear"],
     }
-    lines = {}
-    for name, fault in faults.items():
+    unchanged = {}
+    for remedy, fault in faults.items():
         with fault:
-            lines[name] = changes_under(lambda: mode.AuditMode(OnlyCalls()), names[name])["lines"]
-    return lines
+            unchanged[remedy] = [
+                name
+                for name in names[remedy]
+                if not changes_under(lambda: mode.AuditMode(OnlyCalls()), [name])["lines"]
+            ]
+    return unchanged
 
 
 @scenario
@@ -194,11 +203,11 @@ def calls_seen_by_the_programs_hooks():
             torch.randn(2, 3, 4) @ torch.randn(1, 4, 5)
         return [*seen, counter.get_total_flops()]
 
-    with watching(Auditor(Settings())):
+    with new_audit():
         watched = program()
     with (
         mock.patch.object(stepping_aside, "_MODE_BREAKS_AS_SUBCLASS", True),
-        watching(Auditor(Settings())),
+        new_audit(),
     ):
         as_on_old_torch = program()
     return {"plain": program(), "watched": watched, "as on an old torch": as_on_old_torch}
@@ -217,7 +226,7 @@ def state_of_torch():
     before = state()
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
-        with watching(Auditor(Settings())), watching(Auditor(Settings())):
+        with new_audit(), new_audit():
             during = state()
             product = torch.randn(3, requires_grad=True).prod()
         product.backward()

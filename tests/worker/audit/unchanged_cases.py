@@ -112,6 +112,14 @@ def own_cases(device):
     def traced(*factors):
         return torch.jit.trace(lambda a, b: a @ b, factors, check_trace=False).code
 
+    def ranks_into_out(matrix):
+        small = matrix.new_tensor(1e-3)
+        limits = {"tol": 1e-3}, {"tol": small}, {"atol": 1e-3}, {"atol": small}
+        outs = [matrix.new_zeros((), dtype=torch.int64) for _ in limits]
+        for limit, out in zip(limits, outs, strict=True):
+            torch.linalg.matrix_rank(matrix, **limit, out=out)
+        return outs
+
     def used_twice(values, weight):
         return (values.t() @ weight).sum(0) + (values * 3).sum(0)
 
@@ -153,6 +161,8 @@ def own_cases(device):
         "under another mode": (counted, randn(5, 9)),
         "used twice": (used_twice, randn(40, 40), randn(40, 40)),
         "large eigvals": (torch.linalg.eigvals, randn(200, 200, grad=False)),
+        "ranks into out": (ranks_into_out, randn(4, 4, grad=False)),
+        "batch norm": (torch._native_batch_norm_legit, randn(9, 4), None, None, True, 0.1, 1e-5),
         "singular det": (torch.det, singular),
         "quantile out of range": (torch.quantile, randn(9), below_zero),
         "nanquantile out of range": (torch.nanquantile, randn(9), below_zero),

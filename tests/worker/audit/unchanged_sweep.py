@@ -47,6 +47,14 @@ class EmptyMode(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+@contextlib.contextmanager
+def new_audit():
+    auditor = Auditor(Settings())
+    with watching(auditor):
+        yield
+    auditor.finish()
+
+
 def tensors_in(values):
     return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
 
@@ -207,8 +215,7 @@ def main():
     counts = collections.Counter()
     for name, makers in list(subjects().items())[first::step]:
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.patterns):
-            audit = functools.partial(watching, Auditor(Settings()))
-            watcher = EmptyMode if options.empty_mode else audit
+            watcher = EmptyMode if options.empty_mode else new_audit
             limits = {"device": options.device, "samples": options.samples}
             for line in sweep(name, makers, watcher=watcher, counts=counts, **limits):
                 print(line, flush=True)
