@@ -1,6 +1,8 @@
 """The exact result of a matmul, and how far from it a correct one may be.
 
-A bound follows from the operands, the formats and the catalog, and never from the result.
+A bound follows from the operands, the formats and the catalog, and never from the result. It is
+the worst case, because all the terms have one sign, and a tensor core's truncations then add up.
+The judge's tolerance is for terms of either sign, whose errors mostly cancel.
 """
 
 from __future__ import annotations

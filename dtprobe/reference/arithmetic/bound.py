@@ -12,13 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtprobe.catalog.matmul_precision import FP8_SUM_BITS
 from dtprobe.catalog.rounding_models import RoundingModel
 from dtprobe.core.formats import F64, Float
 from dtprobe.reference.arithmetic.values import Values, decode, unpack
 from dtprobe.reference.rounding import Codes, Mask
-
-# Ada and Hopper keep this many bits of an fp8 sum, which is the fewest in the catalog.
-_FP8_KEPT_BITS = 13
 
 
 class _Factors(NamedTuple):
@@ -77,7 +75,7 @@ def within(
     decoded = _decode_f64(*codes) if formats[2] == F64 else _decode_narrow(formats, *codes)
     narrow = max(formats[0].bits, formats[1].bits) <= 8
     # fp6 and fp4 may share fp8's adder.
-    kept_bits = model.kept_bits if model else _FP8_KEPT_BITS if narrow else None
+    kept_bits = model.kept_bits if model else FP8_SUM_BITS.amount if narrow else None
     last_place = 2.0 ** -min(formats[2].fraction_bits, kept_bits or 64)
     # The first part lets the errors compound. The second covers this module's own float64 sums.
     relative = float(np.expm1((terms + 2) * np.log1p(last_place))) + (terms + 4) * 2.0**-52

@@ -56,6 +56,13 @@ def test_tensor_cores_pass_and_show_their_width(model, of, bits):
     assert not found.flushes_subnormals
 
 
+def test_truncation_in_a_long_sum_passes_where_no_16_bit_result_hides_it():
+    """This error grows with the number of terms, and not with its square root."""
+    spec = PrecisionSpec.summed_in(F16, F32, None)
+    tensor_core = modelled(rounding_models.nvidia(70, F16), F16)
+    assert check_matmul(F16, tensor_core, [Shape(4, 24, 4096)], spec=spec).status == "pass"
+
+
 @pytest.mark.parametrize(
     ("arch", "of"), [("gfx90a", F16), ("gfx942", E4M3FNUZ), ("gfx1100", BF16), ("gfx1201", F16)]
 )
