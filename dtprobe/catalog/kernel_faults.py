@@ -83,7 +83,7 @@ KNOWN_BUGS = (
         description="the gradients of the weight and the bias lose digits over many rows",
         operations=("layer_norm",),
         formats=_16_BITS,
-        condition=lambda call: call.gradient in (2, 3) and math.prod(call.shape[:-1]) >= 2**14,
+        condition=lambda call: call.gradient in (2, 3) and math.prod(call.shape[:-1]) >= 128,
         releases=((1, 12), (2, 14)),
     ),
     KnownBug(

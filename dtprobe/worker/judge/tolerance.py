@@ -38,6 +38,7 @@ _TRANSFORMS = 256.0
 # In epsilons of its own size: the error that most of a result's larger elements must stay within.
 _TYPICAL = {Accuracy.SUMMED: 1.25, Accuracy.GRADIENT: 2.0}
 _FEW_RESULTS = 64
+_USUAL_NORM_EPSILON = 1e-5
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
 _ADD_ONE = (
     "gelu", "erf", "elu", "selu", "celu", "softplus", "logsigmoid", "mish", "hardsigmoid", "logit",
@@ -191,7 +192,8 @@ def sensitivity_tolerance(
             multiple *= 4  # a GPU builds each f32 product from three in TF32, which loses two bits
         change = reference.changes(precision.storage, thorough=thorough)[output]
         steps = _steps(reference, output, precision)
-        return (multiple + steps - 1) * reference.spread(np.asarray(change))
+        allowed = (multiple + steps - 1) * reference.spread(np.asarray(change))
+        return np.maximum(allowed, _rounded_mean_tolerance(reference, output, precision))
     # The functions of one tensor that `ops` checks round nothing to the stored type on the way.
     # Others do, as `logit` rounds x / (1 - x).
     if len(reference.inputs) == 1 and not (reference.has_scalars or precision.lenient):
@@ -199,6 +201,22 @@ def sensitivity_tolerance(
     # This change is the worst that can happen, and not a sample, so it needs no multiple.
     change = reference.changes(precision.storage + 4 * precision.accumulator)[output]
     return change + reference.change_from_rounded_scalars(output)
+
+
+def _rounded_mean_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
+    """Return what batch norm loses by subtracting a mean that it has rounded to the stored type.
+
+    Moving the inputs does not show this for a channel of two values, which always become 1 and -1.
+    """
+    if output or reference.name not in ("instance_norm", "batch_norm", "native_batch_norm"):
+        return 0.0
+    values, *parameters = reference.inputs
+    spatial = tuple(range(2, values.ndim))
+    axes = spatial if reference.name == "instance_norm" else (0, *spatial)
+    weight = max((np.abs(each).max(initial=1) for each in parameters), default=1)
+    deviation = np.sqrt(values.var(axes, keepdims=True) + _USUAL_NORM_EPSILON)
+    shift = np.abs(values.mean(axes, keepdims=True)) * precision.storage / 2
+    return np.nan_to_num(shift / deviation * weight, nan=0, posinf=0)
 
 
 def _ill_conditioned_tolerance(reference: Reference, output: int, precision: Precision) -> Any:

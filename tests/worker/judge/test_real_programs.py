@@ -181,3 +181,11 @@ def test_a_formula_may_be_exact_for_an_input_that_is_one_epsilon_away():
     in_steps = (x / (1 - x)).log()
     assert ((in_steps.double().sigmoid() / x - 1).abs() < torch.finfo(BF16).eps).all()
     assert verdict_on(aten.logit, x, change=lambda y: y.copy_(in_steps)) is Verdict.SOUND
+
+
+@pytest.mark.parametrize("scale", [2**-20, 2**-16, 2**-12, 1])
+def test_attentions_f16_gradient_is_not_blamed_however_small_it_is(scale):
+    query, key, value, gradient = (normal(1, 2, 256, 16, dtype=F16) for _ in range(4))
+    args = (gradient * scale, query, key * 4, value, *ATTENTION(query, key * 4, value), 0.0, False)
+    verdict = verdict_on(aten._scaled_dot_product_flash_attention_for_cpu_backward, *args)
+    assert verdict is Verdict.SOUND or (scale < 1 and verdict is Verdict.UNDERFLOW)

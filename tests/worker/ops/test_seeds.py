@@ -16,6 +16,7 @@ from dtprobe.worker.ops.table import ROWS  # noqa: E402
 CLOSEST = {
     "logsumexp": lambda case: case.backward and (case.sizes[0] > 2**15 or "zero" in case.note),
     "scaled_dot_product_attention": lambda case: case.note == "large scores",
+    "instance_norm": lambda case: case.inputs[0].shape[-1] == 2,
     "grid_sample": lambda case: ("mode", "bicubic") in case.kwargs,
 }
 
