@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -90,7 +91,7 @@ class Reference:
         given = (tuple(args), dict(kwargs or {}))
         self.input_types = frozenset(each.dtype for each in tensors_in(given))
         self._arguments = map_leaves(widen, given)
-        self._changes: dict[tuple[float, bool], list[Any]] = {}
+        self._changes: dict[tuple[float, Any], list[Any]] = {}
 
     @cached_property
     def inputs(self) -> list[Any]:
@@ -179,6 +180,23 @@ class Reference:
             else:
                 self._changes[key] = self._move_each(epsilon)
         return self._changes[key]
+
+    def changes_from_shifts(self, epsilon: float, multiples: tuple[float, ...]) -> list[Any]:
+        """Return how far each output moves when the last input, a grid, moves in any direction."""
+        *others, grid = self.inputs
+
+        def shifted(shift: Any) -> list[Any]:
+            return self.distance(lambda at, x: x + shift if at == len(others) else x.copy())
+
+        if (epsilon, multiples) not in self._changes:
+            reach = epsilon * np.maximum(np.abs(grid), 1)
+            directions = filter(any, itertools.product((-1, 0, 1), repeat=grid.shape[-1]))
+            largest: list[Any] = [0.0] * len(self.outputs)
+            for direction, multiple in itertools.product(directions, multiples):
+                moved = shifted(reach * direction * multiple)
+                largest = [np.maximum(*pair) for pair in zip(largest, moved)]
+            self._changes[epsilon, multiples] = largest
+        return self._changes[epsilon, multiples]
 
     def change_from_rounded_scalars(self, output: int) -> Any:
         """Kernels round some scalars to their tensor's type, such as the exponent of a power."""

@@ -6,9 +6,8 @@ under test.
 
 from __future__ import annotations
 
-import itertools
 import math
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +50,8 @@ _SAMPLERS = (
     "grid_sampler_3d",
     "cudnn_grid_sampler",
 )
+# In epsilons. (x + 1) * width / 2 - 1 / 2 is rounded three times, which moves x by up to 2.5.
+_COORDINATE_SHIFTS = (1, 1.75, 3)
 _STORED_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -243,23 +244,12 @@ def _sampling_tolerance(reference: Reference, output: int, precision: Precision)
     That distance does not shrink near the centre, where the coordinate is small, and the change may
     be a jump to the next pixel.
     """
-    position = len(reference.inputs) - 1
-    grid = reference.inputs[position]
-    reach = precision.storage * np.maximum(np.abs(grid), 1)
-
-    def change(shift: Any) -> Any:
-        return reference.distance(lambda at, x: x + shift if at == position else x.copy())[output]
-
-    directions = filter(any, itertools.product((-1, 0, 1), repeat=grid.shape[-1]))
-    # (x + 1) * width / 2 - 1 / 2 is rounded three times, which moves x by up to 2.5 epsilons.
-    sizes = (1, 1.75, 3)
-    shifts = (reach * direction * size for direction in directions for size in sizes)
-    changes = reduce(np.maximum, map(change, shifts))
+    changes = reference.changes_from_shifts(precision.storage, _COORDINATE_SHIFTS)[output]
     if reference.name.endswith("_backward"):
         return 2 * reference.spread(changes)
     # The few shifts that are tried may miss the change at one point. Once they span more than a
     # pixel they pass over whole pixels, so the largest change in the row stands in for it.
-    pixels = max(sizes) * precision.storage * max(reference.inputs[0].shape[2:]) / 2
+    pixels = max(_COORDINATE_SHIFTS) * precision.storage * max(reference.inputs[0].shape[2:]) / 2
     return np.maximum(2 * changes, reference.spread(changes) * (1 if pixels > 1 else 1 / 4))
 
 
