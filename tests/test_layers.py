@@ -151,6 +151,10 @@ def test_a_policy_without_a_table_does_not_import_rich():
     assert "rich" not in loaded("policy", "--arch", "T4")
 
 
+def test_a_check_that_prints_json_does_not_import_rich():
+    assert "rich" not in loaded("verify", "-d", "cpu", "--check", "f16-to-f32", "--json")
+
+
 def test_completion_imports_nothing_heavy_and_no_probe():
     env = {
         "_DTPROBE_COMPLETE": "bash_complete",

@@ -20,7 +20,7 @@ from dtprobe.documents.base import now
 from dtprobe.documents.conditions import Conditions
 from dtprobe.documents.findings import AnyFindings, Interpreter, Result, summarise
 from dtprobe.documents.snapshot import Snapshot
-from dtprobe.reports import condition_text
+from dtprobe.reports import conditions
 from dtprobe.reports.rejudge import Criteria
 from dtprobe.reports.saved import Review, SavedReports
 from dtprobe.runner import Facts, Interrupted, JointCheck, Progress, Suite
@@ -178,7 +178,7 @@ class CheckRun(Generic[AnyFindings]):
         )
         output = run_suite(suite, chosen.devices, settings)
         sampled = _conditions(output.facts)
-        problems = (*chosen.problems, *output.problems, *condition_text.warnings(sampled))
+        problems = (*chosen.problems, *output.problems, *conditions.warnings(sampled))
         found = self.document(
             output.results, problems, versions=output.versions, conditions=sampled
         )

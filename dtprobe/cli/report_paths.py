@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from dtprobe.reports.report_files import FORMATS, withdraw_after_early_end
-from dtprobe.reports.run_inputs import RunInputs
+from dtprobe.cli.report_files import FORMATS, RunInputs, withdraw_after_early_end
 
 
 def report_paths(values: Mapping[str, Any]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from dtprobe.core.problems import Exit
 
 if TYPE_CHECKING:
     from dtprobe.documents.findings import Findings
-    from dtprobe.reports.kind_text import KindText
+    from dtprobe.render.kind_text import KindText
     from dtprobe.runner import Progress
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -82,9 +82,9 @@ def run(
 
     `seconds` is how long the run is meant to take, if that is known, for the progress bars.
     """
+    from dtprobe.cli.report_files import FORMATS, ReportFiles
     from dtprobe.cli.report_paths import report_paths, run_inputs
-    from dtprobe.reports.report_files import FORMATS, ReportFiles
-    from dtprobe.reports.summary import separate_problems
+    from dtprobe.render.summary import separate_problems
     from dtprobe.runner import Interrupted
 
     context = click.get_current_context()

@@ -24,6 +24,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def describe_value(value: object) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
 def listing(names: Sequence[str], limit: int = 8, *, last: str = "and") -> str:
     """Join names as 'a, b and c'. Past the limit, end with 'and 40 more'."""
     shown = list(names[:limit])

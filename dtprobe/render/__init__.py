@@ -1,1 +1,1 @@
-"""Output for the terminal, and the words of each kind of check. Rendering decides nothing."""
+"""Documents as text, for the terminal, JUnit, Markdown and Prometheus. This decides nothing."""

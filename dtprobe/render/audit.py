@@ -8,9 +8,9 @@ import re
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, Audit, AuditResult, HarmlessValue
+from dtprobe.render.kind_text import KindText
+from dtprobe.render.summary import problem_sentence
 from dtprobe.render.terminal import Screen
-from dtprobe.reports.kind_text import KindText
-from dtprobe.reports.summary import problem_sentence
 
 # Later findings often follow from the first, so only the first few are shown in full.
 _SHOWN_IN_FULL, _MOST_LINES, _MOST_HARMLESS = 3, 10, 3

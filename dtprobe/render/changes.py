@@ -1,30 +1,96 @@
-"""The changes from a baseline on the terminal."""
+"""The changes from a baseline and their likely causes."""
 
 from __future__ import annotations
 
-from dtprobe.documents.findings import Findings
-from dtprobe.render.terminal import Screen
-from dtprobe.reports import change_text
+from collections.abc import Iterable
+from typing import NamedTuple
 
-_MOST_SHOWN = 50
+from dtprobe.core.text import describe_value, listing, ranges
+from dtprobe.documents.findings import Change, Findings
+from dtprobe.render.terminal import Screen
+
+_MOST_HOSTS, _MOST_CHECKS, _MOST_SHOWN = 100, 12, 50
+
+
+class ChangeGroup(NamedTuple):
+    """Checks that changed in the same way, on the same devices of the same hosts."""
+
+    hosts: list[str]
+    # Such as "cuda:0-7 f32-to-e4m3fn".
+    what: str
+    # Such as "status: pass -> deviates".
+    lines: tuple[str, ...]
+
+    def title(self, found: Findings) -> str:
+        who = listing(self.hosts, _MOST_HOSTS) if found.groups else ""
+        return ": ".join(filter(None, [who, self.what]))
 
 
 def show_changes(screen: Screen, found: Findings) -> None:
-    screen.line(f"Changed since {change_text.baseline_name(found)}", "bold")
-    groups = change_text.group_changes(found.changes)
+    screen.line(f"Changed since {baseline_name(found)}", "bold")
+    groups = group_changes(found.changes)
     for group in groups[:_MOST_SHOWN]:
         screen.line(group.title(found), indent=2, hang=4)
         for line in group.lines:
             screen.line(line, indent=4, hang=2)
     screen.left_out(len(groups) - _MOST_SHOWN, "change")
 
-    causes = change_text.describe_causes(found)
+    causes = describe_causes(found)
     no_cause = "Both reports record the same drivers, libraries and variables."
     screen.line("Likely causes" if causes else no_cause, "bold")
     for line in causes[:_MOST_SHOWN]:
         screen.line(line, indent=2, hang=2)
     screen.left_out(len(causes) - _MOST_SHOWN, "cause")
 
-    if not found.hosts and any(each.check and change_text.is_gone(each) for each in found.changes):
+    if not found.hosts and any(each.check and _is_gone(each) for each in found.changes):
         screen.line("A check that this run's options leave out counts as gone.", "dim")
     screen.line()
+
+
+def group_changes(changes: Iterable[Change]) -> list[ChangeGroup]:
+    by_host: dict[str, dict[tuple[str, str], list[str]]] = {}
+    for each in changes:
+        place = (each.device or "", each.check or "")
+        by_host.setdefault(each.host or "", {}).setdefault(place, []).append(_describe(each))
+    groups: dict[object, ChangeGroup] = {}
+    for host, own in by_host.items():
+        # Join the devices that changed alike, then their checks, and last the hosts.
+        devices: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+        for (device, check), lines in own.items():
+            devices.setdefault((check, tuple(lines)), []).append(device)
+        checks: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+        for (check, how), ids in devices.items():
+            checks.setdefault((ranges(ids), how), []).append(check)
+        for (where, how), names in checks.items():
+            what = f"{where} {listing(names, _MOST_CHECKS)}".strip()
+            groups.setdefault((what, how), ChangeGroup([], what, how)).hosts.append(host)
+    return list(groups.values())
+
+
+def _is_gone(change: Change) -> bool:
+    return change.field in ("device", "status") and change.after is None
+
+
+def describe_causes(found: Findings) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for each in found.likely_causes:
+        before, after = ("unset" if v is None else v or '""' for v in (each.before, each.after))
+        hosts.setdefault(f"{each.name}: {before} -> {after}", []).append(each.host or "")
+    if not found.groups:
+        return list(hosts)
+    return [f"{line} ({listing(names, 2)})" for line, names in hosts.items()]
+
+
+def baseline_name(found: Findings) -> str:
+    if not (baseline := found.baseline):
+        return "the baseline"
+    facts = ", ".join(filter(None, [baseline.host, baseline.created]))
+    return f"{baseline.file} ({facts})" if facts else baseline.file
+
+
+def _describe(change: Change) -> str:
+    if change.field == "host":
+        return "no report, though the baseline has one"
+    if _is_gone(change):
+        return f"gone (was {change.before})"
+    return f"{change.field}: {describe_value(change.before)} -> {describe_value(change.after)}"

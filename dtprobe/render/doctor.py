@@ -8,8 +8,8 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.doctor import Doctor, LayerVerdict
 from dtprobe.documents.findings import Findings
 from dtprobe.render import ops, trial, verify
+from dtprobe.render.kind_text import KindText
 from dtprobe.render.terminal import Screen, text, word
-from dtprobe.reports.kind_text import KindText
 
 _VERDICTS = {
     Status.PASS: "sound",

@@ -8,11 +8,11 @@ from dtprobe.core.problems import Exit
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Findings, Result, by_device
+from dtprobe.render import summary
 from dtprobe.render.changes import show_changes
 from dtprobe.render.fleet import show_fleet
+from dtprobe.render.kind_text import KindText
 from dtprobe.render.terminal import Screen, text, word
-from dtprobe.reports import summary
-from dtprobe.reports.kind_text import KindText
 
 _WORST_FIRST = (Status.FAIL, Status.ERROR, Status.DEVIATES, Status.SKIP, Status.PASS)
 _MOST_NAMES = 16

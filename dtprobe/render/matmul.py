@@ -10,9 +10,9 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import TOO_SLOW, by_device
 from dtprobe.documents.matmul import Conclusion, Matmul, MatmulResult
 from dtprobe.render.findings import show_findings, show_table
+from dtprobe.render.kind_text import KindText
+from dtprobe.render.summary import device_title
 from dtprobe.render.terminal import Screen
-from dtprobe.reports.kind_text import KindText
-from dtprobe.reports.summary import device_title
 
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
 

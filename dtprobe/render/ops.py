@@ -10,9 +10,9 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.ops import KernelFault, OperationResult, Operations, overall_status
 from dtprobe.render.findings import show_findings
-from dtprobe.render.terminal import Cell, Screen, text, word
-from dtprobe.reports.kind_text import KindText
-from dtprobe.reports.summary import device_title
+from dtprobe.render.kind_text import KindText
+from dtprobe.render.summary import device_title
+from dtprobe.render.terminal import Screen, text, word
 
 # Beyond this many operations, the table has a row for each family.
 _MOST_ROWS = 12
@@ -67,11 +67,12 @@ def _show_table(screen: Screen, results: Sequence[OperationResult]) -> None:
             label = "compiled" if by_family else f"{label}, compiled"
         groups.setdefault(label, []).append(each)
     formats = list(dict.fromkeys(each.format for each in results))
-    rows: list[list[Cell]] = []
+    rows = []
     for label, group in groups.items():
         statuses = ([each.status for each in group if each.format == name] for name in formats)
         worst = (overall_status(each).value if each else "" for each in statuses)
-        rows.append([label, f"{sum(each.cases for each in group):,}", *map(word, worst)])
+        cases = sum(each.cases for each in group)
+        rows.append([text(label), text(f"{cases:,}"), *map(word, worst)])
     screen.table(["Operations", "Cases", *formats], rows, right=["Cases"], indent=2)
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import shutil
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import click
+
 from dtprobe.catalog import gpus
-from dtprobe.core.text import listing, plural, ranges, size
+from dtprobe.core.text import listing, plural, printable, ranges, size
 from dtprobe.documents.policy import Policy
 from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, ShardPolicy, format_title
-from dtprobe.render.paragraphs import print_command, print_paragraph
+from dtprobe.render.terminal import Screen
 
 # Warnings that the text already gives, so that they need not be printed again.
 IN_THE_TEXT = (PARTS_DIFFER,)
@@ -17,29 +21,33 @@ _FITS = {True: "yes", False: "no", None: "unknown"}
 
 
 def show_policy(policy: Policy) -> None:
-    print_paragraph(_answer(policy), bold=True)
+    _print_paragraph(_answer(policy), bold=True)
     for label, content in _summary(policy):
-        print_paragraph(f"{label}: {content}.")
+        _print_paragraph(f"{label}: {content}.")
     if _types_differ(policy.devices) or (policy.devices and not policy.common):
         _show_shards(policy)
     parts = policy.model.parts if policy.model else ()
     if len({part.dtype for part in parts}) > 1:
         _show_table(("Part", "Type", "Why"), [(p.name, p.dtype, p.reason) for p in parts])
     if notes := list(_notes(policy)):
-        print_paragraph("")
+        _print_paragraph("")
     command = policy.model.f16_check if policy.model else None
     for note in notes:
         if command and note.endswith(command):
-            print_paragraph(f"- {note.removesuffix(command).strip()}")
-            print_command(command)
+            _print_paragraph(f"- {note.removesuffix(command).strip()}")
+            click.secho(f"    {printable(command)}", bold=True)
         else:
-            print_paragraph(f"- {note}.")
+            _print_paragraph(f"- {note}.")
+
+
+def _print_paragraph(content: str, *, bold: bool = False) -> None:
+    """Wrap without rich, which would add a quarter to the time of a run that has no table."""
+    width = max(shutil.get_terminal_size().columns, 10)
+    text = textwrap.fill(printable(content), width, subsequent_indent="  ", break_on_hyphens=False)
+    click.secho(text, bold=bold)
 
 
 def _show_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    # Most answers have no table, and so need not load rich.
-    from dtprobe.render.terminal import Screen
-
     screen = Screen()
     screen.line()
     screen.table(headers, rows)

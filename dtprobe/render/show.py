@@ -7,14 +7,10 @@ from typing import Any
 
 from dtprobe.catalog.variables import effect
 from dtprobe.core.devices import Device, Level, Machine
-from dtprobe.core.text import ranges, size
+from dtprobe.core.text import describe_value, ranges, size
 from dtprobe.documents.show import describe
 from dtprobe.render.levels import plain_name, plain_names
 from dtprobe.render.terminal import Screen, word
-
-
-def _yes(value: bool) -> str:
-    return "yes" if value else "no"
 
 
 def _comma_list(values: Sequence[object]) -> str:
@@ -40,8 +36,8 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("uuid", "UUID", str),
     ("parent_uuid", "MIG slice of", str),
     ("pci_address", "PCI address", str),
-    ("visible", "Visible", _yes),
-    ("integrated", "Integrated", _yes),
+    ("visible", "Visible", describe_value),
+    ("integrated", "Integrated", describe_value),
     ("compute_mode", "Compute mode", str),
     ("sockets", "Sockets", str),
     ("cores", "Cores", str),
@@ -57,14 +53,14 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("sub_group_sizes", "Sub-group sizes", _comma_list),
     ("default_work_group_size", "Default work-group size", str),
     ("max_work_group_size", "Largest work-group size", str),
-    ("ecc", "ECC", _yes),
+    ("ecc", "ECC", describe_value),
     ("uncorrected_ecc_errors", "Uncorrected ECC errors", str),
-    ("row_remap_pending", "Row remap pending", _yes),
-    ("row_remap_failed", "Row remap failed", _yes),
+    ("row_remap_pending", "Row remap pending", describe_value),
+    ("row_remap_failed", "Row remap failed", describe_value),
     ("half_config", "Half precision", _comma_list),
     ("single_config", "Single precision", _comma_list),
     ("double_config", "Double precision", _comma_list),
-    ("mpi_direct", "MPI can use its memory", _yes),
+    ("mpi_direct", "MPI can use its memory", describe_value),
 )
 # The facts that have a reason: the reason's key, and its wording.
 _REASONS = {"visible": ("hidden_by", "hidden by {}"), "mpi_direct": ("mpi_evidence", "{}")}

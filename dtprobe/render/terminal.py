@@ -1,17 +1,19 @@
-"""The console and the table style that every command shares."""
+"""The console and the table style that every command shares.
+
+rich is imported on first use, so that a run which prints no table, or only JSON, never loads it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Literal
 
 from dtprobe.core.text import plural, printable
 
-Cell = str | Text | None
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    Cell = str | Text | None
 
 _STYLES = {
     "matrix": "bold green",
@@ -31,6 +33,8 @@ _GAP = 2
 
 def text(content: Cell, style: str = "") -> Text:
     """Text that is shown as it is: no markup, no control characters. None is '-'."""
+    from rich.text import Text
+
     if isinstance(content, Text):
         return content
     shown = Text("-" if content is None else printable(content))
@@ -48,6 +52,8 @@ class Screen:
     """Standard output, or standard error. Everything wraps; nothing is cut off."""
 
     def __init__(self, *, stderr: bool = False) -> None:
+        from rich.console import Console
+
         self.console = Console(
             stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
         )
@@ -57,7 +63,7 @@ class Screen:
         width = max(self.console.width - indent - hang, 8)
         for index, row in enumerate(self._fold(text(content, style), width)):
             margin = " " * (indent + (hang if index else 0)) if row else ""
-            self.console.print(Text(margin) + row, soft_wrap=True)
+            self.console.print(text(margin) + row, soft_wrap=True)
 
     def command(self, content: str, style: str = "", indent: int = 0) -> None:
         """A line to copy or to search for, which must not be broken."""
@@ -77,6 +83,9 @@ class Screen:
         indent: int = 0,
     ) -> None:
         """Columns under their headers; give empty headers for a table without any."""
+        from rich.table import Table
+        from rich.text import Text
+
         cells = [[text(cell) for cell in row] for row in rows]
         # Where the words of a row cannot stand side by side, each row becomes a list.
         longest = [

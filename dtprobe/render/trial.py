@@ -9,8 +9,8 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.trial import Peak, Trial, TrialResult
 from dtprobe.render.findings import show_findings, show_table
+from dtprobe.render.kind_text import KindText
 from dtprobe.render.terminal import Screen
-from dtprobe.reports.kind_text import KindText
 
 _HEADERS = ("Type", "Mode", "Status", "Error", "Top-1", "Seconds")
 

@@ -10,12 +10,12 @@ from dtprobe.core.text import ranges
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
 from dtprobe.documents.verify import LIBRARY_NOT_CHECKED, CheckResult, Report
-from dtprobe.render import verify_memory, verify_results
+from dtprobe.render import verify_results
 from dtprobe.render.findings import show_findings, show_table
+from dtprobe.render.kind_text import KindText
+from dtprobe.render.summary import device_title
 from dtprobe.render.terminal import Screen, text, word
-from dtprobe.reports import condition_text
-from dtprobe.reports.kind_text import KindText
-from dtprobe.reports.summary import device_title
+from dtprobe.reports.conditions import describe_throttling
 
 # With more results than this, the passes are summed up and not listed.
 _MOST_ROWS = 16
@@ -46,7 +46,7 @@ def show(report: Report) -> None:
 def _show_passes(screen: Screen, own: Sequence[CheckResult], *, list_each: bool) -> None:
     passed = [result for result in own if result.status is Status.PASS]
     lines = verify_results.arithmetic_passed(passed)
-    lines += [verify_memory.passed(result) for result in passed if result.bytes is not None]
+    lines += [verify_results.memory_passed(result) for result in passed if result.bytes is not None]
     if list_each:
         # A check that did not run has nothing for a row, and memory's lines say more than a row.
         measured = [r for r in own if r.differences is not None and r.bytes is None]
@@ -69,24 +69,37 @@ def _group_alike(report: Report) -> list[_Group]:
 
 
 def _what_is_shown(result: CheckResult) -> object:
-    covered = verify_memory.passed(result) if result.bytes is not None else result.units
+    covered = verify_results.memory_passed(result) if result.bytes is not None else result.units
     return result.check, result.status, result.reason, result.differences, covered
 
 
 def _conditions(report: Report, device: str) -> str | None:
-    return (
-        condition_text.describe(report.conditions[device]) if device in report.conditions else None
-    )
+    """Return a clause such as "up to 71 C; 612 W on average, with a limit of 700 W"."""
+    if (conditions := report.conditions.get(device)) is None:
+        return None
+    clauses = []
+    if conditions.max_temperature_celsius:
+        clauses.append(f"up to {conditions.max_temperature_celsius:.0f} C")
+    if conditions.mean_power_watts:
+        limit = conditions.power_limit_watts
+        of_limit = f", with a limit of {limit:.0f} W" if limit else ""
+        clauses.append(f"{conditions.mean_power_watts:.0f} W on average{of_limit}")
+    low, high = conditions.min_clock_mhz, conditions.max_clock_mhz
+    if low and high:
+        clauses.append(f"{low:,} MHz" if low == high else f"{low:,} to {high:,} MHz")
+    if (reasons := conditions.throttle_reasons) is not None:
+        clauses.append(describe_throttling(conditions, reasons) or "never throttled")
+    return "; ".join(clauses) or None
 
 
 def _suspect_gpu(report: Report) -> list[str]:
-    if not (gpu := verify_memory.gpu_in_every_bad_pair(report.results)):
+    if not (gpu := verify_results.gpu_in_every_bad_pair(report.results)):
         return []
     return [f"Every damaged copy involves {gpu}. Suspect that GPU, its slot or its links."]
 
 
 def _blame(report: Report) -> list[str]:
-    gpu = verify_memory.gpu_in_every_bad_pair(report.results)
+    gpu = verify_results.gpu_in_every_bad_pair(report.results)
     return [f"bad copies with {gpu}"] if gpu else []
 
 

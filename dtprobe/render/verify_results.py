@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from dtprobe.checks.memory import names
 from dtprobe.core.operations import Rounding
-from dtprobe.core.text import listing, plural
+from dtprobe.core.text import listing, plural, size
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.verify import CheckResult, Example
-from dtprobe.render import verify_memory, verify_units
 
 # An example shows this many of a long chain's factors. The JSON has them all.
 _SHOWN_FACTORS = 4
@@ -21,12 +21,21 @@ _CONSEQUENCES = {
     "overflows-early": "This matters if values can exceed the format's largest; clamp them first.",
     "differs-from-model": "The results are accurate, so dtprobe's model is probably what differs.",
 }
+_MEMORY_ADVICE = {
+    names.MEMORY: "This memory is faulty, or it is overclocked or too hot",
+    names.SHARED_MEMORY: "This GPU is faulty, or it is overclocked",
+    names.COPY_HOST: "Suspect the PCIe link or riser, the host's memory, and the IOMMU. Other "
+    "checks of this GPU may fail for the same reason",
+    names.COPY_PEER: "Until this is mended, do not split a model across these GPUs. A common "
+    "cause is the IOMMU or PCIe ACS, so try booting with iommu=pt",
+}
+_UNIT_NAMES = {"cpu": "CPU", "cuda": "SM"}
 
 
 def row(result: CheckResult) -> tuple[str, str, str, str]:
     work = ""
     if result.bytes is not None:
-        work = verify_memory.work(result)
+        work = size(result.bytes)
     elif result.operations:
         work = f"{_about(result.operations)} operations"
     elif result.inputs:
@@ -61,8 +70,8 @@ def arithmetic_passed(passed: Sequence[CheckResult]) -> list[str]:
         kind, _, name = result.check.partition("-")
         note = " (bound only)" if result.reference == "bound" else ""
         formats_by_kind.setdefault(kind, []).append(name + note)
-    checks = "; ".join(f"{kind} in {listing(names, 16)}" for kind, names in formats_by_kind.items())
-    return [f"no fault in {operations} operations {verify_units.coverage(least_covered)}: {checks}"]
+    checks = "; ".join(f"{kind} in {listing(own, 16)}" for kind, own in formats_by_kind.items())
+    return [f"no fault in {operations} operations {_coverage(least_covered)}: {checks}"]
 
 
 def finding(result: CheckResult) -> str:
@@ -70,7 +79,7 @@ def finding(result: CheckResult) -> str:
     if result.differences is None:
         return result.reason or ""
     if result.bytes is not None:
-        return verify_memory.finding(result)
+        return _memory_finding(result)
     if result.reference:
         return _arithmetic_finding(result)
     count = f"{result.differences:,}"
@@ -86,7 +95,7 @@ def finding(result: CheckResult) -> str:
 
 def examples(result: CheckResult) -> list[dict[str, str]]:
     if result.bytes is not None:
-        return [verify_memory.example(result, each) for each in result.examples[:1]]
+        return [_memory_example(result, each) for each in result.examples[:1]]
     return [_example(result, each) for each in result.examples]
 
 
@@ -117,13 +126,11 @@ def _about(count: int) -> str:
 
 def _arithmetic_finding(result: CheckResult) -> str:
     said = (
-        f"{verify_units.faulty(result)}: {result.reason}"
-        if result.faulty_units
-        else str(result.reason)
+        f"{_faulty_units(result)}: {result.reason}" if result.faulty_units else str(result.reason)
     )
     if result.differences:
         said += f"; {result.differences:,} of {result.inputs:,} results differ"
-    return f"{said}. It ran {verify_units.coverage(result)}" if result.operations else said
+    return f"{said}. It ran {_coverage(result)}" if result.operations else said
 
 
 def _route(result: CheckResult) -> str:
@@ -155,7 +162,7 @@ def _example(result: CheckResult, example: Example) -> dict[str, str]:
     if example.a:
         a, b = _factors(example.a, example.a_values), _factors(example.b, example.b_values)
         found = {"a": a, "b": b, "c": found["input"]}
-        unit = "" if example.unit is None else f" on {verify_units.name(result)} {example.unit}"
+        unit = "" if example.unit is None else f" on {_unit_name(result)} {example.unit}"
         form += f", lane {example.lane}{unit}"
     return {
         **found,
@@ -173,3 +180,83 @@ def _factors(bits: Sequence[str], values: Sequence[str]) -> str:
 
 def _with_value(bits: str, value: str | None) -> str:
     return f"{bits} ({value})" if value else bits
+
+
+def memory_passed(result: CheckResult) -> str:
+    """Say what a check of memory or of copies has covered."""
+    amount = size(result.bytes or 0)
+    if result.check == names.SHARED_MEMORY:
+        return f"shared memory, {amount} of it {_coverage(result)}"
+    if result.check == names.COPY_HOST:
+        return f"copies of {amount} to and from the host"
+    if result.check == names.COPY_PEER:
+        direct = sum(form.startswith("direct writes") for form in result.forms)
+        ways = "by the driver and by direct access"
+        if not direct:
+            ways = "by the driver, which offers no direct access"
+        elif direct < len(result.peers):
+            ways = f"by the driver, which offers direct access to only {direct} of them"
+        return f"copies of {amount} to {plural(len(result.peers), 'other GPU')}, {ways}"
+    return f"memory, {_memory_covered(result)}, written and read back {result.passes or 0:,} times"
+
+
+def _memory_finding(result: CheckResult) -> str:
+    where = f"{_faulty_units(result)}: " if result.faulty_units else ""
+    wrong = result.differences or 0
+    said = f"{where}{result.reason}. Of {plural(result.inputs, 'word')} read, "
+    said += "1 was wrong" if wrong == 1 else f"{wrong:,} were wrong"
+    if result.check == names.MEMORY:
+        said += f". The test covered {_memory_covered(result)}"
+    return f"{said}. {_MEMORY_ADVICE.get(result.check, '')}".removesuffix(". ")
+
+
+def gpu_in_every_bad_pair(results: Iterable[CheckResult]) -> str | None:
+    """Return the one GPU that takes part in all the damaged copies, if several pairs have them.
+
+    A result belongs to the GPU that sends. So a GPU that receives badly passes, and all the
+    healthy ones fail.
+    """
+    pairs = [{each.device, peer} for each in results for peer in each.faulty_peers]
+    common = set.intersection(*pairs) if pairs else set()
+    return common.pop() if len(common) == 1 else None
+
+
+def _memory_example(result: CheckResult, wrong: Example) -> dict[str, str]:
+    unit = "" if wrong.unit is None else f" on {_unit_name(result)} {wrong.unit}"
+    return {
+        "offset": f"{wrong.offset or 0:#x}{unit}",
+        "expected": wrong.expected,
+        "actual": wrong.actual,
+    }
+
+
+def _memory_covered(result: CheckResult) -> str:
+    tested, total = result.bytes or 0, result.bytes_total
+    if not total:
+        return size(tested)
+    # The share is rounded down, since it is a claim.
+    percent = 100 * tested // total
+    return f"{size(tested)} of {size(total)} ({f'{percent}%' if percent else 'under 1%'})"
+
+
+def _unit_name(result: CheckResult) -> str:
+    return _UNIT_NAMES.get(result.device.partition(":")[0], "compute unit")
+
+
+def _coverage(result: CheckResult) -> str:
+    """Return a phrase such as "on 132 of 132 SMs"."""
+    if result.units is None:
+        return f"on {_unit_name(result)}s that cannot be told apart here"
+    if result.units_total is None:
+        return f"on {plural(result.units, _unit_name(result))}"
+    return f"on {result.units} of {plural(result.units_total, _unit_name(result))}"
+
+
+def _faulty_units(result: CheckResult) -> str:
+    """Return a phrase such as "SMs 3 and 17"."""
+    units = result.faulty_units
+    if len(units) == 1:
+        return f"{_unit_name(result)} {units[0]}"
+    if len(units) == result.units:
+        return f"All {len(units)} {_unit_name(result)}s"
+    return f"{_unit_name(result)}s {listing([str(unit) for unit in units], 16)}"

@@ -1,1 +1,1 @@
-"""What every kind of check gets alike: baselines, fleets, JUnit, Markdown and Prometheus."""
+"""What every kind of check gets alike: baselines, fleets and the comparison of rates."""

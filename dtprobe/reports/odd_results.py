@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import Problem, warning
-from dtprobe.core.text import listing, plural
+from dtprobe.core.text import describe_value, listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Verdict
 from dtprobe.reports.baseline import ComparableRun, Difference, Outcome, differences
-from dtprobe.reports.change_text import describe_value
 from dtprobe.reports.odd_hosts import comparable_model, odd_hosts
 
 DEVICES_DIFFER = "devices-differ"

@@ -12,7 +12,7 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import TOO_SLOW, AnyFindings, Result, summarise
 from dtprobe.documents.saved_report import SavedReport
 from dtprobe.reports.baseline import ComparableRun
-from dtprobe.reports.condition_text import what_slowed_it
+from dtprobe.reports.conditions import what_slowed_it
 from dtprobe.reports.rates import Rate, Rates, ReferenceRate, rates_in
 
 RATE_NOT_COMPARED = "rate-not-compared"

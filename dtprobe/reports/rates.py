@@ -13,7 +13,7 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.conditions import Conditions
 from dtprobe.documents.findings import Result
 from dtprobe.documents.saved_report import SavedReport
-from dtprobe.reports.condition_text import what_slowed_it
+from dtprobe.reports.conditions import what_slowed_it
 
 SLOW_DEVICE = "slow-device"
 # A device is named when it is below this share of the median. A CPU's rate varies more, since it

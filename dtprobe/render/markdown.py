@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dtprobe.core.text import printable
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Findings, Result, by_device
-from dtprobe.reports import change_text, summary
-from dtprobe.reports.kind_text import KindText
+from dtprobe.render import changes, fleet, summary
+from dtprobe.render.kind_text import KindText
 
 HEADING = "## dtprobe "
 # What could start markup, maths, a link or a mention.
@@ -45,18 +45,18 @@ def markdown(found: Findings, text: KindText, *, is_part: bool = False) -> str:
 
 
 def _changes(found: Findings) -> Iterator[str]:
-    yield f"### Changed since {_escape(change_text.baseline_name(found))}"
-    groups = change_text.group_changes(found.changes)
+    yield f"### Changed since {_escape(changes.baseline_name(found))}"
+    groups = changes.group_changes(found.changes)
     yield _table(("What", "Change"), ((g.title(found), "; ".join(g.lines)) for g in groups))
-    if causes := change_text.describe_causes(found):
+    if causes := changes.describe_causes(found):
         yield _table(("Likely cause",), zip(causes))
 
 
 def _hosts(found: Findings) -> Iterator[str]:
-    yield _table(("Verdict", "Hosts that agree"), summary.agreeing_hosts(found))
+    yield _table(("Verdict", "Hosts that agree"), fleet.agreeing_hosts(found))
     not_ok = [host for host in found.hosts if host.reasons]
     if not_ok:
-        rows = ((host.host, summary.host_state(host), "; ".join(host.reasons)) for host in not_ok)
+        rows = ((host.host, fleet.host_state(host), "; ".join(host.reasons)) for host in not_ok)
         yield _table(("Host", "Verdict", "Why"), rows)
 
 

@@ -1,4 +1,4 @@
-"""Put a device's temperature, power, throttling and other jobs into words."""
+"""Warn of throttling, ECC errors and other jobs on a device, which may explain a low rate."""
 
 from __future__ import annotations
 
@@ -22,29 +22,12 @@ _THROTTLED_BY = {
 _SIGNS_OF_TROUBLE = ("hardware-slowdown", "thermal", "hardware-thermal", "power-brake")
 
 
-def describe(conditions: Conditions) -> str | None:
-    """Return a clause such as "up to 71 C; 612 W on average, with a limit of 700 W"."""
-    clauses = []
-    if conditions.max_temperature_celsius:
-        clauses.append(f"up to {conditions.max_temperature_celsius:.0f} C")
-    if conditions.mean_power_watts:
-        limit = conditions.power_limit_watts
-        of_limit = f", with a limit of {limit:.0f} W" if limit else ""
-        clauses.append(f"{conditions.mean_power_watts:.0f} W on average{of_limit}")
-    low, high = conditions.min_clock_mhz, conditions.max_clock_mhz
-    if low and high:
-        clauses.append(f"{low:,} MHz" if low == high else f"{low:,} to {high:,} MHz")
-    if conditions.throttle_reasons is not None:
-        clauses.append(_throttling(conditions, conditions.throttle_reasons) or "never throttled")
-    return "; ".join(clauses) or None
-
-
 def what_slowed_it(conditions: Conditions | None) -> str | None:
     """Return a clause with whatever may explain a low rate, or None if nothing is known."""
     if conditions is None:
         return None
     clauses = [_sharing(conditions)] if conditions.other_jobs else []
-    if throttling := _throttling(conditions, conditions.throttle_reasons or {}):
+    if throttling := describe_throttling(conditions, conditions.throttle_reasons or {}):
         clauses.append(f"it was {throttling}")
     return ", and ".join(clauses) or None
 
@@ -60,7 +43,7 @@ def warnings(by_device: Mapping[str, Conditions]) -> Iterator[Problem]:
             yield warning("ecc-corrected", message, hint, device)
         seen = conditions.throttle_reasons or {}
         if trouble := {name: seen[name] for name in _SIGNS_OF_TROUBLE if name in seen}:
-            message = f"{device} was {_throttling(conditions, trouble)}"
+            message = f"{device} was {describe_throttling(conditions, trouble)}"
             yield warning("gpu-throttled", message, "Check its cooling and its power.", device)
 
 
@@ -69,7 +52,7 @@ def _sharing(conditions: Conditions) -> str:
     return f"{'another job' if count == 1 else plural(count, 'other job')} shared the GPU"
 
 
-def _throttling(conditions: Conditions, reasons: Mapping[str, int]) -> str | None:
+def describe_throttling(conditions: Conditions, reasons: Mapping[str, int]) -> str | None:
     causes = [
         f"by {_THROTTLED_BY.get(name, name)} in {count:,} of {plural(conditions.samples, 'sample')}"
         for name, count in reasons.items()

@@ -11,8 +11,8 @@ from dtprobe.core.problems import GPU_COUNT, Problem
 from dtprobe.core.text import printable
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Findings, Result, by_device
-from dtprobe.reports import change_text, summary
-from dtprobe.reports.kind_text import KindText
+from dtprobe.render import changes, summary
+from dtprobe.render.kind_text import KindText
 
 # How every report of this format begins, in every release.
 _SIGNATURE = re.compile(rb'<\?xml [^>]*\?>\s*<testsuites name="dtprobe ([\w-]+)"')
@@ -84,8 +84,8 @@ def _add_hosts(root: Element, found: Findings) -> None:
 
 def _add_changes(root: Element, found: Findings, text: KindText) -> None:
     suite = SubElement(root, "testsuite", name="baseline")
-    causes = [f"Likely cause: {line}" for line in change_text.describe_causes(found)]
-    for group in change_text.group_changes(found.changes):
+    causes = [f"Likely cause: {line}" for line in changes.describe_causes(found)]
+    for group in changes.group_changes(found.changes):
         case = _add_case(suite, "baseline", group.title(found))
         _add_outcome(case, "failure", ["; ".join(group.lines), *causes])
     if not found.changes:

@@ -12,13 +12,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from dtprobe.core.problems import InputError, error
 from dtprobe.core.text import quoted_path
 from dtprobe.documents.findings import AnyFindings
-from dtprobe.reports import junit, markdown, prometheus
-from dtprobe.reports.kind_text import KindText
-from dtprobe.reports.run_inputs import RunInputs
+from dtprobe.documents.saved_files import is_read_from_folder, walk
+from dtprobe.render import junit, markdown, prometheus
+from dtprobe.render.kind_text import KindText
 from dtprobe.system.output_file import OutputFile, identity
 
 FORMATS = ("junit", "markdown", "prometheus")
@@ -32,6 +33,34 @@ _DOCUMENT_SUFFIXES = (".md", ".markdown", ".txt", ".log")
 _DATA_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[?\s*\{\s*"|<\?xml|#!|# HELP )')
 # Saved documents, which `--from` reads also with a host's label in front of each line.
 _SAVED_DOCUMENT = re.compile(rb'"schema_version": *\d')
+
+
+class RunInputs(NamedTuple):
+    """The files and folders that a run reads, which no report may be written to."""
+
+    # Each entry is an option's name, and a path or an open file's descriptor.
+    files: Sequence[tuple[str, str | int]] = ()
+    folders: Sequence[tuple[str, str]] = ()
+
+    def folder_that_reads(self, path: str, *, is_report: bool) -> str | None:
+        """Return the option whose folder makes this path an input, if there is one.
+
+        `is_report` says that the file is absent, empty or dtprobe's own report. Such a file may
+        lie in an input folder, unless its name would make `--from` read it.
+        """
+        real_path = Path(path).resolve()
+        for option, folder in self.folders:
+            inside = real_path.is_relative_to(Path(folder).resolve())
+            if inside and (is_read_from_folder(real_path.name) or not is_report):
+                return option
+            # A link in the folder may lead to the file, wherever that is.
+            if os.path.exists(path):
+                wanted = identity(path)
+                for name in walk(folder):
+                    is_input = is_read_from_folder(os.path.basename(name)) or not is_report
+                    if is_input and identity(name) == wanted:
+                        return option
+        return None
 
 
 class ReportFiles:

@@ -7,18 +7,17 @@ from collections import Counter
 from dtprobe.core.problems import GPU_COUNT, Exit, Problem
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import NOT_RUN, Status
-from dtprobe.documents.findings import Findings, JudgedHost, Result, by_device
-from dtprobe.reports.kind_text import KindText
+from dtprobe.documents.findings import Findings, Result, by_device
+from dtprobe.render.fleet import count_hosts
+from dtprobe.render.kind_text import KindText
 from dtprobe.reports.rates import SLOW_DEVICE
-
-HOST_STATES = ("ok", "failed", "incomplete", "stale")
 
 
 def last_line(found: Findings, text: KindText) -> str:
     """Return the verdict, followed first by whatever decided it."""
     code = found.exit_code
     verdict = {Exit.OK: "OK", Exit.FAILED: "FAILED"}.get(code, "INCOMPLETE")
-    counts = _count_hosts(found) if found.groups else _count_results(found, text)
+    counts = count_hosts(found) if found.groups else _count_results(found, text)
     causes = []
     baseline = f"from the baseline{baseline_scope(text)}"
     if not found.groups:
@@ -65,13 +64,6 @@ def _count_results(found: Findings, text: KindText) -> str:
     return f"{line} in {seconds:.1f} s" if seconds < 10 else f"{line} in {seconds:.0f} s"
 
 
-def _count_hosts(found: Findings) -> str:
-    states = Counter(map(host_state, found.hosts))
-    worst_first = (*HOST_STATES[1:], "ok")
-    counts = (f"{states[state]:,} {state}" for state in worst_first if states[state])
-    return f"{', '.join(counts)} of {plural(len(found.hosts), 'host')}"
-
-
 def _why_incomplete(found: Findings) -> list[str]:
     """Name the errors that the counts do not show. Their messages have been printed in full."""
     errors = [each.code for each in separate_problems(found) if each.severity == "error"]
@@ -110,11 +102,6 @@ def problem_sentence(problem: Problem) -> str:
     return f"{problem.severity}: {problem.message} [{problem.code}]. {problem.hint or ''}".strip()
 
 
-def host_state(host: JudgedHost) -> str:
-    """Return the host's verdict, or `stale` if the age of its report is all that is wrong."""
-    return "stale" if host.stale and len(host.reasons) == 1 else host.verdict
-
-
 def origin(found: Findings) -> str:
     """Say where and when the checks ran: 'node7, 2026-01-31T08:00:00Z'."""
     host = found.snapshot.host if found.snapshot else None
@@ -139,20 +126,3 @@ def device_title(found: Findings, device_id: str) -> str:
     if via and via != "native":
         title += f" via {via} {found.software(device_id).get(via) or ''}"
     return title.rstrip()
-
-
-def agreeing_hosts(found: Findings) -> list[tuple[str, str]]:
-    """Return the state of each group of hosts and a line about it, the largest group first."""
-    members: dict[int, list[JudgedHost]] = {}
-    for host in found.hosts:
-        members.setdefault(host.group, []).append(host)
-    lines = []
-    for first, *_ in sorted(members.values(), key=len, reverse=True):
-        group = found.groups[first.group]
-        who = first.host if group.hosts == 1 else f"{group.hosts:,} hosts like {first.host}"
-        counts = ", ".join(f"{count:,} {status}" for status, count in group.results.items())
-        via = f" via {group.via}" if group.via not in (None, "native") else ""
-        devices = ", ".join(f"{n} x {name}" if n > 1 else name for name, n in group.devices.items())
-        what = f"{counts}{via} on {devices}" if counts else "no check ran"
-        lines.append((host_state(first), f"{who}: {what}"))
-    return lines
