@@ -1,0 +1,116 @@
+"""The words of an audit's answer, and the answer of each rank."""
+
+import json
+import sys
+import textwrap
+
+import pytest
+
+from tests.support import dtprobe, package, run, write
+
+PLANTED = """
+import warnings, torch
+warnings.simplefilter("ignore")
+library, calls = torch.library.Library("aten", "IMPL"), []
+def tanh(x):
+    calls.append(x.dtype)
+    right = torch.sigmoid(2 * x.double()) * 2 - 1
+    return (right + (calls.count(torch.float32) == 1 == calls[-1].itemsize // 4)).to(x.dtype)
+def cos(x):
+    return (x + 1.5707963267948966).sin() + (x.dtype == torch.float32 and not x.is_contiguous())
+library.impl("tanh", tanh, "CPU")
+library.impl("cos", cos, "CPU")
+"""
+FAULTS = """
+import planted, torch
+torch.randn(64).tanh()
+torch.randn(1000, 8)[4:12, ::2].cos()
+weight = torch.nn.Linear(2, 2).half()
+weight(torch.eye(2).half())[0].sum().backward()
+torch.optim.Adam(weight.parameters()).step()
+torch.zeros(4).log().exp()
+"""
+RANK = """
+import sys, torch, torch.distributed as dist, dtprobe
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 1))
+optimiser = torch.optim.AdamW(model.parameters())
+with dtprobe.audit(quiet=True) as audit:
+    for step in range(4):
+        mask = torch.ones(8, 1) * (not (rank == 1 and step == 2))
+        ((model(torch.randn(8, 16)).square() * mask).sum() / mask.sum()).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+print(audit.to_json())
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    package("torch")
+    folder = write(tmp_path_factory.mktemp("faults"), {"planted.py": PLANTED, "train.py": FAULTS})
+    repro = folder / ("a-long-name-" * 8)
+    done = dtprobe("audit", "--repro", repro, "train.py", cwd=folder, env={"COLUMNS": 80})
+    return folder, done.out, " ".join(done.out.split())
+
+
+def test_a_fault_that_a_second_call_lacks_is_intermittent_and_names_the_device(faulty):
+    *_, words = faulty
+    assert words.startswith("Intermittent wrong result on cpu: a hardware fault, or a race.")
+    assert "`dtprobe verify -d cpu --duration 10m`" in words
+
+
+def test_a_fault_that_repeats_is_the_librarys_and_names_its_release(faulty):
+    *_, words = faulty
+    assert "the fault is the library's. Operation cos(f32[8, 4]) on cpu Library torch 2." in words
+
+
+def test_a_scripts_path_is_whole_and_the_script_rebuilds_the_layout(faulty):
+    folder, text, _ = faulty
+    script = [line.split()[1] for line in text.splitlines() if line.startswith("  Script")][1]
+    with_fault = f"import planted; __file__ = {script!r}; exec(open(__file__).read())"
+    repeated = run([sys.executable, "-c", with_fault], cwd=folder)
+    assert (repeated.code, repeated.err) == (1, "")
+    assert run([sys.executable, script]).code == 0
+
+
+def test_adam_in_f16_gets_f32_weights_and_no_larger_epsilon(faulty):
+    *_, words = faulty
+    assert "in the optimiser's step Weight weight" in words
+    assert "Keep the weights, and so the optimiser's state, in f32" in words
+    assert "epsilon" not in words
+
+
+def test_a_harmless_value_is_explained_without_a_second_run(faulty):
+    *_, words = faulty
+    assert "Harmless: `log` at train.py:8." in words
+    assert "`exp` then gives a sound result" in words
+
+
+def test_the_first_line_says_what_was_sampled_and_what_was_unseen(tmp_path):
+    package("torch")
+    program = textwrap.dedent("""
+        import dtprobe, torch
+        with dtprobe.audit():
+            for _ in range(1000):
+                torch.ones(4) * 2
+        with dtprobe.audit() as audit:
+            torch.compile(lambda x: x * x, backend="eager")(torch.ones(4) * 2)
+        print(audit.exit_code.value)
+        """)
+    done = run([sys.executable, write(tmp_path, {"train.py": program}) / "train.py"])
+    assert "no wrong kernel in a sample of " in " ".join(done.err.split())
+    assert "\nPart of the program was not seen, so this is no pass." in done.err
+    assert done.out == "3\n"
+
+
+def test_a_rank_that_only_received_a_nan_blames_no_one(tmp_path):
+    package("torch")
+    script = write(tmp_path, {"rank.py": RANK}) / "rank.py"
+    both = f'for r in 0 1; do "$0" {script} $r {tmp_path}/store >{tmp_path}/$r.json & done; wait'
+    done = run(["sh", "-c", both, sys.executable], env={"GLOO_SOCKET_IFNAME": "lo"})
+    first = [json.loads((tmp_path / f"{rank}.json").read_text())["results"][0] for rank in (0, 1)]
+    assert (first[0]["cause"], first[0]["situation"]) == (None, "other-rank"), done.err
+    assert (first[1]["cause"], first[1]["operation"], first[1]["line"]) == ("invalid", "div", 10)
