@@ -81,6 +81,8 @@ class HarmlessValue:
     file: str | None
     line: int | None
     reason: str
+    # Why it did not matter. In a report of 0.3.0, `reason` ends with this.
+    outcome: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -156,7 +156,10 @@ def _coverage(audit: Audit) -> list[str]:
         )
     harmless = [*{(each.operation, _place(each)): each for each in audit.harmless}.items()]
     for (operation, place), value in harmless[:_MOST_HARMLESS]:
-        sentences.append(f"Harmless: `{operation}`{place and f' at {place}'}. {value.reason}.")
+        where = f"`{operation}`" + (place and f" at {place}")
+        sentences.append(
+            f"Harmless: values out of range from {where}. {value.outcome or value.reason}."
+        )
     if more := harmless[_MOST_HARMLESS:]:
         sentences.append(f"Harmless too: {listing([*dict.fromkeys(n for (n, _), _ in more)], 6)}.")
     by_reason: dict[str, list[str]] = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from .calls import Call
-from .report import WRONG_KERNEL, Finding, Report
+from .report import WRONG_KERNEL, Finding, Report, Situation
 from .sites import BACKWARD
 
 # Beyond this many origins, those on one line are no longer told apart by their modules.
@@ -105,12 +105,17 @@ class Origins:
         origins = sorted(filter(None, self._by_place.values()), key=lambda each: each.finding.call)
         self._reported, self._changed = [each for each in origins if each.matters], False
         harmless = (
-            each.finding.adding(each.why_harmless)
+            replace(each.finding, outcome=each.why_harmless)
             for each in origins
-            if each.why_harmless and not each.matters
+            # What a custom kernel's padding holds differs from run to run.
+            if each.why_harmless and not each.matters and not _is_unseen(each.finding)
         )
         findings = (replace(each.finding, calls=each.calls) for each in self._reported)
         return Report(findings=tuple(findings), harmless=tuple(harmless))
+
+
+def _is_unseen(finding: Finding) -> bool:
+    return finding.situation is Situation.UNSEEN_CODE
 
 
 def _new_origin(finding: Finding, *, skipped: bool) -> Origin:

@@ -59,6 +59,8 @@ class Finding:
     # The file that holds the call's arguments for a script that repeats it, or why there is none.
     saved_call: str | None = None
     not_saved: str | None = None
+    # For a value that did not matter: why not.
+    outcome: str | None = None
     # How many calls gave this finding.
     calls: int = 1
 
@@ -85,7 +87,7 @@ class JudgedCalls(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
-    # Values out of range that did not matter. Each reason ends with why.
+    # Values out of range that did not matter.
     harmless: tuple[Finding, ...] = ()
     judged: tuple[JudgedCalls, ...] = ()
     # These two are by operation: why a call could not be judged, and how the audit failed on one.

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from .tensors import floats_in, storage_of
@@ -19,6 +20,7 @@ FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
 _REMEMBERED = 1 << 15
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _WORKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
@@ -79,7 +81,7 @@ class _Owners(dict):  # type: ignore[type-arg]
         folders = path.split(os.sep)
         if path.startswith(_TORCH):
             owner = _TORCH_FILES.get(path[len(_TORCH) :], _PLUMBING)
-        elif path.startswith((_WORKER, "<frozen", "<eval_with_key")) or any(
+        elif path.startswith((_WORKER, _NUMPY, "<frozen", "<eval_with_key")) or any(
             each.startswith("torchinductor_") for each in folders
         ):
             owner = _PLUMBING

@@ -45,6 +45,8 @@ class Tracer(Observer):
         self._traces: ByStorage[Trace] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
         self._skipped: set[Origin] = set()
+        # Whether a computed NaN or infinity has left torch, so that it may come back.
+        self._has_escaped = False
 
     def observe(self, call: Call) -> None:
         if call.operation.updates_loss_scale:
@@ -63,13 +65,12 @@ class Tracer(Observer):
     def escaped(self, tensor: Any, site: Site) -> None:
         for _, trace in self._traces.among(floats_in([tensor])):
             origin = trace.origin
-            # A library may work on its own table with numpy.
-            stays_inside = (
-                _is_in_table(site, origin) and site.library_file == origin.finding.library_file
-            )
-            if origin.fate is not Fate.OPEN or stays_inside or is_freed(tensor):
+            if is_freed(tensor) or is_finite(range_of(tensor)):
                 continue
-            if not is_finite(range_of(tensor)):
+            self._has_escaped = True
+            # A library may work on its own table with numpy.
+            in_own_file = site.library_file == origin.finding.library_file
+            if origin.fate is Fate.OPEN and not (in_own_file and _is_in_table(site, origin)):
                 self._origins.confirm(origin)
 
     def has_news(self) -> bool:
@@ -102,7 +103,8 @@ class Tracer(Observer):
         return self._origins.get_or_add(call, kind, lambda: self._computed(call, output, masks))
 
     def _arrived(self, call: Call, tensor: Any, mark: Mark) -> Finding:
-        return self._arrivals.explain(call, tensor, mark, after_a_fault=self._origins.any_matters())
+        after_a_fault = self._has_escaped or self._origins.any_matters()
+        return self._arrivals.explain(call, tensor, mark, after_a_fault=after_a_fault)
 
     def _computed(self, call: Call, output: int, masks: Sequence[Mark]) -> Finding | None:
         finding = self._causes.of_result(call, output)

@@ -85,8 +85,7 @@ def test_adam_in_f16_gets_f32_weights_and_no_larger_epsilon(faulty):
 
 def test_a_harmless_value_is_explained_without_a_second_run(faulty):
     *_, words = faulty
-    assert "Harmless: `log` at train.py:8." in words
-    assert "`exp` then gives a sound result" in words
+    assert "from `log` at train.py:8. `exp` then gives a sound result." in words
 
 
 def test_the_first_line_says_what_was_sampled_and_what_was_unseen(tmp_path):

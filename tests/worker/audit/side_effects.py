@@ -135,8 +135,8 @@ def methods_left_on_tensor():
 
 def _as_if_on_a_gpu():
     stack = contextlib.ExitStack()
-    stack.enter_context(mock.patch.object(auditor, "is_on_cpu", return_value=False))
-    stack.enter_context(mock.patch.object(auditor.Sampler, "is_due", return_value=False))
+    stack.enter_context(mock.patch.object(auditor, "is_on_cpu", lambda _: False))
+    stack.enter_context(mock.patch.object(auditor.Sampler, "is_due", lambda *_: False))
     return stack
 
 

@@ -72,7 +72,7 @@ def test_a_value_that_has_left_torch_is_not_harmless(reports, way, way_out):
 
 def test_an_intended_value_is_listed_as_such(reports):
     (value,) = reports["at once"]["nan_that_is_intended"]["harmless"]
-    assert value["reason"].endswith("marks its line as intended")
+    assert value["outcome"].endswith("marks its line as intended")
 
 
 def test_rounding_that_cannot_be_replayed_is_not_blamed_on_the_program(reports):
