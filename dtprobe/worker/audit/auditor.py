@@ -15,7 +15,7 @@ import torch
 from ..judge.reference import tensors_in
 from . import escapes
 from .call_queue import CallQueue, current_stream, wait_for
-from .calls import Overwritten, PendingCall, overwritten_inputs
+from .calls import Call, Overwritten, PendingCall, overwritten_inputs
 from .examination import Examiner
 from .history import History
 from .interruptions import reraise_interruption
@@ -70,6 +70,8 @@ class Auditor:
             saved_calls=settings.saved_calls,
             not_seen=self._not_seen,
             from_start=settings.from_start,
+            notify=self._report_soon,
+            watch_escapes=lambda: escapes.listen(self._escaped),
         )
         self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
         self._queue: CallQueue | None = None
@@ -85,7 +87,10 @@ class Auditor:
         """Note computing that the audit cannot watch, so that the run is not called sound."""
         if what not in self._not_seen:
             self._not_seen[what] = None
-            self._next_report = 0.0
+            self._report_soon()
+
+    def _report_soon(self) -> None:
+        self._next_report = 0.0
 
     def allocated(self, tensor: Any) -> None:
         if isinstance(tensor, torch.Tensor) and has_values(tensor):
@@ -118,6 +123,7 @@ class Auditor:
             try:
                 if call:
                     self._after(call, result)
+                self._publish_if_due(returned)
             except Exception as failure:
                 self._failed_on(operation.title, failure)
             self.own_seconds += called - began + time.perf_counter() - returned
@@ -126,9 +132,10 @@ class Auditor:
     def _before(self, call: PendingCall) -> PendingCall:
         operation, args, kwargs = call.operation, call.args, call.kwargs
         call.site = self._sites.current()
-        call.described = self._history.describe((*args, *kwargs.values()), call.operands)
+        self._history.describe((*args, *kwargs.values()) if kwargs else args, call.description)
+        call.versions_read = call.description.versions[:]
         if operation.judges_floats:
-            call.kind = self._sampler.kind_of(operation, call.described, call.operands)
+            call.kind = self._sampler.kind_of(call.description)
             call.sampled = self._sampler.is_due(call.kind)
         if operation.asserts_on_nan:
             self._empty_queue()
@@ -154,9 +161,15 @@ class Auditor:
         elif operation.written and operation.custom:
             result = result, operation.targets(call.args, call.kwargs)
         call.result, call.outputs = result, floats_in((result,))
-        call.step = self._history.add(call)
         if operation.has_scratch_outputs:
             call.outputs = call.outputs[:1]
+        history = self._history
+        history.describe((result,), call.description, call.number)
+        call.record = history.add(call.number, call.site, call.description)
+        call.versions_written = [*map(history.version_of, call.outputs)]
+        if operation.makes_new_values:
+            for tensor in tensors_in(result):
+                history.keep_copy(tensor)
         call.scaled = self._scaled or call.site.in_grad_scaler
         self._scaled = call.scaled and not operation.updates_loss_scale
         on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
@@ -172,8 +185,9 @@ class Auditor:
             if queue.full or source:
                 self._empty_queue()
         else:
-            self._empty_queue()
-            self._observe(call, [range_of(each) for each in call.outputs], queued=False)
+            if self._queue:
+                self._empty_queue()
+            self._observe(call, [*map(range_of, call.outputs)], queued=False)
 
     def _queue_of(self, device: Any) -> CallQueue:
         stream = current_stream(device)
@@ -195,33 +209,49 @@ class Auditor:
                         self._observe(call, ranges, queued=True)
 
     def _observe(self, pending: PendingCall, ranges: list[Range], *, queued: bool) -> None:
-        largest_input = max([each.version.magnitude for each in pending.operands], default=0.0)
-        largest = largest_input
-        for version, extremes in zip(pending.step.measured_versions(), ranges):
+        largest = 0.0
+        for version in pending.versions_read:
+            if version.magnitude > largest:
+                largest = version.magnitude
+        largest_input = largest
+        for version, extremes in zip(pending.versions_written, ranges):
             version.magnitude = magnitude_of(extremes)
-            largest = max(largest, version.magnitude)
+            if version.magnitude > largest:
+                largest = version.magnitude
         # Only a call whose inputs and result are still intact can be chosen after it has run.
         intact = not queued and not pending.overwritten.tensors
         sampled = pending.kind is not None and self._sampler.settle(
             pending.kind, largest, chosen=pending.sampled, intact=intact
         )
-        call = pending.finished(ranges, largest_input=largest_input, sampled=sampled, queued=queued)
+        call = Call(
+            pending.number,
+            pending.operation,
+            pending.site,
+            pending.record,
+            pending.args,
+            pending.kwargs,
+            pending.overwritten,
+            pending.result,
+            pending.outputs,
+            ranges,
+            pending.versions_read,
+            pending.versions_written,
+            largest_input,
+            largest,
+            sampled,
+            pending.scaled,
+            queued,
+        )
         try:
             for observer in self._observers:
                 observer.observe(call)
         finally:
             self._examiner.forget_call()
-        self._pass_on_news()
 
-    def _pass_on_news(self) -> None:
-        has_news = False
-        for observer in self._observers:
-            has_news = has_news or observer.has_news()
-            if observer.watches_escapes:
-                escapes.listen(self._escaped)
+    def _publish_if_due(self, now: float) -> None:
         publish = self._settings.publish
-        if publish and (has_news or time.perf_counter() > self._next_report):
-            self._next_report = time.perf_counter() + _SECONDS_BETWEEN_REPORTS
+        if publish and now > self._next_report:
+            self._next_report = now + _SECONDS_BETWEEN_REPORTS
             # If this turns out to be the last report, the program has ended without warning.
             publish(self._report("its last moments, because it ended abruptly"))
 
@@ -235,7 +265,7 @@ class Auditor:
                 site = site_of_caller()
                 for observer in self._observers:
                     observer.escaped(tensor, site)
-                self._pass_on_news()
+                self._publish_if_due(time.perf_counter())
 
     @contextlib.contextmanager
     def _guarded(self, title: str) -> Iterator[None]:

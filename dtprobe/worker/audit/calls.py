@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from ..judge.reference import map_leaves, outputs_of, tensors_in
 from .operations import Operation
 from .sampling import Kind
 from .sites import Site
-from .steps import Operand, Step, Version
+from .steps import Description, Record, Step, Version, read_step
 from .tensors import Range, is_finite, is_freed, range_of, storage_of
 
 
@@ -32,26 +32,19 @@ class PendingCall:
     kind: Kind | None = None
     sampled = scaled = False
     overwritten = Overwritten()
+    site: Site
+    versions_read: Sequence[Version]
     # These are set when it has run.
-    step: Step
+    record: Record
     result: Any
     outputs: Sequence[Any]
+    versions_written: Sequence[Version]
     # In a queue: the ranges of its results, as tensors that wait on the device to be read.
     measurements: Sequence[Any] = ()
 
     def __init__(self, number: int, operation: Operation, args: Any, kwargs: Any) -> None:
         self.number, self.operation, self.args, self.kwargs = number, operation, args, kwargs
-        self.site: Site
-        # The arguments and then the keywords' values, with an operand in place of each tensor.
-        self.described: list[Any] = []
-        self.operands: list[Operand] = []
-
-    def finished(
-        self, ranges: Sequence[Range], *, largest_input: float, sampled: bool, queued: bool
-    ) -> Call:
-        given = self.number, self.operation, self.site, self.step, self.args, self.kwargs
-        results = self.overwritten, self.result, self.outputs, ranges
-        return Call(*given, *results, largest_input, sampled, self.scaled, queued)
+        self.description = Description(operation, tuple(kwargs))
 
 
 class Call(NamedTuple):
@@ -61,7 +54,7 @@ class Call(NamedTuple):
     number: int
     operation: Operation
     site: Site
-    step: Step
+    record: Record
     args: Any
     kwargs: dict[str, Any]
     overwritten: Overwritten
@@ -70,8 +63,12 @@ class Call(NamedTuple):
     # The floating-point tensors of the result, and the range of each.
     outputs: Sequence[Any]
     ranges: Sequence[Range]
-    # The largest magnitude among the inputs that earlier calls computed, apart from masks.
+    # The contents of each tensor among the arguments, and of each of `outputs`.
+    versions_read: Sequence[Version]
+    versions_written: Sequence[Version]
+    # The largest magnitude, apart from masks: in the measured inputs, and in those or the result.
     largest_input: float
+    largest_value: float
     # Whether it is among the calls that are compared with float64.
     sampled: bool
     # Whether a GradScaler has scaled the loss, and has not yet updated its scale.
@@ -80,14 +77,12 @@ class Call(NamedTuple):
     queued: bool
 
     @property
-    def target_lost(self) -> bool:
-        return bool(self.overwritten.tensors) and self.overwritten.copies is None
+    def step(self) -> Step:
+        return read_step(self.record)
 
     @property
-    def place(self) -> Hashable:
-        """What the calls of one operation, on one line and in one module, have in common."""
-        module = self.site.module
-        return self.operation, id(module()) if module else None, self.site.code
+    def target_lost(self) -> bool:
+        return bool(self.overwritten.tensors) and self.overwritten.copies is None
 
     def arguments_before(self) -> Any:
         """Return `args` as they were before the call, as far as they were copied."""
@@ -109,8 +104,7 @@ class Call(NamedTuple):
 
     def version_read(self, tensor: Any) -> Version:
         """Return what the memory of one of its inputs held before the call."""
-        storage = storage_of(tensor)
-        versions = [each.version for each in self.step.operands]
+        storage, versions = storage_of(tensor), self.versions_read
         # Assigning to a parameter's `data` gives it other memory while the call is queued.
         return next((each for each in versions if each.storage() is storage), versions[0])
 

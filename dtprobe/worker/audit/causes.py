@@ -134,12 +134,14 @@ class Causes:
 
     def _diverged(self, finding: Finding, call: Call, dtype: Any) -> Finding | None:
         is_wide = torch.finfo(dtype).max > 1e38
-        sizes = self._growth.of(call, at_least=_DIVERGED if is_wide else _GROWN)
+        sizes = self._growth.of(call.operation, at_least=_DIVERGED if is_wide else _GROWN)
         # A GradScaler raises the gradients on purpose.
         if sizes is None or call.scaled:
             return None
         first, latest = map(number, sizes)
-        reason = f"The values here have grown from {first} in the first step to {latest}"
+        reason = (
+            f"The values of this operation have grown from {first} in the first step to {latest}"
+        )
         reason += f", and now overflow {finding.format}"
         return finding.because(INVALID if is_wide else None, reason, Situation.DIVERGED)
 
@@ -159,7 +161,7 @@ def unwritten_weight(finding: Finding, weight: str) -> Finding:
 def _with_intact_result(call: Call) -> Call:
     """Repeat a call whose result was written over while it waited in the queue."""
     operation = call.operation
-    if call.target_lost or not any(each.version.replaced for each in call.step.results):
+    if call.target_lost or not any(each.replaced for each in call.versions_written):
         return call
     # Attention's dropout would draw the program's random numbers.
     if operation.no_reference or operation.draws_random_numbers:

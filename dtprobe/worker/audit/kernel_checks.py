@@ -22,7 +22,6 @@ class KernelChecks(Observer):
         self._context = context
         # Each kernel that is wrong, deviates or saturates.
         self._findings: dict[Hashable, Finding] = {}
-        self._reported = 0
         # By device and operation.
         self._judged: Counter[tuple[str, str]] = Counter()
         self._judged_in_part: Counter[tuple[str, str]] = Counter()
@@ -41,9 +40,11 @@ class KernelChecks(Observer):
         if judgement.verdict in (Verdict.WRONG, Verdict.DEVIATES) or _saturated(tensor, judgement):
             # A kernel's fault does not depend on the line that calls it, so it is reported once.
             key = (kernel, tensor.dtype, judgement.verdict, judgement.behaviour)
-            known = self._findings.get(key)
-            again = known and replace(known, calls=known.calls + 1)
-            self._findings[key] = again or self._describe(examination)
+            if known := self._findings.get(key):
+                self._findings[key] = replace(known, calls=known.calls + 1)
+            else:
+                self._findings[key] = self._describe(examination)
+                self._context.notify()
         self._judged[kernel] += 1
         self._judged_in_part[kernel] += examination.in_part
 
@@ -64,11 +65,7 @@ class KernelChecks(Observer):
             remedy=behaviour.remedy,
         )
 
-    def has_news(self) -> bool:
-        return len(self._findings) > self._reported
-
     def report(self) -> Report:
-        self._reported = len(self._findings)
         judged = (
             JudgedCalls(*kernel, calls, self._judged_in_part[kernel])
             for kernel, calls in self._judged.items()

@@ -27,7 +27,6 @@ class LostDivisors(Observer):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._finding: Finding | None = None
-        self._reported = False
 
     def observe(self, call: Call) -> None:
         if call.sampled and call.site.phase == OPTIMISER and not self._finding:
@@ -58,12 +57,9 @@ class LostDivisors(Observer):
             f"too little, and takes steps that are up to {factor:.0f} times too large"
         )
         finding = finding_at(loss.step, names, loss.result).because(UNDERFLOW, reason)
+        self._context.notify()
         updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
         return replace(finding, weight=names.of_updated_weight(call.site, updated))
 
-    def has_news(self) -> bool:
-        return self._finding is not None and not self._reported
-
     def report(self) -> Report:
-        self._reported = self._finding is not None
         return Report(findings=(self._finding,) if self._finding else ())

@@ -27,7 +27,7 @@ _REMEMBERED_PLACES = 1 << 14
 
 class LostGradients(Observer):
     def __init__(self, context: Context) -> None:
-        self._context, self._origins = context, Origins()
+        self._context, self._origins = context, Origins(context.notify)
         # The gradients that stem from a lost one.
         self._traces: ByStorage[Trace] = ByStorage()
         # By place in the program: how often it has given a very small gradient.
@@ -37,10 +37,10 @@ class LostGradients(Observer):
         if self._traces.used and self._pass_on(call):
             return
         if call.site.phase == BACKWARD and not call.scaled:
-            self._look_for_loss(call)
-
-    def has_news(self) -> bool:
-        return self._traces.used and self._origins.has_news()
+            for each in call.outputs:
+                if each.dtype is torch.float16:
+                    self._look_for_loss(call)
+                    return
 
     def report(self) -> Report:
         return self._origins.report()
@@ -51,7 +51,7 @@ class LostGradients(Observer):
             for tensor, (low, high) in zip(call.outputs, call.ranges)
             if tensor.dtype is torch.float16
         ]
-        if not sizes or not call.operation.judges_floats or call.target_lost:
+        if not call.operation.judges_floats or call.target_lost:
             return
         if not call.sampled and not (min(sizes) < _F16_SMALLEST_NORMAL and self._is_due(call)):
             return
@@ -62,7 +62,7 @@ class LostGradients(Observer):
         if examination.flushed_share < _LOST_SHARE:
             return
         # As long as it loses gradients, this place is examined every time.
-        self._small_results[call.place] = 0
+        self._small_results[_place_of(call)] = 0
         reason = (
             f"f16 flushes {examination.flushed_share:.0%} of this gradient to zero. The largest "
             f"value lost is {number(examination.largest_flushed)}"
@@ -78,8 +78,8 @@ class LostGradients(Observer):
         """A gradient may be zero for good reason, so each place is examined ever less often."""
         if len(self._small_results) > _REMEMBERED_PLACES:
             self._small_results.clear()
-        self._small_results[call.place] += 1
-        count = self._small_results[call.place]
+        self._small_results[_place_of(call)] += 1
+        count = self._small_results[_place_of(call)]
         is_power_of_two = not count & (count - 1)
         return count <= 4 or is_power_of_two
 
@@ -99,12 +99,19 @@ class LostGradients(Observer):
         if not negligible:
             self._mark(call, origin)
         for _, trace in lost:
-            trace.mark_read("A much larger gradient is then added to it" if negligible else None)
+            self._origins.mark_read(
+                trace, "A much larger gradient is then added to it" if negligible else None
+            )
         return True
 
     def _mark(self, call: Call, origin: Origin) -> None:
         for each in call.outputs:
             self._traces.set(each, Trace(origin))
+
+
+def _place_of(call: Call) -> Hashable:
+    module = call.site.module
+    return call.operation, id(module()) if module else None, call.site.code
 
 
 def _is_outweighed(call: Call, lost: Sequence[Any]) -> bool:

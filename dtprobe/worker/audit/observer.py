@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,23 +24,20 @@ class Context:
     not_seen: dict[str, None]
     # False if the program may have computed with torch before the audit began.
     from_start: bool
+    # Call this when the last report is out of date, so that the new one survives a crash.
+    notify: Callable[[], None]
+    # Call this to get `escaped`, which costs a little from then on.
+    watch_escapes: Callable[[], None]
 
 
 class Observer:
     """It gets every call, in the program's order, and knows of no other observer."""
-
-    # Set this to get `escaped`, which costs a little from then on.
-    watches_escapes = False
 
     def observe(self, call: Call) -> None:
         raise NotImplementedError
 
     def escaped(self, tensor: Any, site: Site) -> None:
         """The program has printed or saved this tensor, or handed it to numpy or to C code."""
-
-    def has_news(self) -> bool:
-        """Whether the last report is out of date in a way that must survive a crash."""
-        return False
 
     def report(self) -> Report:
         return Report()

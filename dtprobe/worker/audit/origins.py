@@ -57,20 +57,13 @@ class Trace:
     def __post_init__(self) -> None:
         self.origin.unread += not self.read
 
-    def mark_read(self, why_harmless: str | None = None) -> None:
-        origin = self.origin
-        origin.unread -= not self.read
-        self.read = True
-        if why_harmless and origin.fate is Fate.OPEN and not origin.unread:
-            origin.why_harmless = why_harmless
-
 
 class Origins:
-    def __init__(self) -> None:
+    def __init__(self, notify: Callable[[], None]) -> None:
+        self._notify = notify
         self._by_place: dict[Hashable, Origin | None] = {}
         # The origins that the last report had as findings, which a crash would leave standing.
         self._reported: list[Origin] = []
-        self._changed = False
 
     def get_or_add(
         self, call: Call, kind: Hashable, explain: Callable[[], Finding | None]
@@ -86,24 +79,31 @@ class Origins:
         if key not in self._by_place:
             finding = explain()
             self._by_place[key] = _new_origin(finding, skipped=skipped) if finding else None
-            self._changed = True
+            self._notify()
         origin = self._by_place[key]
         if origin:
             origin.calls += 1
         return origin
 
     def confirm(self, origin: Origin) -> None:
-        origin.fate, self._changed = Fate.HARMFUL, True
+        origin.fate = Fate.HARMFUL
+        self._notify()
+
+    def mark_read(self, trace: Trace, why_harmless: str | None = None) -> None:
+        origin = trace.origin
+        origin.unread -= not trace.read
+        trace.read = True
+        if why_harmless and origin.fate is Fate.OPEN and not origin.unread:
+            origin.why_harmless = why_harmless
+            if origin in self._reported:
+                self._notify()
 
     def any_matters(self) -> bool:
         return any(origin and origin.matters for origin in self._by_place.values())
 
-    def has_news(self) -> bool:
-        return self._changed or not all(origin.matters for origin in self._reported)
-
     def report(self) -> Report:
         origins = sorted(filter(None, self._by_place.values()), key=lambda each: each.finding.call)
-        self._reported, self._changed = [each for each in origins if each.matters], False
+        self._reported = [each for each in origins if each.matters]
         harmless = (
             replace(each.finding, outcome=each.why_harmless)
             for each in origins

@@ -43,7 +43,7 @@ class Loss(NamedTuple):
 
 def wider_type_outcome(history: History, call: Call, output: int) -> Loss | Unhelped:
     """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
-    version = call.step.measured_versions()[output]
+    version = call.versions_written[output]
     result = next(each for each in call.step.results if each.version is version)
     positions = _not_finite_positions(call.outputs[output])
     # In a large call, elements that lie far apart cannot be replayed together.

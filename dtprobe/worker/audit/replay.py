@@ -21,9 +21,9 @@ from ..judge.plain import plain_call
 from ..judge.reference import map_leaves, outputs_of, tensors_in, widen
 from ..judge.verdicts import NoReferenceError
 from .calls import Call
-from .history import FORGOTTEN, History
+from .history import History
 from .interruptions import reraise_interruption
-from .steps import Operand, Step, Version
+from .steps import FORGOTTEN, Operand, Step, Version
 from .tensors import storage_of
 
 # A replay is limited to this many steps, one after another and in all, and to this many elements.

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from .operations import Operation
-from .steps import Operand
+from .steps import Description
 
 # Work is counted in elements that are compared with float64, of which each takes about 40 ns.
 _FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 12e6, 1e4
@@ -46,29 +48,10 @@ class Kind:
     greatest: float = 0.0
 
 
-def _signature(values: Iterable[Any]) -> tuple[Hashable, ...]:
-    """Floats are left out, because a learning rate changes with every step."""
-    parts: list[Hashable] = []
-    for value in values:
-        kind = type(value)
-        if kind is Operand:
-            parts.append(value[2:])
-        elif kind is list:
-            parts.append(_signature(value))
-        elif kind is not float:
-            parts.append(value)
-    return tuple(parts)
-
-
 def _rounded(signature: Any) -> Hashable:
     if isinstance(signature, tuple):
         return tuple(map(_rounded, signature))
     return signature.bit_length() if isinstance(signature, int) else signature
-
-
-def _has_moved(kind: Kind, magnitude: float) -> bool:
-    known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
-    return bool(magnitude) and not known
 
 
 def _postpone(kind: Kind) -> None:
@@ -84,12 +67,10 @@ class Sampler:
         self._kinds_of: Counter[Operation] = Counter()
         self._budget = _FIRST_BUDGET
 
-    def kind_of(
-        self, operation: Operation, arguments: Sequence[Any], operands: Sequence[Operand]
-    ) -> Kind:
-        """Count a call that is about to run. `arguments` are as the history describes them."""
-        key = (operation, _signature(arguments))
-        kind = self._kinds.get(key) or self._new_kind(operation, key, operands)
+    def kind_of(self, call: Description) -> Kind:
+        """Count a call that is about to run."""
+        key = tuple(call.signature)
+        kind = self._kinds.get(key) or self._new_kind(key)
         kind.calls += 1
         self._budget += kind.earns
         return kind
@@ -108,7 +89,8 @@ class Sampler:
             _postpone(kind)
             return False
         if not chosen:
-            if not self._judges_repeats or not _has_moved(kind, magnitude):
+            known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
+            if known or not magnitude or not self._judges_repeats:
                 return False
             kind.new, kind.due = True, 0
             if not intact:
@@ -121,12 +103,13 @@ class Sampler:
         _postpone(kind)
         return True
 
-    def _new_kind(self, operation: Operation, key: Hashable, operands: Sequence[Operand]) -> Kind:
+    def _new_kind(self, key: tuple[Any, ...]) -> Kind:
+        operation = key[0]
         if len(self._kinds) >= _REMEMBERED_KINDS:
             self._kinds.clear()
         self._kinds_of[operation] += 1
-        elements = sum(math.prod(each.shape) for each in operands)
-        on_cpu = all(each.device.type == "cpu" for each in operands)
+        elements = sum(each.numel() for each in key if isinstance(each, torch.Size))
+        on_cpu = all(each.type == "cpu" for each in key if isinstance(each, torch.device))
         work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
         kind = self._kinds[key] = Kind(
             cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to),

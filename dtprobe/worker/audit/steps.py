@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Tuple
 
 from .operations import Operation
 from .sites import Site
+
+# What a signature has in place of a tensor, a float and a list. A tensor is followed by its type,
+# shape, strides and device, and a list by its length.
+TENSOR, FLOAT, LIST = object(), object(), object()
+# Stands for an argument that is not remembered, such as a sparse tensor or a generator.
+FORGOTTEN = object()
+# A call as one flat tuple: its number, site and signature, how many versions follow, those
+# versions, and its details. More objects for each call would set off Python's slowest garbage
+# collection every few steps, so a `Step` is made only when it is needed.
+Record = Tuple[Any, ...]
 
 
 class Provenance(enum.Enum):
@@ -28,9 +38,9 @@ class Version:
 
     __slots__ = ("copy", "magnitude", "provenance", "replaced", "storage", "unwritten", "writer")
 
-    def __init__(self, tensor: Any, provenance: Provenance, writer: int = 0) -> None:
+    def __init__(self, storage: Any, provenance: Provenance, writer: int = 0) -> None:
         # All versions of one storage share this object.
-        self.storage = weakref.ref(tensor.untyped_storage())
+        self.storage = weakref.ref(storage)
         self.provenance = provenance
         # The number of the call that wrote it, or 0.
         self.writer = writer
@@ -58,6 +68,19 @@ class Version:
         return storage
 
 
+class Description:
+    """A call's arguments, its keywords' values and its result, in flat lists."""
+
+    __slots__ = ("details", "signature", "versions")
+
+    def __init__(self, operation: Operation, keywords: tuple[str, ...]) -> None:
+        # What the calls of one kind have in common.
+        self.signature: list[Any] = [operation, keywords]
+        # Each tensor's offset, and each float. A learning rate changes with every step.
+        self.details: list[Any] = []
+        self.versions: list[Version] = []
+
+
 class Operand(NamedTuple):
     """A tensor as one call saw it."""
 
@@ -82,10 +105,28 @@ class Step(NamedTuple):
     operands: Sequence[Operand]
     results: Sequence[Operand]
 
-    def measured_versions(self) -> list[Version]:
-        """Return the contents of the results that can hold a NaN, as `Call.outputs` has them."""
-        return [
-            each.version
-            for each in self.results
-            if (each.dtype.is_floating_point or each.dtype.is_complex) and 0 not in each.shape
-        ]
+
+def read_step(record: Record) -> Step:
+    number, site, (operation, keywords, *described), count, *rest = record
+    signature, versions, details = iter(described), iter(rest[:count]), iter(rest[count:])
+
+    def read(first: Any) -> Any:
+        if first is TENSOR:
+            return Operand(next(versions), next(details), *(next(signature) for _ in range(4)))
+        if first is LIST:
+            return [read(next(signature)) for _ in range(next(signature))]
+        return next(details) if first is FLOAT else first
+
+    *values, result = map(read, signature)
+    args = values[: len(values) - len(keywords)]
+    kwargs = dict(zip(keywords, values[len(args) :]))
+    operands, results = [*_operands_in(values)], [*_operands_in([result])]
+    return Step(number, operation, site, args, kwargs, result, operands, results)
+
+
+def _operands_in(values: Sequence[Any]) -> Iterator[Operand]:
+    for value in values:
+        if isinstance(value, Operand):
+            yield value
+        elif isinstance(value, list):
+            yield from _operands_in(value)

@@ -39,16 +39,16 @@ class ByStorage(Generic[Note]):
     """
 
     def __init__(self) -> None:
-        self._key = f"_dtprobe_{next(_note_numbers)}"
+        self.key = f"_dtprobe_{next(_note_numbers)}"
         # Whether any note was ever made. Until then, there is no need to look for one.
         self.used = False
 
     def get(self, tensor: Any) -> Note | None:
-        note: Note | None = tensor.untyped_storage().__dict__.get(self._key)
+        note: Note | None = tensor.untyped_storage().__dict__.get(self.key)
         return note
 
     def set(self, tensor: Any, note: Note | None) -> None:
-        tensor.untyped_storage().__dict__[self._key] = note
+        tensor.untyped_storage().__dict__[self.key] = note
         self.used = self.used or note is not None
 
     def among(self, tensors: Iterable[Any]) -> list[tuple[Any, Note]]:

@@ -40,7 +40,7 @@ from .tensors import (
 
 class Tracer(Observer):
     def __init__(self, context: Context) -> None:
-        self._context, self._origins, self._growth = context, Origins(), Growth()
+        self._context, self._origins, self._growth = context, Origins(context.notify), Growth()
         self._causes, self._arrivals = Causes(context, self._growth), Arrivals(context)
         self._traces: ByStorage[Trace] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
@@ -51,7 +51,10 @@ class Tracer(Observer):
     def observe(self, call: Call) -> None:
         if call.operation.updates_loss_scale:
             self._end_scaled_step(call)
-        not_finite = [at for at, each in enumerate(call.ranges) if not is_finite(each)]
+        not_finite = []
+        for at, extremes in enumerate(call.ranges):
+            if not is_finite(extremes):
+                not_finite.append(at)
         traced = self._traces.among(call.inputs()) if self._traces.used else []
         if not not_finite:
             self._growth.add(call)
@@ -64,17 +67,15 @@ class Tracer(Observer):
 
     def escaped(self, tensor: Any, site: Site) -> None:
         for _, trace in self._traces.among(floats_in([tensor])):
-            origin = trace.origin
-            if is_freed(tensor) or is_finite(range_of(tensor)):
-                continue
-            self._has_escaped = True
-            # A library may work on its own table with numpy.
-            in_own_file = site.library_file == origin.finding.library_file
-            if origin.fate is Fate.OPEN and not (in_own_file and _is_in_table(site, origin)):
-                self._origins.confirm(origin)
+            if not is_freed(tensor) and not is_finite(range_of(tensor)):
+                self._left_torch(trace.origin, site)
 
-    def has_news(self) -> bool:
-        return self._traces.used and self._origins.has_news()
+    def _left_torch(self, origin: Origin, site: Site) -> None:
+        self._has_escaped = True
+        # A library may work on its own table with numpy.
+        in_own_file = site.library_file == origin.finding.library_file
+        if origin.fate is Fate.OPEN and not (in_own_file and _is_in_table(site, origin)):
+            self._origins.confirm(origin)
 
     def report(self) -> Report:
         return self._origins.report()
@@ -117,14 +118,14 @@ class Tracer(Observer):
         return finding
 
     def _trace(self, call: Call, origin: Origin, tensors: Sequence[Any]) -> None:
-        self.watches_escapes = True
+        self._context.watch_escapes()
         if origin.fate is Fate.SKIPPED:
             self._skipped.add(origin)
         for each in tensors:
             earlier = self._traces.get(each)
             # A buffer that is filled row by row is one tensor to be read.
             if earlier and earlier.origin is origin:
-                earlier.mark_read()
+                self._origins.mark_read(earlier)
             self._traces.set(each, Trace(origin, read=_may_go_unread(call, origin)))
 
     def _spread(self, call: Call, not_finite: list[int], traced: list[tuple[Any, Trace]]) -> bool:
@@ -146,7 +147,7 @@ class Tracer(Observer):
             origin = self._origin_in_gradient(call, origin.finding) or origin
         for tensor, trace in sources:
             if uses_up(call, tensor, trace):
-                trace.mark_read()
+                self._origins.mark_read(trace)
         self._trace(call, origin, outputs)
         return True
 
@@ -168,12 +169,12 @@ class Tracer(Observer):
         if result is None or result.dtype == torch.bool:
             # `item` hands a value to the program. A comparison leaves it where it is.
             if isinstance(call.result, float) and not math.isfinite(call.result):
-                self._origins.confirm(origin)
+                self._left_torch(origin, call.site)
             return
         history, title = self._context.history, call.operation.title
         if not call.was_not_finite(tensor):
             if uses_up(call, tensor, trace):
-                trace.mark_read(f"`{title}` then reads only the finite part")
+                self._origins.mark_read(trace, f"`{title}` then reads only the finite part")
         elif hides_a_fault(call, tensor, origin.finding, history):
             inside = hidden_inside_function(origin.finding, history.step(origin.finding.call), call)
             origin.finding = inside or origin.finding.adding(
@@ -181,7 +182,7 @@ class Tracer(Observer):
             )
             self._origins.confirm(origin)
         elif uses_up(call, tensor, trace):
-            trace.mark_read(f"`{title}` then gives a sound result")
+            self._origins.mark_read(trace, f"`{title}` then gives a sound result")
 
     def _clear_overwritten(self, call: Call, not_finite: list[int]) -> None:
         for at, tensor in enumerate(call.outputs):
@@ -192,7 +193,7 @@ class Tracer(Observer):
                 self._traces.set(tensor, None)
             trace = self._traces.get(tensor)
             if trace and not trace.read and is_finite(range_of(whole_storage(tensor))):
-                trace.mark_read(f"`{call.operation.title}` then writes over it")
+                self._origins.mark_read(trace, f"`{call.operation.title}` then writes over it")
 
     def _end_scaled_step(self, call: Call) -> None:
         """A step that is skipped even with no scale left is not the scaler's doing."""
