@@ -63,8 +63,9 @@ class OperationResult(Result):
     wrong_cases: int = 0
     # Those that crashed, hung or raised an error, and those that were then not tried.
     unfinished_cases: int = 0
-    # Those that torch has no kernel for, or that did not fit in memory.
+    # Those that were not run, as when torch has no kernel for them, and each reason for that.
     skipped_cases: int = 0
+    skip_reasons: tuple[str, ...] = ()
     # With `--large`: how many cases ran past 2^31 and past 2^32 elements, and how many did not.
     cases_past_2_31: int = 0
     cases_past_2_32: int = 0

@@ -42,10 +42,7 @@ def _show_answer(screen: Screen, audit: Audit) -> None:
         style = "bold red" if result.status is Status.FAIL else "yellow"
         screen.line(f"{_headline(result)}.", style)
         details = _details(result, torch=audit.software(result.device).get("torch"))
-        script = details.pop("Script", None)
-        screen.table(("", ""), details.items(), indent=2)
-        if script:
-            screen.command(f"Script      {script}", indent=2)
+        screen.details(details, script=details.pop("Script", None), indent=2)
         screen.line()
     if later := findings[_SHOWN_IN_FULL:]:
         screen.line("Later findings, which may follow from these:")

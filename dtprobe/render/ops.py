@@ -101,7 +101,7 @@ def _show_faults(screen: Screen, failures: Sequence[OperationResult]) -> None:
     for at, fault in enumerate(faults.values()):
         if at:
             screen.line()
-        screen.table(("", ""), _details(fault).items(), indent=4)
+        screen.details(_details(fault), script=fault.repro, indent=4)
     if unfinished := sum(each.unfinished_cases for each in failures):
         screen.line(f"Another {plural(unfinished, 'case')} did not finish.", indent=4)
     if first.repeat:
@@ -116,7 +116,6 @@ def _details(fault: KernelFault) -> dict[str, str]:
         "Size": fault.sizes,
         "Avoid": fault.workaround,
         "Known": fault.known,
-        "Script": fault.repro,
     }
     return {label: value for label, value in details.items() if value}
 

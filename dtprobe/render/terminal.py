@@ -5,7 +5,7 @@ rich is imported on first use, so that a run which prints no table, or only JSON
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from dtprobe.core.text import plural, printable
@@ -112,6 +112,13 @@ class Screen:
             line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
             line.rstrip()
             self.console.print(line, soft_wrap=True)
+
+    def details(self, values: Mapping[str, str], *, script: str | None, indent: int) -> None:
+        """Labelled values, and then a script's path, which is to be copied and so is not broken."""
+        self.table(("", ""), values.items(), indent=indent)
+        if script:
+            width = max(map(len, ["Script", *values])) + _GAP
+            self.command("Script".ljust(width) + script, indent=indent)
 
     def _fold(self, content: Text, width: int) -> list[Text]:
         if content.cell_len <= width:

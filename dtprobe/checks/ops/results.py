@@ -27,6 +27,7 @@ def judged_result(
     counts = Counter(outcome.status for outcome in outcomes.values())
     status = overall_status(map(Status, counts))
     judged = {run: each for run, each in outcomes.items() if each.status in _JUDGED}
+    skipped = [each for each in outcomes.values() if each.status == "skip"]
     limits = Counter(row.cases[run.case].more_than for run in judged)
     large = [each for run, each in outcomes.items() if row.cases[run.case].more_than]
     errors = [
@@ -55,6 +56,7 @@ def judged_result(
         wrong_cases=counts["fail"],
         unfinished_cases=counts["error"],
         skipped_cases=counts["skip"],
+        skip_reasons=tuple(dict.fromkeys(each.text for each in skipped)),
         cases_past_2_31=limits[2**31] + limits[2**32],
         cases_past_2_32=limits[2**32],
         large_cases_skipped=sum(each.status == "skip" for each in large),

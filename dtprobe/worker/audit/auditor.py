@@ -19,24 +19,15 @@ from .calls import Call, Overwritten, PendingCall, overwritten_inputs
 from .examination import Examiner
 from .history import History
 from .interruptions import reraise_interruption
-from .kernel_checks import KernelChecks
-from .lost_divisors import LostDivisors
-from .lost_gradients import LostGradients
 from .observer import Context, Observer
+from .observers import OBSERVERS
 from .operations import Operation
 from .report import joined
 from .sampling import Sampler
 from .sites import Names, SiteFinder, compiled_graphs, site_of_caller
 from .steps import Provenance
 from .tensors import Range, floats_in, has_values, magnitude_of, range_of
-from .tracing import Tracer
 
-OBSERVERS: tuple[Callable[[Context], Observer], ...] = (
-    Tracer,
-    KernelChecks,
-    LostGradients,
-    LostDivisors,
-)
 _SECONDS_BETWEEN_REPORTS = 1.0
 
 

@@ -80,6 +80,7 @@ def test_an_error_that_grows_is_not_said_to_begin_at_a_size(whole_table):
 def test_hardly_a_case_is_skipped(whole_table):
     skipping = {r["check"] for r in whole_table.json["results"] if r["skipped_cases"]}
     assert skipping <= {"avg_pool3d", "scaled_dot_product_attention", "_scaled_mm"}
+    assert {r["check"] for r in whole_table.json["results"] if r["skip_reasons"]} == skipping
 
 
 def test_sums_in_16_bits_deviate_with_their_source(whole_table):

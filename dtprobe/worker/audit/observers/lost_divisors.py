@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import torch
 
-from ..judge.reference import tensors_in
-from .calls import Call
+from ...judge.reference import tensors_in
+from ..calls import Call
+from ..observer import Context, Observer
+from ..report import UNDERFLOW, Finding, Report
+from ..sites import OPTIMISER
+from ..tensors import is_finite
 from .findings import finding_at, number
-from .observer import Context, Observer
 from .precision import first_loss, spread_positions
 from .replay import Replay, evaluate, exactly, rounded
-from .report import UNDERFLOW, Finding, Report
-from .sites import OPTIMISER
-from .tensors import is_finite
 
 # It is a finding if this share of the steps is at least this many times too large.
 _SHARE, _TOO_LARGE = 0.25, 2

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .report import Finding
-from .sites import Names
-from .steps import Step
+from ..report import Finding
+from ..sites import Names
+from ..steps import Step
 
 _FORMATS = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _SHOWN_INPUTS = 5

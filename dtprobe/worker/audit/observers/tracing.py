@@ -15,18 +15,12 @@ from typing import Any
 
 import torch
 
-from ..judge.reference import tensors_in
-from .absorption import hidden_inside_function, hides_a_fault, uses_up
-from .arrivals import Arrivals, Mark, Source, takes_no_mask
-from .calls import Call
-from .causes import Causes
-from .findings import finding_at
-from .growth import Growth
-from .observer import Context, Observer
-from .origins import Fate, Origin, Origins, Trace
-from .report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
-from .sites import BACKWARD, FORWARD, Site
-from .tensors import (
+from ...judge.reference import tensors_in
+from ..calls import Call
+from ..observer import Context, Observer
+from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
+from ..sites import BACKWARD, FORWARD, Site
+from ..tensors import (
     ByStorage,
     fills_storage,
     floats_in,
@@ -36,6 +30,12 @@ from .tensors import (
     severity_of,
     whole_storage,
 )
+from .absorption import hidden_inside_function, hides_a_fault, uses_up
+from .arrivals import Arrivals, Mark, Source, takes_no_mask
+from .causes import Causes
+from .findings import finding_at
+from .growth import Growth
+from .origins import Fate, Origin, Origins, Trace
 
 
 class Tracer(Observer):

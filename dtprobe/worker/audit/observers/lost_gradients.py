@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from ..judge.verdicts import NoReferenceError
-from .calls import Call
+from ...judge.verdicts import NoReferenceError
+from ..calls import Call
+from ..observer import Context, Observer
+from ..report import UNDERFLOW, Report
+from ..sites import BACKWARD
+from ..tensors import ByStorage, largest_magnitude
 from .findings import finding_at, number
-from .observer import Context, Observer
 from .origins import Fate, Origin, Origins, Trace
-from .report import UNDERFLOW, Report
-from .sites import BACKWARD
-from .tensors import ByStorage, largest_magnitude
 
 # A gradient is lost if f16 flushes this share of it, by the sum of magnitudes.
 _LOST_SHARE = 0.25

@@ -15,16 +15,16 @@ from typing import Any
 
 import torch
 
-from ..judge import parts
-from ..judge.definitions import PlainCall
-from ..judge.plain import plain_call
-from ..judge.reference import map_leaves, outputs_of, tensors_in, widen
-from ..judge.verdicts import NoReferenceError
-from .calls import Call
-from .history import History
-from .interruptions import reraise_interruption
-from .steps import FORGOTTEN, Operand, Step, Version
-from .tensors import storage_of
+from ...judge import parts
+from ...judge.definitions import PlainCall
+from ...judge.plain import plain_call
+from ...judge.reference import map_leaves, outputs_of, tensors_in, widen
+from ...judge.verdicts import NoReferenceError
+from ..calls import Call
+from ..history import History
+from ..interruptions import reraise_interruption
+from ..steps import FORGOTTEN, Operand, Step, Version
+from ..tensors import storage_of
 
 # A replay is limited to this many steps, one after another and in all, and to this many elements.
 _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21

@@ -7,13 +7,13 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from ..judge.reference import tensors_in
-from ..judge.verdicts import Judgement, NoReferenceError, Verdict
-from .calls import Call
-from .examination import Examination
+from ...judge.reference import tensors_in
+from ...judge.verdicts import Judgement, NoReferenceError, Verdict
+from ..calls import Call
+from ..examination import Examination
+from ..observer import Context, Observer
+from ..report import OVERFLOW, Finding, JudgedCalls, Report
 from .findings import device_name, finding_at, number
-from .observer import Context, Observer
-from .report import OVERFLOW, Finding, JudgedCalls, Report
 from .saved_calls import wrong_kernel
 
 

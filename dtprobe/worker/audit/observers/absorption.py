@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from .calls import Call
-from .history import History
-from .origins import Trace
-from .report import OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
-from .steps import Step
-from .tensors import (
+from ..calls import Call
+from ..history import History
+from ..report import OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
+from ..steps import Step
+from ..tensors import (
     Severity,
     count_not_finite,
     fills_storage,
@@ -22,6 +21,7 @@ from .tensors import (
     storage_of,
     whole_storage,
 )
+from .origins import Trace
 
 # An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
 _SMALL_CAP, _RATIOS = 100, ("mul", "div", "reciprocal", "exp")

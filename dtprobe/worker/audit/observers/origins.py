@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
-from .calls import Call
-from .report import WRONG_KERNEL, Finding, Report, Situation
-from .sites import BACKWARD
+from ..calls import Call
+from ..report import WRONG_KERNEL, Finding, Report, Situation
+from ..sites import BACKWARD
 
 # Beyond this many origins, those on one line are no longer told apart by their modules.
 _MOST_BY_MODULE = 500

@@ -6,9 +6,9 @@ import math
 
 import torch
 
-from .calls import Call
-from .operations import Operation
-from .sites import BACKWARD
+from ..calls import Call
+from ..operations import Operation
+from ..sites import BACKWARD
 
 
 class Growth:

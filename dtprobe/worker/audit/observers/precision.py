@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .calls import Call
-from .history import History
+from ..calls import Call
+from ..history import History
+from ..report import OVERFLOW, ROUNDING, UNDERFLOW
+from ..steps import Operand, Step, Version
 from .replay import Replay, Value, evaluate, exactly, rounded
-from .report import OVERFLOW, ROUNDING, UNDERFLOW
-from .steps import Operand, Step, Version
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from ..judge.parts import Focus
-from ..judge.reference import map_leaves, tensors_in
-from .calls import Call
-from .examination import Examination
+from ...judge.parts import Focus
+from ...judge.reference import map_leaves, tensors_in
+from ..calls import Call
+from ..examination import Examination
+from ..interruptions import reraise_interruption
+from ..observer import Context
+from ..report import WRONG_KERNEL, Finding
 from .findings import finding_at
-from .interruptions import reraise_interruption
-from .observer import Context
-from .report import WRONG_KERNEL, Finding
 
 _MOST_BYTES = 1 << 30
 # A kernel may take another path for an unaligned tensor, so its offset is kept modulo this.

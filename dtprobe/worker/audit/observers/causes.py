@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..judge.parts import Focus
-from ..judge.verdicts import NoReferenceError, Verdict
-from .calls import Call
-from .examination import Examination, called_again
+from ...judge.parts import Focus
+from ...judge.verdicts import NoReferenceError, Verdict
+from ..calls import Call
+from ..examination import Examination, called_again
+from ..observer import Context
+from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
+from ..tensors import comparable, is_finite, kind_of_value, range_of, storage_of
 from .findings import finding_at, format_name, number
 from .growth import Growth
-from .observer import Context
 from .precision import Loss, Unhelped, wider_type_outcome
-from .report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
 from .saved_calls import wrong_kernel
-from .tensors import comparable, is_finite, kind_of_value, range_of, storage_of
 
 # Training has diverged if it has multiplied the values by this much, and they then overflow a type
 # with f32's range. Where f16 overflows after a smaller growth, either could be the cause.

@@ -1,0 +1,13 @@
+"""The observers of a program's calls. None imports another. The other files are their parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..observer import Context, Observer
+from .kernel_checks import KernelChecks
+from .lost_divisors import LostDivisors
+from .lost_gradients import LostGradients
+from .tracing import Tracer
+
+OBSERVERS: list[Callable[[Context], Observer]] = [Tracer, KernelChecks, LostGradients, LostDivisors]

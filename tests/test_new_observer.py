@@ -1,0 +1,42 @@
+"""The manual's recipe for an observer of calls works, and needs no change to another observer."""
+
+import ast
+import re
+import shutil
+import sys
+
+from tests import support
+from tests.support import ROOT, package, write
+
+OBSERVERS = "dtprobe/worker/audit/observers"
+COUNTING = "import torch\ncount = torch.zeros(1).bfloat16()\nfor _ in range(300): count += 1\n"
+
+
+def test_the_recipe_gives_a_finding_with_its_line(tmp_path):
+    package("torch")
+    shutil.copytree(ROOT / "dtprobe", tmp_path / "dtprobe")
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    ((name, source),) = re.findall(
+        r"^```python\n# observers/(\w+).py\n(.*?)^```", page, re.M | re.S
+    )
+    listing = (tmp_path / OBSERVERS / "__init__.py").read_text()
+    listing += f"from .{name} import StuckCounts\nOBSERVERS.append(StuckCounts)\n"
+    write(tmp_path / OBSERVERS, {f"{name}.py": source, "__init__.py": listing})
+    write(tmp_path, {"count.py": COUNTING})
+    done = support.run([sys.executable, "-m", "dtprobe", "audit", "count.py"], cwd=tmp_path)
+    assert done.code == 1, done.err
+    assert "Rounding: the fault is the dtype's" in done.out
+    assert "count.py:3" in done.out
+
+
+def test_no_file_imports_an_observer_but_their_list():
+    def imported(path):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        return {
+            each.module for each in nodes if isinstance(each, ast.ImportFrom) and each.level == 1
+        }
+
+    listing = ROOT / OBSERVERS / "__init__.py"
+    assert "tracing" in imported(listing)
+    for path in set(listing.parent.glob("*.py")) - {listing}:
+        assert not imported(path) & imported(listing), path
