@@ -33,6 +33,8 @@ class Axis(NamedTuple):
     outputs: dict[int, int]
     # Cuts the arguments to a start and a length, where narrowing them is not enough.
     cut: Callable[[Sequence[Any], int, int], list[Any]] | None = None
+    # Some tensors have several entries for each group, such as the query heads that share a key.
+    grouped: bool = False
 
 
 class Focus(NamedTuple):
@@ -81,6 +83,8 @@ def parts_of(
     for axes in [_elementwise_axes(call)] if elementwise else _ways_to_cut(call):
         if focus and any(focus.output not in axis.outputs for axis in axes):
             continue
+        if axes and not _outputs_along(call, axes[0]):
+            continue
         for place in [0.0] if focus else [0.0, 1.0, rng.random()]:
             part = call
             for axis in axes:
@@ -96,18 +100,13 @@ def _shrink(
 ) -> PlainCall:
     """Cut along one axis, as far as brings the call within `limit`."""
     inputs = {at: dim for at, dim in axis.inputs.items() if at < len(call.args)}
-    outputs = {
-        at: axis.outputs[at]
-        for at, each in enumerate(call.result)
-        if at in axis.outputs and each is not None
-    }
+    outputs = _outputs_along(call, axis)
     if size_of(call) <= limit or not outputs:
         return call
     lengths = {call.result[at].shape[dim] for at, dim in outputs.items()}
     given = (each.shape[dim] for at, dim in inputs.items() for each in _along(call.args[at], dim))
     lengths.update(each for each in given if each > 1)
-    # Grouped attention has fewer heads of keys than of queries, and is cut by whole groups.
-    if len(lengths) > 1 and not call.name.startswith("attention"):
+    if len(lengths) > 1 and not axis.grouped:
         return call  # as when `gather` reads only a corner of its input
     whole = min(lengths)
     length = max(int(whole * _share_to_keep(call, axis, limit)), 1)
@@ -131,6 +130,12 @@ def _shrink(
         for at, each in enumerate(call.result)
     ]
     return call._replace(args=args, result=result)
+
+
+def _outputs_along(call: PlainCall, axis: Axis) -> dict[int, int]:
+    """Return `axis.outputs` without those that the call did not compute."""
+    computed = (at for at, each in enumerate(call.result) if each is not None)
+    return {at: axis.outputs[at] for at in computed if at in axis.outputs}
 
 
 def _share_to_keep(call: PlainCall, axis: Axis, limit: int) -> float:
@@ -164,9 +169,17 @@ def _ways_to_cut(call: PlainCall) -> list[list[Axis]]:
     if name in _DIM_POSITIONS:
         return [_axes_beside_dim(call, _DIM_POSITIONS[name])]
     if name in _NORMS:
-        per_row, shape_position, outputs = _NORMS[name]
-        rows = range(call.args[0].ndim - len(call.args[shape_position]))
-        return [[Axis(dict.fromkeys(per_row, d), dict.fromkeys(outputs, d)) for d in rows]]
+        return _norm_ways(call, *_NORMS[name])
+    if name == "native_group_norm":
+        images = Axis({0: 0}, {0: 0, 1: 0, 2: 0}, partial(_with_length, 3))
+        groups = Axis({0: 1, 1: 0, 2: 0}, {0: 1, 1: 1, 2: 1}, partial(_with_groups, 4), True)
+        return [[images, groups]]
+    if name == "native_group_norm_backward":
+        images = Axis(dict.fromkeys(range(4), 0), {0: 0}, partial(_with_length, 5))
+        inputs = {0: 1, 1: 1, 2: 1, 3: 1, 4: 0}
+        groups = Axis(inputs, {0: 1}, partial(_with_groups, 6), grouped=True)
+        channels = Axis({0: 1, 1: 1, 4: 0}, {1: 0, 2: 0}, _channels_as_groups)
+        return [[images, groups] if call.args[8] > 1 else [images], [channels]]
     if name == "convolution":
         return [_convolution_axes(call)]
     if name == "convolution_backward":
@@ -194,6 +207,50 @@ def _axes_beside_dim(call: PlainCall, position: int) -> list[Axis]:
     if call.name == "index_select":
         return [axis._replace(inputs={0: axis.inputs[0]}) for axis in axes]
     return axes
+
+
+def _norm_ways(
+    call: PlainCall,
+    per_row: tuple[int, ...],
+    shape_at: int,
+    outputs: tuple[int, ...],
+    *weights: int,
+) -> list[list[Axis]]:
+    """Given the saved statistics, the parameters' gradients are independent by column."""
+    width = len(call.args[shape_at])
+
+    def columns(dim: int) -> Axis:
+        def cut(args: Sequence[Any], start: int, length: int) -> list[Any]:
+            shape = _with_length(dim, args[shape_at], start, length)
+            return [*args[:shape_at], shape, *args[shape_at + 1 :]]
+
+        return Axis(dict.fromkeys((0, 1, *weights), dim), {1: dim, 2: dim}, cut)
+
+    leading = range(call.args[0].ndim - width)
+    rows = [Axis(dict.fromkeys(per_row, dim), dict.fromkeys(outputs, dim)) for dim in leading]
+    return [rows, [columns(dim) for dim in range(-width, 0)]] if weights else [rows]
+
+
+def _with_length(position: int, args: Sequence[Any], _start: int, length: int) -> list[Any]:
+    changed = list(args)
+    changed[position] = length
+    return changed
+
+
+def _with_groups(position: int, args: Sequence[Any], _start: int, length: int) -> list[Any]:
+    """From `position` on, a group norm is told its numbers of channels, pixels and groups."""
+    channels, pixels, groups, *others = args[position:]
+    return [*args[:position], channels // groups * length, pixels, length, *others]
+
+
+def _channels_as_groups(args: Sequence[Any], start: int, length: int) -> list[Any]:
+    """Give each channel its group's saved statistics, which is all that its parameters need."""
+    gradient, image, mean, rstd, weight, batch, channels, pixels, groups, wanted = args
+    statistics = (
+        each.repeat_interleave(channels // groups, 1).narrow(1, start, length)
+        for each in (mean, rstd)
+    )
+    return [gradient, image, *statistics, weight, batch, length, pixels, length, wanted]
 
 
 def _convolution_axes(call: PlainCall) -> list[Axis]:
@@ -242,7 +299,7 @@ def _channels(images: int, vectors: range, outputs: int) -> list[list[Axis]]:
 
 
 def _attention(tensors: tuple[int, ...], dim: int) -> Axis:
-    return Axis(dict.fromkeys(tensors, dim), dict.fromkeys(range(4), dim))
+    return Axis(dict.fromkeys(tensors, dim), dict.fromkeys(range(4), dim), grouped=True)
 
 
 _FORWARD_HEADS = [_attention((0, 1, 2, 3), dim) for dim in (0, 1)]
@@ -280,12 +337,12 @@ _DIM_POSITIONS = {
 }
 _DEFAULT_DIMS = {"cat": 0, "topk": -1, "sort": -1, "glu": -1}
 # The arguments that have a row for each row of the input, where the row's shape is given, and
-# the outputs that have such rows.
+# the outputs that have such rows. For a backward pass, the positions of the parameters follow.
 _NORMS = {
     "native_layer_norm": ((0,), 1, (0, 1, 2)),
-    "native_layer_norm_backward": ((0, 1, 3, 4), 2, (0,)),
+    "native_layer_norm_backward": ((0, 1, 3, 4), 2, (0,), 5, 6),
     "rms_norm": ((0,), 1, (0,)),
-    "rms_norm_backward": ((0, 1, 3), 2, (0,)),
+    "rms_norm_backward": ((0, 1, 3), 2, (0,), 4),
 }
 # The backward pass of an upsampling is left out, because it is told its result's whole shape.
 _PER_CHANNEL = re.compile(

@@ -129,6 +129,14 @@ ON_ANY_DEVICE = [
         "native_layer_norm_backward",
         lambda: F.layer_norm(randn(8, 9, 32), [32], randn(32), randn(32)),
     ),
+    *(
+        (
+            "native_group_norm",
+            "native_group_norm_backward",
+            lambda groups=groups: F.group_norm(randn(3, 12, 5, 5), groups, randn(12), randn(12)),
+        )
+        for groups in (1, 4)
+    ),
     (
         "convolution",
         "convolution_backward",
@@ -235,13 +243,28 @@ ON_A_GPU = [
 ]
 
 
-def audit(call, limit, planted):
+def with_parameters(norm, shape, *parameters):
+    return lambda: norm(randn(4, 6, 32), shape, *(randn(*each) for each in parameters))
+
+
+# A backward operation, how many parameters it gives gradients to, and a function that calls it.
+NORMS = [
+    ("native_layer_norm_backward", 2, with_parameters(F.layer_norm, [32], [32], [32])),
+    ("native_layer_norm_backward", 1, with_parameters(F.layer_norm, [6, 32], [6, 32])),
+    ("native_group_norm_backward", 2, with_parameters(F.group_norm, 2, [6], [6])),
+]
+if DEVICE != "cpu":
+    NORMS.append(("_fused_rms_norm_backward", 1, with_parameters(F.rms_norm, [32], [32])))
+
+
+def audit(call, limit, planted, output=0):
     torch.manual_seed(0)
     watcher = auditor.Auditor(auditor.Settings(whole_up_to=limit, judges_repeats=False))
-    with WrongKernel(planted) if planted else contextlib.nullcontext(), watching(watcher):
-        output = call()
-        if output is not None:
-            output.backward(torch.randn_like(output))
+    fault = WrongKernel(planted, output=output) if planted else contextlib.nullcontext()
+    with fault, watching(watcher):
+        result = call()
+        if result is not None:
+            result.backward(torch.randn_like(result))
     report = watcher.finish()
     return {
         "wrong": {f["operation"]: f["reason"] for f in report["findings"] if f["status"] == "fail"},
@@ -263,6 +286,11 @@ def main():
                     found.append(row | audit(call, limit, planted))
                 except RuntimeError as cause:  # this release or this GPU lacks the kernel
                     found.append(row | {"refused": str(cause)[:200]})
+    for backward, parameters, call in NORMS:
+        for output in range(parameters + 1):
+            planted = backward if output else None
+            row = {"operation": backward, "planted": planted, "whole": False, "output": output}
+            found.append(row | audit(call, IN_PARTS, planted, output))
     print(json.dumps(found))
 
 

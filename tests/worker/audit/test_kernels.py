@@ -24,3 +24,10 @@ def test_only_a_large_call_is_judged_in_part(kernels):
     matmuls = {row["whole"]: row["in_part"] for row in kernels if row["operation"] == "mm"}
     assert "mm" not in matmuls[True]
     assert "mm" in matmuls[False]
+
+
+def test_the_gradients_of_a_large_norm_s_parameters_are_judged(kernels):
+    planted = [row for row in kernels if row.get("output")]
+    assert len(planted) >= 5
+    assert all(row["planted"] in row["in_part"] for row in planted)
+    assert [row for row in planted if row["planted"] not in row["wrong"]] == []
