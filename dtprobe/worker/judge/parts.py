@@ -338,7 +338,7 @@ _DIM_POSITIONS = {
 _DEFAULT_DIMS = {"cat": 0, "topk": -1, "sort": -1, "glu": -1}
 # The arguments that have a row for each row of the input, where the row's shape is given, and
 # the outputs that have such rows. For a backward pass, the positions of the parameters follow.
-_NORMS = {
+_NORMS: dict[str, tuple[Any, ...]] = {
     "native_layer_norm": ((0,), 1, (0, 1, 2)),
     "native_layer_norm_backward": ((0, 1, 3, 4), 2, (0,), 5, 6),
     "rms_norm": ((0,), 1, (0,)),
