@@ -87,25 +87,26 @@ class ReportFiles:
         if refusals:
             raise refusals[0]
 
-    def write(self, found: AnyFindings, text: KindText) -> AnyFindings:
+    def write(self, findings: AnyFindings, text: KindText) -> AnyFindings:
         """Write each report. Return the findings, with an error for each that was not written."""
         for name, file in self._files.items():
             try:
                 # Another program may have made the file while the checks ran.
                 self._require_replaceable(name, file)
                 if name == "markdown":
-                    file.append(markdown.markdown(found, text).encode())
+                    file.append(markdown.markdown(findings, text).encode())
                 elif name == "junit":
-                    file.replace(junit.junit(found, text).encode())
+                    file.replace(junit.junit(findings, text).encode())
                 else:
-                    file.replace(prometheus.metrics(found, Path(file.path).stem).encode())
+                    file.replace(prometheus.metrics(findings, Path(file.path).stem).encode())
                 continue
             except InputError as refusal:
                 message = str(refusal)
             except OSError as cause:
                 message = f"could not write {quoted_path(file.path)}: {cause.strerror}"
-            found = replace(found, problems=(*found.problems, error("report-not-written", message)))
-        return found
+            problem = error("report-not-written", message)
+            findings = replace(findings, problems=(*findings.problems, problem))
+        return findings
 
     def _require_replaceable(self, name: str, file: OutputFile) -> None:
         start = file.read_start(_BYTES_TO_RECOGNISE)

@@ -21,28 +21,28 @@ class ChangeGroup(NamedTuple):
     # Such as "status: pass -> deviates".
     lines: tuple[str, ...]
 
-    def title(self, found: Findings) -> str:
-        who = listing(self.hosts, _MOST_HOSTS) if found.groups else ""
+    def title(self, findings: Findings) -> str:
+        who = listing(self.hosts, _MOST_HOSTS) if findings.groups else ""
         return ": ".join(filter(None, [who, self.what]))
 
 
-def show_changes(screen: Screen, found: Findings) -> None:
-    screen.line(f"Changed since {baseline_name(found)}", "bold")
-    groups = group_changes(found.changes)
+def show_changes(screen: Screen, findings: Findings) -> None:
+    screen.line(f"Changed since {baseline_name(findings)}", "bold")
+    groups = group_changes(findings.changes)
     for group in groups[:_MOST_SHOWN]:
-        screen.line(group.title(found), indent=2, hang=4)
+        screen.line(group.title(findings), indent=2, hang=4)
         for line in group.lines:
             screen.line(line, indent=4, hang=2)
     screen.left_out(len(groups) - _MOST_SHOWN, "change")
 
-    causes = describe_causes(found)
+    causes = describe_causes(findings)
     no_cause = "Both reports record the same drivers, libraries and variables."
     screen.line("Likely causes" if causes else no_cause, "bold")
     for line in causes[:_MOST_SHOWN]:
         screen.line(line, indent=2, hang=2)
     screen.left_out(len(causes) - _MOST_SHOWN, "cause")
 
-    if not found.hosts and any(each.check and _is_gone(each) for each in found.changes):
+    if not findings.hosts and any(each.check and _is_gone(each) for each in findings.changes):
         screen.line("A check that this run's options leave out counts as gone.", "dim")
     screen.line()
 
@@ -71,18 +71,18 @@ def _is_gone(change: Change) -> bool:
     return change.field in ("device", "status") and change.after is None
 
 
-def describe_causes(found: Findings) -> list[str]:
+def describe_causes(findings: Findings) -> list[str]:
     hosts: dict[str, list[str]] = {}
-    for each in found.likely_causes:
+    for each in findings.likely_causes:
         before, after = ("unset" if v is None else v or '""' for v in (each.before, each.after))
         hosts.setdefault(f"{each.name}: {before} -> {after}", []).append(each.host or "")
-    if not found.groups:
+    if not findings.groups:
         return list(hosts)
     return [f"{line} ({listing(names, 2)})" for line, names in hosts.items()]
 
 
-def baseline_name(found: Findings) -> str:
-    if not (baseline := found.baseline):
+def baseline_name(findings: Findings) -> str:
+    if not (baseline := findings.baseline):
         return "the baseline"
     facts = ", ".join(filter(None, [baseline.host, baseline.created]))
     return f"{baseline.file} ({facts})" if facts else baseline.file

@@ -18,37 +18,37 @@ _WORST_FIRST = (Status.FAIL, Status.ERROR, Status.DEVIATES, Status.SKIP, Status.
 _MOST_NAMES = 16
 
 
-def show_document(found: Findings, words: KindText) -> None:
+def show_document(findings: Findings, words: KindText) -> None:
     screen = Screen()
-    if found.groups:
-        show_fleet(screen, found)
+    if findings.groups:
+        show_fleet(screen, findings)
     else:
-        if found.hosts:
-            origin = summary.origin(found) or "a saved report"
-            screen.line(f"{found.hosts[0].file}: {origin}", "bold")
+        if findings.hosts:
+            origin = summary.origin(findings) or "a saved report"
+            screen.line(f"{findings.hosts[0].file}: {origin}", "bold")
             screen.line()
         if words.show:
-            words.show(found)
+            words.show(findings)
         else:
-            _show_devices(screen, found, words)
-        if advice := summary.deviation_advice(found, words):
+            _show_devices(screen, findings, words)
+        if advice := summary.deviation_advice(findings, words):
             screen.line(advice, "dim")
-        for line in summary.interpreter_lines(found):
+        for line in summary.interpreter_lines(findings):
             screen.command(line, "dim")
-    if found.changes:
-        show_changes(screen, found)
+    if findings.changes:
+        show_changes(screen, findings)
     # It is never wrapped, so that `tail -1` finds the verdict.
-    style = "bold" if found.exit_code is Exit.OK else "bold red"
-    screen.command(summary.last_line(found, words), style)
+    style = "bold" if findings.exit_code is Exit.OK else "bold red"
+    screen.command(summary.last_line(findings, words), style)
 
 
-def _show_devices(screen: Screen, found: Findings, words: KindText) -> None:
-    for device, results in by_device(found.results).items():
-        screen.line(summary.device_title(found, device), "bold")
+def _show_devices(screen: Screen, findings: Findings, words: KindText) -> None:
+    for device, results in by_device(findings.results).items():
+        screen.line(summary.device_title(findings, device), "bold")
         show_table(screen, words, results)
-        show_findings(screen, found, words, results=results)
+        show_findings(screen, findings, words, results=results)
         screen.line()
-    for sentence in words.conclusions(found):
+    for sentence in words.conclusions(findings):
         screen.line(sentence)
 
 
@@ -79,7 +79,7 @@ def group_findings(results: Iterable[Result], words: KindText) -> list[list[Resu
 
 
 def show_findings(
-    screen: Screen, found: Findings, words: KindText, *, results: Iterable[Result]
+    screen: Screen, findings: Findings, words: KindText, *, results: Iterable[Result]
 ) -> None:
     """Print why these results of one device are not plain passes, and how to repeat a failure."""
     follows_failure = False
@@ -95,7 +95,7 @@ def show_findings(
         else:
             line = f": {_names(group, 6)}: {first.reason}."
             screen.line(word(first.status.value) + text(line), indent=2, hang=2)
-        failing = [each for each in group if found.fails(each)]
+        failing = [each for each in group if findings.fails(each)]
         if failing and failing[0].repeat:
             others = f"  # and {plural(len(failing) - 1, 'other')}" if failing[1:] else ""
             screen.command(f"Repeat: {failing[0].repeat}{others}", indent=4)

@@ -14,14 +14,14 @@ _NOT_OK = ("failed", "incomplete", "stale")
 _STYLES = {"ok": "green", "failed": "bold red", "incomplete": "bold red", "stale": "yellow"}
 
 
-def show_fleet(screen: Screen, found: Findings) -> None:
+def show_fleet(screen: Screen, findings: Findings) -> None:
     """Print a line for each group of hosts that agree, and then name those that are not ok."""
-    groups = agreeing_hosts(found)
+    groups = agreeing_hosts(findings)
     for state, line in groups[:_MOST_GROUPS]:
         screen.line(text(state, _STYLES[state]) + text(f": {line}"), hang=2)
     screen.left_out(len(groups) - _MOST_GROUPS, "smaller group")
     for state in _NOT_OK:
-        if hosts := [host for host in found.hosts if host_state(host) == state]:
+        if hosts := [host for host in findings.hosts if host_state(host) == state]:
             screen.line()
             screen.line(state.capitalize(), _STYLES[state])
             _show_reasons(screen, hosts)
@@ -46,20 +46,20 @@ def host_state(host: JudgedHost) -> str:
     return "stale" if host.stale and len(host.reasons) == 1 else host.verdict
 
 
-def count_hosts(found: Findings) -> str:
-    states = Counter(map(host_state, found.hosts))
+def count_hosts(findings: Findings) -> str:
+    states = Counter(map(host_state, findings.hosts))
     counts = (f"{states[state]:,} {state}" for state in (*_NOT_OK, "ok") if states[state])
-    return f"{', '.join(counts)} of {plural(len(found.hosts), 'host')}"
+    return f"{', '.join(counts)} of {plural(len(findings.hosts), 'host')}"
 
 
-def agreeing_hosts(found: Findings) -> list[tuple[str, str]]:
+def agreeing_hosts(findings: Findings) -> list[tuple[str, str]]:
     """Return the state of each group of hosts and a line about it, the largest group first."""
     members: dict[int, list[JudgedHost]] = {}
-    for host in found.hosts:
+    for host in findings.hosts:
         members.setdefault(host.group, []).append(host)
     lines = []
     for first, *_ in sorted(members.values(), key=len, reverse=True):
-        group = found.groups[first.group]
+        group = findings.groups[first.group]
         who = first.host if group.hosts == 1 else f"{group.hosts:,} hosts like {first.host}"
         counts = ", ".join(f"{count:,} {status}" for status, count in group.results.items())
         via = f" via {group.via}" if group.via not in (None, "native") else ""

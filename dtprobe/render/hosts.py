@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dtprobe.catalog import levels
 from dtprobe.catalog.variables import changes_precision
 from dtprobe.core.devices import Device, Machine
-from dtprobe.core.text import listing, plural
-from dtprobe.render.devices import memory, notes, show_list
+from dtprobe.core.problems import broken_devices
+from dtprobe.core.text import listing, plural, ranges, size
 from dtprobe.render.levels import show_levels
 from dtprobe.render.show import shared_facts, show_devices, show_variables
 from dtprobe.render.terminal import Screen, text
@@ -16,13 +16,64 @@ from dtprobe.reports.odd_hosts import HostGroup, Oddity, group
 
 # The most that are shown of each. The JSON document has them all.
 _MOST_GROUPS, _MOST_ODDITIES, _MOST_NAMES = 20, 50, 50
+_HEADERS = ("Device", "Name", "Arch", "Memory", "Notes")
+# With more devices than this, identical ones share a row.
+_MOST_ROWS = 17
 
 
 def show_hosts(hosts: Sequence[Machine], *, detailed: bool, saved: bool) -> None:
     if len(hosts) > 1:
         _show_groups(hosts, detailed=detailed)
     else:
-        (show_devices if detailed else show_list)(hosts[0], saved=saved)
+        (show_devices if detailed else _show_list)(hosts[0], saved=saved)
+
+
+def _show_list(host: Machine, *, saved: bool) -> None:
+    if not host.devices:
+        return
+    screen = Screen()
+    if saved:
+        screen.line(host.label, "bold")
+    broken = broken_devices(host.problems)
+    alike: dict[tuple[str | None, ...], list[str]] = {}
+    for device in host.devices:
+        fault = "has an error" if device.id in broken else ""
+        remarks = ", ".join(filter(None, [fault, _notes(device)]))
+        own_row = device.id if len(host.devices) <= _MOST_ROWS else None
+        key = (own_row, device.name, device.arch, _memory(device), remarks)
+        alike.setdefault(key, []).append(device.id)
+    rows = [(ranges(ids), *key[1:]) for key, ids in alike.items()]
+    # A column that is empty for every device is left out.
+    columns = [index for index in range(len(_HEADERS)) if any(row[index] for row in rows)]
+    screen.table(
+        [_HEADERS[index] for index in columns],
+        ([row[index] for index in columns] for row in rows),
+        right=("Memory",),
+    )
+    show_levels(screen, [(device.id, device) for device in host.devices])
+
+
+def _memory(device: Device) -> str | None:
+    return size(device.memory_bytes) if device.memory_bytes else None
+
+
+def _notes(device: Device) -> str:
+    facts = device.details
+    counts = [(facts.get("sockets"), "socket"), (facts.get("cores"), "core")]
+    if facts.get("cores") != facts.get("threads"):
+        counts.append((facts.get("threads"), "thread"))
+    counts.append((facts.get("uncorrected_ecc_errors"), "uncorrected ECC error"))
+    mode = facts.get("compute_mode")
+    remarks = [
+        *(plural(count, noun) for count, noun in counts if count),
+        device.integrated and "integrated",
+        facts.get("parent_uuid") and "MIG slice",
+        facts.get("overridden_arch") and f"overridden to {facts['overridden_arch']}",
+        mode not in (None, "default") and f"compute mode {mode}",
+        device.hidden_by and f"hidden by {device.hidden_by}",
+        device.visible is None and "may be hidden",
+    ]
+    return ", ".join(str(note) for note in remarks if note)
 
 
 def _show_groups(hosts: Sequence[Machine], *, detailed: bool) -> None:
@@ -85,10 +136,10 @@ def _in_words(oddity: Oddity) -> str:
 
 def _alike(host: Machine) -> list[list[Device]]:
     """Group the host's identical devices, with the GPUs first."""
-    found: dict[object, list[Device]] = {}
+    groups: dict[object, list[Device]] = {}
     for device in sorted(host.devices, key=lambda each: each.kind != "gpu"):
-        found.setdefault((device.model, memory(device), notes(device)), []).append(device)
-    return list(found.values())
+        groups.setdefault((device.model, _memory(device), _notes(device)), []).append(device)
+    return list(groups.values())
 
 
 def _count_and_name(devices: Sequence[Device]) -> str:
@@ -97,7 +148,7 @@ def _count_and_name(devices: Sequence[Device]) -> str:
 
 
 def _show_rows(screen: Screen, hosts: Sequence[Machine]) -> None:
-    rows = [(_count_and_name(d), d[0].arch, memory(d[0]), notes(d[0])) for d in _alike(hosts[0])]
+    rows = [(_count_and_name(d), d[0].arch, _memory(d[0]), _notes(d[0])) for d in _alike(hosts[0])]
     if rows:
         screen.table(("", "", "", ""), rows, indent=2)
 

@@ -26,19 +26,19 @@ def written_by(start: bytes) -> str | None:
     return match[1].decode() if match else None
 
 
-def junit(found: Findings, text: KindText) -> str:
-    root = Element("testsuites", name=f"dtprobe {found.COMMAND}")
-    if found.groups:
-        _add_hosts(root, found)
+def junit(findings: Findings, text: KindText) -> str:
+    root = Element("testsuites", name=f"dtprobe {findings.COMMAND}")
+    if findings.groups:
+        _add_hosts(root, findings)
     else:
-        _add_devices(root, found, text)
-    if found.baseline or found.changes:
-        _add_changes(root, found, text)
-    _add_problems(root, summary.separate_problems(found))
+        _add_devices(root, findings, text)
+    if findings.baseline or findings.changes:
+        _add_changes(root, findings, text)
+    _add_problems(root, summary.separate_problems(findings))
 
-    host = found.snapshot.host if found.snapshot else None
+    host = findings.snapshot.host if findings.snapshot else None
     # JUnit's timestamp has no time zone.
-    origin = {"hostname": host, "timestamp": (found.created or "").removesuffix("Z")}
+    origin = {"hostname": host, "timestamp": (findings.created or "").removesuffix("Z")}
     for suite in root:
         suite.attrib |= {name: printable(value) for name, value in origin.items() if value}
     for element in (*root, root):
@@ -74,35 +74,35 @@ def _add_problems(root: Element, problems: Sequence[Problem]) -> None:
         SubElement(root[0], "system-err").text = "\n".join(map(printable, warnings))
 
 
-def _add_hosts(root: Element, found: Findings) -> None:
+def _add_hosts(root: Element, findings: Findings) -> None:
     suite = SubElement(root, "testsuite", name="hosts")
-    for host in found.hosts:
-        case = _add_case(suite, found.COMMAND, host.host)
+    for host in findings.hosts:
+        case = _add_case(suite, findings.COMMAND, host.host)
         if host.reasons:
             _add_outcome(case, "failure" if host.verdict == "failed" else "error", host.reasons)
 
 
-def _add_changes(root: Element, found: Findings, text: KindText) -> None:
+def _add_changes(root: Element, findings: Findings, text: KindText) -> None:
     suite = SubElement(root, "testsuite", name="baseline")
-    causes = [f"Likely cause: {line}" for line in changes.describe_causes(found)]
-    for group in changes.group_changes(found.changes):
-        case = _add_case(suite, "baseline", group.title(found))
+    causes = [f"Likely cause: {line}" for line in changes.describe_causes(findings)]
+    for group in changes.group_changes(findings.changes):
+        case = _add_case(suite, "baseline", group.title(findings))
         _add_outcome(case, "failure", ["; ".join(group.lines), *causes])
-    if not found.changes:
+    if not findings.changes:
         _add_case(suite, "baseline", f"no change{summary.baseline_scope(text)}")
 
 
-def _add_devices(root: Element, found: Findings, text: KindText) -> None:
-    for device, results in by_device(found.results).items():
+def _add_devices(root: Element, findings: Findings, text: KindText) -> None:
+    for device, results in by_device(findings.results).items():
         suite = SubElement(root, "testsuite", name=printable(device))
         properties = SubElement(suite, "properties")
-        facts = {"device": summary.device_title(found, device), **found.software(device)}
+        facts = {"device": summary.device_title(findings, device), **findings.software(device)}
         for name, value in facts.items():
             if value:
                 SubElement(properties, "property", name=printable(name), value=printable(value))
         for result in results:
-            case = _add_case(suite, f"{result.via or found.COMMAND}.{device}", result.name)
-            _describe_result(case, result, text, fails=found.fails(result))
+            case = _add_case(suite, f"{result.via or findings.COMMAND}.{device}", result.name)
+            _describe_result(case, result, text, fails=findings.fails(result))
 
 
 def _describe_result(case: Element, result: Result, text: KindText, *, fails: bool) -> None:

@@ -39,10 +39,10 @@ class KindText:
     # `blame` and `caveats` are short clauses that begin and end the last line, such as "library
     # fault" and "memory was not tested". `parts` are the documents that this one
     # contains, each with its own text, for Markdown to append.
-    conclusions: Callable[[Any], Sequence[str]] = lambda found: ()
-    blame: Callable[[Any], Sequence[str]] = lambda found: ()
-    caveats: Callable[[Any], Sequence[str]] = lambda found: ()
-    parts: Callable[[Any], Sequence[tuple[Findings, KindText]]] = lambda found: ()
+    conclusions: Callable[[Any], Sequence[str]] = lambda findings: ()
+    blame: Callable[[Any], Sequence[str]] = lambda findings: ()
+    caveats: Callable[[Any], Sequence[str]] = lambda findings: ()
+    parts: Callable[[Any], Sequence[tuple[Findings, KindText]]] = lambda findings: ()
 
     # Prints one host's document on the terminal, apart from the changes and the last line. The
     # default prints each device's table and findings, and then the conclusions.

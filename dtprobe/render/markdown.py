@@ -19,42 +19,42 @@ _MARKS = re.compile(r"([\\`*\[\]|~$#@!]|(?<![0-9A-Za-z])_|_(?![0-9A-Za-z])|:(?=/
 _MOST_OPEN_ROWS = 40
 
 
-def markdown(found: Findings, text: KindText, *, is_part: bool = False) -> str:
+def markdown(findings: Findings, text: KindText, *, is_part: bool = False) -> str:
     """A document that `is_part` of another has no verdict of its own."""
     # It starts with empty lines, since the file that it is appended to may not end in a newline.
-    blocks = [f"\n\n{HEADING}{found.COMMAND}"]
+    blocks = [f"\n\n{HEADING}{findings.COMMAND}"]
     if not is_part:
-        blocks.append(f"**{_escape(summary.last_line(found, text))}**")
-        blocks += filter(None, [_escape(summary.origin(found))])
-        blocks += map(_escape, summary.interpreter_lines(found))
-    blocks += (_escape(summary.problem_sentence(p)) for p in summary.separate_problems(found))
-    if found.changes:
-        blocks += _changes(found)
-    if found.groups:
-        return "\n\n".join([*blocks, *_hosts(found)]) + "\n"
-    blocks += map(_escape, text.conclusions(found))
-    blocks += filter(None, [_escape(summary.deviation_advice(found, text))])
-    if parts := text.parts(found):
+        blocks.append(f"**{_escape(summary.last_line(findings, text))}**")
+        blocks += filter(None, [_escape(summary.origin(findings))])
+        blocks += map(_escape, summary.interpreter_lines(findings))
+    blocks += (_escape(summary.problem_sentence(p)) for p in summary.separate_problems(findings))
+    if findings.changes:
+        blocks += _changes(findings)
+    if findings.groups:
+        return "\n\n".join([*blocks, *_hosts(findings)]) + "\n"
+    blocks += map(_escape, text.conclusions(findings))
+    blocks += filter(None, [_escape(summary.deviation_advice(findings, text))])
+    if parts := text.parts(findings):
         return "\n\n".join(blocks) + "".join(markdown(*part, is_part=True) for part in parts)
-    for device, results in by_device(found.results).items():
-        blocks.append(f"### {_escape(summary.device_title(found, device))}")
+    for device, results in by_device(findings.results).items():
+        blocks.append(f"### {_escape(summary.device_title(findings, device))}")
         blocks += _result_tables(results, text)
         for result in results:
-            blocks += _finding(result, text, fails=found.fails(result))
+            blocks += _finding(result, text, fails=findings.fails(result))
     return "\n\n".join(blocks) + "\n"
 
 
-def _changes(found: Findings) -> Iterator[str]:
-    yield f"### Changed since {_escape(changes.baseline_name(found))}"
-    groups = changes.group_changes(found.changes)
-    yield _table(("What", "Change"), ((g.title(found), "; ".join(g.lines)) for g in groups))
-    if causes := changes.describe_causes(found):
+def _changes(findings: Findings) -> Iterator[str]:
+    yield f"### Changed since {_escape(changes.baseline_name(findings))}"
+    groups = changes.group_changes(findings.changes)
+    yield _table(("What", "Change"), ((g.title(findings), "; ".join(g.lines)) for g in groups))
+    if causes := changes.describe_causes(findings):
         yield _table(("Likely cause",), zip(causes))
 
 
-def _hosts(found: Findings) -> Iterator[str]:
-    yield _table(("Verdict", "Hosts that agree"), fleet.agreeing_hosts(found))
-    not_ok = [host for host in found.hosts if host.reasons]
+def _hosts(findings: Findings) -> Iterator[str]:
+    yield _table(("Verdict", "Hosts that agree"), fleet.agreeing_hosts(findings))
+    not_ok = [host for host in findings.hosts if host.reasons]
     if not_ok:
         rows = ((host.host, fleet.host_state(host), "; ".join(host.reasons)) for host in not_ok)
         yield _table(("Host", "Verdict", "Why"), rows)

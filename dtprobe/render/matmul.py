@@ -17,11 +17,11 @@ from dtprobe.render.terminal import Screen
 _VERDICTS = {True: "support", False: "do not support", None: "cannot judge"}
 
 
-def show(found: Matmul) -> None:
+def show(report: Matmul) -> None:
     screen = Screen()
-    conclusions = {each.device: each for each in found.conclusions}
-    for device, results in by_device(found.results).items():
-        screen.line(device_title(found, device), "bold")
+    conclusions = {each.device: each for each in report.conclusions}
+    for device, results in by_device(report.results).items():
+        screen.line(device_title(report, device), "bold")
         _show_answer(screen, results, conclusions.get(device))
         measured = [result for result in results if result.input_bits is not None]
         show_table(screen, TEXT, measured, right=("Bits", "GFLOP/s", "vs f32"))
@@ -33,7 +33,7 @@ def show(found: Matmul) -> None:
         shortened = [result for result in _passed_in_part(results) if result.shortened]
         _show_shortened(screen, shortened)
         rest = [result for result in results if result not in shortened]
-        show_findings(screen, found, TEXT, results=rest)
+        show_findings(screen, report, TEXT, results=rest)
         screen.line()
 
 
@@ -68,8 +68,8 @@ def _show_shortened(screen: Screen, results: Sequence[MatmulResult]) -> None:
         screen.command(f"To check {which} in full: {results[0].repeat}", indent=2)
 
 
-def _caveats(found: Matmul) -> list[str]:
-    names = list(dict.fromkeys(result.format for result in _passed_in_part(found.results)))
+def _caveats(report: Matmul) -> list[str]:
+    names = list(dict.fromkeys(result.format for result in _passed_in_part(report.results)))
     return [f"{listing(names, 4)} checked in part"] if names else []
 
 
@@ -121,7 +121,7 @@ TEXT = KindText(
     headers=("Format", "Status", "Bits", "Subnormals", "Accumulator", "GFLOP/s", "vs f32"),
     row=_row,
     examples=_examples,
-    conclusions=lambda found: [f"{each.device}: {_sentence(each)}" for each in found.conclusions],
+    conclusions=lambda report: [f"{each.device}: {_sentence(each)}" for each in report.conclusions],
     caveats=_caveats,
     show=show,
 )

@@ -18,15 +18,15 @@ from dtprobe.render.terminal import Screen, text, word
 _MOST_ROWS = 12
 
 
-def show(found: Operations) -> None:
+def show(report: Operations) -> None:
     screen = Screen()
-    for sentence in _answers(found):
+    for sentence in _answers(report):
         screen.line(sentence, "bold")
-    for device, results in by_device(found.results).items():
+    for device, results in by_device(report.results).items():
         ran = any(each.cases for each in results)
-        if any(each.cases for each in found.results):
+        if any(each.cases for each in report.results):
             screen.line()
-        screen.line(device_title(found, device), "bold")
+        screen.line(device_title(report, device), "bold")
         if ran:
             _show_table(screen, results)
             for sentence in _coverage(results):
@@ -39,17 +39,17 @@ def show(found: Operations) -> None:
         if others := [each for each in results if each.status not in (Status.FAIL, Status.PASS)]:
             if ran:
                 screen.line()
-            show_findings(screen, found, TEXT, results=_with_skips_merged(others))
+            show_findings(screen, report, TEXT, results=_with_skips_merged(others))
     screen.line()
-    faults = [fault for each in found.results for fault in each.faults]
+    faults = [fault for each in report.results for fault in each.faults]
     if faults and not any(fault.repro for fault in faults):
         screen.line(
             "--repro DIR writes a script for each fault, to paste into a bug report.", "dim"
         )
 
 
-def _answers(found: Operations) -> Iterator[str]:
-    for device, results in by_device(found.results).items():
+def _answers(report: Operations) -> Iterator[str]:
+    for device, results in by_device(report.results).items():
         wrong = list(dict.fromkeys(each.check for each in results if each.status is Status.FAIL))
         checked = plural(len({each.check for each in results if each.cases}), "operation")
         if wrong:
@@ -129,8 +129,8 @@ def _with_skips_merged(results: Sequence[OperationResult]) -> list[OperationResu
     return [replace(each, reason=reason) if each in skipped else each for each in results]
 
 
-def _caveats(found: Operations) -> list[str]:
-    skipped = sum(each.skipped_cases for each in found.results)
+def _caveats(report: Operations) -> list[str]:
+    skipped = sum(each.skipped_cases for each in report.results)
     return [f"{plural(skipped, 'case')} skipped"] if skipped else []
 
 
@@ -145,7 +145,7 @@ TEXT = KindText(
     deviation=lambda result: result.example or "",
     deviation_advice="A deviation is something that PyTorch's makers intend. It can still cost "
     "accuracy, if your program makes such a call.",
-    conclusions=lambda found: list(_answers(found)),
+    conclusions=lambda report: list(_answers(report)),
     caveats=_caveats,
     show=show,
 )

@@ -164,13 +164,13 @@ def _notes(policy: Policy) -> Iterator[str]:
         names = [format_title(flavour if name == "fp8" else name) for name in met]
         subject = "every shard" if len(policy.devices) > 1 else policy.devices[0].id
         yield f"As required, {subject} has {listing(names)}"
-    if common and common.activations == "f16" and _needs_way_back(policy):
+    if common and common.activations == "f16" and _needs_fallback_note(policy):
         wider = "bf16 or f32" if all(s.compute == "bf16" for s in policy.devices) else "f32"
         yield f"If the output is NaN or empty in f16, use {wider}: add --needs-range"
 
 
-def _needs_way_back(policy: Policy) -> bool:
-    """There is no need where the user chose f16, nothing else works, or a warning gives the way."""
+def _needs_fallback_note(policy: Policy) -> bool:
+    """There is no need where the user chose f16, nothing else works, or a warning says so."""
     assert policy.common
     is_warned = any(problem.code == "range-lost" for problem in policy.problems)
     return not (policy.common.forced_by or policy.common.only_f16 or is_warned)

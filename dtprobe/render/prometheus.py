@@ -53,50 +53,50 @@ def unfinished(command: str, run: str) -> str:
     return _format(((name, {}, value) for name, value in values.items()), command, run)
 
 
-def metrics(found: Findings, run: str) -> str:
-    details = _host_samples(found) if found.groups else _device_samples(found)
-    return _format([*_verdict_samples(found), *details], found.COMMAND, run)
+def metrics(findings: Findings, run: str) -> str:
+    details = _host_samples(findings) if findings.groups else _device_samples(findings)
+    return _format([*_verdict_samples(findings), *details], findings.COMMAND, run)
 
 
-def _verdict_samples(found: Findings) -> Iterator[Sample]:
-    code = found.exit_code
+def _verdict_samples(findings: Findings) -> Iterator[Sample]:
+    code = findings.exit_code
     yield "success", {}, int(code is Exit.OK)
-    yield "complete", {}, int(not incomplete(found.problems))
+    yield "complete", {}, int(not incomplete(findings.problems))
     yield "exit_code", {}, int(Exit.UNKNOWN if code is Exit.INTERRUPTED else code)
-    if made := parse_time(found.created):
+    if made := parse_time(findings.created):
         yield "timestamp_seconds", {}, int(made.timestamp())
-    if found.baseline or found.changes:
-        yield "changes", {}, len(found.changes)
-    for (severity, name), count in Counter((p.severity, p.code) for p in found.problems).items():
+    if findings.baseline or findings.changes:
+        yield "changes", {}, len(findings.changes)
+    for (severity, name), count in Counter((p.severity, p.code) for p in findings.problems).items():
         yield "problems", {"severity": severity, "code": name}, count
-    only_host = found.snapshot.host if found.snapshot else None
-    for each in found.failures():
+    only_host = findings.snapshot.host if findings.snapshot else None
+    for each in findings.failures():
         labels = {"host": each.host or only_host, "device": each.device, "check": each.name}
         yield "failed_check", labels, 1
 
 
-def _host_samples(found: Findings) -> Iterator[Sample]:
+def _host_samples(findings: Findings) -> Iterator[Sample]:
     # A later sample replaces an earlier one. So of a host's two reports, the worse verdict and
     # the older time count.
-    for host in sorted(found.hosts, key=lambda h: (h.verdict == "failed", h.verdict != "ok")):
+    for host in sorted(findings.hosts, key=lambda h: (h.verdict == "failed", h.verdict != "ok")):
         yield "host_exit_code", {"host": host.host}, int(_EXIT_CODES[host.verdict])
-    for change in found.changes:
+    for change in findings.changes:
         if change.field == "host":  # it is in the baseline, and sent no report
             yield "host_exit_code", {"host": change.host}, int(Exit.FAILED)
-    times = ((made.timestamp(), h.host) for h in found.hosts if (made := parse_time(h.created)))
+    times = ((made.timestamp(), h.host) for h in findings.hosts if (made := parse_time(h.created)))
     for seconds, name in sorted(times, reverse=True):
         yield "host_timestamp_seconds", {"host": name}, int(seconds)
 
 
-def _device_samples(found: Findings) -> Iterator[Sample]:
-    if found.summary:
-        yield "duration_seconds", {}, round(found.summary["seconds"], 3)
-    checked = by_device(found.results)
+def _device_samples(findings: Findings) -> Iterator[Sample]:
+    if findings.summary:
+        yield "duration_seconds", {}, round(findings.summary["seconds"], 3)
+    checked = by_device(findings.results)
     for name, results in checked.items():
         counts = Counter(result.status for result in results)
         for status in Status:
             yield "checks", {"device": name, "status": status.value}, counts[status]
-    for device in found.snapshot.devices if found.snapshot else ():
+    for device in findings.snapshot.devices if findings.snapshot else ():
         if device.id in checked:
             labels = {
                 "device": device.id,

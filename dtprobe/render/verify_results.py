@@ -45,13 +45,13 @@ def row(result: CheckResult) -> tuple[str, str, str, str]:
 
 def conversions_passed(passed: Sequence[CheckResult]) -> list[str]:
     """Sum up the conversions that passed in one line, or in none if there are none."""
-    found = [result for result in passed if not result.operations and result.bytes is None]
-    if not found:
+    conversions = [result for result in passed if not result.operations and result.bytes is None]
+    if not conversions:
         return []
-    line = plural(len(found), "conversion")
-    if exhaustive := sum(result.exhaustive for result in found):
+    line = plural(len(conversions), "conversion")
+    if exhaustive := sum(result.exhaustive for result in conversions):
         line += f", {exhaustive} on every input"
-    routes = [result.route for result in found]
+    routes = [result.route for result in conversions]
     means = {"hardware": "by the device's instructions", "software": "by a portable routine"}
     if how := [f"{routes.count(route)} {means[route]}" for route in means if route in routes]:
         line += f"; {', '.join(how)}"
@@ -60,13 +60,13 @@ def conversions_passed(passed: Sequence[CheckResult]) -> list[str]:
 
 def arithmetic_passed(passed: Sequence[CheckResult]) -> list[str]:
     """Say how much arithmetic was seen to be right. That is less than "the device is healthy"."""
-    found = [result for result in passed if result.operations]
-    if not found:
+    arithmetic = [result for result in passed if result.operations]
+    if not arithmetic:
         return []
-    operations = _about(sum(result.operations or 0 for result in found))
-    least_covered = min(found, key=lambda result: result.units or 0)
+    operations = _about(sum(result.operations or 0 for result in arithmetic))
+    least_covered = min(arithmetic, key=lambda result: result.units or 0)
     formats_by_kind: dict[str, list[str]] = {}
-    for result in found:
+    for result in arithmetic:
         kind, _, name = result.check.partition("-")
         note = " (bound only)" if result.reference == "bound" else ""
         formats_by_kind.setdefault(kind, []).append(name + note)
@@ -125,9 +125,7 @@ def _about(count: int) -> str:
 
 
 def _arithmetic_finding(result: CheckResult) -> str:
-    said = (
-        f"{_faulty_units(result)}: {result.reason}" if result.faulty_units else str(result.reason)
-    )
+    said = _located_reason(result)
     if result.differences:
         said += f"; {result.differences:,} of {result.inputs:,} results differ"
     return f"{said}. It ran {_coverage(result)}" if result.operations else said
@@ -157,15 +155,14 @@ def _short(instruction: str) -> str:
 
 
 def _example(result: CheckResult, example: Example) -> dict[str, str]:
-    found = {"input": _with_value(example.input, example.input_value)}
+    operands = {"input": _with_value(example.input, example.input_value)}
     form = _short(example.form)
     if example.a:
         a, b = _factors(example.a, example.a_values), _factors(example.b, example.b_values)
-        found = {"a": a, "b": b, "c": found["input"]}
-        unit = "" if example.unit is None else f" on {_unit_name(result)} {example.unit}"
-        form += f", lane {example.lane}{unit}"
+        operands = {"a": a, "b": b, "c": operands["input"]}
+        form += f", lane {example.lane}{_on_unit(result, example)}"
     return {
-        **found,
+        **operands,
         "expected": _with_value(example.expected, example.expected_value),
         "actual": _with_value(example.actual, example.actual_value),
         "by": form,
@@ -201,9 +198,8 @@ def memory_passed(result: CheckResult) -> str:
 
 
 def _memory_finding(result: CheckResult) -> str:
-    where = f"{_faulty_units(result)}: " if result.faulty_units else ""
     wrong = result.differences or 0
-    said = f"{where}{result.reason}. Of {plural(result.inputs, 'word')} read, "
+    said = f"{_located_reason(result)}. Of {plural(result.inputs, 'word')} read, "
     said += "1 was wrong" if wrong == 1 else f"{wrong:,} were wrong"
     if result.check == names.MEMORY:
         said += f". The test covered {_memory_covered(result)}"
@@ -222,12 +218,8 @@ def gpu_in_every_bad_pair(results: Iterable[CheckResult]) -> str | None:
 
 
 def _memory_example(result: CheckResult, wrong: Example) -> dict[str, str]:
-    unit = "" if wrong.unit is None else f" on {_unit_name(result)} {wrong.unit}"
-    return {
-        "offset": f"{wrong.offset or 0:#x}{unit}",
-        "expected": wrong.expected,
-        "actual": wrong.actual,
-    }
+    offset = f"{wrong.offset or 0:#x}{_on_unit(result, wrong)}"
+    return {"offset": offset, "expected": wrong.expected, "actual": wrong.actual}
 
 
 def _memory_covered(result: CheckResult) -> str:
@@ -252,11 +244,17 @@ def _coverage(result: CheckResult) -> str:
     return f"on {result.units} of {plural(result.units_total, _unit_name(result))}"
 
 
-def _faulty_units(result: CheckResult) -> str:
-    """Return a phrase such as "SMs 3 and 17"."""
-    units = result.faulty_units
+def _on_unit(result: CheckResult, example: Example) -> str:
+    return "" if example.unit is None else f" on {_unit_name(result)} {example.unit}"
+
+
+def _located_reason(result: CheckResult) -> str:
+    """Put the faulty units before the reason, as in "SMs 3 and 17: ..."."""
+    units, name = result.faulty_units, _unit_name(result)
+    if not units:
+        return str(result.reason)
     if len(units) == 1:
-        return f"{_unit_name(result)} {units[0]}"
+        return f"{name} {units[0]}: {result.reason}"
     if len(units) == result.units:
-        return f"All {len(units)} {_unit_name(result)}s"
-    return f"{_unit_name(result)}s {listing([str(unit) for unit in units], 16)}"
+        return f"All {len(units)} {name}s: {result.reason}"
+    return f"{name}s {listing([str(unit) for unit in units], 16)}: {result.reason}"

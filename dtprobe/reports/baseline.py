@@ -54,24 +54,24 @@ class ComparableRun(NamedTuple):
 def differences(fields: Sequence[str], before: Outcome, after: Outcome) -> list[Difference]:
     """Return the fields that differ, leaving out whatever one of the two runs did not measure."""
     both_ran = not {before[0], after[0]} & {Status.SKIP, Status.ERROR}
-    found = []
+    differing = []
     for field, old, new in zip(fields, before, after, strict=True):
         if old == new or not (both_ran or field in ("status", "via")):
             continue
         if field == "status":
-            found.append(Difference(field, old.value, new.value))
+            differing.append(Difference(field, old.value, new.value))
         # A `behaviour` of None is an answer: there is no such pattern.
         elif field == "behaviour" or None not in (old, new):
-            found.append(Difference(field, old, new))
-    return found
+            differing.append(Difference(field, old, new))
+    return differing
 
 
 def compare(
-    found: AnyFindings, run: ComparableRun, baseline: ComparableRun, *, devices_chosen: bool
+    findings: AnyFindings, run: ComparableRun, baseline: ComparableRun, *, devices_chosen: bool
 ) -> AnyFindings:
-    """Return `found` with its changes, and with what the baseline has too accepted.
+    """Return `findings` with its changes, and with what the baseline has too accepted.
 
-    `run` was made from `found`. `devices_chosen` says that `-d` was given, so that a device
+    `run` was made from `findings`. `devices_chosen` says that `-d` was given, so that a device
     without results may still be there.
     """
     host = run.report.host
@@ -83,7 +83,7 @@ def compare(
         for device in unchecked
         if device not in left_out
     ]
-    problems = [each for each in found.problems if each.code != _NOT_COMPARED]
+    problems = [each for each in findings.problems if each.code != _NOT_COMPARED]
     if left_out:
         message = f"-d leaves out {listing(left_out)}, so the baseline was not compared there"
         problems.append(warning(_NOT_COMPARED, message))
@@ -91,30 +91,30 @@ def compare(
     earlier = baseline.report
     exempt = earlier.findings.uncompared_checks()
     if exempt:
-        exempt -= found.uncompared_checks()
+        exempt -= findings.uncompared_checks()
     unchanged = {}
     for device, counterpart in counterparts.items():
         before = baseline.outcomes.get(counterpart, {})
         if exempt:
             before = {name: before[name] for name in before if (counterpart, name) not in exempt}
         if devices_chosen:
-            absent = found.JOINT_CHECKS - run.outcomes[device].keys()
+            absent = findings.JOINT_CHECKS - run.outcomes[device].keys()
             before = {name: before[name] for name in before if name not in absent}
         own = list(_changes(run.fields, before, run.outcomes[device]))
         if before and before.keys() != run.outcomes[device].keys():
             was = [
                 r for r in earlier.findings.results if r.device == counterpart and r.name in before
             ]
-            own += _added_and_gone(was, found, device)
+            own += _added_and_gone(was, findings, device)
         changes += (Change(host, device, check, *difference) for check, difference in own)
         unchanged[device] = before.keys() - {check for check, _ in own}
     results = tuple(
         replace(each, accepted=each.name in unchanged[each.device]) if each.is_acceptable else each
-        for each in found.results
+        for each in findings.results
     )
     changed = {c.device: counterparts.get(c.device, c.device) for c in changes if c.device}
     return replace(
-        found,
+        findings,
         problems=tuple(problems),
         results=results,
         baseline=Baseline(earlier.path, earlier.host, earlier.findings.created),
@@ -143,14 +143,14 @@ def _changes(
 
 
 def _added_and_gone(
-    before: Sequence[Result], found: Findings, device: str
+    before: Sequence[Result], findings: Findings, device: str
 ) -> Iterator[tuple[str, Difference]]:
     """Compare the results that only one run has. A new one is a change only if it fails.
 
     A result may have taken the place of one with the same subject: an audit's pass of `mm` becomes
     a failure of `mm f16 in attention`.
     """
-    after = [each for each in found.results if each.device == device]
+    after = [each for each in findings.results if each.device == device]
     old_names, new_names = {each.name for each in before}, {each.name for each in after}
     gone = [each for each in before if each.name not in new_names]
     added = [each for each in after if each.name not in old_names]
@@ -163,7 +163,7 @@ def _added_and_gone(
             yield name, Difference("status", old.status.value, new.status.value)
     for new in added:
         is_reported = any(old.subject == new.subject and old.status != new.status for old in gone)
-        if new.status is Status.FAIL and found.fails(new) and not is_reported:
+        if new.status is Status.FAIL and findings.fails(new) and not is_reported:
             yield new.name, Difference("status", None, new.status.value)
 
 

@@ -51,9 +51,9 @@ def _cpu_features(before: Device | None, after: Device | None) -> Iterator[_Pair
 def _setup(report: SavedReport[Any], device_id: str) -> dict[str, str | None]:
     """Return the device's name, and the version of all that lies between it and a check."""
     findings = report.findings
-    found = {"via": next((each.via for each in findings.results), None)}
-    found |= findings.software(device_id)
+    facts = {"via": next((each.via for each in findings.results), None)}
+    facts |= findings.software(device_id)
     if device := _device(report, device_id):
-        found |= {label: device.details.get(key) for key, label in _DRIVER_FACTS.items()}
-        found["device"] = device.name
-    return found | {"dtprobe": findings.dtprobe}
+        facts |= {label: device.details.get(key) for key, label in _DRIVER_FACTS.items()}
+        facts["device"] = device.name
+    return facts | {"dtprobe": findings.dtprobe}

@@ -47,10 +47,10 @@ class FleetBuilder(Generic[AnyFindings]):
     _rates: Rates = field(default_factory=Rates)
     _seconds: float = 0.0
 
-    def add(self, found: AnyFindings, run: ComparableRun) -> None:
+    def add(self, findings: AnyFindings, run: ComparableRun) -> None:
         name, machine = run.report.label, run.report.machine
-        verdict = _VERDICTS.get(found.exit_code, "incomplete")
-        stale = any(problem.code == STALE for problem in found.problems)
+        verdict = _VERDICTS.get(findings.exit_code, "incomplete")
+        stale = any(problem.code == STALE for problem in findings.problems)
         devices = [each for each in machine.devices if each.id in run.outcomes] if machine else []
         outcomes = ((device, *own, *own.values()) for device, own in run.outcomes.items())
         key = (verdict, stale, *map(self._model, devices), *outcomes)
@@ -62,18 +62,18 @@ class FleetBuilder(Generic[AnyFindings]):
             JudgedHost(
                 host=name,
                 file=run.report.path,
-                created=found.created,
+                created=findings.created,
                 verdict=verdict,
                 stale=stale,
                 group=group.number,
-                reasons=() if verdict == "ok" else tuple(dict.fromkeys(_reasons(found))),
+                reasons=() if verdict == "ok" else tuple(dict.fromkeys(_reasons(findings))),
             )
         )
-        self._results += [replace(r, host=name) for r in found.results if r.status != "pass"]
-        self._problems += [replace(p, message=f"{name}: {p.message}") for p in found.problems]
-        self._changes += [replace(each, host=name) for each in found.changes]
-        self._causes += [replace(each, host=name) for each in found.likely_causes]
-        self._seconds += found.summary["seconds"] if found.summary else 0
+        self._results += [replace(r, host=name) for r in findings.results if r.status != "pass"]
+        self._problems += [replace(p, message=f"{name}: {p.message}") for p in findings.problems]
+        self._changes += [replace(each, host=name) for each in findings.changes]
+        self._causes += [replace(each, host=name) for each in findings.likely_causes]
+        self._seconds += findings.summary["seconds"] if findings.summary else 0
 
     def _model(self, device: Device) -> object:
         if device.model not in self._models:
@@ -115,10 +115,10 @@ def _describe(group: ResultGroup) -> AgreeingHosts:
     )
 
 
-def _reasons(found: Findings) -> Iterator[str]:
+def _reasons(findings: Findings) -> Iterator[str]:
     """Say why a host is not ok, with one line for the devices that fail in the same way."""
     failing: dict[tuple[str, Status], list[str]] = {}
-    for result in found.failures():
+    for result in findings.failures():
         facts = ", ".join(filter(None, [result.behaviour, result.fault_location()]))
         name = f"{result.name} ({facts})" if facts else result.name
         failing.setdefault((result.device, result.status), []).append(name)
@@ -127,6 +127,6 @@ def _reasons(found: Findings) -> Iterator[str]:
         what = "a failure" if status is Status.FAIL else "a deviation (--strict)"
         devices.setdefault(f"{what} in {listing(names, 4)}", []).append(device)
     yield from (f"{listing(ids)}: {what}" for what, ids in devices.items())
-    if found.changes:
-        yield f"{plural(len(found.changes), 'change')} from the baseline"
-    yield from (problem.message for problem in found.problems if problem.severity == "error")
+    if findings.changes:
+        yield f"{plural(len(findings.changes), 'change')} from the baseline"
+    yield from (problem.message for problem in findings.problems if problem.severity == "error")

@@ -140,16 +140,16 @@ def _oddities(setups: Sequence[_Setup]) -> list[tuple[Oddity, ...]]:
     }
     for name in sorted({name for each in variables for name in each}):
         traits[name] = [each.get(name, _UNSET) for each in variables]
-    found: list[list[Oddity]] = [[] for _ in setups]
+    oddities: list[list[Oddity]] = [[] for _ in setups]
     for field, values in traits.items():
         usual = _usual(setups, values)
-        for own, value in zip(found, values, strict=True):
+        for own, value in zip(oddities, values, strict=True):
             if value is not None and usual is not None and value != usual:
                 pair = (
                     _feature_difference(value, usual) if field == "CPU features" else (value, usual)
                 )
                 own.append(Oddity(field, *pair))
-    return list(map(tuple, found))
+    return list(map(tuple, oddities))
 
 
 def _usual(setups: Sequence[_Setup], values: Sequence[str | None]) -> str | None:

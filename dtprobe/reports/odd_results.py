@@ -86,8 +86,8 @@ def _odd_checks(groups: Sequence[ResultGroup]) -> dict[tuple[_Place, ...], list[
         usual = max(counts, key=lambda outcome: (counts[outcome], outcome[0] is Status.PASS))
         for outcome, places in outcomes.items():
             fields = groups[places[0][0]].run.fields
-            if found := differences(fields, usual, outcome):
-                odd.setdefault(tuple(places), []).append(_OddCheck(check, counts[usual], found))
+            if differing := differences(fields, usual, outcome):
+                odd.setdefault(tuple(places), []).append(_OddCheck(check, counts[usual], differing))
     return odd
 
 
@@ -98,13 +98,13 @@ def _places_by_outcome(
 
     Failures and errors are left out, as they are reported anyway.
     """
-    found: dict[tuple[str, object, str | None], dict[Outcome, list[_Place]]] = {}
+    places: dict[tuple[str, object, str | None], dict[Outcome, list[_Place]]] = {}
     for group in groups:
         for device in group.devices:
             model = comparable_model(device)
             for check, outcome in group.run.outcomes[device.id].items():
                 status, via = outcome[:2]
                 if status not in (Status.FAIL, Status.ERROR):
-                    outcomes = found.setdefault((check, model, via), {})
+                    outcomes = places.setdefault((check, model, via), {})
                     outcomes.setdefault(outcome, []).append((group.number, device.id))
-    return found
+    return places

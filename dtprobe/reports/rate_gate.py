@@ -41,11 +41,11 @@ class RateGate:
                 self._compared.add((rate.host, rate.device))
                 if rate.value < self._share * reference.value:
                     failed[result.device, result.name] = self._fail(result, rate, reference)
-        found = report.findings
-        results = tuple(failed.get((each.device, each.name), each) for each in found.results)
-        seconds = found.summary["seconds"] if found.summary else 0
-        summary = summarise(results, strict=found.strict, seconds=seconds)
-        return replace(report, findings=replace(found, results=results, summary=summary))
+        findings = report.findings
+        results = tuple(failed.get((each.device, each.name), each) for each in findings.results)
+        seconds = findings.summary["seconds"] if findings.summary else 0
+        summary = summarise(results, strict=findings.strict, seconds=seconds)
+        return replace(report, findings=replace(findings, results=results, summary=summary))
 
     def problems(self) -> list[Problem]:
         """Say what had nothing to be compared with. A gate that compared nothing is not passed."""

@@ -113,8 +113,8 @@ class Rates:
 
 def rates_in(report: SavedReport[Any]) -> Iterator[tuple[Result, Rate]]:
     """Yield each timed result with its rate, apart from those that have failed anyway."""
-    found = report.findings
-    if not (timed := found.rates()):
+    findings = report.findings
+    if not (timed := findings.rates()):
         return
     models = {each.id: _model(each) for each in report.machine.devices} if report.machine else {}
     for result, instruction, value in timed:
@@ -125,7 +125,7 @@ def rates_in(report: SavedReport[Any]) -> Iterator[tuple[Result, Rate]]:
                 model=models.get(result.device),
                 work=TimedWork(result.name, result.via, instruction),
                 value=value,
-                conditions=found.conditions.get(result.device),
+                conditions=findings.conditions.get(result.device),
             )
             yield result, rate
 

@@ -44,34 +44,35 @@ class Criteria(NamedTuple):
 
 
 def rejudge(report: SavedReport[AnyFindings], criteria: Criteria) -> AnyFindings:
-    found, machine = report.findings, report.machine
-    if found.problems:
-        found = replace(found, problems=tuple(_lasting_problems(found, criteria)))
+    findings, machine = report.findings, report.machine
+    if findings.problems:
+        findings = replace(findings, problems=tuple(_lasting_problems(findings, criteria)))
     if criteria.devices or criteria.expect_gpus is not None:
         if machine is None:
             raise InputError(f"{report.path}: it does not say which devices its host has")
         if criteria.devices:
-            found = _on_devices(found, machine, criteria.devices)
-        counted = with_gpu_count(found.problems, machine, criteria.expect_gpus)
-        found = replace(found, problems=counted)
-    seconds = found.summary["seconds"] if found.summary else 0.0
-    summary = summarise(found.results, strict=criteria.strict or found.strict, seconds=seconds)
-    problems = list(found.problems)
+            findings = _on_devices(findings, machine, criteria.devices)
+        counted = with_gpu_count(findings.problems, machine, criteria.expect_gpus)
+        findings = replace(findings, problems=counted)
+    seconds = findings.summary["seconds"] if findings.summary else 0.0
+    strict = criteria.strict or findings.strict
+    summary = summarise(findings.results, strict=strict, seconds=seconds)
+    problems = list(findings.problems)
     if not incomplete(problems):
-        if summary["skip"] == len(found.results):
+        if summary["skip"] == len(findings.results):
             problems.append(error("nothing-ran", "nothing ran"))
         elif summary["error"]:
-            problems += _errors_of_results(found)
+            problems += _errors_of_results(findings)
     if criteria.max_age:
-        problems += _staleness(found.created, criteria.max_age)
-    if summary == found.summary and len(problems) == len(found.problems):
-        return found
-    return replace(found, problems=tuple(problems), summary=summary)
+        problems += _staleness(findings.created, criteria.max_age)
+    if summary == findings.summary and len(problems) == len(findings.problems):
+        return findings
+    return replace(findings, problems=tuple(problems), summary=summary)
 
 
-def _lasting_problems(found: Findings, criteria: Criteria) -> Iterator[Problem]:
+def _lasting_problems(findings: Findings, criteria: Criteria) -> Iterator[Problem]:
     """Leave out what an earlier `--from` concluded, since this one concludes it anew."""
-    for problem in found.problems:
+    for problem in findings.problems:
         if problem.code == INTERRUPTED:
             # The saved run is incomplete, but this command has not been interrupted.
             yield replace(problem, code="was-interrupted")
@@ -81,27 +82,27 @@ def _lasting_problems(found: Findings, criteria: Criteria) -> Iterator[Problem]:
             yield problem
 
 
-def _on_devices(found: AnyFindings, machine: Machine, wanted: Sequence[str]) -> AnyFindings:
+def _on_devices(findings: AnyFindings, machine: Machine, wanted: Sequence[str]) -> AnyFindings:
     try:
         chosen = select(machine, wanted, "usable")
     except UnknownDeviceError as cause:
         chosen = Machine(None, (), (error("device-absent", str(cause), cause.hint),))
     ids = [device.id for device in chosen.devices]
     others = {device.id for device in machine.devices} - {*ids}
-    found = found.on_devices(ids)
-    checked = {each.device for each in found.results}
-    problems = [each for each in found.problems if each.device not in others]
+    findings = findings.on_devices(ids)
+    checked = {each.device for each in findings.results}
+    problems = [each for each in findings.problems if each.device not in others]
     problems += chosen.problems
     for name in ids:
         if name not in checked:
             problems.append(error("nothing-ran", f"nothing ran on {name}", device=name))
-    changes = tuple(each for each in found.changes if each.device not in others)
-    return replace(found, problems=tuple(dict.fromkeys(problems)), changes=changes)
+    changes = tuple(each for each in findings.changes if each.device not in others)
+    return replace(findings, problems=tuple(dict.fromkeys(problems)), changes=changes)
 
 
-def _errors_of_results(found: Findings) -> list[Problem]:
+def _errors_of_results(findings: Findings) -> list[Problem]:
     """A report that was edited, or saved by 0.1.0, may have errors that no problem mentions."""
-    errors = (each for each in found.results if each.status is Status.ERROR)
+    errors = (each for each in findings.results if each.status is Status.ERROR)
     problems = (error(NOT_RUN, f"{r.device}: {r.reason}", device=r.device) for r in errors)
     return list(dict.fromkeys(problems))
 

@@ -47,36 +47,37 @@ class SavedReports(Generic[AnyFindings]):
     def baseline_has_gpus(self) -> bool:
         return any(device != "cpu" for run in self.baselines.values() for device in run.outcomes)
 
-    def with_rates_judged(self, found: AnyFindings, machine: Machine) -> AnyFindings:
+    def with_rates_judged(self, findings: AnyFindings, machine: Machine) -> AnyFindings:
         """Return a run that has just ended, with its slow devices named or failed."""
-        [report] = self._gated([SavedReport(found, machine, "this run")])
+        [report] = self._gated([SavedReport(findings, machine, "this run")])
         rates = Rates()
         rates.add(report)
-        problems = (*found.problems, *rates.warnings(name_hosts=False), *self._gate_problems)
+        problems = (*findings.problems, *rates.warnings(name_hosts=False), *self._gate_problems)
         return replace(report.findings, problems=problems)
 
-    def compare_live(self, found: AnyFindings, machine: Machine) -> AnyFindings:
+    def compare_live(self, findings: AnyFindings, machine: Machine) -> AnyFindings:
         """Return a run that has just ended, with its changes from the baseline if there is one."""
         if not self.baselines:
-            return found
-        found = self._compare(found, ComparableRun.of(SavedReport(found, machine, "this run")))
-        return replace(found, problems=(*found.problems, *self._skipped))
+            return findings
+        run = ComparableRun.of(SavedReport(findings, machine, "this run"))
+        findings = self._compare(findings, run)
+        return replace(findings, problems=(*findings.problems, *self._skipped))
 
     def judge(self, paths: Sequence[str], review: Review[AnyFindings] | None) -> AnyFindings:
         """Judge the reports of `--from`. One host's stays whole, and several are summed up."""
         fleet: FleetBuilder[AnyFindings] = FleetBuilder()
         for report in self._gated(self._rejudged(paths, review)):
             run = ComparableRun.of(report)
-            found = self._compare(report.findings, run)
-            fleet.add(found, run)
+            findings = self._compare(report.findings, run)
+            fleet.add(findings, run)
 
         # A single baseline serves for any host, so it does not say which hosts there should be.
         expected = self.baselines if len(self.baselines) > 1 else ()
         reported = {each.host for each in fleet.hosts}
         silent = [host for host in expected if host not in reported]
         if len(fleet.hosts) == 1 and not silent:
-            whole = replace(report, findings=found).with_snapshot()
-            problems = (*found.problems, *fleet.warnings(), *self._skipped, *self._gate_problems)
+            whole = replace(report, findings=findings).with_snapshot()
+            problems = (*findings.problems, *fleet.warnings(), *self._skipped, *self._gate_problems)
             return replace(whole, problems=problems, hosts=tuple(fleet.hosts))
         merged = fleet.document(self._document, strict=self._criteria.strict)
         gone = (Change(host, None, None, "host", host, None) for host in silent)
@@ -129,14 +130,14 @@ class SavedReports(Generic[AnyFindings]):
         for name in names:
             yield from saved_report.read(name, self._document)
 
-    def _compare(self, found: AnyFindings, run: ComparableRun) -> AnyFindings:
+    def _compare(self, findings: AnyFindings, run: ComparableRun) -> AnyFindings:
         if not self.baselines:
-            return found
-        problems = tuple(each for each in found.problems if each.code != _NO_BASELINE)
+            return findings
+        problems = tuple(each for each in findings.problems if each.code != _NO_BASELINE)
         if (baseline := self._baseline_of(run.report)) is None:
             hint = "Name one report, which then serves for every host."
             missing = error(_NO_BASELINE, f"{self.baseline_path} has no report of this host", hint)
-            return replace(found, problems=(*problems, missing))
-        if problems != found.problems:
-            found = replace(found, problems=problems)
-        return compare(found, run, baseline, devices_chosen=self.devices_chosen)
+            return replace(findings, problems=(*problems, missing))
+        if problems != findings.problems:
+            findings = replace(findings, problems=problems)
+        return compare(findings, run, baseline, devices_chosen=self.devices_chosen)

@@ -60,9 +60,8 @@ class MatmulRunner:
     def nearest_shape(self, *, shape: list[Any]) -> list[Any]:
         return list(self._matmul.nearest_shape(*shape))
 
-    def unload(self) -> int:
+    def unload(self) -> None:
         self._loaded, self._new_results = [], []
-        return 0
 
     def load(self, a: Any, b: Any, rows: Any, columns: Any, *, linear: bool) -> int:
         """Put a[rows] and b[columns] transposed on the device, and return their slot number."""

@@ -50,10 +50,10 @@ def free_on_host(mapped: int, root: Path = Path("/")) -> int | None:
 
     Files that will be `mapped` take address space, though their pages can be dropped.
     """
-    return min((max(room, 0) for room in _rooms(mapped, root)), default=None)
+    return min((max(free, 0) for free in _free_amounts(mapped, root)), default=None)
 
 
-def _rooms(mapped: int, root: Path) -> Iterator[int]:
+def _free_amounts(mapped: int, root: Path) -> Iterator[int]:
     with _IF_PRESENT:
         yield _read_bytes(root / "proc/meminfo", "MemAvailable:")
     with _IF_PRESENT:
@@ -66,10 +66,10 @@ def _rooms(mapped: int, root: Path) -> Iterator[int]:
                 files = _CONTROL_GROUPS[name]
                 # The limit of each enclosing group holds too.
                 for level in (Path(group), *Path(group).parents):
-                    yield from _rooms_in_group(root / files.mount / level.relative_to("/"), files)
+                    yield from _free_in_group(root / files.mount / level.relative_to("/"), files)
 
 
-def _rooms_in_group(folder: Path, files: _ControlGroupFiles) -> Iterator[int]:
+def _free_in_group(folder: Path, files: _ControlGroupFiles) -> Iterator[int]:
     # The limit still holds where a sandbox offers no memory.stat.
     cache = 0
     with _IF_PRESENT:

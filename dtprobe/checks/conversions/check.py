@@ -33,13 +33,13 @@ def run(
 ) -> CheckResult:
     """A caller that has already begun to make `cases.near_ties` passes them in `near_ties`."""
     conversion = converter.conversion
-    found = Differences(converter)
+    recorded = Differences(converter)
     began = time.perf_counter()
-    swept = [Sweep(found, form, sweeper).run() for form, sweeper in converter.sweeps.items()]
+    swept = [Sweep(recorded, form, sweeper).run() for form, sweeper in converter.sweeps.items()]
     sweep_seconds = time.perf_counter() - began if swept else None
 
     near = near_ties.result() if near_ties else cases.near_ties(conversion)
-    wrong = _wrong_in_any_form(converter, near, found)
+    wrong = _wrong_in_any_form(converter, near, recorded)
     if swept:
         worst = max(swept, key=lambda sweep: sweep.differences)
         inputs, differences = worst.inputs, worst.differences
@@ -54,9 +54,9 @@ def run(
         for far in _far_from_ties(conversion, options, device):
             runs = Runs(far.inputs, far.inputs, converter.convert(far.inputs))
             inputs += len(far.inputs)
-            differences += int(found.add(converter.forms[0], runs, far.expected).sum())
+            differences += int(recorded.add(converter.forms[0], runs, far.expected).sum())
 
-    verdict = found.verdict()
+    verdict = recorded.verdict()
     return CheckResult(
         device=device,
         check=conversion.name,
@@ -81,18 +81,18 @@ def run(
     )
 
 
-def _wrong_in_any_form(converter: Converter, batch: Cases, found: Differences) -> Mask:
+def _wrong_in_any_form(converter: Converter, batch: Cases, recorded: Differences) -> Mask:
     wrong, first = np.zeros(len(batch.inputs), bool), None
     for form, actual, places in converter.in_every_form(batch.inputs):
         if first is None:
             first = actual
-            wrong = found.add(form, Runs(batch.inputs, batch.inputs, actual), batch.expected)
+            wrong = recorded.add(form, Runs(batch.inputs, batch.inputs, actual), batch.expected)
             continue
         if places is None:
             places = np.flatnonzero(actual != first)
             actual = actual[places]
         inputs = batch.inputs[places]
-        differ = found.add(form, Runs(inputs, inputs, actual), batch.expected[places])
+        differ = recorded.add(form, Runs(inputs, inputs, actual), batch.expected[places])
         wrong[places[differ]] = True
     return wrong
 

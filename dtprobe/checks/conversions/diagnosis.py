@@ -76,8 +76,8 @@ class Runs(NamedTuple):
 
 
 def names(quirks: Iterable[Quirk]) -> list[str]:
-    found = {_NAMES[quirk] for quirk in quirks}
-    return [name for name in VARIANTS if name in found]
+    present = {_NAMES[quirk] for quirk in quirks}
+    return [name for name in VARIANTS if name in present]
 
 
 def excused(behaviours: Iterable[str]) -> Quirks:
@@ -88,10 +88,10 @@ def excused(behaviours: Iterable[str]) -> Quirks:
 
 def combinations(among: Quirks) -> list[Quirks]:
     """Return every possible combination of one or more of these quirks."""
-    found: list[Quirks] = [()]
-    for quirks in found:
-        found += [each for each in _extended(quirks, among) if each not in found]
-    return found[1:]
+    possible: list[Quirks] = [()]
+    for quirks in possible:
+        possible += [each for each in _extended(quirks, among) if each not in possible]
+    return possible[1:]
 
 
 def _ordered(quirks: Iterable[Quirk]) -> Quirks:

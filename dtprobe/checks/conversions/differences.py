@@ -149,15 +149,15 @@ class Differences:
             (form, runs.take(np.isin(runs.first, vectors, assume_unique=True)))
             for form, runs in by_form[:8]
         ]
-        found: dict[int, Example] = {}
+        examples: dict[int, Example] = {}
         for form, whole in (*easy, *by_form[:8]):
             runs = whole.take(slice(_EXAMPLES))
-            if len(runs.first) and len(found) < _EXAMPLES:
+            if len(runs.first) and len(examples) < _EXAMPLES:
                 expected = rounding.convert(self.conversion, runs.first)
                 for codes in zip(runs.first, expected, runs.actual, strict=True):
                     example = Example(form=form, **Example.codes(source, target, codes))
-                    found.setdefault(int(codes[0]), example)
-        return tuple(found.values())[:_EXAMPLES]
+                    examples.setdefault(int(codes[0]), example)
+        return tuple(examples.values())[:_EXAMPLES]
 
 
 def _joined(by_form: _RunsByForm) -> Runs:

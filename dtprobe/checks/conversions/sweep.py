@@ -37,9 +37,9 @@ class _Reduced(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, found: Differences, form: str, sweeper: Sweeper) -> None:
-        self._found, self._form, self._sweeper = found, form, sweeper
-        self._conversion = found.conversion
+    def __init__(self, recorded: Differences, form: str, sweeper: Sweeper) -> None:
+        self._recorded, self._form, self._sweeper = recorded, form, sweeper
+        self._conversion = recorded.conversion
         self._intervals_tried = 0
         self.inputs = 0
         self.differences = 0
@@ -84,7 +84,7 @@ class Sweep:
         mixed = np.flatnonzero(~reduced.uniform)
         uniform = reduced.uniform if len(mixed) else slice(None)
         runs = Runs(pieces.first, pieces.last, reduced.actual).take(uniform)
-        wrong = runs.take(self._found.add(self._form, runs, pieces.expected[uniform]))
+        wrong = runs.take(self._recorded.add(self._form, runs, pieces.expected[uniform]))
         self.differences += int((wrong.last - wrong.first + 1).sum(dtype=np.int64))
         smaller = max(size // _PARTS, 1)
         for start in range(0, len(mixed), _AT_ONCE):
@@ -93,7 +93,7 @@ class Sweep:
             if self._intervals_tried > _MOST_INTERVALS:
                 self.differences += int((~self._has_several_right_outputs(whole)).sum())
                 self.exact = False
-                self._found.mark_incomplete(
+                self._recorded.mark_incomplete(
                     "the outputs are too irregular to find every difference"
                 )
                 continue
@@ -125,4 +125,4 @@ class Sweep:
             self.differences += len(at)
             self.exact = False
             runs = Runs(whole.first, whole.last, repeated ^ vanished).take(at)
-            self._found.add_unrepeated(self._form, runs)
+            self._recorded.add_unrepeated(self._form, runs)

@@ -157,24 +157,24 @@ class _Casts:
         plain = stored(self._conversion.target, first)
         sensitive = np.searchsorted(inputs, cases.sensitive(self._conversion))
 
-        def differing(form: str, found: Codes) -> Iterator[FormOutputs]:
-            if found.size:
-                places = np.searchsorted(inputs, found[0].astype(inputs.dtype))
-                yield FormOutputs(form, found[1].astype(first.dtype), places)
+        def differing(form: str, wrong: Codes) -> Iterator[FormOutputs]:
+            if wrong.size:
+                places = np.searchsorted(inputs, wrong[0].astype(inputs.dtype))
+                yield FormOutputs(form, wrong[1].astype(first.dtype), places)
 
         if self._parts:
             parts = [(part.start, part.stop, part.step) for part in self._parts]
-            found = self._call("in_parts", bits[sensitive], plain[sensitive], parts=parts)
-            for index in sorted(set(found[2].tolist())):
-                yield from differing(_describe(self._parts[index]), found[:, found[2] == index])
+            wrong = self._call("in_parts", bits[sensitive], plain[sensitive], parts=parts)
+            for index in sorted(set(wrong[2].tolist())):
+                yield from differing(_describe(self._parts[index]), wrong[:, wrong[2] == index])
         for form in self._views:
             for part in self._batches(len(bits)):
                 yield from differing(
                     form, self._call("in_view", bits[part], plain[part], form=form)
                 )
         if self._large:
-            found = self._call("in_large", bits, plain, sensitive)
-            yield from differing("an array of over 2^20 elements", found)
+            wrong = self._call("in_large", bits, plain, sensitive)
+            yield from differing("an array of over 2^20 elements", wrong)
 
     def _sweep(self, first: Codes, last: Codes) -> IntervalResults:
         anded, ored, done = self._call("sweep", first, last, most=2 * self._batch)

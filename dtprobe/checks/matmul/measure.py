@@ -144,7 +144,7 @@ def _run_shape(matmul: CheckedMatmul, plan: ShapePlan) -> tuple[Timing, int]:
     # Zeros can make a matmul faster, so the rate is that of the pair with the fewest.
     timed = max(pairs, key=lambda pair: np.count_nonzero(pair.rows.b))
     best, work, done, at_once = math.inf, math.inf, 0, 1
-    while done < len(pairs) or _wants_more(plan, done, work):
+    while done < len(pairs) or _needs_more_runs(plan, done, work):
         for index in matmul.rng.permutation(len(pairs)) if done else range(len(pairs)):
             timing = matmul.run(pairs[index], at_once)
             if pairs[index] is timed:
@@ -157,7 +157,7 @@ def _run_shape(matmul: CheckedMatmul, plan: ShapePlan) -> tuple[Timing, int]:
     return Timing(best, work), done
 
 
-def _wants_more(plan: ShapePlan, done: int, seconds_each: float) -> bool:
+def _needs_more_runs(plan: ShapePlan, done: int, seconds_each: float) -> bool:
     if done < plan.required:
         return done * seconds_each < plan.seconds
     return done < plan.most and done * seconds_each < shapes.EXTRA_SECONDS

@@ -140,8 +140,8 @@ def accumulator_rounding(multiply: Multiply, result: Float, fraction_bits: int) 
     answers = np.ldexp(_run_dot_products(multiply, dots), -place).reshape(-1, 4)
     # If a fraction came through unrounded, the large terms cancelled before it was added.
     rounded = answers[(answers == np.round(answers)).all(axis=1)]
-    found = {_DIRECTIONS.get(tuple(row), UNDETERMINED) for row in rounded}
-    return found.pop() if len(found) == 1 else UNDETERMINED
+    directions = {_DIRECTIONS.get(tuple(row), UNDETERMINED) for row in rounded}
+    return directions.pop() if len(directions) == 1 else UNDETERMINED
 
 
 def _stored_bits(result: Float) -> int:

@@ -59,9 +59,10 @@ def check(opened: OpenDevice, device: Device, of: Format, blank: MatmulResult) -
 
 def _fastest_instruction(opened: OpenDevice, device: Device, of: Format) -> MultiplyAddInstruction:
     level = levels(device)[of.name].level
-    found = [each for each in program.instructions(opened.target, device) if each.operation.b == of]
-    if found and level is not Level.CONVERT:
-        return min(found, key=_speed_rank)
+    instructions = program.instructions(opened.target, device)
+    usable = [each for each in instructions if each.operation.b == of]
+    if usable and level is not Level.CONVERT:
+        return min(usable, key=_speed_rank)
     if level.native:
         raise NotApplicableError(program.why_untested(opened.target, device, of.name))
     raise NotApplicableError(f"{device.id} has no such arithmetic")
