@@ -17,7 +17,7 @@ from .definitions import PlainCall
 from .verdicts import NoReferenceError
 
 # Queries are taken in blocks, so that no more scores than this are in memory at once.
-_SCORES_AT_ONCE = 1 << 22
+_SCORES_AT_ONCE = 1 << 19
 # The efficient kernel's `custom_mask_type` for a causal mask that ends at the last key.
 _FROM_BOTTOM_RIGHT = 2
 # A query whose mask hides every key gave NaN until pytorch/pytorch#133882 defined it as zero.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +66,12 @@ COMPILED_FLUSH = Behaviour(
     "pytorch/pytorch#185878",
     "set torch._inductor.config.eager_numerics.disable_ftz = True, where the release has it",
 )
+CHOSEN_FLUSH = Behaviour(
+    "flushes-subnormals",
+    "the CPU has been set to take subnormal values for zero",
+    "the documentation of torch.set_flush_denormal",
+    "call torch.set_flush_denormal(False)",
+)
 METAL_FLUSH = Behaviour(
     "flushes-subnormals",
     "Apple's GPUs may take subnormal values for zero",
@@ -105,6 +112,9 @@ def excuses(
             yield NARROW_ATTENTION, precision._replace(narrow_scores=True)
         if name in _SCATTERS:
             yield NARROW_SCATTER, precision._replace(narrow_sums=True)
+    # The processor's setting flushes Python's own subnormals too.
+    if device == "cpu" and sys.float_info.min / 2 == 0:
+        yield CHOSEN_FLUSH, precision._replace(flushes=True)
     if device == "mps":
         yield METAL_FLUSH, precision._replace(flushes=True)
     elif compiled and device != "cpu":

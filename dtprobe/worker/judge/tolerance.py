@@ -171,6 +171,10 @@ def absolute_tolerance(reference: Reference, output: int, precision: Precision) 
     # A window function has no inputs, and adds constants that cancel at its ends.
     if reference.name in _ADD_ONE or (reference.accuracy.cancels and not reference.inputs):
         return max(spacing, 16 * precision.accumulator)
+    if reference.name == "log_softmax_backward_data":
+        # It is g - exp(output) * sum(g). For a confident row, that exponential rounds to about 1.
+        largest = float(np.abs(reference.inputs[0]).max(initial=0))
+        return max(2 * spacing, 128 * F32.smallest_normal, 4 * precision.accumulator * largest)
     in_float64 = precision.result_type == torch.float64
     if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED) or in_float64:
         return spacing

@@ -81,7 +81,7 @@ def test_a_missing_library_is_one_line(folder, tmp_path, library):
     python = interpreter(tmp_path, f"import sys; sys.modules[{library!r}] = None")
     done = dtprobe("trial", folder, "-d", "cpu", "--python", python)
     assert done.code == 3
-    assert done.out.startswith("INCOMPLETE")
+    assert done.out.splitlines()[-1].startswith("INCOMPLETE")
     assert done.err.count("\n") == 1
     assert f"{library} is " in done.err
     assert str(python) in done.err

@@ -18,6 +18,22 @@ from tests.worker.audit.planting import WrongKernel
 BF16, F16 = torch.bfloat16, torch.float16
 
 
+@program
+def confident_predictions():
+    labels = torch.arange(8, device=DEVICE) % 4
+    scores = randn(8, 4) * 0.3 + 10 * functional.one_hot(labels)
+    functional.cross_entropy(scores.requires_grad_(), labels).backward()
+
+
+@program
+def subnormals_are_flushed_on_request():
+    torch.set_flush_denormal(True)
+    try:
+        torch.linspace(-100, -80, 64).exp()
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def one_row_too_large():
     values = torch.ones(3, 8, dtype=F16, device=DEVICE)
     values[1] = 300

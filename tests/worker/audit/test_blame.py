@@ -5,6 +5,8 @@ import pytest
 from tests.worker.audit.test_programs import both_ways, comment_at, failures
 
 QUIET = [
+    "confident_predictions",
+    "subnormals_are_flushed_on_request",
     "each_part_of_an_overflow_is_dropped",
     "own_nans_are_stepped_around",
     "nan_that_is_intended",
