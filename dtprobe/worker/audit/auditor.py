@@ -26,7 +26,7 @@ from .report import joined
 from .sampling import Sampler
 from .sites import Names, SiteFinder, compiled_graphs, site_of_caller
 from .steps import Provenance
-from .tensors import Range, floats_in, has_values, magnitude_of, range_of
+from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -42,6 +42,7 @@ class Settings:
     publish: Callable[[dict[str, Any]], None] | None = None
     # False if the program may have computed with torch before the audit began.
     from_start: bool = True
+    exact_ranges: bool = False
     more_observers: Sequence[Observer] = ()
 
 
@@ -65,6 +66,7 @@ class Auditor:
             watch_escapes=lambda: escapes.listen(self._escaped),
         )
         self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
+        self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
@@ -178,7 +180,7 @@ class Auditor:
         else:
             if self._queue:
                 self._empty_queue()
-            self._observe(call, [*map(range_of, call.outputs)], queued=False)
+            self._observe(call, [*map(self._measure, call.outputs)], queued=False)
 
     def _queue_of(self, device: Any) -> CallQueue:
         stream = current_stream(device)

@@ -60,7 +60,8 @@ class Call(NamedTuple):
     overwritten: Overwritten
     # What it returned or, if it returns nothing, the arguments that it wrote.
     result: Any
-    # The floating-point tensors of the result, and the range of each.
+    # The floating-point tensors of the result, and the range of each. Unless the settings ask for
+    # exact ones, a large and finite result in f32 or bf16 may have only a part's.
     outputs: Sequence[Any]
     ranges: Sequence[Range]
     # The contents of each tensor among the arguments, and of each of `outputs`.

@@ -24,6 +24,8 @@ from .tensors import floats_in, is_dense, is_freed
 
 # A call that cannot be cut is judged whole if that adds no more than this to the process's memory.
 _SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
+# A loss scale of 2^24 would not lift a smaller gradient into f16, and no optimiser could use it.
+_BEYOND_SCALING = 2.0**-48
 _SCATTERS = ("index_put", "index_put_impl", "index_copy", "put", "scatter", "max_unpool2d")
 
 
@@ -190,7 +192,7 @@ def _flushed(tensor: Any, exact: Any) -> tuple[float, float]:
     if actual.shape != exact.shape or actual.all():
         return 0.0, 0.0
     info, sizes = torch.finfo(tensor.dtype), np.abs(exact)
-    lost = sizes[(actual == 0) & (sizes < info.tiny * info.eps)]
+    lost = sizes[(actual == 0) & (sizes < info.tiny * info.eps) & (sizes > _BEYOND_SCALING)]
     if not lost.any():
         return 0.0, 0.0
     return float(lost.sum() / sizes.sum(where=np.isfinite(sizes))), float(lost.max())

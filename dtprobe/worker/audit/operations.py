@@ -163,6 +163,8 @@ class Operation:
     # It gives the right result for an overflow of these operations.
     forgives: frozenset[str] = frozenset()
     clamps: bool = False
+    # It says which of two values is the larger, which it does rightly for an infinity too.
+    orders: bool = False
     # `isfinite` calls it only to compare its result, so it is not a use of the value.
     precedes_comparison: bool = False
     updates_loss_scale: bool = False
@@ -246,6 +248,7 @@ def describe(function: Any) -> Operation:
         averages_over_labels=name in ("nll_loss_forward", "nll_loss2d_forward"),
         forgives=_FORGIVES.get(name, frozenset()),
         clamps=name.startswith("clamp"),
+        orders=name in ("lt", "le", "gt", "ge"),
         precedes_comparison=name == "abs",
         updates_loss_scale=name == "amp_update_scale",
         copied_argument={"local_scalar_dense": 0, "to_copy": 0, "copy": 1}.get(name),

@@ -17,17 +17,17 @@ from .operations import Operation
 from .steps import Description
 
 # Work is counted in elements that are compared with float64, of which each takes about 40 ns.
-_FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 12e6, 1e4
+_FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 6e6, 2e4
 # Repeats may take this share of the program's own work, which is estimated from its calls.
 _SHARE = 0.04
-_WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 1e-2, 1e-4
+_WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 5e-3, 1e-4
 # Generation makes new shapes with every token. Past this many kinds of call of one operation, a
 # new kind counts as a repeat, unless one of its sizes has crossed a power of two.
 _EXACT_KINDS = 256
 _REMEMBERED_KINDS = 1 << 15
 # The gap between judged repeats grows by an eighth each time, up to this many calls.
 _LONGEST_GAP = 1000
-# A call is judged whatever the budget if its values are this much larger or smaller than before.
+# A call whose values are this much larger or smaller than before may overdraw the budget.
 _NEW_MAGNITUDE = 32
 
 
@@ -41,8 +41,9 @@ class Kind:
     calls: int = 0
     # The count at which it is next judged, if the budget allows.
     due: int = 0
-    # Whether it is judged then whatever the budget.
+    # In either of these cases, it is judged then whatever the budget.
     new: bool = True
+    moved: bool = False
     # The least and the greatest of the magnitudes at which it has been judged.
     least: float = math.inf
     greatest: float = 0.0
@@ -78,7 +79,7 @@ class Sampler:
     def is_due(self, kind: Kind) -> bool:
         if kind.calls < kind.due:
             return False
-        return kind.new or (self._judges_repeats and self._budget >= kind.cost)
+        return kind.new or kind.moved or (self._judges_repeats and self._budget >= kind.cost)
 
     def settle(self, kind: Kind, magnitude: float, *, chosen: bool, intact: bool) -> bool:
         """Return whether to judge a call that has run, given the size of its values.
@@ -92,14 +93,16 @@ class Sampler:
             known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
             if known or not magnitude or not self._judges_repeats:
                 return False
-            kind.new, kind.due = True, 0
+            if self._budget < -_FIRST_BUDGET:
+                return False
+            kind.moved, kind.due = True, 0
             if not intact:
                 return False
         if not kind.new:
             self._budget -= kind.cost
         if magnitude:
             kind.least, kind.greatest = min(kind.least, magnitude), max(kind.greatest, magnitude)
-        kind.new = False
+        kind.new = kind.moved = False
         _postpone(kind)
         return True
 

@@ -16,6 +16,10 @@ REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 Range = Sequence[float]
 # A value below this is a mask: -inf, a type's lowest number, or -1e9, which is -9.98e8 in bf16.
 MASK = -9.9e8
+# A larger tensor is searched in parts, so that no copy of it is needed.
+_BLOCK = 1 << 16
+# A sum in f16 overflows too easily, and the size of an f16 gradient is needed in any case.
+_SUMMED_TYPES = (torch.float32, torch.bfloat16)
 Note = TypeVar("Note")
 
 # Returns the memory that a tensor shares with its views. That is the same object each time.
@@ -116,6 +120,19 @@ def range_of(tensor: Any) -> tuple[float, float]:
     return low.item(), high.item()
 
 
+def quick_range_of(tensor: Any) -> tuple[float, float]:
+    """If a large tensor on the CPU is finite, return the range of only its first elements.
+
+    A sum is finite only if every value is, and a CPU adds several times faster than it compares.
+    """
+    is_large = tensor.numel() > _BLOCK and tensor.dtype in _SUMMED_TYPES and tensor.is_cpu
+    if is_large and math.isfinite(tensor.sum().item()):
+        while tensor.ndim > 1 and tensor[0].numel() > _BLOCK // 8:
+            tensor = tensor[0]
+        tensor = tensor[: max(_BLOCK // 8 // tensor[0].numel(), 1)]
+    return range_of(tensor)
+
+
 def is_finite(extremes: Range) -> bool:
     return -math.inf < extremes[0] and extremes[1] < math.inf
 
@@ -132,9 +149,30 @@ def largest_magnitude(tensors: Iterable[Any]) -> float:
     return max((max(-low, high) for low, high in map(range_of, tensors)), default=0.0)
 
 
+def _halves(tensor: Any) -> tuple[int, Sequence[Any]]:
+    dim = next(at for at, size in enumerate(tensor.shape) if size > 1)
+    return dim, tensor.chunk(2, dim)
+
+
 def count_not_finite(tensor: Any) -> int:
+    if tensor.numel() > _BLOCK:
+        return sum(map(count_not_finite, _halves(tensor)[1]))
+    return int(comparable(tensor).isfinite().logical_not_().count_nonzero())
+
+
+def worst_elements(tensor: Any) -> Any:
+    """Return the indices of some of a real tensor's NaNs, or else of its worst infinities."""
+    severity, start = severity_of(range_of(tensor)), [0] * tensor.ndim
+    while tensor.numel() > _BLOCK:
+        dim, (tensor, rest) = _halves(tensor)
+        extremes = range_of(tensor)
+        if is_finite(extremes) or severity_of(extremes) < severity:
+            start[dim] += tensor.shape[dim]
+            tensor = rest
     values = comparable(tensor)
-    return int(values.numel() - values.isfinite().count_nonzero())
+    infinity = math.inf if severity is Severity.POSITIVE_INFINITY else -math.inf
+    marked = values.isnan() if severity is Severity.NAN else values == infinity
+    return marked.nonzero().cpu() + torch.tensor(start, dtype=torch.long)
 
 
 def severity_of(extremes: Range) -> Severity:

@@ -103,7 +103,9 @@ class ModelRunner:
         self, dtype: str, mode: str, peaks: ActivationPeaks | None = None
     ) -> tuple[list[outputs.OutputSample], dict[str, Any]]:
         observers = [peaks] if peaks else []
-        settings = Settings(_JUDGED_WHOLE_UP_TO, judges_repeats=False, more_observers=observers)
+        settings = Settings(
+            _JUDGED_WHOLE_UP_TO, judges_repeats=False, exact_ranges=True, more_observers=observers
+        )
         auditor = Auditor(settings)
         widening = WidenedMatmuls(TYPES[dtype])
         below_audit = widening if dtype in self._emulated else contextlib.nullcontext()

@@ -34,6 +34,45 @@ def subnormals_are_flushed_on_request():
         torch.set_flush_denormal(False)
 
 
+@program
+def values_that_are_only_compared():
+    (torch.rand(64, device=DEVICE) < (randn(64) * 100).exp()).sum().item()
+    scores = randn(8).relu()
+    (scores / scores > 0.5).sum().item()
+
+
+@program
+def scores_with_nan_are_compared():
+    logarithms = randn(4, 16).log()  # scores_with_nan_are_compared
+    (mlp()(logarithms) > 0).sum().item()
+
+
+@program
+def mask_that_is_a_logarithm():
+    mask = torch.ones(4, 4, device=DEVICE).tril().log()
+    (randn(4, 4) + mask).tolist()
+
+
+@program
+def certain_choice_in_f16():
+    scores = torch.tensor([0.0, 40.0], dtype=F16, device=DEVICE)
+    scores.softmax(-1).log().tolist()  # certain_choice_in_f16
+
+
+@program
+def gradient_that_no_type_would_keep():
+    values = randn(64, dtype=F16, grad=True)
+    (values.double() * 1e-60).sum().backward()
+
+
+@program
+def shapes_that_depend_on_rounded_values():
+    values = randn(1 << 15).abs().sigmoid() * 2 - 1
+    chosen = values.neg()[(values > 0.5).nonzero()[:, 0]]
+    logarithms = (chosen - chosen).log()
+    torch.where(chosen > 0, logarithms, 0).sum().item()
+
+
 def one_row_too_large():
     values = torch.ones(3, 8, dtype=F16, device=DEVICE)
     values[1] = 300

@@ -106,7 +106,7 @@ def exceptions_that_arrive():
         (ValueError, lambda: _by_signal(_removes_itself)),
         (DeadlineError, _from_another_thread),
     ]
-    places = [(auditor.SiteFinder, "current"), (auditor, "range_of"), (reference, "to_array")]
+    places = [(auditor.SiteFinder, "current"), (auditor, "magnitude_of"), (reference, "to_array")]
     values, arrived = torch.ones(4), []
     for owner, name in places:
         for kind, interrupt in ways:
@@ -120,7 +120,7 @@ def exceptions_that_arrive():
 
 
 def own_failure():
-    with audited() as report, mock.patch.object(auditor, "range_of", side_effect=MemoryError):
+    with audited() as report, mock.patch.object(auditor, "magnitude_of", side_effect=MemoryError):
         result = (torch.ones(1) * 2).tolist()
     return result, report["own_errors"]
 

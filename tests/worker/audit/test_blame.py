@@ -5,6 +5,10 @@ import pytest
 from tests.worker.audit.test_programs import both_ways, comment_at, failures
 
 QUIET = [
+    "values_that_are_only_compared",
+    "mask_that_is_a_logarithm",
+    "gradient_that_no_type_would_keep",
+    "shapes_that_depend_on_rounded_values",
     "confident_predictions",
     "subnormals_are_flushed_on_request",
     "each_part_of_an_overflow_is_dropped",
@@ -16,6 +20,8 @@ QUIET = [
 ]
 # The program, and the cause and the situation of its only finding.
 ONE_FINDING = [
+    ("scores_with_nan_are_compared", "invalid", None),
+    ("certain_choice_in_f16", "underflow", None),
     ("finite_row_is_read", "overflow", None),
     ("finite_row_is_picked", "overflow", None),
     ("one_of_two_overflows_is_dropped", "overflow", None),

@@ -9,7 +9,7 @@ import torch
 
 from ..calls import Call
 from ..history import History
-from ..report import OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
+from ..report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
 from ..steps import Step
 from ..tensors import (
     Severity,
@@ -49,6 +49,20 @@ def hides_a_fault(call: Call, tensor: Any, source: Finding, history: History) ->
     if operation.clamps and source.operation in _RATIOS:
         return largest_magnitude(call.outputs) > _SMALL_CAP
     return source.operation not in operation.forgives
+
+
+def is_ordered_rightly(call: Call, tensor: Any, source: Finding, history: History) -> bool:
+    """Whether a comparison is all that the value was needed for, as in `rand < exp(delta)`.
+
+    A NaN that has spread, as into a model's scores, makes every comparison false instead.
+    """
+    if not call.operation.orders or not fills_storage(tensor) or call.overwritten.tensors:
+        return False
+    if severity_of(range_of(tensor)) is not Severity.NAN:
+        return True
+    writer = history.step(call.version_read(tensor).writer)
+    is_first_hand = writer is not None and writer.operation.title == source.operation
+    return is_first_hand and source.cause in (INVALID, None) and not source.situation
 
 
 def uses_up(call: Call, tensor: Any, trace: Trace) -> bool:

@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...judge.parts import Focus
@@ -15,7 +14,14 @@ from ..calls import Call
 from ..examination import Examination, called_again
 from ..observer import Context
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
-from ..tensors import comparable, is_finite, kind_of_value, range_of, storage_of
+from ..tensors import (
+    count_not_finite,
+    is_finite,
+    kind_of_value,
+    range_of,
+    storage_of,
+    worst_elements,
+)
 from .findings import finding_at, format_name, number
 from .growth import Growth
 from .precision import Loss, Unhelped, wider_type_outcome
@@ -33,7 +39,7 @@ class Causes:
         self._context, self._growth = context, growth
 
     def of_result(self, call: Call, output: int) -> Finding | None:
-        """Explain `call.outputs[output]`. Return None if it only passes on a mask's infinity."""
+        """Explain `call.outputs[output]`. Return None if that is only a mask's infinity."""
         context, tensor = self._context, call.outputs[output]
         finding = finding_at(call.step, context.names, tensor)
         value = kind_of_value(call.ranges[output])
@@ -82,7 +88,7 @@ class Causes:
 
     def _not_finite_in_float64(
         self, finding: Finding, call: Call, *, output: int, element: tuple[int, ...]
-    ) -> Finding:
+    ) -> Finding | None:
         """With these inputs no type has a finite result, but rounding may have made the inputs."""
         tensor, value = call.outputs[output], kind_of_value(call.ranges[output])
         if _ignores_every_label(call):
@@ -99,6 +105,8 @@ class Causes:
             reason = f"Its inputs are finite and it gives {value}. No wider type can check float64"
             return finding.because(None, reason)
         what = f"{mistake}, which gives {value}" if mistake else f"It gives {value}"
+        if outcome is Unhelped.SHOWN and mistake and _is_logarithm_of_a_mask(call, output):
+            return None
         if outcome is Unhelped.SHOWN:
             return finding.because(INVALID, f"{what}, also with the steps before it in float64")
         reason = f"{what}. The steps before it could not be repeated, to tell if rounding led there"
@@ -170,18 +178,12 @@ def _with_intact_result(call: Call) -> Call:
 
 
 def _first_not_finite(call: Call, output: int) -> Focus:
-    """Prefer a NaN, and then a positive infinity, because a negative one may be a mask."""
     tensor = call.outputs[output]
-    extremes = range_of(tensor)
     if tensor.is_complex():
         raise NoReferenceError("its result is complex")
-    if is_finite(extremes):
+    if is_finite(range_of(tensor)):
         raise NoReferenceError("its result has been overwritten")
-    values = comparable(tensor)
-    infinity = math.inf if extremes[1] == math.inf else -math.inf
-    marked = values.isnan() if math.isnan(extremes[1]) else values == infinity
-    position = int(marked.flatten().view(torch.uint8).argmax())
-    element = tuple(map(int, np.unravel_index(position, tensor.shape)))
+    element = tuple(worst_elements(tensor)[0].tolist())
     return Focus(call.position_of(tensor), element)
 
 
@@ -196,6 +198,14 @@ def _mistake(call: Call, tensor: Any, element: tuple[int, ...]) -> str | None:
     if isinstance(argument, torch.Tensor):
         argument = argument.expand(tensor.shape)[element].item()
     return domain.mistake if domain.excludes(argument) else None
+
+
+def _is_logarithm_of_a_mask(call: Call, output: int) -> bool:
+    """`tril().log()` turns ones and zeros into 0 and -inf."""
+    tensor, inputs = call.outputs[output], call.inputs()
+    if tuple(call.ranges[output]) != (-math.inf, 0) or call.operation.written:
+        return False
+    return len(inputs) < 2 and int(tensor.count_nonzero()) == count_not_finite(tensor)
 
 
 def _ignores_every_label(call: Call) -> bool:

@@ -5,6 +5,7 @@ With the default epsilon that gives an infinity. With a larger one, every number
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 import torch
@@ -16,11 +17,13 @@ from ..report import UNDERFLOW, Finding, Report
 from ..sites import OPTIMISER
 from ..tensors import is_finite
 from .findings import finding_at, number
-from .precision import first_loss, spread_positions
-from .replay import Replay, evaluate, exactly, rounded
+from .precision import first_loss, spread
+from .replay import Replay, ReplayError, evaluate, exactly, rounded
 
 # It is a finding if this share of the steps is at least this many times too large.
 _SHARE, _TOO_LARGE = 0.25, 2
+# The elements that are replayed lie within this many rows and columns.
+_CORNER = 61
 
 
 class LostDivisors(Observer):
@@ -32,17 +35,17 @@ class LostDivisors(Observer):
         if call.sampled and call.site.phase == OPTIMISER and not self._finding:
             domain = call.operation.domain
             if domain and domain.argument and all(map(is_finite, call.ranges)):
-                self._finding = self._check(call, domain.argument)
+                with contextlib.suppress(ReplayError):
+                    self._finding = self._check(call, domain.argument)
 
     def _check(self, call: Call, position: int) -> Finding | None:
         divisor, names = call.step.args[position], self._context.names
         divisor = divisor[0] if isinstance(divisor, list) else divisor
         if getattr(divisor, "dtype", None) != torch.float16:
             return None
-        positions = spread_positions(torch.arange(min(divisor.shape.numel(), 1 << 12)))
-        value = Replay(self._context.history, call).of(divisor, positions)
-        if value is None:
-            return None
+        corner = torch.ones([min(size, _CORNER) for size in divisor.shape[-2:]]).nonzero()
+        elements = torch.constant_pad_nd(spread(corner), [len(divisor.shape[:-2]), 0])
+        value = Replay(self._context.history, call).of(divisor, elements)
         exact = evaluate(value, exactly).abs()
 
         def is_too_small(elements: torch.Tensor) -> bool:

@@ -15,7 +15,8 @@ from ..calls import Call
 from ..history import History
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW
 from ..steps import Operand, Step, Version
-from .replay import Replay, Value, evaluate, exactly, rounded
+from ..tensors import worst_elements
+from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32
@@ -45,26 +46,21 @@ def wider_type_outcome(history: History, call: Call, output: int) -> Loss | Unhe
     """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
     version = call.versions_written[output]
     result = next(each for each in call.step.results if each.version is version)
-    positions = _not_finite_positions(call.outputs[output])
+    elements = spread(worst_elements(call.outputs[output]))
     # In a large call, elements that lie far apart cannot be replayed together.
-    for chosen in (positions, positions[:1]):
-        value = Replay(history, call).of(result, chosen)
-        outcome = _outcome(history, value) if value else Unhelped.UNKNOWN
+    for chosen in (elements, elements[:1]):
+        try:
+            outcome = _outcome(history, Replay(history, call).of(result, chosen))
+        except ReplayError:
+            outcome = Unhelped.UNKNOWN
         if outcome is not Unhelped.UNKNOWN:
             break
     return outcome
 
 
-def _not_finite_positions(tensor: Any) -> Any:
-    positions = tensor.bfloat16().isfinite() if tensor.element_size() == 1 else tensor.isfinite()
-    positions = positions.logical_not_().flatten()
-    first = int(positions.view(torch.uint8).argmax())
-    return spread_positions(positions[first : first + (1 << 20)].nonzero()[:, 0].cpu() + first)
-
-
-def spread_positions(positions: Any) -> Any:
-    """Choose the few elements that are replayed."""
-    return positions[:: math.ceil(len(positions) / _ELEMENTS)]
+def spread(elements: Any) -> Any:
+    """Choose the few indices that are replayed."""
+    return elements[:: math.ceil(len(elements) / _ELEMENTS)]
 
 
 def _outcome(history: History, value: Value) -> Loss | Unhelped:

@@ -34,6 +34,10 @@ _WHOLE_UP_TO = 1 << 19
 _DROPPED_OPTIONS = ("memory_format", "pin_memory")
 
 
+class ReplayError(Exception):
+    """The steps cannot be repeated."""
+
+
 @dataclass(eq=False)
 class Value:
     """Some elements of a tensor, as a function of other such values."""
@@ -55,7 +59,12 @@ def evaluate(value: Value, change: Change, known: dict[Value, Any] | None = None
     known = {} if known is None else known
     if value not in known:
         inputs = [evaluate(each, change, known) for each in value.inputs]
-        known[value] = change(value, value.compute(*inputs))
+        try:
+            computed = value.compute(*inputs)
+        except Exception as failure:  # with other values, `nonzero` gives another shape
+            reraise_interruption(failure)
+            raise ReplayError from failure
+        known[value] = change(value, computed)
     return known[value]
 
 
@@ -86,9 +95,12 @@ class Replay:
             for each in call.overwritten.tensors
         }
 
-    def of(self, result: Operand, positions: Any) -> Value | None:
-        """`positions` are those in a flattened result. Return None if it cannot be replayed."""
-        return self._replayed(result, _addresses(result, _index(positions, result.shape)), depth=0)
+    def of(self, operand: Operand, elements: Any) -> Value:
+        """`elements` has a row for each index into a result or an argument of the call."""
+        value = self._replayed(operand, _addresses(operand, elements.unbind(1)), depth=0)
+        if value is None:
+            raise ReplayError
+        return value
 
     def _value(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
         """An address is an element's position in its storage."""

@@ -30,7 +30,7 @@ from ..tensors import (
     severity_of,
     whole_storage,
 )
-from .absorption import hidden_inside_function, hides_a_fault, uses_up
+from .absorption import hidden_inside_function, hides_a_fault, is_ordered_rightly, uses_up
 from .arrivals import Arrivals, Mark, Source, takes_no_mask
 from .causes import Causes
 from .findings import finding_at
@@ -167,9 +167,11 @@ class Tracer(Observer):
         if origin.fate is not Fate.OPEN:
             return
         if result is None or result.dtype == torch.bool:
-            # `item` hands a value to the program. A comparison leaves it where it is.
+            # `item` hands a value to the program. A test for NaN leaves it where it is.
             if isinstance(call.result, float) and not math.isfinite(call.result):
                 self._left_torch(origin, call.site)
+            elif is_ordered_rightly(call, tensor, origin.finding, self._context.history):
+                self._origins.mark_read(trace, f"`{call.operation.title}` then only compares it")
             return
         history, title = self._context.history, call.operation.title
         if not call.was_not_finite(tensor):
