@@ -17,6 +17,7 @@ import torch
 _KEY = torch._C.DispatchKey
 _CONJUGATE, _NEGATIVE, _ZERO = _KEY.Conjugate, _KEY.Negative, _KEY.ZeroTensor
 _AUTOCAST = [key for name, key in _KEY.__members__.items() if name.startswith("Autocast")]
+_AUTOGRAD = [_KEY.AutogradFunctionality, _KEY.AutogradOther, _KEY.AutogradNestedTensor]
 _set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
 
 
@@ -39,21 +40,46 @@ def is_caller_under_autocast() -> bool:
         return bool(torch._C._is_any_autocast_enabled())
 
 
+def _has_kernel(function: Any, key: Any) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _leaves_autograd_on(function: Any) -> bool:
+    """A custom operation with no gradient of its own is differentiated through its body."""
+    kernels = ("Autograd", "AutogradCPU", "AutogradCUDA", "AutogradMPS", "AutogradXPU")
+    return function.namespace != "aten" and not any(_has_kernel(function, key) for key in kernels)
+
+
+def counts_versions_inside(function: Any) -> bool:
+    """Whether it is left to the calls inside `function` to raise the version of what they write.
+
+    Autograd turns that off, except in a call that works in place or has `out`, as `_foreach_add_`
+    does (`emit_call` in torch's gen_variable_type.py).
+    """
+    schema = function._schema
+    writes = schema.name.endswith("_") or any(each.is_out for each in schema.arguments)
+    is_left_on = writes or _leaves_autograd_on(function)
+    return is_left_on and not _has_kernel(function, _KEY.ADInplaceOrView)
+
+
 @functools.lru_cache(maxsize=None)
-def _keys_inside(function: Any, with_views: bool) -> Any:
+def _keys_inside(function: Any, is_composite: bool) -> Any:
     """A key that has a kernel for `function` has done its work, and has turned itself off."""
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    keys = [*_AUTOCAST, _KEY.ADInplaceOrView] if with_views else _AUTOCAST
-    unused = [key for key in keys if not has_kernel(function.name(), key)]
-    return key_set(_KEY.PythonTLSSnapshot, *unused)
+    keys = [*_AUTOCAST]
+    if is_composite or counts_versions_inside(function):
+        keys.append(_KEY.ADInplaceOrView)
+    keys = [key for key in keys if not _has_kernel(function, key)]
+    if not is_composite and _leaves_autograd_on(function):
+        keys += _AUTOGRAD
+    return key_set(_KEY.PythonTLSSnapshot, *keys)
 
 
 @contextlib.contextmanager
-def callers_keys(function: Any, *, with_views: bool) -> Iterator[None]:
-    """Give the calls inside `function` its caller's autocast, and perhaps its tracking of views."""
+def callers_keys(function: Any, *, is_composite: bool) -> Iterator[None]:
+    """Give the calls inside `function` those of its caller's keys that they have unwatched."""
     included = torch._C._dispatch_tls_local_include_set()
     excluded = torch._C._dispatch_tls_local_exclude_set()
     with torch._C._RestorePythonTLSSnapshot():
-        wanted = _keys_inside(function, with_views) - torch._C._dispatch_tls_local_exclude_set()
+        wanted = _keys_inside(function, is_composite) - torch._C._dispatch_tls_local_exclude_set()
         with torch._C._ForceDispatchKeyGuard(included, excluded - wanted):
             yield

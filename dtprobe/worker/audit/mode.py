@@ -15,7 +15,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..judge.reference import tensors_in
 from . import dynamo
 from .auditor import Auditor
-from .dispatch_keys import allow_lazy_tensors, callers_keys, is_caller_under_autocast
+from .dispatch_keys import (
+    allow_lazy_tensors,
+    callers_keys,
+    counts_versions_inside,
+    is_caller_under_autocast,
+)
 from .operations import Operation, Role, describe
 from .stepping_aside import AUTOCAST_INSIDE, KERNELS, Substitute
 
@@ -39,7 +44,10 @@ _without_torch_function = torch._C.DisableTorchFunction
 
 class _Operations(dict):  # type: ignore[type-arg]
     def __missing__(self, function: Any) -> Operation:
-        self[function] = operation = describe(function)
+        operation = describe(function)
+        if operation.role is Role.COMPUTES and counts_versions_inside(function):
+            operation = _with_callers_keys(function, None)
+        self[function] = operation
         return operation
 
 
@@ -103,10 +111,6 @@ class AuditMode(PassiveMode):
             if auditor is not None and role is not Role.IGNORED:
                 auditor.not_seen(f"the operations on a {types[0].__name__}")
             return function(*args, **kwargs)
-        if role is Role.COLLECTIVE:
-            return (
-                auditor.exchange(operation, args, kwargs) if auditor else function(*args, **kwargs)
-            )
         if role is Role.OPAQUE:
             if auditor is not None:
                 auditor.not_seen(f"what `{operation.title}` computes")
@@ -116,10 +120,12 @@ class AuditMode(PassiveMode):
             if role is Role.IGNORED:
                 return function._op(*args, **kwargs)
             allow_lazy_tensors()
+            if role is Role.COLLECTIVE and auditor is not None:
+                return auditor.exchange(operation, args, kwargs)
             if role is Role.COMPOSITE and not _has_own_kernel(function, args):
                 return self._run_parts(function, args, kwargs)
             if not operation.name and is_caller_under_autocast():
-                operation = _with_autocast_inside(operation)
+                operation = _with_callers_keys(function, AUTOCAST_INSIDE)
             if auditor is None or _is_capturing(auditor):
                 return operation.function._op(*args, **kwargs)
             if dynamo.RUNS_UNCOMPILED and dynamo.is_in_compiled_function():
@@ -140,7 +146,7 @@ class AuditMode(PassiveMode):
         """Run the C++ definition. `decompose` prefers one in Python, which rounds otherwise."""
         torch._C._push_on_torch_dispatch_stack(self)
         try:
-            with callers_keys(function, with_views=True):
+            with callers_keys(function, is_composite=True):
                 return function._op_dk(_COMPOSITE, *args, **kwargs)
         finally:
             torch._C._pop_torch_dispatch_stack(None)
@@ -164,14 +170,14 @@ def _own_kernels(function: Any) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=None)
-def _with_autocast_inside(operation: Operation) -> Operation:
-    """A custom operation's body may call torch, and autocast then applies to those calls."""
+def _with_callers_keys(function: Any, why_not_judged: str | None) -> Operation:
+    """A kernel may call torch. Those calls may need autocast, autograd or version counters."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with callers_keys(operation.function, with_views=False):
-            return operation.function._op(*args, **kwargs)
+        with callers_keys(function, is_composite=False):
+            return function._op(*args, **kwargs)
 
-    return replace(operation, function=Substitute(operation.function, call, AUTOCAST_INSIDE))
+    return replace(describe(function), function=Substitute(function, call, why_not_judged))
 
 
 def _is_capturing(auditor: Auditor) -> bool:

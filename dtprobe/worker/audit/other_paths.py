@@ -44,6 +44,13 @@ def _mixes_types(*args: Any) -> bool:
     return len({each.dtype for each in args if isinstance(each, torch.Tensor)}) > 1
 
 
+def _bias_changes_result(rows: Any, _weight: Any, bias: Any = None) -> bool:
+    """`linear` may add its bias in place, so that the result keeps its type and its shape."""
+    if bias is None or (bias.dtype == rows.dtype and bias.ndim < 2):
+        return False
+    return not is_under_autocast(rows)  # autocast makes the call again, with other types
+
+
 def _when(condition: Callable[..., bool], names: str) -> dict[str, Callable[..., bool]]:
     return dict.fromkeys(names.split(), condition)
 
@@ -51,6 +58,7 @@ def _when(condition: Callable[..., bool], names: str) -> dict[str, Callable[...,
 # Each of these runs without the mode if its arguments meet the condition.
 FORWARD = {
     **_when(_broadcasts_a_batch, "matmul matmul.out"),
+    **_when(_bias_changes_result, "linear"),
     **_when(_smooths_weighted_labels, "cross_entropy_loss"),
     # Under a mode, these compute the vectors too, by another algorithm.
     **_when(_always, "linalg_svdvals linalg_eigvals linalg_eigvalsh"),

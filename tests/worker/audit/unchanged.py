@@ -27,7 +27,7 @@ QUICK = """
     linalg.householder_product ormqr prod cumprod masked_fill cov chunk nn.functional.bilinear
     nn.functional.batch_norm nn.functional.binary_cross_entropy_with_logits
     nn.functional.group_norm nn.functional.layer_norm _native_batch_norm_legit
-    _batch_norm_with_update optim.AdamW
+    _batch_norm_with_update optim.AdamW _foreach_add _foreach_sqrt
 """.split()  # noqa: SIM905
 SCENARIOS = {}
 
@@ -107,9 +107,17 @@ def sweep_with_a_remedy_removed():
         "stepping aside": [
             *("linalg.svdvals", "linalg.eigvalsh", "prod", "cumprod", "nn.functional.bilinear"),
             *("own.quantile out of range", "own.infinite gradient of max", "own.ranks into out"),
+            *("own.linear with a wider bias", "own.linear with a larger bias"),
         ],
         "lazy tensors": ["linalg.pinv"],
-        "caller's keys": ["cov", "own.custom operation"],
+        "caller's keys": [
+            "cov",
+            "own.custom operation",
+            "own.gradient after a step",
+            "_foreach_add",
+            "own.custom operation in place",
+            "own.gradient through a body",
+        ],
         "own kernels": ["own.nested linear"],
     }
     unchanged = {}

@@ -2,28 +2,45 @@
 
 import copy
 import functools
+import itertools
 import math
+import re
+import warnings
 
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as databases
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 _LIBRARY = torch.library.Library("unchanged", "FRAGMENT")
 _LIBRARY.define("square(Tensor matrix) -> Tensor")
 _LIBRARY.impl("square", lambda matrix: matrix @ matrix.mH, "CompositeExplicitAutograd")
+_LIBRARY.define("double_(Tensor(a!) values) -> ()")
+_LIBRARY.impl("double_", lambda values: (values.mul_(2), None)[1], "CompositeExplicitAutograd")
+
+
+@torch.library.custom_op("unchanged::halve_", mutates_args=["values"])
+def _halve(values: torch.Tensor) -> None:
+    values.div_(2)
+
+
+def versions(values):
+    """Return the counters by which autograd knows that a tensor has been overwritten."""
+    tensors = (each for each in tree_leaves(values) if isinstance(each, torch.Tensor))
+    return [each._version for each in tensors if not each.is_inference()]
 
 
 def operation_cases(info, device, dtype):
     if dtype not in info.supported_dtypes(device):
         return
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
-    for sample in info.sample_inputs(device, dtype, requires_grad=differentiable):
+    lengths = {"num_input_tensors": [3]} if info.name.startswith("_foreach") else {}
+    for sample in info.sample_inputs(device, dtype, requires_grad=differentiable, **lengths):
         yield info.op, (sample.input, *sample.args), sample.kwargs
 
 
@@ -31,12 +48,15 @@ def variant_cases(info, device, dtype):
     """Yield the forms that work in place, or write to `out`."""
 
     def in_place(first, *args, **kwargs):
-        return info.inplace_variant(first.clone(), *args, **kwargs)
+        first = tree_map_only(torch.Tensor, torch.clone, first)
+        return info.inplace_variant(first, *args, **kwargs), first, versions(first)
 
     def into_out(*args, **kwargs):
         args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
         out = tree_map_only(torch.Tensor, torch.zeros_like, info.op(*args, **kwargs))
-        return info.op(*args, **kwargs, out=out)
+        before = versions(out)
+        result = info.op(*args, **kwargs, out=out)
+        return result, [now > then for now, then in zip(versions(out), before, strict=True)]
 
     if dtype is torch.float32:
         for _, args, kwargs in operation_cases(info, device, dtype):
@@ -79,7 +99,7 @@ def optimiser_cases(info, device, dtype):
 
         for _ in range(3):
             optimiser.step(loss)
-        return weights.detach()
+        return weights.detach(), versions([weights, *optimiser.state.values()])
 
     if dtype is torch.int64:
         return
@@ -135,6 +155,26 @@ def own_cases(device):
     def fill_in_place(values, value):
         return values.clone().masked_fill_(values > 0, value)
 
+    def wider_bias(rows, weight, bias):
+        return functional.linear(rows.bfloat16().mT, weight.bfloat16(), bias)
+
+    def gradient_after_a_step(weight):
+        loss = (weight * weight).sum()
+        torch._foreach_add_([weight.detach()], 1.0)
+        return loss
+
+    def raises_version(values):
+        """By how much is of no account, and torch counts this call twice when unwatched."""
+        values = values.clone()
+        _halve(values)
+        return values, [each > 0 for each in versions(values)]
+
+    def gradient_through_a_body(matrix):
+        """torch warns that this is deprecated: once when unwatched, and twice when watched."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.autograd.grad(torch.ops.unchanged.square(matrix).sum(), matrix)
+
     def attention_layer(values):
         weights = [each.detach() for each in layer.self_attn.parameters()]
         return torch._native_multi_head_attention(*[values.detach()] * 3, 16, 2, *weights)
@@ -145,10 +185,23 @@ def own_cases(device):
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, device=device)
     padding = torch.arange(5, device=device) >= torch.tensor([[3], [5]], device=device)
     encoder = nn.TransformerEncoder(layer, 2).eval()
+    unscale = torch._amp_foreach_non_finite_check_and_unscale_
     attention = functional.scaled_dot_product_attention
     return {
         "batch of one": (torch.matmul, randn(9, 3, 300), randn(1, 300, 5, grad=False)),
         "strided linear": (nn.Linear(64, 64, device=device), randn(9, 64, 3).mT),
+        "linear with a wider bias": (wider_bias, randn(9, 64, 3), randn(8, 64), randn(8)),
+        "linear with a larger bias": (
+            functional.linear,
+            randn(1, 8, 3).mT,
+            randn(5, 8),
+            randn(2, 3, 5),
+        ),
+        "gradient after a step": (gradient_after_a_step, randn(5)),
+        "gradient through a body": (gradient_through_a_body, randn(8, 8)),
+        "custom operation in place": (torch.ops.unchanged.double_, randn(5, grad=False)),
+        "declared operation in place": (raises_version, randn(5, grad=False)),
+        "loss scaling": (unscale, [randn(5, grad=False)], randn(grad=False), randn(grad=False)),
         "batch of one into out": (into_out, randn(9, 3, 300), randn(1, 300, 5)),
         "fill in place": (fill_in_place, randn(300), randn()),
         "attention layer": (attention_layer, randn(2, 5, 16)),
@@ -186,7 +239,8 @@ def subjects():
     """Return the makers of cases, which take a device and a dtype, by the name of their subject."""
     makers = {f"own.{name}": [functools.partial(cases_of_own, name)] for name in own_cases("cpu")}
     kinds = (operation_cases, variant_cases, error_cases)
-    for info in op_db:
+    foreach = (each for name, each in vars(databases).items() if re.fullmatch("foreach.*_db", name))
+    for info in itertools.chain(databases.op_db, *foreach):
         name = ".".join(filter(None, (info.name, info.variant_test_name)))
         makers[name] = [functools.partial(each, info) for each in kinds]
     for info in module_db:

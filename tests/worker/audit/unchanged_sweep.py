@@ -4,6 +4,7 @@
 
 It runs the operations, modules and optimisers that PyTorch tests itself with, and needs torch,
 numpy and expecttest. Each line of the output is a difference, and exit 1 means that there was one.
+The counts for each subject go to stderr.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from dtprobe.worker.audit.auditor import Auditor, Settings
 from dtprobe.worker.audit.watching import watching
-from tests.worker.audit.unchanged_cases import subjects
+from tests.worker.audit.unchanged_cases import subjects, versions
 
 CONTEXTS = {
     "backward": torch.enable_grad,
@@ -151,7 +152,7 @@ def outcome(case, way, *, watcher, device, with_bits):
             facts["exception"] = type(error), str(error).partition("\n")[0]
     facts["warnings"] = sorted(str(each.message) for each in warned)
     facts["random state bits"] = torch.get_rng_state().numpy().tobytes()
-    facts["versions"] = [each._version for each in inputs]
+    facts["versions"] = versions(inputs)
     for part, value in {**values, "argument": inputs}.items():
         for number, leaf in enumerate(tree_leaves(value)):
             for name, fact in described(leaf, with_bits=with_bits).items():
@@ -172,9 +173,10 @@ def change(run, watcher, counts):
     # torch gives some warnings only once, and some results differ from run to run.
     unsteady = differences(plain, run(watcher=contextlib.nullcontext))
     keys = [key for key in differences(plain, watched) if key not in unsteady]
-    counts["changed" if keys else "differ unwatched too"] += 1
     if not keys:
+        counts[f"differ unwatched too in {unsteady[0]}"] += 1
         return None
+    counts["changed"] += 1
     key = "exception" if "exception" in keys else keys[0]
     if key.endswith("bits"):
         return key
@@ -202,6 +204,10 @@ def sweep(name, makers, *, watcher, counts, device="cpu", samples=None):
                 yield f"{name} {dtype}, {way}, samples {numbers[:5]}: {changes[numbers[0]]}"
 
 
+def in_words(counts):
+    return ", ".join(f"{number} {words}" for words, number in counts.items())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'linalg.*'")
@@ -212,15 +218,18 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     first, step = map(int, options.part.split("/"))
-    counts = collections.Counter()
+    total = collections.Counter()
     for name, makers in list(subjects().items())[first::step]:
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.patterns):
             watcher = EmptyMode if options.empty_mode else new_audit
             limits = {"device": options.device, "samples": options.samples}
+            counts = collections.Counter()
             for line in sweep(name, makers, watcher=watcher, counts=counts, **limits):
                 print(line, flush=True)
-    print(f"torch {torch.__version__}:", ", ".join(f"{n} {word}" for word, n in counts.items()))
-    return 1 if counts["changed"] else 0
+            print(f"{name}: {in_words(counts)}", file=sys.stderr)
+            total += counts
+    print(f"torch {torch.__version__}: {in_words(total)}")
+    return 1 if total["changed"] else 0
 
 
 if __name__ == "__main__":
