@@ -34,7 +34,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 @dataclass(frozen=True)
 class Settings:
     # A call with more elements than this is judged in parts.
-    whole_up_to: int = 1 << 20
+    whole_up_to: int = 1 << 19
     judges_repeats: bool = True
     # The folder in which to save the arguments of wrong kernels.
     saved_calls: str | None = None
@@ -166,7 +166,7 @@ class Auditor:
         call.scaled = self._scaled or call.site.in_grad_scaler
         self._scaled = call.scaled and not operation.updates_loss_scale
         on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
-        source = _device_copied_from(call) if on_cpu else None
+        source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
         # Compiled kernels overwrite tensors unseen, and CUDA graphs let no one keep theirs.
@@ -304,8 +304,7 @@ def is_on_cpu(tensor: Any) -> bool:
 
 def _device_copied_from(call: PendingCall) -> Any:
     """Return the GPU whose values the call has brought to the host, if it has."""
-    position = call.operation.copied_argument
-    source = None if position is None else call.args[position]
+    source = call.args[call.operation.copied_argument]
     return source.device if isinstance(source, torch.Tensor) and not is_on_cpu(source) else None
 
 

@@ -125,8 +125,10 @@ def quick_range_of(tensor: Any) -> tuple[float, float]:
 
     A sum is finite only if every value is, and a CPU adds several times faster than it compares.
     """
-    is_large = tensor.numel() > _BLOCK and tensor.dtype in _SUMMED_TYPES and tensor.is_cpu
-    if is_large and math.isfinite(tensor.sum().item()):
+    if tensor.numel() <= _BLOCK and tensor.dtype in REAL_TYPES:
+        low, high = torch.aminmax(tensor)
+        return low.item(), high.item()
+    if tensor.dtype in _SUMMED_TYPES and tensor.is_cpu and math.isfinite(tensor.sum().item()):
         while tensor.ndim > 1 and tensor[0].numel() > _BLOCK // 8:
             tensor = tensor[0]
         tensor = tensor[: max(_BLOCK // 8 // tensor[0].numel(), 1)]

@@ -74,7 +74,9 @@ class Causes:
             return self._overflow(finding, call, call.outputs[output].dtype, mismatch.expected)
         if examination.inputs_finite and call.target_lost:
             computed = [call.version_read(each).writer for each in call.overwritten.tensors]
-            if all(computed) and not has_nan and not call.operation.domain:
+            # Sums and products of finite numbers are finite in float64.
+            is_plain = not call.operation.domain and not call.operation.needs_its_target
+            if all(computed) and is_plain and not has_nan:
                 return self._overflow(finding, call, call.outputs[output].dtype, None)
             return self._not_finite_in_float64(finding, call, output=output, element=element)
         if not has_nan:
