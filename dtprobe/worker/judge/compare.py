@@ -56,7 +56,9 @@ def judge(
     if len(found) == 1:
         return found[0]
     worst = max(found, key=lambda each: (each.verdict.severity, each.error))
-    return replace(worst, error=max(each.error for each in found))
+    others = (each for each in found if each.verdict is Verdict.WRONG and each is not worst)
+    error = max(each.error for each in found)
+    return replace(worst, error=error, other_mismatches=tuple(each.mismatch for each in others))
 
 
 def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: bool) -> Judgement:

@@ -67,6 +67,8 @@ class Judgement:
     behaviour: Behaviour | None = None
     # Set instead of `mismatch` when the elements could not be compared.
     malformed: str | None = None
+    # The `mismatch` of each other output that is wrong.
+    other_mismatches: tuple[Mismatch | None, ...] = ()
 
     def describe(self) -> str:
         """Return a clause such as "3 of 64 values are wrong: [0, 5] is 0, and should be 1"."""

@@ -101,6 +101,7 @@ class _Execution:
             right_in_float64=self._is_right_in_float64(found),
             several_outputs=self.several_outputs,
             result_dimensions=self.result_dimensions,
+            other_mismatches=[asdict(each) if each else None for each in found.other_mismatches],
         )
 
     def _arguments(self, device: Any, *, repeated: bool = False) -> Any:

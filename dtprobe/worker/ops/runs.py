@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from .cases import Backend, Case, Input, Row, normal
@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
     result_dimensions: int = 0
     # The device can no longer be trusted to run anything in this process.
     needs_restart: bool = False
+    # The `mismatch` of each other output that is wrong.
+    other_mismatches: Sequence[dict[str, Any] | None] = ()
 
 
 def runs_of(
