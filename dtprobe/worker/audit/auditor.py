@@ -16,6 +16,7 @@ from ..judge.reference import tensors_in
 from . import escapes
 from .call_queue import CallQueue, current_stream, wait_for
 from .calls import Call, Overwritten, PendingCall, overwritten_inputs
+from .dynamo import COMPILED_RUNS, compiled_graphs
 from .examination import Examiner
 from .history import History
 from .interruptions import reraise_interruption
@@ -24,7 +25,7 @@ from .observers import OBSERVERS
 from .operations import Operation
 from .report import joined
 from .sampling import Sampler
-from .sites import Names, SiteFinder, compiled_graphs, site_of_caller
+from .sites import Names, SiteFinder, site_of_caller
 from .steps import Provenance
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 
@@ -74,6 +75,7 @@ class Auditor:
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
         self._next_report = 0.0
+        self._earlier_compiled_runs = COMPILED_RUNS.count
         self._own_errors: dict[str, str] = {}
 
     def not_seen(self, what: str) -> None:
@@ -286,7 +288,7 @@ class Auditor:
             return self._report()
 
     def _report(self, *also_not_seen: str) -> dict[str, Any]:
-        if compiled_graphs():
+        if COMPILED_RUNS.any_since(self._earlier_compiled_runs):
             self.not_seen("the kernels that `torch.compile` made")
         report = replace(
             joined([observer.report() for observer in self._observers]),

@@ -35,17 +35,26 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
             setattr(owner, name, original)
 
 
-def after_import(name: str, action: Callable[[Any], object]) -> None:
-    """Call `action` with the module as soon as it has been imported, which may be now."""
+def after_import(name: str, action: Callable[[Any], object]) -> Callable[[], None]:
+    """Call `action` with the module as soon as it has been imported, which may be now.
+
+    Return a function that cancels this.
+    """
+    finder = _Finder(name, action)
     if sys.modules.get(name):
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        sys.meta_path.insert(0, finder)
+    return finder.remove
 
 
 class _Finder:
     def __init__(self, name: str, action: Callable[[Any], object]) -> None:
         self._name, self._action = name, action
+
+    def remove(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self._name or self not in sys.meta_path:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..judge.reference import tensors_in
@@ -131,7 +132,7 @@ class AuditMode(PassiveMode):
             if dynamo.RUNS_UNCOMPILED and dynamo.is_in_compiled_function():
                 auditor.not_seen(_RAN_UNCOMPILED)
             if role is not Role.ALLOCATES:
-                return auditor.run(operation, args, kwargs)
+                return _run(auditor, operation, (args, kwargs))
             result = function._op(*args, **kwargs)
             auditor.allocated(result)
             return result
@@ -140,7 +141,7 @@ class AuditMode(PassiveMode):
         """Have the auditor look at a call that ran without the mode."""
         auditor = self.auditor
         if auditor is not None and not _is_capturing(auditor):
-            auditor.run(operation, args, kwargs)
+            _run(auditor, operation, (args, kwargs))
 
     def _run_parts(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run the C++ definition. `decompose` prefers one in Python, which rounds otherwise."""
@@ -178,6 +179,30 @@ def _with_callers_keys(function: Any, why_not_judged: str | None) -> Operation:
             return function._op(*args, **kwargs)
 
     return replace(describe(function), function=Substitute(function, call, why_not_judged))
+
+
+@contextlib.contextmanager
+def _recording(is_on: bool) -> Iterator[None]:
+    """Turn `torch.profiler` on or off for this thread, and then back."""
+    torch.autograd._enable_record_function(is_on)
+    try:
+        yield
+    finally:
+        torch.autograd._enable_record_function(not is_on)
+
+
+def _run(auditor: Auditor, operation: Operation, given: tuple[Any, Any]) -> Any:
+    """Keep the audit's own calls out of a profile, and the kernel's inner calls in it."""
+    if not profiler._is_profiler_enabled:
+        return auditor.run(operation, *given)
+    with _recording(False):
+        return auditor.run(_recorded(operation), *given)
+
+
+@functools.lru_cache(maxsize=None)
+def _recorded(operation: Operation) -> Operation:
+    call = _recording(True)(operation.function._op)
+    return replace(operation, function=Substitute(operation.function, call, None))
 
 
 def _is_capturing(auditor: Auditor) -> bool:

@@ -247,9 +247,3 @@ class Names:
 
 def _lies_in(storages: Sequence[Any], values: Sequence[Any]) -> bool:
     return any(storage_of(each) is storage for each in floats_in(values) for storage in storages)
-
-
-def compiled_graphs() -> int:
-    """Return how many graphs `torch.compile` has made, whose kernels the audit cannot see."""
-    dynamo: Any = sys.modules.get("torch._dynamo.utils")
-    return int(dynamo.counters["stats"]["unique_graphs"]) if hasattr(dynamo, "counters") else 0

@@ -217,7 +217,7 @@ def _operator(name: str) -> Any:
 
 
 class _Kernels:
-    """Keeps the kernels registered for as long as any thread has an audit's mode on."""
+    """Keeps the kernels and wrappers in place for as long as any thread has an audit's mode on."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -228,6 +228,8 @@ class _Kernels:
     def acquire(self) -> None:
         with self._lock:
             self._users += 1
+            if self._users == 1:
+                self._undo.enter_context(dynamo.COMPILED_RUNS.counting())
             if self._users == 1 and _MODE_BREAKS_AS_SUBCLASS:
                 self._undo.enter_context(wrapped(torch.Tensor, "as_subclass", _without_modes))
             if self._users == 1 and _CAN_STEP_ASIDE:

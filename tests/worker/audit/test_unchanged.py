@@ -94,3 +94,14 @@ def test_compiled_code_that_an_old_torch_runs_uncompiled_is_named(outcomes):
     compiled = outcomes["compiled_code"]
     assert any("runs uncompiled" in each for each in compiled["old"])
     assert not any("runs uncompiled" in each for each in compiled["old, eager"])
+
+
+def test_compiled_code_is_unseen_only_if_it_runs_during_the_audit(outcomes):
+    unseen = outcomes["compiled_code_that_counts_as_unseen"]
+    assert unseen == ["backward", "forward", "another back end"]
+
+
+def test_a_profile_has_the_programs_operations_and_none_of_the_audits(outcomes):
+    plain, watched = outcomes["calls_in_a_profile"]["names"]
+    assert watched == plain
+    assert outcomes["calls_in_a_profile"]["judged"] > 2

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import json
+import sys
 import threading
 import warnings
 from unittest import mock
@@ -229,7 +230,8 @@ def state_of_torch():
             torch._C._dispatch_tls_local_include_set(),
         )
         tables = [torch._C._dispatch_dump_table(f"aten::{each}") for each in ("matmul", "prod")]
-        return [*map(repr, keys), *tables, torch._C._len_torch_dispatch_stack()]
+        hooks = *sys.meta_path, torch._dynamo.eval_frame._callback_from_stance
+        return [*map(repr, (*keys, *hooks)), *tables, torch._C._len_torch_dispatch_stack()]
 
     before = state()
     with warnings.catch_warnings(record=True) as warned:
@@ -279,6 +281,39 @@ def compiled_code():
         old = audited(program)["not_seen"]
         old_without_compiling = audited(lambda: torch.ones(2) + 1)["not_seen"]
     return {"graphs": graphs, "results": results, "old": old, "old, eager": old_without_compiling}
+
+
+@scenario
+def compiled_code_that_counts_as_unseen():
+    """Inductor needs no C++ compiler for a graph that has only matmuls."""
+    weight = torch.randn(4, 4, requires_grad=True)
+    square = torch.compile(lambda matrix: matrix @ matrix)
+    sine = torch.compile(lambda values: values.sin(), backend=lambda graph, _: graph)
+    sine(weight)
+    square(weight).backward(torch.ones(4, 4))
+    product = square(weight)
+    programs = {
+        "nothing compiled": lambda: torch.optim.SGD([weight], lr=0.0).step(),
+        "export": lambda: torch.export.export(nn.ReLU(), (torch.ones(2),), strict=True),
+        "backward": lambda: product.backward(torch.ones(4, 4)),
+        "forward": lambda: square(weight),
+        "another back end": lambda: sine(weight),
+        "forced eager": torch.compiler.set_stance("force_eager")(lambda: sine(weight)),
+    }
+    return [name for name, program in programs.items() if audited(program)["not_seen"]]
+
+
+@scenario
+def calls_in_a_profile():
+    def program():
+        with torch.profiler.profile() as profile:
+            nn.functional.conv2d(torch.ones(1, 2, 8, 8), torch.ones(2, 2, 3, 3)).log()
+            torch.linalg.svdvals(torch.ones(3, 3)).exp()
+        names.append(sorted({each.name for each in profile.events() if "aten::" in each.name}))
+
+    names = []
+    program()
+    return {"judged": len(audited(program)["judged"]), "names": names}
 
 
 if __name__ == "__main__":

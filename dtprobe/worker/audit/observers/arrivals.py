@@ -15,9 +15,9 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
+from ..dynamo import compiled_graphs
 from ..observer import Context
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
-from ..sites import compiled_graphs
 from ..steps import Provenance, Step
 from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
 from .causes import unwritten_weight
