@@ -15,6 +15,8 @@ from ..judge.compare import judge
 from ..judge.definitions import PlainCall
 from ..judge.parts import Focus
 from ..judge.plain import named_arguments, plain_call
+from ..judge.record import Accuracy
+from ..judge.records import record_of
 from ..judge.reference import Reference, map_leaves, outputs_of, tensors_in, to_array
 from ..judge.verdicts import Judgement, NoReferenceError, Verdict
 from .calls import Call, Overwritten, PendingCall
@@ -26,7 +28,6 @@ from .tensors import floats_in, is_dense, is_freed
 _SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
 # A loss scale of 2^24 would not lift a smaller gradient into f16, and no optimiser could use it.
 _BEYOND_SCALING = 2.0**-48
-_SCATTERS = ("index_put", "index_put_impl", "index_copy", "put", "scatter", "max_unpool2d")
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class Examiner:
         if not examined:
             raise NoReferenceError("it is too large to copy, and cannot be cut into parts")
         worst = max(examined, key=lambda e: (e.judgement.verdict.severity, e.flushed_share))
-        if worst.judgement.verdict is Verdict.WRONG and _writes_a_place_twice(call):
+        is_wrong = worst.judgement.verdict is Verdict.WRONG
+        if is_wrong and operation.writes_twice and operation.writes_twice(_arguments(call)):
             raise NoReferenceError("its indices repeat, so that any of several results is right")
         return replace(worst, in_part=parts.size_of(whole) > self._limit or operation.on_lists)
 
@@ -163,7 +165,7 @@ def _copied(value: Any) -> Any:
 
 
 def _examine_part(call: Call, part: PlainCall) -> Examination:
-    reference = Reference(part.function, part.args, part.kwargs, name=part.name)
+    reference = Reference(part.function, part.args, part.kwargs, record=record_of(part.name))
     outputs = outputs_of(part.result)
     if call.operation.has_scratch_outputs:
         outputs = outputs[:1]
@@ -217,7 +219,7 @@ def _check_repeatable(call: Call) -> None:
     operation, given = call.operation, [*tensors_in((call.args, call.kwargs))]
     if operation.no_reference:
         raise NoReferenceError(operation.no_reference)
-    if operation.name == "topk" and not _arguments(call).sorted:
+    if operation.is_ambiguous and operation.is_ambiguous(_arguments(call)):
         raise NoReferenceError("more than one result is right")
     if not all(map(is_dense, given)):
         raise NoReferenceError("sparse and nested tensors are not judged")
@@ -231,12 +233,12 @@ def _arguments(call: Call) -> Any:
 
 def _without_dropout(call: Call) -> Call:
     """Run fused attention again without its dropout, so that there is something to judge."""
-    function = call.operation.function
-    if "scaled_dot_product" not in call.operation.name or not _arguments(call).dropout_p:
+    function, kernel = call.operation.function, call.operation.dropout_kernel
+    if not kernel or not _arguments(call).dropout_p:
         return call
     given = {**vars(_arguments(call)), "dropout_p": 0.0}
-    if call.operation.name.endswith("_backward"):
-        forward = getattr(torch.ops.aten, call.operation.title.replace("_backward", "")).default
+    if call.operation.accuracy is Accuracy.GRADIENT:
+        forward = getattr(torch.ops.aten, kernel).default
         outputs = forward(**_accepted_by(forward, {**given, "compute_log_sumexp": True}))
         given.update(out=outputs[0], logsumexp=outputs[1])
     kwargs = _accepted_by(function, given)
@@ -260,20 +262,3 @@ def _with_stand_in(call: Call) -> Any:
         return value.nan_to_num(1.0, 1.0, 1.0) if id(value) in written else value
 
     return map_leaves(stand_in, call.args)
-
-
-def _writes_a_place_twice(call: Call) -> bool:
-    if call.operation.name not in _SCATTERS:
-        return False
-    given = _arguments(call)
-    if getattr(given, "accumulate", False) or hasattr(given, "reduce") or hasattr(given, "value"):
-        return False
-    if call.operation.name.startswith("index_put"):
-        counts = torch.zeros_like(given.self, dtype=torch.float32)
-        one = counts.new_ones(())
-        return bool(torch.ops.aten.index_put_(counts, given.indices, one, True).max() > 1)
-    if call.operation.name == "max_unpool2d":
-        index, dim = given.indices.flatten(-2), -1
-    else:
-        index, dim = given.index, given.dim if call.operation.name == "scatter" else -1
-    return bool((index.sort(dim).values.diff(dim=dim) == 0).any())

@@ -63,9 +63,9 @@ def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
     floats = [each for each in tree_flatten((args, kwargs))[0] if _holds_floats(each)]
     if not floats or operation.role in (Role.IGNORED, Role.ALLOCATES):
         return False
-    if operation.name == "to_copy":
+    if operation.casts:
         return kwargs.get("dtype") not in (None, floats[0].dtype)
-    reads = not operation.unread_first and operation.name != "local_scalar_dense"
+    reads = not operation.unread_first and operation.copied_argument is None
     return reads and not operation.moves
 
 

@@ -125,7 +125,7 @@ class AuditMode(PassiveMode):
                 return auditor.exchange(operation, args, kwargs)
             if role is Role.COMPOSITE and not _has_own_kernel(function, args):
                 return self._run_parts(function, args, kwargs)
-            if not operation.name and is_caller_under_autocast():
+            if operation.custom and is_caller_under_autocast():
                 operation = _with_callers_keys(function, AUTOCAST_INSIDE)
             if auditor is None or _is_capturing(auditor):
                 return operation.function._op(*args, **kwargs)

@@ -75,7 +75,6 @@ def _as_finished(function: Any, why_not_judged: str | None, suffix: str = "") ->
         function=Substitute(function, lambda *_, **__: _FINISHED.result, why_not_judged),
         role=Role.COMPUTES,
         title=operation.title + suffix,
-        name=operation.name + suffix,
         written=() if suffix else operation.written,
     )
 

@@ -1,64 +1,41 @@
-"""Departures that PyTorch documents or calls intended. Only these excuse a result."""
+"""Departures that PyTorch documents or calls intended. Only these excuse a result.
+
+Those of a single operation are the `quirks` of its record.
+"""
 
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .accuracy import may_multiply_matrices
+from .record import Products, Record
 from .tolerance import Precision, limits_of
 from .verdicts import Behaviour
 
-_NOTE = "PyTorch's 'Numerical accuracy' note"
+ACCURACY_NOTE = "PyTorch's 'Numerical accuracy' note"
 _TF32_EPSILON = 2.0**-10
-_SCANS = ("cumsum", "cumprod")
-# Each of these adds into the places that an index names. So does the gradient of each gather.
-_SCATTERS = (
-    "index_add", "index_put", "index_put_impl", "index_reduce", "put", "scatter_add",
-    "scatter_reduce", "embedding_dense_backward", "embedding_backward", "gather_backward",
-    "index_select_backward",
-)  # fmt: skip
 
 TF32_CONVOLUTION = Behaviour(
     "tf32",
     "f32 convolutions round their inputs to TF32, which keeps 11 bits",
-    _NOTE,
+    ACCURACY_NOTE,
     "set torch.backends.cudnn.allow_tf32 = False",
 )
 TF32_MATMUL = Behaviour(
     "tf32",
     "f32 matmuls round their inputs to TF32, which keeps 11 bits",
-    _NOTE,
+    ACCURACY_NOTE,
     'call torch.set_float32_matmul_precision("highest")',
 )
 TF32_RNN = Behaviour(
     "tf32",
     "f32 RNNs round their inputs to TF32, which keeps 11 bits",
-    _NOTE,
+    ACCURACY_NOTE,
     TF32_CONVOLUTION.remedy,
-)
-NARROW_ATTENTION = Behaviour(
-    "16-bit-scores",
-    "attention's math back end rounds its scores to the tensor's 16-bit type",
-    _NOTE,
-    "use torch 2.5 or later, without allow_fp16_bf16_reduction_math_sdp",
-)
-NARROW_SCAN = Behaviour(
-    "accumulates-in-16-bits",
-    "a scan on a GPU keeps its running result in the tensor's 16-bit type",
-    "pytorch/pytorch#180150 and #180155",
-    "pass dtype=torch.float32",
-)
-NARROW_SCATTER = Behaviour(
-    "accumulates-in-16-bits",
-    "values that go to the same index are added in the tensor's 16-bit type, one at a time",
-    "pytorch/pytorch#96472 and #181955",
-    "add into an f32 tensor",
 )
 COMPILED_FLUSH = Behaviour(
     "flushes-subnormals",
@@ -95,23 +72,19 @@ DROPPED_CAST = Behaviour(
 
 
 def excuses(
-    name: str, result: Any, precision: Precision, *, compiled: bool
+    record: Record, result: Any, precision: Precision, *, compiled: bool
 ) -> Iterator[tuple[Behaviour, Precision]]:
     """Yield each behaviour that applies to a call, with the precision that it leaves."""
-    device, forward_name = result.device.type, name.replace("_backward", "")
-    if result.dtype == torch.float32 and may_multiply_matrices(name):
-        for behaviour in _reduced_f32_modes(name, device):
+    device = result.device.type
+    if result.dtype == torch.float32 and record.products is not Products.NONE:
+        for behaviour in _reduced_f32_modes(record.products, device):
             epsilon = (
                 _TF32_EPSILON if behaviour.name == "tf32" else limits_of(torch.bfloat16).epsilon
             )
             yield behaviour, precision._replace(storage=max(precision.storage, epsilon))
-    if result.element_size() == 2:
-        if device != "cpu" and forward_name in _SCANS:
-            yield NARROW_SCAN, precision._replace(narrow_sums=True)
-        if "attention" in name and _attention_rounds_scores():
-            yield NARROW_ATTENTION, precision._replace(narrow_scores=True)
-        if name in _SCATTERS:
-            yield NARROW_SCATTER, precision._replace(narrow_sums=True)
+    for quirk in record.quirks:
+        if quirk.applies(result):
+            yield quirk.behaviour, precision._replace(**quirk.allows)
     # The processor's setting flushes Python's own subnormals too.
     if device == "cpu" and sys.float_info.min / 2 == 0:
         yield CHOSEN_FLUSH, precision._replace(flushes=True)
@@ -121,14 +94,9 @@ def excuses(
         yield COMPILED_FLUSH, precision._replace(flushes=True)
 
 
-def _attention_rounds_scores() -> bool:
-    is_allowed = getattr(torch.backends.cuda, "fp16_bf16_reduction_math_sdp_allowed", None)
-    return is_allowed is None or bool(is_allowed())
-
-
-def _reduced_f32_modes(name: str, device: str) -> Iterator[Behaviour]:
+def _reduced_f32_modes(products: Products, device: str) -> Iterator[Behaviour]:
     """Yield the switches that are on and let this call round its f32 inputs to fewer bits."""
-    family = "conv" if "conv" in name else "rnn" if re.search("rnn|lstm|gru", name) else None
+    family = {Products.CONVOLUTION: "conv", Products.RNN: "rnn"}.get(products)
     if device == "cuda":
         cudnn = torch.backends.cudnn
         if family and _uses_tf32(cudnn, getattr(cudnn, family, None)):

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from . import tolerance
-from .accuracy import Accuracy
 from .behaviours import excuses
 from .output import Output
 from .ranges import explained_by_flushing, explained_by_range, spoiled_by_input
+from .record import Accuracy
 from .reference import Reference, outputs_of
 from .tolerance import Precision, limits_of
 from .verdicts import Judgement, NoReferenceError, Verdict
@@ -84,7 +84,9 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
             if excused.verdict.severity > Verdict.UNDERFLOW.severity:
                 return excused
             return replace(found, verdict=Verdict.UNDERFLOW)
-    for behaviour, coarser in excuses(reference.name, output.tensor, precision, compiled=compiled):
+    for behaviour, coarser in excuses(
+        reference.record, output.tensor, precision, compiled=compiled
+    ):
         if _compare(output, coarser).verdict is not Verdict.WRONG:
             return replace(found, verdict=Verdict.DEVIATES, behaviour=behaviour)
     return found

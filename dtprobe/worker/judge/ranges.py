@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .accuracy import Accuracy, is_matmul
 from .output import Output
+from .record import Accuracy, Products
 from .tolerance import F32, Precision, limits_of
 
 
@@ -57,7 +57,7 @@ def spoiled_by_input(output: Output, precision: Precision) -> Any:
         return np.False_
     # Winograd's method and the FFT spread it to its neighbours. So does any product with zero,
     # such as a weight that attention masks.
-    if precision.lenient or "conv" in reference.name:
+    if precision.lenient or reference.record.products is Products.CONVOLUTION:
         return ~np.isfinite(output.actual)
     # A row that has a NaN in float64 may be NaN throughout, as a norm of an infinity is.
     return np.isnan(output.actual) & reference.spread(np.isnan(output.exact))
@@ -87,9 +87,10 @@ def _partial_sums_overflow(output: Output, precision: Precision) -> Any:
     gradients of convolutions and of a norm's parameters. A GradScaler brings gradients close to
     the limit on purpose.
     """
-    name = output.reference.name
-    of_parameter = name.endswith("norm_backward") and output.position > 0
-    if not (of_parameter or "conv" in name or (is_matmul(name) and not precision.on_cpu)):
+    record = output.reference.record
+    of_parameter = record.sums_over_batch and output.position > 0
+    in_cublas = record.products is Products.MATMUL and not precision.on_cpu
+    if not (of_parameter or in_cublas or record.products is Products.CONVOLUTION):
         return np.False_
     magnitudes = np.abs(output.reference.run(lambda _, values: np.abs(values))[output.position])
     # A norm's terms keep both signs whatever its inputs' are, so its largest sum stands for all.

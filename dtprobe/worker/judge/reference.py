@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .accuracy import UNREPEATABLE, Accuracy, accuracy_of, operation_name
+from .record import Accuracy, Record
 from .verdicts import NoReferenceError
 
 # The inputs are moved at random twice. Where one term rules a result, both draws may leave it
@@ -70,8 +70,8 @@ def widen(value: Any) -> Any:
 class Reference:
     """The float64 form of one call. One reference serves every type, device and back end.
 
-    It copies the arguments at once, so make it before a call that changes them. `function` may be
-    a plain definition of the operation under test; then give that operation's `name`.
+    It copies the arguments at once, so make it before a call that changes them. `function` is the
+    operation that `record` describes, or a definition of it.
     """
 
     def __init__(
@@ -80,13 +80,11 @@ class Reference:
         args: Sequence[Any],
         kwargs: Mapping[str, Any] | None = None,
         *,
-        name: str | None = None,
-        accuracy: Accuracy | None = None,
+        record: Record,
     ) -> None:
-        self.name = operation_name(name or function)
-        if self.name in UNREPEATABLE or (kwargs or {}).get("dropout_p"):
-            raise NoReferenceError("two sound runs of it need not agree")
-        self.accuracy = accuracy or accuracy_of(self.name)
+        if record.no_reference or (kwargs or {}).get("dropout_p"):
+            raise NoReferenceError(record.no_reference or "its dropout is random")
+        self.record, self.accuracy = record, record.accuracy
         self._function = function
         given = (tuple(args), dict(kwargs or {}))
         self.input_types = frozenset(each.dtype for each in tensors_in(given))

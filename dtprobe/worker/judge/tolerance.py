@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .accuracy import Accuracy, is_matmul
+from .record import Accuracy, Products
 from .reference import Reference
 
 # The error that is allowed, in epsilons of the stored values and of the accumulator. Sound 16-bit
@@ -37,21 +37,6 @@ _TRANSFORMS = 256.0
 # In epsilons of its own size: the error that most of a result's larger elements must stay within.
 _TYPICAL = {Accuracy.SUMMED: 1.25, Accuracy.GRADIENT: 2.0}
 _FEW_RESULTS = 64
-_USUAL_NORM_EPSILON = 1e-5
-# These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
-_ADD_ONE = (
-    "gelu", "erf", "elu", "selu", "celu", "softplus", "logsigmoid", "mish", "hardsigmoid", "logit",
-    "ndtr", "special_ndtr",
-)  # fmt: skip
-_SAMPLERS = (
-    "grid_sample",
-    "grid_sampler",
-    "grid_sampler_2d",
-    "grid_sampler_3d",
-    "cudnn_grid_sampler",
-)
-# In epsilons. (x + 1) * width / 2 - 1 / 2 is rounded three times, which moves x by up to 2.5.
-_COORDINATE_SHIFTS = (1, 1.75, 3)
 _STORED_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -118,7 +103,7 @@ def _margin(reference: Reference, precision: Precision) -> float:
 def terms_of(reference: Reference, output: int) -> float:
     """Estimate, from the shapes, how many terms are added into one element of an output."""
     images = [each for each in reference.inputs if each.ndim > 2 and each.size]
-    if "conv" in reference.name and images:
+    if reference.record.products is Products.CONVOLUTION and images:
         # The weights come last. Their gradient, and the bias's, adds over the batch and the image.
         if output:
             return float(images[0].size / images[0].shape[1])
@@ -135,11 +120,11 @@ def relative_tolerance(reference: Reference, output: int, precision: Precision) 
     if reference.accuracy.cancels or reference.accuracy is Accuracy.RELATIVE:
         terms = terms_of(reference, output)
         # Rounding errors mostly cancel, but not in a long sum of terms of one sign.
-        mixed_signs = is_matmul(reference.name) or "conv" in reference.name
+        mixed_signs = reference.record.products in (Products.MATMUL, Products.CONVOLUTION)
         accumulated += max(math.sqrt(terms), 0 if mixed_signs else terms / 16)
-    if "conv" in reference.name:
+    if reference.record.products is Products.CONVOLUTION:
         accumulated += _TRANSFORMS
-    if precision.lenient and reference.name.startswith("upsample"):
+    if precision.lenient and reference.record.computes_positions:
         # A pixel's position is computed in f32, so its error grows with the size of the image.
         accumulated += max(*reference.inputs[0].shape[2:], *reference.outputs[output].shape[2:])
     share = stored * precision.storage + accumulated * precision.accumulator
@@ -150,7 +135,7 @@ def typical_tolerance(reference: Reference, output: int, precision: Precision) -
     """Return the error that a sound kernel exceeds only here and there, and never throughout."""
     accumulated = relative_tolerance(reference, output, precision._replace(storage=0.0))
     rounded = _TYPICAL[reference.accuracy] * precision.storage * np.abs(reference.outputs[output])
-    changed = _ill_conditioned_tolerance(reference, output, precision)
+    changed = reference.record.sensitivity(reference, output, precision)
     if changed is None:
         few = reference.outputs[output].size < _FEW_RESULTS
         changed = reference.changes(precision.storage, thorough=few)[output]
@@ -169,17 +154,13 @@ def absolute_tolerance(reference: Reference, output: int, precision: Precision) 
     if precision.underflows:
         return 2 * spacing + _underflow_tolerance(reference, output)
     # A window function has no inputs, and adds constants that cancel at its ends.
-    if reference.name in _ADD_ONE or (reference.accuracy.cancels and not reference.inputs):
+    if reference.accuracy.cancels and not reference.inputs:
         return max(spacing, 16 * precision.accumulator)
-    if reference.name == "log_softmax_backward_data":
-        # It is g - exp(output) * sum(g). For a confident row, that exponential rounds to about 1.
-        largest = float(np.abs(reference.inputs[0]).max(initial=0))
-        return max(2 * spacing, 128 * F32.smallest_normal, 4 * precision.accumulator * largest)
     in_float64 = precision.result_type == torch.float64
-    if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED) or in_float64:
-        return spacing
-    # Matrix units flush f32's subnormals, and so does any step that goes through exp(-88).
-    return max(2 * spacing, 128 * F32.smallest_normal)
+    if reference.accuracy not in (Accuracy.EXACT, Accuracy.ROUNDED) and not in_float64:
+        # Matrix units flush f32's subnormals, and so does any step that goes through exp(-88).
+        spacing = max(2 * spacing, 128 * F32.smallest_normal)
+    return max(spacing, reference.record.least_error(reference) * precision.accumulator)
 
 
 def sensitivity_tolerance(
@@ -188,17 +169,17 @@ def sensitivity_tolerance(
     """Return the error that cancellation explains. This runs the reference several more times."""
     if reference.accuracy in (Accuracy.EXACT, Accuracy.ROUNDED):
         return 0.0
-    if (special := _ill_conditioned_tolerance(reference, output, precision)) is not None:
+    if (special := reference.record.sensitivity(reference, output, precision)) is not None:
         return special
     if reference.accuracy.cancels:
         multiple = CHANGES * _margin(reference, precision)
         in_f32 = precision.storage == F32.epsilon
-        if precision.lenient and "attention" in reference.name and in_f32 and not precision.on_cpu:
+        if precision.lenient and reference.record.is_attention and in_f32 and not precision.on_cpu:
             multiple *= 4  # a GPU builds each f32 product from three in TF32, which loses two bits
         change = reference.changes(precision.storage, thorough=thorough)[output]
         steps = _steps(reference, output, precision)
         allowed = (multiple + steps - 1) * reference.spread(np.asarray(change))
-        return np.maximum(allowed, _rounded_mean_tolerance(reference, output, precision))
+        return np.maximum(allowed, reference.record.least_sensitivity(reference, output, precision))
     # The functions of one tensor that `ops` checks round nothing to the stored type on the way.
     # Others do, as `logit` rounds x / (1 - x).
     if len(reference.inputs) == 1 and not (reference.has_scalars or precision.lenient):
@@ -206,55 +187,6 @@ def sensitivity_tolerance(
     # This change is the worst that can happen, and not a sample, so it needs no multiple.
     change = reference.changes(precision.storage + 4 * precision.accumulator)[output]
     return change + reference.change_from_rounded_scalars(output)
-
-
-def _rounded_mean_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
-    """Return what batch norm loses by subtracting a mean that it has rounded to the stored type.
-
-    Moving the inputs does not show this for a channel of two values, which always become 1 and -1.
-    """
-    if output or reference.name not in ("instance_norm", "batch_norm", "native_batch_norm"):
-        return 0.0
-    values, *parameters = reference.inputs
-    spatial = tuple(range(2, values.ndim))
-    axes = spatial if reference.name == "instance_norm" else (0, *spatial)
-    weight = max((np.abs(each).max(initial=1) for each in parameters), default=1)
-    deviation = np.sqrt(values.var(axes, keepdims=True) + _USUAL_NORM_EPSILON)
-    shift = np.abs(values.mean(axes, keepdims=True)) * precision.storage / 2
-    return np.nan_to_num(shift / deviation * weight, nan=0, posinf=0)
-
-
-def _ill_conditioned_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
-    """Return the bound for an operation that rounding hurts more than moving its inputs shows."""
-    if precision.lenient and reference.name.replace("_backward", "") in _SAMPLERS:
-        return _sampling_tolerance(reference, output, precision)
-    if reference.name == "logsumexp_backward":
-        # It is exp(x - y), where the result y and the difference are each rounded to the type.
-        # Their absolute errors become relative ones. Three smaller roundings follow.
-        exponents = 1.5 * reference.largest_input + math.log(terms_of(reference, output))
-        return np.abs(reference.outputs[output]) * np.expm1((exponents + 2) * precision.storage)
-    if reference.name == "euclidean_dist":
-        # It is the root of x.x - 2 x.y + y.y, which cancels for points that are close together.
-        left, right = (np.square(each).sum(-1) for each in reference.inputs)
-        share = relative_tolerance(reference, output, precision._replace(lenient=False))
-        of_square = share * (left[..., :, None] + right[..., None, :])
-        return of_square / np.maximum(reference.outputs[output], np.sqrt(of_square) + 1e-300)
-    return None
-
-
-def _sampling_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
-    """Return how much the image changes over the distance that a rounded coordinate may be off.
-
-    That distance does not shrink near the centre, where the coordinate is small, and the change may
-    be a jump to the next pixel.
-    """
-    changes = reference.changes_from_shifts(precision.storage, _COORDINATE_SHIFTS)[output]
-    if reference.name.endswith("_backward"):
-        return 2 * reference.spread(changes)
-    # The few shifts that are tried may miss the change at one point. Once they span more than a
-    # pixel they pass over whole pixels, so the largest change in the row stands in for it.
-    pixels = max(_COORDINATE_SHIFTS) * precision.storage * max(reference.inputs[0].shape[2:]) / 2
-    return np.maximum(2 * changes, reference.spread(changes) * (1 if pixels > 1 else 1 / 4))
 
 
 def _underflow_tolerance(reference: Reference, output: int) -> float:
@@ -271,7 +203,7 @@ def _underflow_tolerance(reference: Reference, output: int) -> float:
 def narrow_sum_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
     """Return the most that a sum can lose if each of its steps is rounded to the stored type."""
     total = np.abs(reference.run(lambda _, values: np.abs(values))[output])
-    if "prod" in reference.name:
+    if reference.record.is_product:
         return total * terms_of(reference, output) * precision.storage
     terms = reference.run(lambda _, values: np.ones_like(values))[output]
     return total * np.minimum(np.abs(terms) * precision.storage / 2, 1)

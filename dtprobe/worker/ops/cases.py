@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ..judge.accuracy import Accuracy
+from ..judge.record import Accuracy
 
 FLOATS = ("bf16", "f16", "f32")
 # Smaller numbers in a call are strides, dimensions and the like, and are never taken for sizes.
@@ -71,7 +71,7 @@ class Case:
     devices: tuple[str, ...] = ()
     # Why it is skipped on a GPU, if it is.
     gpu_skip: str = ""
-    # These replace the row's.
+    # These replace the row's function, and the definition and accuracy in its record.
     function: str | None = None
     definition: Callable[..., Any] | None = None
     accuracy: Accuracy | None = None
@@ -169,13 +169,10 @@ class Backend:
 
 @dataclass(frozen=True)
 class Row:
-    """One operation."""
+    """The cases of one operation, which are judged by the definition in its record."""
 
     # Its path below `torch`, where "F" is `torch.nn.functional`.
     function: str
-    # The same operation in numpy. It shares no code with torch, so it also shows a kernel that is
-    # wrong in float64 too.
-    definition: Callable[..., Any]
     make_cases: Callable[[], Iterable[Case]]
     backends: tuple[Backend, ...] = ()
 

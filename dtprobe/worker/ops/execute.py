@@ -16,6 +16,7 @@ import torch
 
 from ..judge import behaviours
 from ..judge.compare import judge
+from ..judge.records import record_of
 from ..judge.reference import Reference, outputs_of, tensors_in, to_array
 from ..judge.tolerance import limits_of
 from ..judge.verdicts import Judgement, NoReferenceError, Verdict
@@ -82,7 +83,7 @@ class _Execution:
         self.case, self.backend, self.shared = run.case_in(row), run.backend_in(row), shared
         self.several_outputs, self.result_dimensions = False, 0
         self.gradient: Any = None
-        self.function = references.function_of(row, self.case)
+        self.function, self.record = references.function_of(row, self.case), record_of(row.name)
 
     def outcome(self) -> Outcome:
         found = self._backward() if self.case.backward else self._forward()
@@ -153,7 +154,7 @@ class _Execution:
         if case.more_than:
             return large.judge_repeats(outputs_of(result)[0], case.repeats, judged)
         found = judged(result)
-        return self._excuse_cast(found, reference, result) if self.row.name == "to" else found
+        return self._excuse_cast(found, reference, result) if self.record.casts else found
 
     def _coarser_type(self, result: Any) -> str | None:
         """Refuse a result in a coarser type than was asked for, which would widen its tolerance."""
@@ -196,7 +197,7 @@ class _Execution:
     def _is_right_in_float64(self, found: Judgement) -> bool | None:
         mismatch = found.mismatch
         case = self.case
-        if not mismatch or case.more_than or self.run.format == "int8" or self.row.name == "to":
+        if not mismatch or case.more_than or self.run.format == "int8" or self.record.casts:
             return None
         arguments = self._arguments(_CPU)
         if case.backward:
@@ -204,7 +205,7 @@ class _Execution:
                 self.row, case.but(differences=False), arguments, self.gradient
             )
         else:
-            own = Reference(self.function, *arguments)
+            own = Reference(self.function, *arguments, record=self.record)
         try:
             exact = own.outputs[mismatch.output]
         except NoReferenceError:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..judge.accuracy import Accuracy, accuracy_of
+from ..judge.definitions import on_arrays
+from ..judge.record import Accuracy
+from ..judge.records import record_of
 from ..judge.reference import Reference, map_leaves, outputs_of, tensors_in, widen
 from . import programs
 from .cases import Case, Row
 
 # Finite differences are taken at the ends and the middle of each input, and where it is steepest.
 _STEEPEST, _STEP = 3, 1e-6
-# Besides those that select values, these have a gradient that jumps. A cubic's is continuous.
-_KINKED = ("l1_loss", "vector_norm", "grid_sample")
 
 
 def function_of(row: Row, case: Case) -> Any:
@@ -31,18 +31,11 @@ def function_of(row: Row, case: Case) -> Any:
 
 
 def forward(row: Row, case: Case, arguments: Any) -> Reference:
-    def defined(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = map_leaves(
-            lambda each: each.numpy() if isinstance(each, torch.Tensor) else each, (args, kwargs)
-        )
-        result = (case.definition or row.definition)(*args, **kwargs)
-        return map_leaves(
-            lambda each: each if each is None else torch.from_numpy(np.array(each, order="C")),
-            result,
-        )
-
-    name = case.function if case.function in vars(programs) and case.definition else row.name
-    return Reference(defined, *arguments, name=name, accuracy=case.accuracy)
+    record = record_of(case.function if case.function and case.definition else row.name)
+    definition = case.definition or record.definition
+    assert definition, f"the record of {row.name} has no definition"
+    record = record.but(accuracy=case.accuracy or record.accuracy)
+    return Reference(on_arrays(definition), *arguments, record=record)
 
 
 def backward(row: Row, case: Case, arguments: Any, gradient: Any) -> Reference:
@@ -62,14 +55,15 @@ def backward(row: Row, case: Case, arguments: Any, gradient: Any) -> Reference:
                 _correct(slopes, leaf, chosen, loss=lambda: np.vdot(result(), gradient))
         return found
 
-    name = f"{row.name}_backward"
-    kinked = row.name in _KINKED and dict(case.kwargs).get("mode") != "bicubic"
-    if (case.accuracy or accuracy_of(row.name)) is Accuracy.EXACT or kinked:
+    forward_record, record = record_of(row.name), record_of(f"{row.name}_backward")
+    # A cubic's gradient is continuous.
+    kinked = forward_record.has_kinks and dict(case.kwargs).get("mode") != "bicubic"
+    if (case.accuracy or forward_record.accuracy) is Accuracy.EXACT or kinked:
         # The judge moves the inputs that it is given, to see what rounding them would do. Here that
         # could pick another maximum, and so excuse any result.
         held = map_leaves(widen, arguments)
-        return Reference(lambda each: gradients(each, *held), (gradient,), name=name)
-    return Reference(gradients, (gradient, *arguments), name=name)
+        return Reference(lambda each: gradients(each, *held), (gradient,), record=record)
+    return Reference(gradients, (gradient, *arguments), record=record)
 
 
 def leaves_of(case: Case, arguments: Any) -> list[Any]:

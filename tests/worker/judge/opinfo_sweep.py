@@ -27,6 +27,7 @@ sys.modules["worker"].__path__ = [str(Path(__file__).parents[3] / "dtprobe/worke
 from real_faults import is_real_fault  # noqa: E402
 from worker.judge.compare import judge  # noqa: E402
 from worker.judge.plain import plain_call  # noqa: E402
+from worker.judge.records import record_of  # noqa: E402
 from worker.judge.reference import Reference, map_leaves, outputs_of, tensors_in  # noqa: E402
 from worker.judge.verdicts import NoReferenceError  # noqa: E402
 
@@ -58,7 +59,9 @@ def copied(value):
 
 
 def reference_of(name, function, args, kwargs):
-    return Reference(function, args, kwargs, name=name)
+    reference = Reference(function, args, kwargs, record=record_of(name))
+    reference.name = name
+    return reference
 
 
 def forward_calls(operation, sample):

@@ -8,6 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from dtprobe.worker.judge import behaviours, compare  # noqa: E402
+from dtprobe.worker.judge.records import record_of  # noqa: E402
 from dtprobe.worker.judge.reference import Reference, map_leaves  # noqa: E402
 
 aten = torch.ops.aten
@@ -16,14 +17,16 @@ aten = torch.ops.aten
 @pytest.fixture
 def judged_on(monkeypatch):
     def judged(device, function, args, result, **options):
-        def excuses(name, tensor, *rest, **more):
+        def excuses(record, tensor, *rest, **more):
             elsewhere = SimpleNamespace(
                 device=torch.device(device), dtype=tensor.dtype, element_size=tensor.element_size
             )
-            return behaviours.excuses(name, elsewhere, *rest, **more)
+            return behaviours.excuses(record, elsewhere, *rest, **more)
 
         monkeypatch.setattr(compare, "excuses", excuses)
-        found = compare.judge(Reference(function, args), result, **options)
+        found = compare.judge(
+            Reference(function, args, record=record_of(function)), result, **options
+        )
         return found.behaviour.name if found.behaviour else found.verdict.value
 
     return judged

@@ -11,6 +11,7 @@ from tests.support import package, run
 torch = pytest.importorskip("torch")
 
 from dtprobe.worker.judge.compare import judge  # noqa: E402
+from dtprobe.worker.judge.records import record_of  # noqa: E402
 from dtprobe.worker.judge.reference import Reference  # noqa: E402
 from dtprobe.worker.judge.verdicts import NoReferenceError, Verdict  # noqa: E402
 
@@ -23,7 +24,7 @@ def normal(*shape, dtype=torch.bfloat16, seed=0):
 
 
 def judged(function, *args, change=lambda result: result, **options):
-    reference = Reference(function, args)
+    reference = Reference(function, args, record=record_of(function))
     return judge(reference, change(function(*args)), **options)
 
 
@@ -120,7 +121,7 @@ def test_a_behaviour_excuses_only_the_error_that_it_explains(change, verdict):
 
 def test_the_reference_is_of_the_arguments_as_they_were_before_the_call():
     x = torch.ones(4)
-    reference = Reference(aten.mul_.Scalar, (x, 3.0))
+    reference = Reference(aten.mul_.Scalar, (x, 3.0), record=record_of("mul"))
     assert judge(reference, x.mul_(3.0)).verdict is Verdict.SOUND
 
 

@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 from dtprobe.worker.judge.compare import judge  # noqa: E402
 from dtprobe.worker.judge.plain import plain_call  # noqa: E402
+from dtprobe.worker.judge.records import record_of  # noqa: E402
 from dtprobe.worker.judge.reference import Reference, outputs_of  # noqa: E402
 from dtprobe.worker.judge.verdicts import Verdict  # noqa: E402
 
@@ -32,7 +33,7 @@ def verdict_on(operation, *args, change=None, **kwargs):
     if change:
         change(outputs_of(result)[0])
     call = plain_call(operation, args, kwargs, result)
-    reference = Reference(call.function, call.args, call.kwargs, name=call.name)
+    reference = Reference(call.function, call.args, call.kwargs, record=record_of(call.name))
     return judge(reference, call.result, lenient=True).verdict
 
 
@@ -68,7 +69,8 @@ def test_a_norms_gradient_that_is_added_in_bf16_is_wrong_over_many_rows(rows, ve
     x, ones = normal(rows, 32), torch.ones(32, dtype=BF16)
     _, mean, rstd = aten.native_layer_norm(x, [32], ones, ones, 1e-5)
     args = (gradient, x, [32], mean, rstd, ones, ones, [False, False, True])
-    reference = Reference(aten.native_layer_norm_backward.default, args)
+    backward = aten.native_layer_norm_backward.default
+    reference = Reference(backward, args, record=record_of(backward))
     assert judge(reference, (None, None, total), lenient=True).verdict is verdict
 
 

@@ -24,7 +24,7 @@ from ..tensors import (
 from .origins import Trace
 
 # An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
-_SMALL_CAP, _RATIOS = 100, ("mul", "div", "reciprocal", "exp")
+_SMALL_CAP = 100
 # `isfinite` is four calls.
 _DEPTH_OF_TESTS = 5
 
@@ -46,7 +46,7 @@ def hides_a_fault(call: Call, tensor: Any, source: Finding, history: History) ->
         return any(each.storage() is storage_of(tensor) for each in tested)
     if severity is Severity.NEGATIVE_INFINITY and operation.exponentiates:
         return False
-    if operation.clamps and source.operation in _RATIOS:
+    if source.operation in operation.caps:
         return largest_magnitude(call.outputs) > _SMALL_CAP
     return source.operation not in operation.forgives
 

@@ -7,37 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .. import edges
 from ..cases import Backend, Case, Input, Row, call, constant, fixed, mask, normal
 
 HEADS, QUERIES, KEYS, WIDTH = 2, 19, 37, 32
-
-
-def attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    *,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    if enable_gqa:
-        key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
-    scores = np.einsum("...qd,...kd->...qk", query, key) * (scale or query.shape[-1] ** -0.5)
-    if is_causal:
-        attn_mask = np.tri(*scores.shape[-2:], dtype=bool)
-    if attn_mask is not None:
-        scores = scores + (
-            np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask
-        )
-    largest = scores.max(-1, keepdims=True)
-    weights = np.exp(scores - largest)
-    weights = np.where(largest == -np.inf, 0, weights / weights.sum(-1, keepdims=True))
-    return np.einsum("...qk,...kd->...qd", weights, value)
 
 
 def _attend(queries: int = QUERIES, keys: int = KEYS, *, batch: int = 2, **options: Any) -> Case:
@@ -132,7 +105,6 @@ def _backend(title: str, name: str, *devices: str) -> Backend:
 ROWS = (
     Row(
         "F.scaled_dot_product_attention",
-        attention,
         _cases,
         backends=(
             _backend("flash", "FLASH_ATTENTION", "cpu", "cuda", "hip", "xpu"),

@@ -45,4 +45,4 @@ def _cases() -> Iterator[Case]:
     yield there_and_back.but(compiled=True, formats=("f32",), full_precision=True)
 
 
-ROWS = (Row("Tensor.to", lambda x, dtype: x, _cases),)
+ROWS = (Row("Tensor.to", _cases),)

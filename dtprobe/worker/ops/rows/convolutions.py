@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,61 +19,6 @@ _BACKENDS = (
     Backend("TF32 turned off", ("without_tf32",), ("cuda",), formats=("f32",), always=True),
     WITHOUT_CUDNN,
 )
-
-
-def window(offset: Any, counts: Any, stride: int, dilation: int = 1) -> tuple[Any, ...]:
-    """Return the index of the positions that one element of a kernel meets."""
-    starts = (each * dilation for each in offset)
-    return ..., *(slice(at, at + (n - 1) * stride + 1, stride) for at, n in zip(starts, counts))
-
-
-def convolution(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    stride: int = 1,
-    padding: int = 0,
-    dilation: int = 1,
-    groups: int = 1,
-) -> Any:
-    kernel = np.array(weight.shape[2:])
-    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(kernel))
-    counts = (x.shape[2:] - dilation * (kernel - 1) - 1) // stride + 1
-    x = x.reshape(len(x), groups, -1, *x.shape[2:])
-    weight = weight.reshape(groups, -1, *weight.shape[1:])
-    result = sum(
-        np.einsum("ngi...,goi->ngo...", x[window(at, counts, stride, dilation)], weight[(..., *at)])
-        for at in np.ndindex(*kernel)
-    )
-    return _add_bias(result, bias)
-
-
-def transposed_convolution(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    stride: int = 1,
-    padding: int = 0,
-    output_padding: int = 0,
-    dilation: int = 1,
-    groups: int = 1,
-) -> Any:
-    kernel, counts = np.array(weight.shape[2:]), np.array(x.shape[2:])
-    extents = (counts - 1) * stride + dilation * (kernel - 1) + 1 + output_padding
-    result = np.zeros((len(x), groups, weight.shape[1], *extents))
-    x = x.reshape(len(x), groups, -1, *counts)
-    weight = weight.reshape(groups, -1, *weight.shape[1:])
-    for at in np.ndindex(*kernel):
-        terms = np.einsum("ngi...,gio->ngo...", x, weight[(..., *at)])
-        result[window(at, counts, stride, dilation)] += terms
-    return _add_bias(result[window([padding] * len(kernel), extents - 2 * padding, 1)], bias)
-
-
-def _add_bias(grouped: Any, bias: Any) -> Any:
-    result = grouped.reshape(len(grouped), -1, *grouped.shape[3:])
-    return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
 
 
 def _cases(dimensions: int, *, transposed: bool) -> Iterator[Case]:
@@ -140,7 +84,7 @@ def _cases(dimensions: int, *, transposed: bool) -> Iterator[Case]:
 
 
 ROWS = tuple(
-    Row(f"F.{name}{n}d", definition, partial(_cases, n, transposed=name != "conv"), _BACKENDS)
-    for name, definition in (("conv", convolution), ("conv_transpose", transposed_convolution))
+    Row(f"F.{name}{n}d", partial(_cases, n, transposed=transposed), _BACKENDS)
+    for name, transposed in (("conv", False), ("conv_transpose", True))
     for n in (1, 2, 3)
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,30 +16,7 @@ from ..cases import FLOATS, Case, Input, Row, call, normal, uniform
 
 WIDTH = 37
 _ANY, _POSITIVE, _UNIT = (-4.0, 4.0), (0.1, 4.0), (-0.9, 0.9)
-_COMPILED = ("exp", "log", "tanh", "erf", "sin", "rsqrt", "sigmoid", "gelu")
-_LARGE = ("gelu", "add")
-
-
-def _erf(x: Any) -> Any:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), float).reshape(x.shape)
-
-
-def _erfc(x: Any) -> Any:
-    return np.fromiter(map(math.erfc, x.ravel().tolist()), float).reshape(x.shape)
-
-
-def sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
-
-
-def softplus(x: Any) -> Any:
-    return np.logaddexp(0, x)
-
-
-def gelu(x: Any, approximate: str = "none") -> Any:
-    if approximate == "tanh":
-        return x * sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    return x * _erfc(-x / math.sqrt(2)) / 2
+_NORMAL, _ABOVE_ZERO = normal(7, WIDTH), uniform(7, WIDTH, low=0.25, high=3)
 
 
 def every_value(name: str, *, shuffled: bool = False) -> Input:
@@ -54,7 +31,7 @@ def _on_every_value(*args: Any, inputs: int = 1, **options: Any) -> Iterator[Cas
         yield case.but(note="every value of the type", formats=(name,), full_precision=True)
 
 
-def _edges(name: str, case: Case) -> Iterator[Case]:
+def _edges(case: Case, *, large: bool = False) -> Iterator[Case]:
     yield from edges.plain(case)
     yield from edges.views(case, backward=False)
     # A kernel sees a contiguous tensor as one row, whose tail goes through other code.
@@ -63,23 +40,25 @@ def _edges(name: str, case: Case) -> Iterator[Case]:
     yield from edges.special_values(line)
     yield line.resized({WIDTH: 2**15 + 1})
     yield from edges.both_ways(line.resized({WIDTH: 2**16 + 7}))
-    if name in _LARGE:
+    if large:
         yield from edges.large(case.resized({7: 61, WIDTH: 1024}))
 
 
-def _unary(name: str, domain: tuple[float, float], *args: Any) -> Iterator[Case]:
+def _unary(
+    domain: tuple[float, float], *args: Any, compiled: bool = False, large: bool = False
+) -> Iterator[Case]:
     exhaustive = list(_on_every_value(*args))
     yield from exhaustive
     for case in exhaustive[:2]:
         # A strided input takes the scalar code, and not the vector code.
         yield case.with_input(0, "every value of the type, in a view", layout="every_other")
-    yield from _edges(name, call(uniform(7, WIDTH, low=domain[0], high=domain[1]), *args))
-    if name in _COMPILED:
+    yield from _edges(call(uniform(7, WIDTH, low=domain[0], high=domain[1]), *args), large=large)
+    if compiled:
         yield from edges.compiled(*exhaustive)
 
 
 def _gelu() -> Iterator[Case]:
-    for case in _unary("gelu", _ANY):
+    for case in _unary(_ANY, compiled=True, large=True):
         # Infinity shows a known bug, and has a case of its own. Here it would hide any other fault.
         is_exhaustive = case.inputs[0].values == "every_value"
         yield case.with_input(0, change=("without", math.inf)) if is_exhaustive else case
@@ -88,88 +67,81 @@ def _gelu() -> Iterator[Case]:
 
 
 def _silu() -> Iterator[Case]:
-    yield from _unary("silu", _ANY)
+    yield from _unary(_ANY)
     gated = call(normal(7, 1027), normal(7, 1027))
-    gated = gated.but(function="gated_silu", definition=lambda gate, x: gate * sigmoid(gate) * x)
+    gated = gated.but(
+        function="gated_silu", definition=lambda gate, x: gate / (1 + np.exp(-gate)) * x
+    )
     yield from edges.compiled(*edges.both_ways(gated))
 
 
-def _binary(name: str, *scalars: float) -> Iterator[Case]:
-    # The base of a power is positive, and a divisor is away from zero.
-    x = uniform(7, WIDTH, low=0.25, high=3) if name == "pow" else normal(7, WIDTH)
-    y = uniform(7, WIDTH, low=0.25, high=3) if name == "div" else normal(7, WIDTH)
-    yield from _edges(name, call(x, y))
+def _binary(
+    *scalars: float, x: Input = _NORMAL, y: Input = _NORMAL, large: bool = False
+) -> Iterator[Case]:
+    yield from _edges(call(x, y), large=large)
     yield from _on_every_value(inputs=2)
     yield from edges.both_ways(*(call(x, replace(y, shape=each)) for each in ((WIDTH,), (7, 1))))
     yield call(x, replace(y, shape=()))
     yield call(x, replace(y, dtype="f32")).but(note="mixed types", formats=("bf16", "f16"))
     for scalar in scalars:
         yield from edges.both_ways(call(x, scalar).but(full_precision=True))
-    if name in ("add", "sub"):
-        yield from edges.both_ways(call(x, y, alpha=0.25))
-    if name in ("add", "mul"):
-        yield call(x, y).but(function=f"Tensor.{name}_").with_input(0, layout="sliced")
-    if name in ("add", "div"):
-        yield from edges.compiled(call(x, y).but(full_precision=True))
 
 
-def _ternary(name: str, **options: float) -> Iterator[Case]:
-    x = normal(7, WIDTH)
-    return _edges(name, call(x, x, uniform(7, WIDTH, low=0.25, high=1), **options))
+def _sub(*, large: bool = False) -> Iterator[Case]:
+    yield from _binary(0.3, large=large)
+    yield from edges.both_ways(call(_NORMAL, _NORMAL, alpha=0.25))
 
 
-_UNARY: dict[str, tuple[Callable[..., Any], tuple[float, float]]] = {
-    "abs": (np.abs, _ANY),
-    "neg": (np.negative, _ANY),
-    "floor": (np.floor, _ANY),
-    "ceil": (np.ceil, _ANY),
-    "round": (np.rint, _ANY),
-    "reciprocal": (np.reciprocal, _POSITIVE),
-    "sqrt": (np.sqrt, _POSITIVE),
-    "rsqrt": (lambda x: 1 / np.sqrt(x), _POSITIVE),
-    "exp": (np.exp, _ANY),
-    "exp2": (np.exp2, _ANY),
-    "expm1": (np.expm1, _ANY),
-    "log": (np.log, _POSITIVE),
-    "log2": (np.log2, _POSITIVE),
-    "log1p": (np.log1p, _POSITIVE),
-    "sin": (np.sin, _ANY),
-    "cos": (np.cos, _ANY),
-    "tan": (np.tan, _UNIT),
-    "atan": (np.arctan, _ANY),
-    "tanh": (np.tanh, _ANY),
-    "erf": (_erf, _ANY),
-    "sigmoid": (sigmoid, _ANY),
-    "F.relu": (lambda x: np.maximum(x, 0), _ANY),
-    "F.leaky_relu": (lambda x: np.where(x < 0, x / 100, x), _ANY),
-    "F.elu": (lambda x: np.where(x < 0, np.expm1(x), x), _ANY),
-    "F.softplus": (softplus, _ANY),
-    "F.logsigmoid": (lambda x: -softplus(-x), _ANY),
-    "F.mish": (lambda x: x * np.tanh(softplus(x)), _ANY),
-    # Its slope jumps at 3 and -3, where either side's is right.
-    "F.hardswish": (lambda x: x * np.clip(x + 3, 0, 6) / 6, (-2.9, 2.9)),
-}
+def _add() -> Iterator[Case]:
+    yield from _sub(large=True)
+    yield _in_place("Tensor.add_")
+    yield from edges.compiled(call(_NORMAL, _NORMAL).but(full_precision=True))
+
+
+def _div() -> Iterator[Case]:
+    yield from _binary(0.3, y=_ABOVE_ZERO)
+    yield from edges.compiled(call(_NORMAL, _ABOVE_ZERO).but(full_precision=True))
+
+
+def _in_place(function: str) -> Case:
+    return call(_NORMAL, _NORMAL).but(function=function).with_input(0, layout="sliced")
+
+
+def _ternary(**options: float) -> Iterator[Case]:
+    return _edges(call(_NORMAL, _NORMAL, uniform(7, WIDTH, low=0.25, high=1), **options))
+
+
+def _unary_rows(functions: str, domain: tuple[float, float], **options: bool) -> list[Row]:
+    return [Row(each, partial(_unary, domain, **options)) for each in functions.split()]
+
 
 ROWS = (
-    *(
-        Row(function, definition, partial(_unary, function, domain))
-        for function, (definition, domain) in _UNARY.items()
-    ),
-    Row("F.gelu", gelu, _gelu),
-    Row("F.silu", lambda x: x * sigmoid(x), _silu),
-    Row("clamp", np.clip, partial(_unary, "clamp", _ANY, -1.5, 2.0)),
-    Row("add", lambda x, y, alpha=1: x + alpha * y, partial(_binary, "add", 0.3)),
-    Row("sub", lambda x, y, alpha=1: x - alpha * y, partial(_binary, "sub", 0.3)),
-    Row("mul", np.multiply, partial(_binary, "mul", 0.3)),
-    Row("div", np.divide, partial(_binary, "div", 0.3)),
-    Row("pow", np.power, partial(_binary, "pow", 2, 3, 0.5, -0.5, 1.75)),
-    Row("maximum", np.maximum, partial(_binary, "maximum")),
-    Row("minimum", np.minimum, partial(_binary, "minimum")),
-    Row(
-        "addcmul", lambda x, a, b, value: x + value * a * b, partial(_ternary, "addcmul", value=0.5)
-    ),
-    Row(
-        "addcdiv", lambda x, a, b, value: x + value * a / b, partial(_ternary, "addcdiv", value=0.5)
-    ),
-    Row("lerp", lambda x, end, share: x + share * (end - x), partial(_ternary, "lerp")),
+    *_unary_rows("abs neg floor ceil round", _ANY),
+    *_unary_rows("reciprocal sqrt", _POSITIVE),
+    *_unary_rows("rsqrt", _POSITIVE, compiled=True),
+    *_unary_rows("exp", _ANY, compiled=True),
+    *_unary_rows("exp2 expm1", _ANY),
+    *_unary_rows("log", _POSITIVE, compiled=True),
+    *_unary_rows("log2 log1p", _POSITIVE),
+    *_unary_rows("sin", _ANY, compiled=True),
+    *_unary_rows("cos", _ANY),
+    *_unary_rows("tan", _UNIT),
+    *_unary_rows("atan", _ANY),
+    *_unary_rows("tanh erf sigmoid", _ANY, compiled=True),
+    *_unary_rows("F.relu F.leaky_relu F.elu F.softplus F.logsigmoid F.mish", _ANY),
+    # Its slope jumps at 3 and -3, where either side's is right.
+    *_unary_rows("F.hardswish", (-2.9, 2.9)),
+    Row("F.gelu", _gelu),
+    Row("F.silu", _silu),
+    Row("clamp", partial(_unary, _ANY, -1.5, 2.0)),
+    Row("add", _add),
+    Row("sub", _sub),
+    Row("mul", lambda: [*_binary(0.3), _in_place("Tensor.mul_")]),
+    Row("div", _div),
+    Row("pow", partial(_binary, 2, 3, 0.5, -0.5, 1.75, x=_ABOVE_ZERO)),
+    Row("maximum", _binary),
+    Row("minimum", _binary),
+    Row("addcmul", partial(_ternary, value=0.5)),
+    Row("addcdiv", partial(_ternary, value=0.5)),
+    Row("lerp", _ternary),
 )

@@ -4,47 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...judge.accuracy import Accuracy
+from ...judge.record import Accuracy
 from .. import edges
 from ..cases import Case, Input, Row, call, constant, indices, mask, normal
 
 HEIGHT, WIDTH, PICKED = 19, 37, 11
-
-
-def _places(dim: int, index: Any) -> tuple[Any, ...]:
-    places = list(np.indices(index.shape, sparse=True))
-    places[dim] = index
-    return tuple(places)
-
-
-def _updated(x: Any, places: Any, values: Any, *, how: Any = None) -> Any:
-    if how is None:
-        x[places] = values
-    else:
-        how.at(x, places, values)
-    return x
-
-
-def scatter(x: Any, dim: int, index: Any, source: Any, how: Any = None) -> Any:
-    return _updated(x, _places(dim, index), source, how=how)
-
-
-def scatter_reduce(x: Any, dim: int, index: Any, source: Any, reduce: str) -> Any:
-    how = {"amax": np.maximum, "amin": np.minimum, "sum": np.add}[reduce]
-    return scatter(x, dim, index, source, how=how)
-
-
-def index_add(x: Any, dim: int, index: Any, source: Any) -> Any:
-    return _updated(x, (*[slice(None)] * dim, index), source, how=np.add)
-
-
-def index_put(x: Any, places: Any, values: Any, accumulate: bool = False) -> Any:
-    return _updated(x, places, values, how=np.add if accumulate else None)
 
 
 def _edges(case: Case, *sizes: int, large: bool = False) -> Iterator[Case]:
@@ -159,23 +127,19 @@ def _where() -> Iterator[Case]:
 
 
 ROWS = (
-    Row("gather", lambda x, dim, index: x[_places(dim, index)], _gather),
-    Row("scatter", scatter, _scatter),
-    Row("scatter_add", partial(scatter, how=np.add), _scatter_add),
-    Row("scatter_reduce", scatter_reduce, _scatter_reduce),
-    Row("index_select", lambda x, dim, index: x.take(index, dim), _index_select),
-    Row("index_add", index_add, _index_add),
-    Row("index_put", index_put, _index_put),
-    Row("F.embedding", lambda index, table: table[index], _embedding),
-    Row("where", np.where, _where),
-    Row(
-        "masked_fill",
-        lambda x, where, value: np.where(where, value, x),
-        _of_matrix(mask(HEIGHT, WIDTH), -2.5, large=True),
-    ),
-    Row("cat", np.concatenate, _cat),
-    Row("tril", np.tril, _of_matrix(1)),
-    Row("triu", np.triu, _of_matrix(1)),
-    Row("flip", np.flip, _of_matrix((1,), large=True)),
-    Row("roll", np.roll, _of_matrix(3, 1)),
+    Row("gather", _gather),
+    Row("scatter", _scatter),
+    Row("scatter_add", _scatter_add),
+    Row("scatter_reduce", _scatter_reduce),
+    Row("index_select", _index_select),
+    Row("index_add", _index_add),
+    Row("index_put", _index_put),
+    Row("F.embedding", _embedding),
+    Row("where", _where),
+    Row("masked_fill", _of_matrix(mask(HEIGHT, WIDTH), -2.5, large=True)),
+    Row("cat", _cat),
+    Row("tril", _of_matrix(1)),
+    Row("triu", _of_matrix(1)),
+    Row("flip", _of_matrix((1,), large=True)),
+    Row("roll", _of_matrix(3, 1)),
 )

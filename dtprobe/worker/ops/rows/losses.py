@@ -2,46 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from .. import edges
 from ..cases import Case, Input, Row, call, fixed, indices, normal, uniform
-from .norms import log_softmax
 
 BATCH, CLASSES = 19, 37
-
-
-def _reduce(losses: Any, reduction: str) -> Any:
-    return {"none": losses, "sum": losses.sum(), "mean": losses.mean()}[reduction]
-
-
-def nll_loss(
-    x: Any, target: Any, *, weight: Any = None, ignore_index: int = -100, reduction: str = "mean"
-) -> Any:
-    weights = (target != ignore_index) * (1.0 if weight is None else weight[target])
-    losses = -np.take_along_axis(x, target[:, None], 1)[:, 0] * weights
-    return losses.sum() / weights.sum() if reduction == "mean" else _reduce(losses, reduction)
-
-
-def cross_entropy(x: Any, target: Any, *, label_smoothing: float = 0, **options: Any) -> Any:
-    logs = log_softmax(x, 1)
-    if target.ndim == x.ndim:
-        return -(logs * target).sum(1).mean()
-    hard = nll_loss(logs, target, **options)
-    return (1 - label_smoothing) * hard - label_smoothing * logs.mean() if label_smoothing else hard
-
-
-def _elementwise(loss: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda x, target, reduction: _reduce(loss(x, target), reduction)
-
-
-def _smooth_l1(x: Any, target: Any) -> Any:
-    distance = np.abs(x - target)
-    return np.where(distance < 1, distance**2 / 2, distance - 0.5)
 
 
 def _class_losses() -> Iterator[Case]:
@@ -89,15 +58,11 @@ def _elementwise_losses(target: Input) -> Iterator[Case]:
 _VALUES = partial(_elementwise_losses, normal(3, CLASSES))
 _PROBABILITIES = partial(_elementwise_losses, fixed(uniform(3, CLASSES, low=0.01, high=1)))
 ROWS = (
-    Row("F.cross_entropy", cross_entropy, _cross_entropy),
-    Row("F.nll_loss", nll_loss, _class_losses),
-    Row("F.mse_loss", _elementwise(lambda x, y: (x - y) ** 2), _VALUES),
-    Row("F.l1_loss", _elementwise(lambda x, y: np.abs(x - y)), _VALUES),
-    Row("F.smooth_l1_loss", _elementwise(_smooth_l1), _VALUES),
-    Row(
-        "F.binary_cross_entropy_with_logits",
-        _elementwise(lambda x, y: np.logaddexp(0, x) - x * y),
-        _PROBABILITIES,
-    ),
-    Row("F.kl_div", _elementwise(lambda x, y: y * (np.log(y) - x)), _PROBABILITIES),
+    Row("F.cross_entropy", _cross_entropy),
+    Row("F.nll_loss", _class_losses),
+    Row("F.mse_loss", _VALUES),
+    Row("F.l1_loss", _VALUES),
+    Row("F.smooth_l1_loss", _VALUES),
+    Row("F.binary_cross_entropy_with_logits", _PROBABILITIES),
+    Row("F.kl_div", _PROBABILITIES),
 )

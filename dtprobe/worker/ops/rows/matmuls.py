@@ -8,36 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...judge.accuracy import Accuracy
+from ...judge.record import Accuracy
 from .. import edges
 from ..cases import Backend, Case, Dtype, Input, Row, call, constant, normal
 
 M, K, N, BATCH = 19, 37, 21, 5
 WITHOUT_ONEDNN = Backend("oneDNN turned off", ("without_onednn",), devices=("cpu",))
-
-
-def matmul(a: Any, b: Any) -> Any:
-    # einsum uses no BLAS, which might be the very library that is under test.
-    left = "k" if a.ndim == 1 else "...mk"
-    right = "k" if b.ndim == 1 else "...kn"
-    result = "..." + ("m" if a.ndim > 1 else "") + ("n" if b.ndim > 1 else "")
-    return np.einsum(f"{left},{right}->{result}", a, b)
-
-
-def addmm(bias: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> Any:
-    return alpha * matmul(a, b) + (beta * bias if beta else 0)
-
-
-def linear(x: Any, weight: Any, bias: Any = 0) -> Any:
-    return matmul(x, weight.T) + bias
-
-
-def int_mm(a: Any, b: Any) -> Any:
-    return matmul(a.astype(np.int64), b.astype(np.int64))
-
-
-def scaled_mm(a: Any, b: Any, *, scale_a: Any, scale_b: Any, bias: Any = 0, **_: Any) -> Any:
-    return matmul(a, b) * scale_a * scale_b + bias
 
 
 def _whole_numbers(case: Case) -> Case:
@@ -181,26 +157,25 @@ def _with_all_bits(position: int, tensor: Input) -> Input:
     return replace(tensor, values="normal", parameters=(0.0, 8.0)) if position < 2 else tensor
 
 
-def _row(function: str, definition: Any, cases: Any) -> Row:
-    return Row(function, definition, cases, backends=(WITHOUT_ONEDNN,))
+def _row(function: str, cases: Any) -> Row:
+    return Row(function, cases, backends=(WITHOUT_ONEDNN,))
 
 
 ROWS = (
-    _row("mm", matmul, _mm),
-    _row("matmul", matmul, _matmul),
-    _row("bmm", matmul, _bmm),
-    _row("mv", matmul, lambda: _edges(call(normal(M, K), normal(K)))),
-    _row("dot", matmul, lambda: _edges(call(normal(K), normal(K)))),
-    _row("addmm", addmm, lambda: _with_bias(normal(M, K), normal(K, N), normal(N), normal(M, N))),
+    _row("mm", _mm),
+    _row("matmul", _matmul),
+    _row("bmm", _bmm),
+    _row("mv", lambda: _edges(call(normal(M, K), normal(K)))),
+    _row("dot", lambda: _edges(call(normal(K), normal(K)))),
+    _row("addmm", lambda: _with_bias(normal(M, K), normal(K, N), normal(N), normal(M, N))),
     _row(
         "baddbmm",
-        addmm,
         lambda: _with_bias(
             normal(BATCH, M, K), normal(BATCH, K, N), normal(BATCH, M, N), normal(N)
         ),
     ),
-    _row("F.linear", linear, _linear),
-    _row("einsum", np.einsum, _einsum),
-    Row("_int_mm", int_mm, _int_mm, backends=(replace(WITHOUT_ONEDNN, formats=("int8",)),)),
-    Row("_scaled_mm", scaled_mm, _scaled_mm),
+    _row("F.linear", _linear),
+    _row("einsum", _einsum),
+    Row("_int_mm", _int_mm, backends=(replace(WITHOUT_ONEDNN, formats=("int8",)),)),
+    Row("_scaled_mm", _scaled_mm),
 )

@@ -15,55 +15,9 @@ from .convolutions import WITHOUT_CUDNN
 BATCH, WIDTH, CHANNELS = 5, 37, 6
 
 
-def _standardise(x: Any, axes: Any, eps: float) -> Any:
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
-
-
-def _by_channel(values: Any, x: Any) -> Any:
-    return np.reshape(values, (-1, *[1] * (x.ndim - 2)))
-
-
-def layer_norm(x: Any, shape: Any, weight: Any = 1, bias: Any = 0, eps: float = 1e-5) -> Any:
-    return _standardise(x, tuple(range(-len(shape), 0)), eps) * weight + bias
-
-
-def rms_norm(x: Any, shape: Any, weight: Any = 1, *, eps: float) -> Any:
-    return x / np.sqrt((x * x).mean(tuple(range(-len(shape), 0)), keepdims=True) + eps) * weight
-
-
-def group_norm(x: Any, groups: int, weight: Any = 1, bias: Any = 0) -> Any:
-    standard = _standardise(x.reshape(len(x), groups, -1), -1, 1e-5).reshape(x.shape)
-    return standard * _by_channel(weight, x) + _by_channel(bias, x)
-
-
-def instance_norm(x: Any, weight: Any = 1, bias: Any = 0) -> Any:
-    return group_norm(x, x.shape[1], weight, bias)
-
-
-def batch_norm(x: Any, mean: Any, variance: Any, *, weight: Any, bias: Any, training: bool) -> Any:
-    if training:
-        standard = _standardise(x, (0, *range(2, x.ndim)), 1e-5)
-    else:
-        standard = (x - _by_channel(mean, x)) / np.sqrt(_by_channel(variance, x) + 1e-5)
-    return standard * _by_channel(weight, x) + _by_channel(bias, x)
-
-
 def running_statistics(x: Any, mean: Any, variance: Any) -> Any:
     axes = (0, *range(2, x.ndim))
     return (mean + x.mean(axes)) / 2, (variance + x.var(axes, ddof=1)) / 2
-
-
-def normalize(x: Any, dim: int) -> Any:
-    return x / np.sqrt((x * x).sum(dim, keepdims=True))
-
-
-def log_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
-    shifted = x - x.max(dim, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
-
-
-def softmax(x: Any, dim: int, dtype: Any = None) -> Any:
-    return np.exp(log_softmax(x, dim))
 
 
 def _edges(case: Case, *, least: int = 1) -> Iterator[Case]:
@@ -167,12 +121,12 @@ def _normalize() -> Iterator[Case]:
 
 
 ROWS = (
-    Row("F.layer_norm", layer_norm, lambda: _row_norm(normal(WIDTH), normal(WIDTH))),
-    Row("F.rms_norm", rms_norm, lambda: _row_norm(normal(WIDTH), workspace=6, eps=1e-6)),
-    Row("F.group_norm", group_norm, _group_norm),
-    Row("F.instance_norm", instance_norm, _instance_norm, (WITHOUT_CUDNN,)),
-    Row("F.batch_norm", batch_norm, _batch_norm, (WITHOUT_CUDNN,)),
-    Row("F.normalize", normalize, _normalize),
-    Row("softmax", softmax, _softmax),
-    Row("log_softmax", log_softmax, _softmax),
+    Row("F.layer_norm", lambda: _row_norm(normal(WIDTH), normal(WIDTH))),
+    Row("F.rms_norm", lambda: _row_norm(normal(WIDTH), workspace=6, eps=1e-6)),
+    Row("F.group_norm", _group_norm),
+    Row("F.instance_norm", _instance_norm, (WITHOUT_CUDNN,)),
+    Row("F.batch_norm", _batch_norm, (WITHOUT_CUDNN,)),
+    Row("F.normalize", _normalize),
+    Row("softmax", _softmax),
+    Row("log_softmax", _softmax),
 )

@@ -7,72 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .. import edges
 from ..cases import Case, Row, call, constant, normal
-from .convolutions import window
 
 CHANNELS, WIDTH = 5, 13
-
-
-def _windows(
-    x: Any, kernel: int, *, stride: int, padding: int, outside: float, ceil_mode: bool
-) -> Any:
-    """Stack what each element of the kernel meets. Beyond the padding, that is a masked value."""
-    spatial = x.ndim - 2
-    counts = [_window_count(each, kernel, stride, padding, ceil_mode) for each in x.shape[2:]]
-    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * spatial, constant_values=outside)
-    if ceil_mode:
-        overhang = [(0, 0)] * 2 + [(0, kernel)] * spatial
-        beyond = np.pad(np.zeros(x.shape, bool), overhang, constant_values=True)
-        x = np.ma.array(np.pad(x, overhang), mask=beyond)
-    stack = np.ma.stack if ceil_mode else np.stack
-    return stack([x[window(at, counts, stride)] for at in np.ndindex(*[kernel] * spatial)])
-
-
-def _window_count(extent: int, kernel: int, stride: int, padding: int, ceil_mode: bool) -> int:
-    """`ceil_mode` adds a last, partial window, unless that would start in the padding."""
-    whole, rest = divmod(extent + 2 * padding - kernel, stride)
-    has_partial = ceil_mode and rest and (whole + 1) * stride < extent + padding
-    return whole + (2 if has_partial else 1)
-
-
-def max_pool(x: Any, kernel: int, stride: int, padding: int = 0, ceil_mode: bool = False) -> Any:
-    met = _windows(x, kernel, stride=stride, padding=padding, outside=-np.inf, ceil_mode=ceil_mode)
-    return np.asarray(met.max(0))
-
-
-def avg_pool(
-    x: Any,
-    kernel: int,
-    stride: int,
-    padding: int = 0,
-    *,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Any:
-    windows = partial(_windows, kernel=kernel, stride=stride, padding=padding, ceil_mode=ceil_mode)
-    counted = windows(np.ones_like(x), outside=1 if count_include_pad else 0).sum(0)
-    return np.asarray(windows(x, outside=0).sum(0) / (divisor_override or counted))
-
-
-def adaptive_pool(reduce: Any, x: Any, counts: tuple[int, ...]) -> Any:
-    for axis, count in enumerate(counts, 2):
-        length = x.shape[axis]
-        spans = (range(at * length // count, -(-(at + 1) * length // count)) for at in range(count))
-        x = np.stack([reduce(x.take(span, axis), axis) for span in spans], axis)
-    return x
-
-
-def pad(x: Any, amounts: tuple[int, ...], mode: str, value: float | None = None) -> Any:
-    pairs = [*zip(amounts[::2], amounts[1::2])][::-1]
-    widths = [(0, 0)] * (x.ndim - len(pairs)) + pairs
-    if mode == "constant":
-        return np.pad(x, widths, constant_values=value or 0)
-    name: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    return np.pad(x, widths, name)
 
 
 def _image(dimensions: int) -> Any:
@@ -150,10 +88,10 @@ def _pad() -> Iterator[Case]:
 
 
 ROWS = (
-    *(Row(f"F.max_pool{n}d", max_pool, partial(_max_pool, n)) for n in (1, 2, 3)),
-    *(Row(f"F.avg_pool{n}d", avg_pool, partial(_pool, n, averages=True)) for n in (1, 2, 3)),
-    Row("F.adaptive_avg_pool1d", partial(adaptive_pool, np.mean), partial(_adaptive, 1)),
-    Row("F.adaptive_avg_pool2d", partial(adaptive_pool, np.mean), partial(_adaptive, 2)),
-    Row("F.adaptive_max_pool2d", partial(adaptive_pool, np.max), _adaptive_max),
-    Row("F.pad", pad, _pad),
+    *(Row(f"F.max_pool{n}d", partial(_max_pool, n)) for n in (1, 2, 3)),
+    *(Row(f"F.avg_pool{n}d", partial(_pool, n, averages=True)) for n in (1, 2, 3)),
+    Row("F.adaptive_avg_pool1d", partial(_adaptive, 1)),
+    Row("F.adaptive_avg_pool2d", partial(_adaptive, 2)),
+    Row("F.adaptive_max_pool2d", _adaptive_max),
+    Row("F.pad", _pad),
 )

@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...judge.accuracy import Accuracy
+from ...judge.record import Accuracy
 from .. import edges
 from ..cases import Case, Dtype, Input, Row, call, constant, normal, uniform
 
 OTHER, LENGTH = 5, 37
-
-
-def _along(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Give a numpy reduction torch's arguments."""
-    return lambda x, dim=None, dtype=None: function(x, axis=dim, **options)
-
-
-def vector_norm(x: Any, ord: float = 2, dim: Any = None) -> Any:
-    return np.abs(x).max(dim) if ord == np.inf else (np.abs(x) ** ord).sum(dim) ** (1 / ord)
-
-
-def sort(x: Any, dim: int, descending: bool = False) -> Any:
-    ordered = np.sort(x, dim)
-    return np.flip(ordered, dim) if descending else ordered
-
-
-def topk(x: Any, k: int, dim: int, largest: bool = True) -> Any:
-    return sort(x, dim, descending=largest).take(range(k), dim)
 
 
 def _directions(**options: Any) -> tuple[Case, Case]:
@@ -169,22 +151,22 @@ def _vector_norm() -> Iterator[Case]:
 
 
 ROWS = (
-    Row("sum", _along(np.sum), _sum),
-    Row("mean", _along(np.mean), _mean),
-    Row("var", _along(np.var, ddof=1), _spread),
-    Row("std", _along(np.std, ddof=1), _spread),
-    Row("linalg.vector_norm", vector_norm, _vector_norm),
-    Row("logsumexp", _along(np.logaddexp.reduce), partial(_reduction, whole=False)),
-    Row("prod", _along(np.prod), _products),
-    Row("amax", _along(np.max), partial(_extreme, 1.0, backward=True)),
-    Row("amin", _along(np.min), partial(_extreme, -1.0, backward=True)),
-    Row("max", _along(np.max), partial(_with_index, 1.0)),
-    Row("min", _along(np.min), partial(_with_index, -1.0)),
-    Row("argmax", _along(np.argmax), partial(_extreme, 1.0, backward=False)),
-    Row("argmin", _along(np.argmin), partial(_extreme, -1.0, backward=False)),
-    Row("cumsum", _along(np.cumsum), _cumsum),
-    Row("cumprod", _along(np.cumprod), _products),
-    Row("cummax", _along(np.maximum.accumulate), _cummax),
-    Row("sort", sort, _ordering),
-    Row("topk", topk, partial(_ordering, 3)),
+    Row("sum", _sum),
+    Row("mean", _mean),
+    Row("var", _spread),
+    Row("std", _spread),
+    Row("linalg.vector_norm", _vector_norm),
+    Row("logsumexp", partial(_reduction, whole=False)),
+    Row("prod", _products),
+    Row("amax", partial(_extreme, 1.0, backward=True)),
+    Row("amin", partial(_extreme, -1.0, backward=True)),
+    Row("max", partial(_with_index, 1.0)),
+    Row("min", partial(_with_index, -1.0)),
+    Row("argmax", partial(_extreme, 1.0, backward=False)),
+    Row("argmin", partial(_extreme, -1.0, backward=False)),
+    Row("cumsum", _cumsum),
+    Row("cumprod", _products),
+    Row("cummax", _cummax),
+    Row("sort", _ordering),
+    Row("topk", partial(_ordering, 3)),
 )

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from ...judge.accuracy import Accuracy
+from ...judge.record import Accuracy
 from .. import edges
 from ..cases import Case, Input, Row, call, constant, fixed, normal, uniform
 
@@ -18,60 +16,6 @@ _ADDS_ATOMICALLY = "a GPU adds the terms of this gradient in 16 bits, in an orde
 def _with_many_terms(case: Case) -> Iterator[Case]:
     yield case.but(formats=("f32",))
     yield case.but(formats=("bf16", "f16"), gpu_skip=_ADDS_ATOMICALLY)
-
-
-def _weight(distance: Any, mode: str) -> Any:
-    """Return the weight of a pixel at this distance from the point that is sampled."""
-    if mode != "bicubic":
-        return 1 - distance
-    a = -0.75
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
-
-
-def _neighbours(mode: str) -> range:
-    return range(-1, 3) if mode == "bicubic" else range(2)
-
-
-def interpolate(x: Any, *, mode: str, align_corners: bool = False, **target: Any) -> Any:
-    sizes = target.get("size") or [int(each * target["scale_factor"]) for each in x.shape[2:]]
-    for axis, size in enumerate(sizes, 2):
-        x, length, steps = np.moveaxis(x, axis, -1), x.shape[axis], np.arange(size)
-        if mode == "nearest":
-            x = x[..., steps * length // size]
-        else:
-            at = (steps + 0.5) * length / size - 0.5
-            at = np.linspace(0, length - 1, size) if align_corners else at
-            pixels = (np.floor(at).astype(int) + offset for offset in _neighbours(mode))
-            x = sum(x[..., i.clip(0, length - 1)] * _weight(np.abs(at - i), mode) for i in pixels)
-        x = np.moveaxis(x, -1, axis)
-    return x
-
-
-def grid_sample(
-    x: Any, grid: Any, *, align_corners: bool, mode: str = "bilinear", padding_mode: str = "zeros"
-) -> Any:
-    last = np.array(x.shape[2:]) - 1
-    shares = (grid[..., ::-1] + 1) / 2
-    at = shares * last if align_corners else shares * (last + 1) - 0.5
-    if padding_mode == "border":
-        at = at.clip(0, last)
-    if mode == "nearest":
-        at = np.rint(at)
-    images = np.arange(len(x)).reshape(-1, *[1] * len(last))
-    neighbours, result = np.array(_neighbours(mode)), np.zeros((*at.shape[:-1], x.shape[1]))
-    for corner in np.ndindex(*[len(neighbours)] * len(last)):
-        pixel = np.floor(at).astype(int) + neighbours[list(corner)]
-        weight = (_weight(np.abs(at - pixel), mode) * (pixel >= 0) * (pixel <= last)).prod(-1)
-        values = x[(images, slice(None), *np.moveaxis(pixel.clip(0, last), -1, 0))]
-        result += values * weight[..., None]
-    return np.moveaxis(result, -1, 1)
-
-
-def pixel_shuffle(x: Any, factor: int) -> Any:
-    batch, _, height, width = x.shape
-    blocks = x.reshape(batch, -1, factor, factor, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, -1, height * factor, width * factor)
 
 
 def _interpolate() -> Iterator[Case]:
@@ -152,7 +96,7 @@ def _pixel_shuffle() -> Iterator[Case]:
 
 
 ROWS = (
-    Row("F.interpolate", interpolate, _interpolate_cases),
-    Row("F.grid_sample", grid_sample, _grid_sample),
-    Row("F.pixel_shuffle", pixel_shuffle, _pixel_shuffle),
+    Row("F.interpolate", _interpolate_cases),
+    Row("F.grid_sample", _grid_sample),
+    Row("F.pixel_shuffle", _pixel_shuffle),
 )

@@ -1,0 +1,37 @@
+"""The records of the operations, in a file for each family."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from ..record import DEFAULT, Record
+
+_FAMILIES = """
+    attention convolutions elementwise images indexing losses matmuls norms optimisers others
+    reductions
+"""
+RECORDS: dict[str, Record] = {
+    name: record
+    for family in _FAMILIES.split()
+    for named in import_module(f".{family}", __name__).RECORDS
+    for name, record in named.items()
+}
+
+
+def operation_name(function: Any) -> str:
+    """Return `add` for `torch.add`, `Tensor.add_`, `aten.add_.Tensor` and `aten._foreach_add`."""
+    name = str(getattr(function, "__name__", function)).partition(".")[0].strip("_")
+    return name[len("foreach_") :] if name.startswith("foreach_") else name
+
+
+def record_of(function: Any) -> Record:
+    """`function` is an aten operation, a public function of torch, or the name of either."""
+    name = operation_name(function)
+    if name not in RECORDS and name.endswith("_backward"):
+        return record_of(name[: -len("_backward")]).backward()
+    return RECORDS.get(name, DEFAULT)
+
+
+def is_foreach(operator: Any) -> bool:
+    return bool(operator._schema.name.startswith("aten::_foreach"))
