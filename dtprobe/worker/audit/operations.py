@@ -91,9 +91,7 @@ def describe(function: Any) -> Operation:
         for at, each in enumerate(schema.arguments)
         if each.alias_info and each.alias_info.is_write
     ]
-    statistics = [
-        at for at, each in enumerate(schema.arguments) if each.name.startswith("running_")
-    ]
+    statistics = [at for at, arg in enumerate(schema.arguments) if arg.name.startswith("running_")]
     if random and not (custom or record.plain or (record.has_dropout and record.no_reference)):
         record = record.but(no_reference="its result is random")
     tagged_elementwise = "pointwise" in tags or is_foreach(function)

@@ -13,11 +13,11 @@ from .cases import Case, Dtype, Input
 from .runs import input_seed
 
 
-def torch_dtype(name: str) -> Any:
-    found = torch.bool if name == "bool" else getattr(torch, TYPES[name], None)
-    if found is None:
-        raise NotImplementedError(f"it has no {name} type")
-    return found
+def torch_dtype(format: str) -> Any:
+    dtype = torch.bool if format == "bool" else getattr(torch, TYPES[format], None)
+    if dtype is None:
+        raise NotImplementedError(f"it has no {format} type")
+    return dtype
 
 
 # Neighbouring cases, and even rows, have many inputs in common.

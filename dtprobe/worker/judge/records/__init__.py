@@ -1,20 +1,17 @@
-"""The records of the operations, in a file for each family."""
+"""The records of the operations, in a file for each family. Each file has a tuple, `RECORDS`."""
 
 from __future__ import annotations
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from ..record import DEFAULT, Record
 
-_FAMILIES = """
-    attention convolutions elementwise images indexing losses matmuls norms optimisers others
-    reductions
-"""
 RECORDS: dict[str, Record] = {
     name: record
-    for family in _FAMILIES.split()
-    for named in import_module(f".{family}", __name__).RECORDS
+    for family in iter_modules(__path__)
+    for named in import_module(f".{family.name}", __name__).RECORDS
     for name, record in named.items()
 }
 

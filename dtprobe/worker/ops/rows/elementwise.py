@@ -19,9 +19,9 @@ _ANY, _POSITIVE, _UNIT = (-4.0, 4.0), (0.1, 4.0), (-0.9, 0.9)
 _NORMAL, _ABOVE_ZERO = normal(7, WIDTH), uniform(7, WIDTH, low=0.25, high=3)
 
 
-def every_value(name: str, *, shuffled: bool = False) -> Input:
-    count = 2**16 if name in FLOATS else 2**8
-    return Input((count,), "every_value", (TYPES[name], shuffled))
+def every_value(format: str, *, shuffled: bool = False) -> Input:
+    count = 2**16 if format in FLOATS else 2**8
+    return Input((count,), "every_value", (TYPES[format], shuffled))
 
 
 def _on_every_value(*args: Any, inputs: int = 1, **options: Any) -> Iterator[Case]:
@@ -129,7 +129,7 @@ ROWS = (
     *_unary_rows("atan", _ANY),
     *_unary_rows("tanh erf sigmoid", _ANY, compiled=True),
     *_unary_rows("F.relu F.leaky_relu F.elu F.softplus F.logsigmoid F.mish", _ANY),
-    # Its slope jumps at 3 and -3, where either side's is right.
+    # Its gradient jumps at 3 and -3, where two values are right.
     *_unary_rows("F.hardswish", (-2.9, 2.9)),
     Row("F.gelu", _gelu),
     Row("F.silu", _silu),
