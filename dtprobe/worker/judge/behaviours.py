@@ -55,8 +55,8 @@ METAL_FLUSH = Behaviour(
     "the Metal Shading Language Specification",
     "run the operation on the CPU",
 )
-# The judge calls a saturated value an overflow, and cannot see a cast that was dropped, so it is
-# `ops` that looks for these two.
+# `ops` looks for these two itself. The judge calls a saturated value an overflow, and cannot see
+# that a cast was dropped.
 SATURATION = Behaviour(
     "saturates",
     "casts to fp8 give the largest value in the place of a NaN or an infinity",

@@ -49,15 +49,15 @@ def judge(
             raise NoReferenceError("it returns no real tensor")
         # Indices that come with values, as from `topk`, may break ties in any way.
         pairs = [pair for pair in pairs if pair[1].is_floating_point()] or pairs
-        found = [
+        judgements = [
             _judge_output(Output(reference, *pair), types, lenient=lenient, compiled=compiled)
             for pair in pairs
         ]
-    if len(found) == 1:
-        return found[0]
-    worst = max(found, key=lambda each: (each.verdict.severity, each.error))
-    others = (each for each in found if each.verdict is Verdict.WRONG and each is not worst)
-    error = max(each.error for each in found)
+    if len(judgements) == 1:
+        return judgements[0]
+    worst = max(judgements, key=lambda each: (each.verdict.severity, each.error))
+    others = (each for each in judgements if each.verdict is Verdict.WRONG and each is not worst)
+    error = max(each.error for each in judgements)
     return replace(worst, error=error, other_mismatches=tuple(each.mismatch for each in others))
 
 
@@ -71,9 +71,9 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
             return output.judgement(Verdict.WRONG, differs)
         return Judgement(Verdict.SOUND)
     precision = tolerance.precision_of(input_types, output.tensor, lenient=lenient)
-    found = _compare(output, precision)
-    if found.verdict is not Verdict.WRONG:
-        return found
+    judgement = _compare(output, precision)
+    if judgement.verdict is not Verdict.WRONG:
+        return judgement
     reference = output.reference
     is_f16_gradient = (
         output.tensor.dtype == torch.float16 and reference.accuracy is Accuracy.GRADIENT
@@ -83,13 +83,13 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
         if (excused := _compare(output, underflowing)).verdict is not Verdict.WRONG:
             if excused.verdict.severity > Verdict.UNDERFLOW.severity:
                 return excused
-            return replace(found, verdict=Verdict.UNDERFLOW)
+            return replace(judgement, verdict=Verdict.UNDERFLOW)
     for behaviour, coarser in excuses(
         reference.record, output.tensor, precision, compiled=compiled
     ):
         if _compare(output, coarser).verdict is not Verdict.WRONG:
-            return replace(found, verdict=Verdict.DEVIATES, behaviour=behaviour)
-    return found
+            return replace(judgement, verdict=Verdict.DEVIATES, behaviour=behaviour)
+    return judgement
 
 
 def _compare(output: Output, precision: Precision) -> Judgement:
@@ -111,8 +111,8 @@ def _compare(output: Output, precision: Precision) -> Judgement:
         allowed = scale * tolerance.relative_tolerance(reference, position, precision) + floor
     usual, outside = allowed, ~(distance <= allowed)
     if not outside.any():
-        found = _off_throughout(output, precision, errors) or _check_underflow(output, error)
-        return replace(found, error=error)
+        judgement = _off_throughout(output, precision, errors) or _check_underflow(output, error)
+        return replace(judgement, error=error)
     wrong = outside & ~explained_by_range(output, allowed, precision)
     for thorough in (False, True):
         if not wrong.any() or (thorough and not _needs_more_draws(reference, wrong)):
@@ -121,7 +121,7 @@ def _compare(output: Output, precision: Precision) -> Judgement:
             reference, position, precision, thorough=thorough
         )
         usual = allowed = np.maximum(usual, sensitivity)
-        unit = np.maximum(unit, sensitivity / tolerance.CHANGES)
+        unit = np.maximum(unit, sensitivity / tolerance.SENSITIVITY_MULTIPLE)
         error = _largest_finite(distance / unit)
         if precision.narrow_sums:
             allowed = allowed + tolerance.narrow_sum_tolerance(reference, position, precision)
@@ -129,19 +129,21 @@ def _compare(output: Output, precision: Precision) -> Judgement:
     if wrong.any() and precision.flushes:
         wrong &= ~explained_by_flushing(output)
     if not wrong.any():
-        found = _off_throughout(output, precision, errors) or _name_range_problem(output, precision)
-        return replace(found, error=error)
+        judgement = _off_throughout(output, precision, errors) or _name_range_problem(
+            output, precision
+        )
+        return replace(judgement, error=error)
     return replace(output.judgement(Verdict.WRONG, wrong, allowed), error=error)
 
 
 def _needs_more_draws(reference: Reference, wrong: Any) -> bool:
-    """Chance leaves a few rows with too small a tolerance, and never much of a large result."""
+    """Two draws may underestimate the sensitivity of a few rows, but not of many."""
     few = bool(np.count_nonzero(wrong) < max(_FEW_WRONG, wrong.size / 8))
     return few and reference.accuracy.cancels
 
 
 def _off_throughout(output: Output, precision: Precision, errors: Any) -> Judgement | None:
-    """Find a systematic error: one within each element's tolerance that nearly all share."""
+    """Find a systematic error, which nearly all elements have though each is within tolerance."""
     reference, position = output.reference, output.position
     if not reference.accuracy.cancels or precision.narrow_sums or precision.narrow_scores:
         return None
@@ -153,7 +155,7 @@ def _off_throughout(output: Output, precision: Precision, errors: Any) -> Judgem
     allowed = tolerance.typical_tolerance(reference, position, precision) + floor
     off = larger & np.isfinite(errors) & (np.abs(output.actual - output.exact) > allowed)
     if precision.lenient:
-        # Among a program's many calls, some are noisy throughout. Noise has no direction.
+        # Some of a program's many calls are noisy throughout, so the errors must also share a sign.
         error = output.actual - output.exact
         directions = (error > 0, error < 0, error * output.exact > 0, error * output.exact < 0)
         off = max((off & each for each in directions), key=np.count_nonzero)

@@ -17,7 +17,7 @@ from .records import record_of
 from .reference import map_leaves, outputs_of, tensors_in
 
 # A call that cannot be cut is judged whole up to this size, which takes about 1 GiB to compare.
-LARGEST = 1 << 25
+_LARGEST_WHOLE = 1 << 25
 # How many tensors of a `_foreach` operation or an optimiser's step are judged at a time.
 _LIST_ITEMS = 6
 
@@ -68,7 +68,7 @@ def parts_of(
             part = call
             for axis in axes:
                 part = _shrink(part, axis, limit=limit // 4, place=place, focus=focus)
-            if size_of(part) <= LARGEST:
+            if size_of(part) <= _LARGEST_WHOLE:
                 yield part
             if part is call:
                 break
@@ -118,7 +118,7 @@ def _outputs_along(call: PlainCall, axis: Axis) -> dict[int, int]:
 
 
 def _share_to_keep(call: PlainCall, axis: Axis, limit: int) -> float:
-    """The arguments that this axis does not cut are left to the next, with half of the limit."""
+    """Arguments that a later axis will cut count as half of the limit at most."""
     uncut = [each for at, each in enumerate(call.args) if at not in axis.inputs and not axis.cut]
     fixed: int = sum(each.numel() for each in tensors_in(uncut))
     return max(limit - fixed, limit // 2) / max(size_of(call) - fixed, 1)

@@ -20,7 +20,7 @@ def plain_call(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -
     """
     name = operation_name(operation)
     if operation.namespace != "aten":
-        # A custom operation that is called `softmax` need not be one.
+        # A custom operation named `softmax` must not get the record of aten's.
         name = f"{operation.namespace}::{name}"
     rewrite = record_of(name).plain
     if rewrite and not is_foreach(operation):

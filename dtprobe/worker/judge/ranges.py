@@ -35,10 +35,10 @@ def explained_by_range(output: Output, allowed: Any, precision: Precision) -> An
         if len(reference.inputs) == 1 and reference.inputs[0].shape == exact.shape:
             # x * sigmoid(x) is NaN at minus infinity, but its limit there is zero.
             explained |= np.isnan(exact) & np.isinf(reference.inputs[0]) & (actual == 0)
-            # With one input, no two infinities meet.
+            # With one input, a NaN cannot come from two infinities.
             not_finite &= np.isfinite(exact)
         return explained | (not_finite & (size > accumulator))
-    # Whether infinities meet and make a NaN depends on the order of the steps.
+    # Whether two infinities cancel to a NaN depends on the order of the steps.
     explained |= (np.isinf(exact) & np.isnan(actual)) | spoiled_by_input(output, precision)
     if (not_finite & ~explained).any():
         explained |= not_finite & _reached_by_huge_inputs(output, np.sqrt(accumulator / 2**16))
@@ -66,8 +66,8 @@ def spoiled_by_input(output: Output, precision: Precision) -> Any:
 def _reached_by_huge_inputs(output: Output, huge: float) -> Any:
     """Mark the elements that depend on an input so large that its square may overflow.
 
-    A huge negative value may be a mask, on whose size nothing depends, so it is only scaled. A
-    positive one becomes a NaN, which reaches even a result that has saturated.
+    A huge positive input is replaced by a NaN, which changes even a saturated result. A negative
+    one is only scaled, because it may be a mask, and then its size changes nothing.
     """
     if output.reference.largest_input <= huge:
         return np.False_
@@ -93,7 +93,7 @@ def _partial_sums_overflow(output: Output, precision: Precision) -> Any:
     if not (of_parameter or in_cublas or record.products is Products.CONVOLUTION):
         return np.False_
     magnitudes = np.abs(output.reference.run(lambda _, values: np.abs(values))[output.position])
-    # A norm's terms keep both signs whatever its inputs' are, so its largest sum stands for all.
+    # A norm's terms have both signs even for positive inputs, so its largest sum is used for all.
     one_sign = magnitudes.max() if of_parameter else (magnitudes + np.abs(output.exact)) / 2
     return one_sign > limits_of(torch.float16).largest
 

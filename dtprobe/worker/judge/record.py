@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .verdicts import Behaviour
@@ -17,7 +17,7 @@ class Accuracy(enum.Enum):
     ROUNDED = "rounded"
     # A formula of several steps for each element.
     FORMULA = "formula"
-    # Each result combines many inputs and none cancel, so even the smallest keeps its digits.
+    # Each result combines many inputs that do not cancel, so small results are accurate too.
     RELATIVE = "relative"
     # Each result combines many inputs.
     SUMMED = "summed"
@@ -45,7 +45,7 @@ class Domain(NamedTuple):
 
     # What the operation then does, as a sentence without its full stop.
     mistake: str
-    # The position of the argument, and the test of its value. None if the shape is the cause.
+    # The position of the argument that `excludes` tests. None if the shape is the cause.
     argument: int | None = None
     excludes: Callable[[float], bool] = lambda value: True
 
@@ -56,7 +56,7 @@ class Quirk(NamedTuple):
     behaviour: Behaviour
     # The fields of `tolerance.Precision` that it changes.
     allows: dict[str, Any]
-    # Takes the result's tensor.
+    # Takes the result. By default a quirk applies to the 16-bit types.
     applies: Callable[[Any], bool] = lambda result: result.element_size() == 2
 
 
@@ -82,11 +82,12 @@ class Record:
     accuracy: Accuracy = Accuracy.SUMMED
     products: Products = Products.POSSIBLE
     quirks: tuple[Quirk, ...] = ()
-    # Each takes a reference, an output's position and a precision. The first replaces the error
-    # that moving the inputs shows, unless it returns None. The second is a floor under that error.
+    # The judge measures how much rounding the inputs changes a result. `sensitivity` replaces that
+    # measure unless it returns None, and `least_sensitivity` is a lower bound on it. Both take a
+    # `Reference`, an output's position and a `Precision`.
     sensitivity: Callable[..., Any] = lambda *_: None
     least_sensitivity: Callable[..., Any] = lambda *_: 0.0
-    # Takes a reference. The error that is sound for any result, in epsilons of the accumulator.
+    # Takes a `Reference`, and returns an absolute error that is always sound, in epsilons.
     least_error: Callable[[Any], float] = lambda _: 0.0
     # It computes each pixel's position in f32.
     computes_positions: bool = False
@@ -109,6 +110,7 @@ class Record:
 
     # What it reads and writes.
 
+    # It only looks at a tensor's shape or memory, or changes those.
     computes_nothing: bool = False
     # It returns uninitialised memory.
     allocates: bool = False
@@ -119,8 +121,9 @@ class Record:
     has_scratch_outputs: bool = False
     # It draws random numbers only for dropout, and the rest of its work is arithmetic.
     has_dropout: bool = False
+    # False if it does no arithmetic worth judging, as when it fills a tensor.
     judges_floats: bool = True
-    # Most integer results may break ties in any way, or depend on how a Python number is rounded.
+    # Off by default: most integer results depend on ties, or on how a Python number is rounded.
     judges_integers: bool = False
     # It brings in data, as `torch.tensor` and `torch.from_numpy` do.
     brings_data: bool = False
@@ -154,14 +157,14 @@ class Record:
     # It is right after an overflow in these operations: always, or if it caps the value low enough.
     forgives: tuple[str, ...] = ()
     caps: tuple[str, ...] = ()
-    # It says which of two values is the larger, which it does rightly for an infinity too.
+    # It says which of two values is the larger, and is right about an infinity too.
     orders: bool = False
     # `isfinite` calls it only to compare its result, so it is not a use of the value.
     precedes_comparison: bool = False
     updates_loss_scale: bool = False
 
     def but(self, **changes: Any) -> Record:
-        return replace(self, **changes)
+        return Record(**{**vars(self), **changes})
 
     def named(self, names: str, **changes: Any) -> dict[str, Record]:
         """Give this record, with some changes, to each of the names in a text."""

@@ -14,8 +14,8 @@ import torch
 from .record import Accuracy, Record
 from .verdicts import NoReferenceError
 
-# The inputs are moved at random twice. Where one term rules a result, both draws may leave it
-# nearly unchanged, so a result is called wrong only after this many.
+# Sensitivity is first estimated from two random changes of the inputs. If one term dominates a
+# result, both may miss it, so this many are tried before a result is called wrong.
 _THOROUGH_DRAWS = 16
 # A shorter row may hold only small values by chance, so it is joined with its neighbours.
 _SHORTEST_ROW = 16
@@ -60,7 +60,7 @@ def widen(value: Any) -> Any:
         if value.is_complex() or value.is_quantized or value.layout != torch.strided:
             raise NoReferenceError("complex, quantised and sparse tensors are not judged")
         dtype = torch.float64 if value.is_floating_point() else value.dtype
-        # A contiguous copy keeps the reference off the code that handles strides.
+        # The copy is contiguous, so that a fault in handling strides cannot reach the reference.
         return value.detach().cpu().to(dtype, copy=True, memory_format=torch.contiguous_format)
     if isinstance(value, torch.dtype) and value.is_floating_point:
         return torch.float64
@@ -118,7 +118,7 @@ class Reference:
         return scales
 
     def spread(self, sizes: Any) -> Any:
-        """Where terms cancel, an element's error goes with the size of its neighbours."""
+        """Where terms cancel, an element's error is proportional to the largest near it."""
         if self.accuracy is Accuracy.GRADIENT:
             return sizes.max(initial=0)
         return _row_maxima(sizes) if self.accuracy is Accuracy.SUMMED else sizes
@@ -169,7 +169,7 @@ class Reference:
     def changes(self, epsilon: float, *, thorough: bool = False) -> list[Any]:
         """Return how far each output moves when the inputs move by `epsilon` of their size.
 
-        A kernel that rounds its intermediate values errs by about this much, and rightly so.
+        A sound kernel that rounds its intermediate values errs by about this much.
         """
         key = epsilon, thorough
         if key not in self._changes:
@@ -204,7 +204,7 @@ class Reference:
         return self.distance(lambda _, values: values.copy(), scalar_type=types[0])[output]
 
     def _move_all(self, epsilon: float, *, thorough: bool) -> list[Any]:
-        # numpy's generator leaves the random numbers of a watched program alone.
+        # numpy's generator is used so that a watched program's random numbers do not change.
         rng = np.random.default_rng(0)
 
         def draw() -> list[Any]:

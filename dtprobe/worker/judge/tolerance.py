@@ -16,9 +16,9 @@ import torch
 from .record import Accuracy, Products
 from .reference import Reference
 
-# The error that is allowed, in epsilons of the stored values and of the accumulator. Sound 16-bit
-# kernels were measured at up to 1.4 of the largest value in the row, and f32 kernels at up to 20,
-# more for long sums. The faults that have been measured start at 60.
+# The error that is allowed, in epsilons of the stored type and of the accumulator. Relative to the
+# largest value in a row, sound 16-bit kernels were measured at up to 1.4 epsilons, and f32 kernels
+# at up to 20, or more in long sums. The measured faults start at 60.
 _ROUNDINGS = {
     Accuracy.ROUNDED: (1.05, 8.0),
     Accuracy.FORMULA: (2.0, 16.0),
@@ -26,15 +26,15 @@ _ROUNDINGS = {
     Accuracy.SUMMED: (4.0, 32.0),
     Accuracy.GRADIENT: (5.0, 32.0),
 }
-# The multiple that is allowed of the change which rounding the inputs would make.
-CHANGES = 4.0
+# A result may be off by this many times the change that rounding its inputs would make.
+SENSITIVITY_MULTIPLE = 4.0
 # The margin for a sum in a real program. Its terms are often of one sign or of very different
 # sizes, so that their rounding errors do not average out as those of random inputs do.
 _MARGIN = 3.0
 # cuDNN and NNPACK may convolve by Winograd's method, whose transforms cost about eight bits of f32.
 # TF32 costs ten times as much.
 _TRANSFORMS = 256.0
-# In epsilons of its own size: the error that most of a result's larger elements must stay within.
+# Most of a result's larger elements must be within this many epsilons of their own size.
 _TYPICAL = {Accuracy.SUMMED: 1.25, Accuracy.GRADIENT: 2.0}
 _FEW_RESULTS = 64
 _STORED_TYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -61,20 +61,20 @@ F32 = limits_of(torch.float32)
 
 
 class Precision(NamedTuple):
-    """The precision that a kernel is entitled to."""
+    """The precision that a sound kernel computes in."""
 
     result_type: Any
     # The epsilon of the values that it stores, such as its result.
     storage: float
     # The epsilon of its running sums, and of its arithmetic on one element.
     accumulator: float
-    # For a real program, whose values were not chosen to keep clear of the tolerance.
+    # The inputs are a real program's, and were not chosen to be well conditioned.
     lenient: bool = False
     # It keeps a running sum in the stored type.
     narrow_sums: bool = False
     # It rounds attention's scores to the stored type.
     narrow_scores: bool = False
-    # It takes f32's subnormals for zero.
+    # It flushes f32's subnormals to zero.
     flushes: bool = False
     # It rounds the terms of its sums to f16, whose subnormals have few digits.
     underflows: bool = False
@@ -95,7 +95,7 @@ def precision_of(input_types: Any, result: Any, *, lenient: bool) -> Precision:
 
 
 def _margin(reference: Reference, precision: Precision) -> float:
-    """An elementwise operation gets none, since its tolerance already holds for every input."""
+    """An elementwise operation gets no margin, since its tolerance holds for every input."""
     applies = precision.lenient or precision.narrow_scores
     return _MARGIN if applies and reference.accuracy.cancels else 1.0
 
@@ -132,7 +132,7 @@ def relative_tolerance(reference: Reference, output: int, precision: Precision) 
 
 
 def typical_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
-    """Return the error that a sound kernel exceeds only here and there, and never throughout."""
+    """Return the error that a sound kernel exceeds in a few elements at most."""
     accumulated = relative_tolerance(reference, output, precision._replace(storage=0.0))
     rounded = _TYPICAL[reference.accuracy] * precision.storage * np.abs(reference.outputs[output])
     changed = reference.record.sensitivity(reference, output, precision)
@@ -172,7 +172,7 @@ def sensitivity_tolerance(
     if (special := reference.record.sensitivity(reference, output, precision)) is not None:
         return special
     if reference.accuracy.cancels:
-        multiple = CHANGES * _margin(reference, precision)
+        multiple = SENSITIVITY_MULTIPLE * _margin(reference, precision)
         in_f32 = precision.storage == F32.epsilon
         if precision.lenient and reference.record.is_attention and in_f32 and not precision.on_cpu:
             multiple *= 4  # a GPU builds each f32 product from three in TF32, which loses two bits
@@ -180,11 +180,11 @@ def sensitivity_tolerance(
         steps = _steps(reference, output, precision)
         allowed = (multiple + steps - 1) * reference.spread(np.asarray(change))
         return np.maximum(allowed, reference.record.least_sensitivity(reference, output, precision))
-    # The functions of one tensor that `ops` checks round nothing to the stored type on the way.
-    # Others do, as `logit` rounds x / (1 - x).
+    # The unary functions that `ops` checks keep every step in the accumulator's type. Others may
+    # not: `logit` rounds x / (1 - x) to the stored type.
     if len(reference.inputs) == 1 and not (reference.has_scalars or precision.lenient):
-        return CHANGES * reference.changes(precision.accumulator)[output]
-    # This change is the worst that can happen, and not a sample, so it needs no multiple.
+        return SENSITIVITY_MULTIPLE * reference.changes(precision.accumulator)[output]
+    # This change is a worst case, not a random sample, so it is not multiplied.
     change = reference.changes(precision.storage + 4 * precision.accumulator)[output]
     return change + reference.change_from_rounded_scalars(output)
 

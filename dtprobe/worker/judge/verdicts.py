@@ -72,14 +72,14 @@ class Judgement:
 
     def describe(self) -> str:
         """Return a clause such as "3 of 64 values are wrong: [0, 5] is 0, and should be 1"."""
-        found = self.mismatch
-        if found is None:
+        mismatch = self.mismatch
+        if mismatch is None:
             return self.malformed or "it agrees with float64"
-        place = f"element {list(found.index)}" if found.index else "the result"
+        place = f"element {list(mismatch.index)}" if mismatch.index else "the result"
         if self.verdict in (Verdict.WRONG, Verdict.DEVIATES):
-            values = f"{place} is {found.actual:.7g} and should be {found.expected:.7g}"
-            if found.total == 1:
+            values = f"{place} is {mismatch.actual:.7g} and should be {mismatch.expected:.7g}"
+            if mismatch.total == 1:
                 return values
-            verb = "is" if found.count == 1 else "are"
-            return f"{found.count:,} of {found.total:,} values {verb} off; {values}"
-        return f"{place} is {found.actual:.7g}, where float64 gives {found.expected:.7g}"
+            verb = "is" if mismatch.count == 1 else "are"
+            return f"{mismatch.count:,} of {mismatch.total:,} values {verb} off; {values}"
+        return f"{place} is {mismatch.actual:.7g}, where float64 gives {mismatch.expected:.7g}"

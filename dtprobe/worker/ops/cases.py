@@ -11,7 +11,7 @@ from typing import Any
 from ..judge.record import Accuracy
 
 FLOATS = ("bf16", "f16", "f32")
-# Smaller numbers in a call are strides, dimensions and the like, and are never taken for sizes.
+# A smaller number in a call is a stride, a dimension or the like, and never counts as a size.
 SMALLEST_SIZE = 5
 
 
@@ -57,13 +57,13 @@ class Case:
     # reference serves them all.
     full_precision: bool = False
     formats: tuple[str, ...] = FLOATS
-    # It also goes through the back ends that are otherwise tried only as a way around a fault.
+    # It runs on every back end, even those that are normally tried only after a failure.
     every_backend: bool = False
     compiled: bool = False
     # For `--large`: the inputs whose first dimension is the first input's are repeated along it,
     # until the largest has more than this many elements.
     more_than: int = 0
-    # The memory that the CPU's kernels take besides, as a multiple of its largest input.
+    # The extra memory that the CPU's kernels take, as a multiple of the largest input.
     workspace: int = 0
     # The first release of torch in which the call has this meaning.
     since: tuple[int, ...] = ()
@@ -83,8 +83,8 @@ class Case:
     @property
     def sizes(self) -> list[int]:
         """The different extents of its inputs, the largest first."""
-        found = {size for each in self.inputs for size in each.shape if size >= SMALLEST_SIZE}
-        return sorted(found, reverse=True)
+        extents = {size for each in self.inputs for size in each.shape if size >= SMALLEST_SIZE}
+        return sorted(extents, reverse=True)
 
     @property
     def is_slow(self) -> bool:
@@ -158,7 +158,7 @@ class Backend:
     context: tuple[str, ...]
     devices: tuple[str, ...]
     formats: tuple[str, ...] = FLOATS
-    # Otherwise it is tried only as a way around a fault of the default one.
+    # Every case runs on it. Otherwise it is tried only when the default back end fails.
     always: bool = False
     # It takes only some calls, and raises an error for the others.
     may_decline: bool = False

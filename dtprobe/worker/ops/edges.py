@@ -1,4 +1,4 @@
-"""Cross a plain case with the edges where faults live: sizes, views, values and gradients."""
+"""Vary a plain case in the ways that show most faults: sizes, views, values and gradients."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def run_cases(
 
 
 def _outcomes(library: Any, row: Row, runs: Iterable[Run], seed: int) -> Iterator[Outcome]:
-    # Runs of one case stand together, and share its reference where their inputs are the same.
+    # Runs of one case are consecutive, and share its reference where their inputs are the same.
     shared: dict[Any, Reference] = {}
     wrong: set[Any] = set()
     for run in runs:
@@ -57,7 +57,7 @@ def _outcomes(library: Any, row: Row, runs: Iterable[Run], seed: int) -> Iterato
         if case.gpu_skip and library.device.type != "cpu":
             yield Outcome("skip", case.gpu_skip)
             continue
-        # A kernel that reads the wrong memory going forward would write to it going backward.
+        # If the forward pass reads the wrong memory, the backward pass would write to it.
         if case.backward and wrong and (case.but(backward=False), run.format, run.backend) in wrong:
             yield Outcome("skip", "its forward pass is wrong")
             continue
@@ -86,23 +86,27 @@ class _Execution:
         self.function, self.record = references.function_of(row, self.case), record_of(row.name)
 
     def outcome(self) -> Outcome:
-        found = self._backward() if self.case.backward else self._forward()
-        if found.behaviour is behaviours.TF32_CONVOLUTION and self.backend:
+        judgement = self._backward() if self.case.backward else self._forward()
+        if judgement.behaviour is behaviours.TF32_CONVOLUTION and self.backend:
             # Each back end that can be selected for a convolution has TF32 turned off.
-            found = replace(found, verdict=Verdict.WRONG, behaviour=None)
-        if found.behaviour:
-            return Outcome("deviates", found.describe(), found.error, asdict(found.behaviour))
-        if found.verdict is not Verdict.WRONG:
-            return Outcome("pass", error=found.error)
+            judgement = replace(judgement, verdict=Verdict.WRONG, behaviour=None)
+        if judgement.behaviour:
+            return Outcome(
+                "deviates", judgement.describe(), judgement.error, asdict(judgement.behaviour)
+            )
+        if judgement.verdict is not Verdict.WRONG:
+            return Outcome("pass", error=judgement.error)
         return Outcome(
             "fail",
-            found.describe(),
-            found.error,
-            mismatch=asdict(found.mismatch) if found.mismatch else None,
-            right_in_float64=self._is_right_in_float64(found),
+            judgement.describe(),
+            judgement.error,
+            mismatch=asdict(judgement.mismatch) if judgement.mismatch else None,
+            right_in_float64=self._is_right_in_float64(judgement),
             several_outputs=self.several_outputs,
             result_dimensions=self.result_dimensions,
-            other_mismatches=[asdict(each) if each else None for each in found.other_mismatches],
+            other_mismatches=[
+                asdict(each) if each else None for each in judgement.other_mismatches
+            ],
         )
 
     def _arguments(self, device: Any, *, repeated: bool = False) -> Any:
@@ -153,8 +157,8 @@ class _Execution:
         judged = partial(judge, reference, input_types=types, compiled=case.compiled)
         if case.more_than:
             return large.judge_repeats(outputs_of(result)[0], case.repeats, judged)
-        found = judged(result)
-        return self._excuse_cast(found, reference, result) if self.record.casts else found
+        judgement = judged(result)
+        return self._excuse_cast(judgement, reference, result) if self.record.casts else judgement
 
     def _coarser_type(self, result: Any) -> str | None:
         """Refuse a result in a coarser type than was asked for, which would widen its tolerance."""
@@ -167,15 +171,15 @@ class _Execution:
             return f"the result's type is {result.dtype} and should be {asked}"
         return None
 
-    def _excuse_cast(self, found: Judgement, reference: Reference, result: Any) -> Judgement:
+    def _excuse_cast(self, judgement: Judgement, reference: Reference, result: Any) -> Judgement:
         actual, (given,) = to_array(result), reference.inputs
         if self.function is programs.round_trip and np.array_equal(actual, given):
-            return replace(found, verdict=Verdict.DEVIATES, behaviour=behaviours.DROPPED_CAST)
-        if found.verdict is Verdict.OVERFLOW and result.element_size() == 1:
+            return replace(judgement, verdict=Verdict.DEVIATES, behaviour=behaviours.DROPPED_CAST)
+        if judgement.verdict is Verdict.OVERFLOW and result.element_size() == 1:
             saturated = np.abs(given) > 2 * limits_of(result.dtype).largest
             if np.isfinite(actual[saturated]).any():
-                return replace(found, verdict=Verdict.DEVIATES, behaviour=behaviours.SATURATION)
-        return found
+                return replace(judgement, verdict=Verdict.DEVIATES, behaviour=behaviours.SATURATION)
+        return judgement
 
     def _backward(self) -> Judgement:
         arguments = self._arguments(self.library.device)
@@ -187,15 +191,15 @@ class _Execution:
                 described, input_seed(self.seed, GRADIENT_POSITION), shared=True
             )
             self.gradient = inputs.laid_out(values.to(result, copy=True), described)
-            found = references.gradients_of(result, leaves, self.gradient)
+            gradients = references.gradients_of(result, leaves, self.gradient)
         reference = self._reference(
             lambda each: references.backward(self.row, self.case, each, self.gradient)
         )
         types = {each.dtype for each in leaves}
-        return judge(reference, found, input_types=types, compiled=self.case.compiled)
+        return judge(reference, gradients, input_types=types, compiled=self.case.compiled)
 
-    def _is_right_in_float64(self, found: Judgement) -> bool | None:
-        mismatch = found.mismatch
+    def _is_right_in_float64(self, judgement: Judgement) -> bool | None:
+        mismatch = judgement.mismatch
         case = self.case
         if not mismatch or case.more_than or self.run.format == "int8" or self.record.casts:
             return None

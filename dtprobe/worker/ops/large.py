@@ -17,7 +17,7 @@ from ...shared import memory
 from ..judge.verdicts import Judgement, Verdict
 from .cases import Case
 
-# The repeats are compared in pieces far below any limit that the comparison itself could meet.
+# The repeats are compared in pieces, so that the comparison itself has no fault of size.
 _PIECE = 2**26
 _RESERVE = 2**31
 
@@ -37,7 +37,7 @@ def _free_on(library: Any) -> int | None:
 def require_memory(library: Any, case: Case, *, result: int, element_size: int) -> None:
     """Skip the case unless it fits. `result` is the number of elements that one block gives."""
     blocks = [math.prod(each.shape) for each in case.inputs if case.is_repeated(each)]
-    # A GPU with memory of its own refuses what does not fit. The host would end some process.
+    # A GPU that runs out of memory raises an error, but the host would kill a process.
     workspace = 0 if library.device.type == "cuda" else case.workspace * case.block
     elements = (sum(blocks) + result + workspace) * case.repeats
     needed = elements * element_size + _RESERVE
@@ -67,14 +67,16 @@ def judge_repeats(result: Any, repeats: int, judge: Callable[[Any], Judgement]) 
         distances = distances.float().nan_to_num(math.inf).flatten(1).amax(1).cpu().numpy()
         # Of the repeats that are about as far off, the earliest shows where the fault begins.
         for at in ((distances >= distances.max() / 4).argmax(), distances.argmax()):
-            found = _placed(judge(piece[at]), (start + int(at)) * len(first))
-            worst = max(worst, found, key=lambda each: each.verdict.severity)
+            judgement = _placed(judge(piece[at]), (start + int(at)) * len(first))
+            worst = max(worst, judgement, key=lambda each: each.verdict.severity)
     return worst
 
 
-def _placed(found: Judgement, first_row: int) -> Judgement:
+def _placed(judgement: Judgement, first_row: int) -> Judgement:
     """Turn an index into one repeat into an index into the whole result."""
-    if not found.mismatch:
-        return found
-    row, *rest = found.mismatch.index
-    return replace(found, mismatch=replace(found.mismatch, index=(first_row + row, *rest), total=1))
+    if not judgement.mismatch:
+        return judgement
+    row, *rest = judgement.mismatch.index
+    return replace(
+        judgement, mismatch=replace(judgement.mismatch, index=(first_row + row, *rest), total=1)
+    )

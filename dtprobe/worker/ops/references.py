@@ -48,12 +48,12 @@ def backward(row: Row, case: Case, arguments: Any, gradient: Any) -> Reference:
             return outputs_of(function(*args, **kwargs))[0]
 
         leaves = leaves_of(case, (args, kwargs))
-        found = gradients_of(result(), leaves, gradient)
+        computed = gradients_of(result(), leaves, gradient)
         with torch.no_grad():
-            for at, (leaf, slopes) in enumerate(zip(leaves, found) if case.differences else ()):
+            for at, (leaf, slopes) in enumerate(zip(leaves, computed) if case.differences else ()):
                 chosen = places.setdefault(at, _places(slopes))
                 _correct(slopes, leaf, chosen, loss=lambda: np.vdot(result(), gradient))
-        return found
+        return computed
 
     forward_record, record = record_of(row.name), record_of(f"{row.name}_backward")
     # A cubic's gradient is continuous.

@@ -1,4 +1,4 @@
-"""What dtprobe's process asks the worker to run, and what it hears back."""
+"""What dtprobe's process asks the worker to run, and the worker's answers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Run(NamedTuple):
     format: str
     # A position in the row's back ends. None leaves the choice to torch.
     backend: int | None = None
-    # The rest vary a case that has failed, to learn what the fault depends on.
+    # The other fields vary a case that has failed, to learn what the fault depends on.
     resized: tuple[int, int] | None = None
     without_views: bool = False
     eager: bool = False

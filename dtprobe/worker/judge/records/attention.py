@@ -141,7 +141,7 @@ def _rewrite(
     ends_aligned: bool = False,
     layout: Callable[[Any], Any] = lambda tensor: tensor,
 ) -> PlainCall:
-    """`ends_aligned` kernels put the causal mask's diagonal through the last query and last key."""
+    """With `ends_aligned`, the causal mask's diagonal ends at the last query and the last key."""
     if call.dropout_p:
         raise NoReferenceError("its dropout is random")
     if unsupported := [name for name in _UNSUPPORTED if _first_of(call, name) is not None]:

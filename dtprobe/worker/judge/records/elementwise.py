@@ -70,6 +70,7 @@ _POWER = Domain("It takes a negative or fractional power of zero or less", 0, la
 _PROBABILITY = Domain("Its input is not between 0 and 1", 0, lambda x: not 0 < x < 1)
 
 _SUM = FORMULA.but(joins=True, builds_masks=True)
+# These can overflow or leave their domain.
 _UNBOUNDED = ROUNDED.but(needs_its_target=True)
 _UNBOUNDED_FORMULA = FORMULA.but(needs_its_target=True)
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.

@@ -157,7 +157,7 @@ def _sampling_sensitivity(reference: Reference, output: int, precision: Precisio
     if reference.accuracy is Accuracy.GRADIENT:
         return 2 * reference.spread(changes)
     # The few shifts that are tried may miss the change at one point. Once they span more than a
-    # pixel they pass over whole pixels, so the largest change in the row stands in for it.
+    # pixel they skip whole pixels, so the largest change in the row is used instead.
     pixels = max(_COORDINATE_SHIFTS) * precision.storage * max(reference.inputs[0].shape[2:]) / 2
     return np.maximum(2 * changes, reference.spread(changes) * (1 if pixels > 1 else 1 / 4))
 

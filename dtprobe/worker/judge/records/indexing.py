@@ -68,9 +68,8 @@ def _puts_twice(call: Any) -> bool:
     if call.accumulate:
         return False
     counts = torch.zeros_like(call.self, dtype=torch.float32)
-    return bool(
-        torch.ops.aten.index_put_(counts, call.indices, counts.new_ones(()), True).max() > 1
-    )
+    torch.ops.aten.index_put_(counts, call.indices, counts.new_ones(()), True)
+    return bool(counts.max() > 1)
 
 
 _NARROW_SUMS = Behaviour(
@@ -85,6 +84,7 @@ _NARROW_SUMS = Behaviour(
 _ADDS = SUMMED.but(quirks=(Quirk(_NARROW_SUMS, {"narrow_sums": True}),))
 _ADDS_GRADIENTS = _ADDS.but(accuracy=Accuracy.GRADIENT)
 _GATHERS = MOVES.but(gathers=True)
+# These have the tolerance of a sum, since most can also add into their target.
 _MOVES_LOOSELY = MOVES.but(accuracy=Accuracy.SUMMED)
 _cut_embedding = along(Axis({0: -1}, {0: -1}), Axis({1: 0}, {0: 0}))
 RECORDS = (

@@ -89,7 +89,7 @@ def _cut(left: int, right: int, *biases: int, batched: bool = False) -> Callable
 
 
 def _distance_sensitivity(reference: Reference, output: int, precision: Precision) -> Any:
-    """It is the root of x.x - 2 x.y + y.y, which cancels for points that are close together."""
+    """A distance is the root of x.x - 2 x.y + y.y, which cancels for points close together."""
     left, right = (np.square(each).sum(-1) for each in reference.inputs)
     share = relative_tolerance(reference, output, precision._replace(lenient=False))
     of_square = share * (left[..., :, None] + right[..., None, :])

@@ -34,7 +34,7 @@ def topk(x: Any, k: int, dim: int, largest: bool = True) -> Any:
 
 
 def _logsumexp_backward_sensitivity(reference: Reference, output: int, precision: Precision) -> Any:
-    """It is exp(x - y), where the result y and the difference are each rounded to the type.
+    """The gradient is exp(x - y), where the result y and the difference are each rounded.
 
     Their absolute errors become relative ones. Three smaller roundings follow.
     """

@@ -21,7 +21,7 @@ def _round_to_bf16(x: Any) -> Any:
 
 
 def _cast(source: str, target: str) -> Case:
-    """A cast counts towards the narrower of its formats."""
+    """A cast is reported under the narrower of its formats."""
     narrower = min(source, target, key=(*_FP8, *FLOATS).index)
     case = call(every_value(source), Dtype(target)).with_input(0, dtype=source)
     return case.but(note="every value of the type", formats=(narrower,), full_precision=True)
