@@ -182,6 +182,7 @@ def called_directly(name, *args, backward=True, **kwargs):
     return name, f"{name}_backward" if backward else None, call
 
 
+torch.manual_seed(0)
 HEADS, BIAS = [(2, 4, 24, 16)] * 3, torch.randn(2, 4, 24, 24).bfloat16()
 IMAGES = [(3, 4, 9, 9), (4, 4, 3, 3)]
 # Padding, stride, dilation and groups, and then two switches.

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 from dtprobe.worker.audit.operations import Role, describe  # noqa: E402
 from dtprobe.worker.judge import records  # noqa: E402
+from dtprobe.worker.judge.definitions import on_arrays  # noqa: E402
 from dtprobe.worker.judge.record import DEFAULT, Accuracy  # noqa: E402
 from dtprobe.worker.judge.records import RECORDS, operation_name, record_of  # noqa: E402
 from dtprobe.worker.ops.table import ROWS  # noqa: E402
@@ -84,3 +85,9 @@ def test_every_name_is_one_of_torch_s():
 
 def test_every_operation_of_ops_has_a_definition():
     assert [name for name in ROWS if not record_of(name).definition] == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_definition_does_not_warn_about_an_empty_tensor():
+    normalised, *_ = on_arrays(record_of("layer_norm").definition)(torch.ones(3, 0), [0])
+    assert normalised.shape == (3, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -20,10 +21,15 @@ from ..verdicts import NoReferenceError
 _USUAL_EPS = 1e-5
 
 
+def _mean(x: Any, axes: tuple[int, ...]) -> Any:
+    """numpy's own mean would warn the watched program about an empty tensor."""
+    return x.sum(axes, keepdims=True) / math.prod(x.shape[each] for each in axes)
+
+
 def _standardised(x: Any, axes: Any, eps: float = _USUAL_EPS) -> tuple[Any, Any, Any]:
     """Return the standardised values, their mean, and 1 over their standard deviation."""
-    mean = x.mean(axes, keepdims=True)
-    rstd = 1 / np.sqrt(np.square(x - mean).mean(axes, keepdims=True) + eps)
+    mean = _mean(x, axes)
+    rstd = 1 / np.sqrt(_mean(np.square(x - mean), axes) + eps)
     return (x - mean) * rstd, mean, rstd
 
 
@@ -43,20 +49,20 @@ def layer_norm(
 
 
 def rms_norm(x: Any, shape: Any, weight: Any = None, eps: float = 0) -> Any:
-    mean_square = (x * x).mean(tuple(range(-len(shape), 0)), keepdims=True)
+    mean_square = _mean(x * x, tuple(range(-len(shape), 0)))
     return _affine(x / np.sqrt(mean_square + eps), weight)
 
 
 def rms_norm_backward(gradient: Any, x: Any, shape: Any, rstd: Any, weight: Any) -> tuple[Any, Any]:
     """`rstd` is what the forward pass multiplied each row by."""
     normalised, weighted = x * rstd, _affine(gradient, weight)
-    projected = (weighted * normalised).mean(tuple(range(-len(shape), 0)), keepdims=True)
+    projected = _mean(weighted * normalised, tuple(range(-len(shape), 0)))
     of_weight = (gradient * normalised).reshape(-1, *shape).sum(0)
     return (weighted - normalised * projected) * rstd, of_weight
 
 
 def group_norm(x: Any, groups: int, weight: Any = 1, bias: Any = 0) -> Any:
-    standard = _standardised(x.reshape(len(x), groups, -1), -1)[0].reshape(x.shape)
+    standard = _standardised(x.reshape(len(x), groups, -1), (-1,))[0].reshape(x.shape)
     return standard * _by_channel(weight, x) + _by_channel(bias, x)
 
 
