@@ -119,7 +119,7 @@ class CheckRun(Generic[AnyFindings]):
         The document will say which it is. None stands for dtprobe's own, unless that was named.
         """
         if path := arguments.interpreter(named):
-            choice = interpreters.Choice(path, "named by --python", searched=(path,))
+            choice = interpreters.Choice(path, interpreters.NAMED, searched=(path,))
         else:
             choice = interpreters.choose(libraries, enough)
         self._python_fields = {

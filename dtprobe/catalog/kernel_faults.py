@@ -1,7 +1,8 @@
 """Bugs that releases of torch have on healthy machines.
 
 `ops` still fails for them, and `doctor` only lists them. So a row must be as narrow as its bug, and
-name only the releases in which `ops` has shown it, or that its source names.
+name only the releases in which `ops` has shown it, or that its source names. Its condition says in
+which calls the bug shows, in which outputs, and what the error looks like.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _DEFAULT_OR_CUDNN = (None, "the cuDNN back end")
 
 @dataclass(frozen=True, kw_only=True)
 class WrongCall:
-    """A call of `ops` whose result has wrong values."""
+    """A call of `ops`, and one of its outputs that has wrong values."""
 
     operation: str
     format: str
@@ -35,6 +36,17 @@ class WrongCall:
     conditions: tuple[str, ...]
     # The tensor whose gradient is wrong, counted from 1. None for the forward pass.
     gradient: int | None
+    # The worst element, and the largest error that would have been sound there.
+    actual: float
+    expected: float
+    allowed: float
+    wrong_elements: int
+    elements: int
+
+    @property
+    def error(self) -> float:
+        """Infinite if the element is wrongly NaN."""
+        return math.inf if math.isnan(error := abs(self.actual - self.expected)) else error
 
     def is_forward_with(self, *conditions: str) -> bool:
         """Return whether the forward pass is wrong, under one of these conditions."""
@@ -69,13 +81,43 @@ class KnownBug:
         return f"This {verb} {bug}, in which {self.description}.{fix}"
 
 
+def _is_wrong_past_2_15_pixels(call: WrongCall) -> bool:
+    """Half of these points lie before the limit, and are right."""
+    is_large = math.prod(call.shape[2:]) > 2**15
+    is_far = call.is_forward_with("points near the far corner of the image")
+    return is_large and is_far and call.wrong_elements <= call.elements / 2
+
+
+def _is_16_bit_sum_over_rows(call: WrongCall) -> bool:
+    """Each row adds one rounding to a sum that grows as the root of their number."""
+    rows, rounding = math.prod(call.shape[:-1]), 2**-8 if call.format == "bf16" else 2**-11
+    # The largest error in 600 seeds was 2.5 times `rows * rounding`.
+    return call.gradient in (2, 3) and rows >= 128 and call.error <= 8 * rows * rounding
+
+
+def _has_lost_its_variance(call: WrongCall) -> bool:
+    """A very large mean leaves no digit of it, so the result may then be anything."""
+    is_slight = call.error <= 100 * call.allowed
+    return _CHANNELS_LAST in call.conditions and (
+        call.is_forward_with("a very large mean")
+        or (is_slight and call.is_forward_with("a large mean", "only negative values"))
+    )
+
+
+def _has_overflowed_f16(call: WrongCall) -> bool:
+    """An infinite variance leaves only the bias, and `rms_norm` has none."""
+    is_long = call.gradient is None and max(call.shape) >= 2**15 - 1
+    looks_so = call.actual == 0 if call.operation == "rms_norm" else call.error > 16 * call.allowed
+    return looks_so and (is_long or call.is_forward_with("large values"))
+
+
 KNOWN_BUGS = (
     KnownBug(
         name="grid-sample-16-bit-index",
         description="images of more than 32,768 pixels are read at the wrong address",
         operations=("grid_sample",),
         formats=_16_BITS,
-        condition=lambda call: call.gradient is None and math.prod(call.shape[2:]) > 2**15,
+        condition=_is_wrong_past_2_15_pixels,
         releases=((2, 6), (2, 14)),
     ),
     KnownBug(
@@ -83,7 +125,7 @@ KNOWN_BUGS = (
         description="the gradients of the weight and the bias lose digits over many rows",
         operations=("layer_norm",),
         formats=_16_BITS,
-        condition=lambda call: call.gradient in (2, 3) and math.prod(call.shape[:-1]) >= 128,
+        condition=_is_16_bit_sum_over_rows,
         releases=((1, 12), (2, 14)),
     ),
     KnownBug(
@@ -91,10 +133,7 @@ KNOWN_BUGS = (
         description="a large mean destroys the variance of a channels-last tensor",
         operations=("group_norm",),
         formats=("f32",),
-        condition=lambda call: (
-            call.is_forward_with("a large mean", "a very large mean", "only negative values")
-            and _CHANNELS_LAST in call.conditions
-        ),
+        condition=_has_lost_its_variance,
         releases=((1, 12), (2, 14)),
     ),
     KnownBug(
@@ -103,7 +142,10 @@ KNOWN_BUGS = (
         operations=("conv_transpose3d",),
         formats=("bf16",),
         condition=lambda call: (
-            call.gradient == 2 and call.shape == (2, 32, 2, 4, 8) and "avx512f" in call.features
+            call.gradient == 2
+            and call.shape == (2, 32, 2, 4, 8)
+            and "avx512f" in call.features
+            and call.wrong_elements <= call.elements * 3 / 4
         ),
         releases=((2, 1), (2, 14)),
     ),
@@ -112,8 +154,13 @@ KNOWN_BUGS = (
         description="oneDNN's kernel turns infinity into NaN",
         operations=("gelu",),
         formats=_FLOATS,
-        condition=lambda call: call.is_forward_with("inf in the input"),
-        releases=((2, 3), (2, 14)),
+        condition=lambda call: (
+            call.is_forward_with("inf in the input")
+            and call.expected == math.inf
+            and math.isnan(call.actual)
+            and call.wrong_elements <= 2  # the case has two infinities
+        ),
+        releases=((2, 1), (2, 14)),
         source="pytorch/pytorch#185770",
     ),
     KnownBug(
@@ -122,7 +169,9 @@ KNOWN_BUGS = (
         operations=("_int_mm",),
         formats=("int8",),
         condition=lambda call: (
-            call.is_forward_with("a stride of zero") and "avx512_vnni" in call.features
+            call.is_forward_with("a stride of zero")
+            and "avx512_vnni" in call.features
+            and call.error > 255
         ),
         releases=((2, 4), (2, 14)),
     ),
@@ -131,7 +180,9 @@ KNOWN_BUGS = (
         description="the kernel for CPUs without VNNI is wrong for all but small values",
         operations=("_int_mm",),
         formats=("int8",),
-        condition=lambda call: "avx2" in call.features and "avx512_vnni" not in call.features,
+        condition=lambda call: (
+            "avx2" in call.features and "avx512_vnni" not in call.features and call.error > 16
+        ),
         releases=((2, 4), (2, 5)),
         is_fixed=True,
         source="pytorch/pytorch#136746",
@@ -141,10 +192,7 @@ KNOWN_BUGS = (
         description="large values and long rows overflow f16",
         operations=("batch_norm", "instance_norm", "rms_norm"),
         formats=("f16",),
-        condition=lambda call: (
-            call.is_forward_with("large values")
-            or (call.gradient is None and max(call.shape) >= 2**15 - 1)
-        ),
+        condition=_has_overflowed_f16,
         releases=((2, 3), (2, 5)),
         is_fixed=True,
     ),
@@ -153,8 +201,10 @@ KNOWN_BUGS = (
         description="small values lose digits",
         operations=("rms_norm",),
         formats=("f16",),
-        condition=lambda call: call.is_forward_with("small values"),
-        releases=((2, 5), (2, 6)),
+        condition=lambda call: (
+            call.is_forward_with("small values") and call.error <= 32 * call.allowed
+        ),
+        releases=((2, 4), (2, 6)),
         is_fixed=True,
     ),
     # These were seen on an H100 or an H200.
@@ -186,7 +236,9 @@ KNOWN_BUGS = (
         formats=_16_BITS,
         device="cuda",
         backends=_DEFAULT_OR_CUDNN,
-        condition=lambda call: call.is_forward_with("a mask that hides a whole row"),
+        condition=lambda call: (
+            call.is_forward_with("a mask that hides a whole row") and call.expected == 0
+        ),
         releases=((2, 11), (2, 11)),
     ),
     KnownBug(
@@ -199,6 +251,19 @@ KNOWN_BUGS = (
         releases=((2, 11), (2, 11)),
     ),
 )
+
+
+def has_known_bug(kernel: str, format: str, *, device: str, release: Release) -> bool:
+    """Return whether some calls of a kernel, such as `native_layer_norm`, have a known bug.
+
+    `format` is the result's, which for `_int_mm` is not that of its inputs.
+    """
+    return any(
+        any(each in kernel for each in bug.operations)
+        and (format in bug.formats or kernel == "_int_mm")
+        for bug in KNOWN_BUGS
+        if device == bug.device and bug.is_in(release)
+    )
 
 
 def matching_bug(call: WrongCall, release: Release) -> KnownBug | None:

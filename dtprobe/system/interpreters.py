@@ -26,6 +26,7 @@ from importlib.util import find_spec
 print("installed:", *filter(find_spec, sys.argv[1:]))
 """
 _SECONDS_TO_START = 60
+NAMED = "named by --python"
 _OWN, _ON_PATH = "dtprobe's own environment", "the Python on PATH"
 
 

@@ -101,7 +101,7 @@ def test_a_wrong_kernel_is_the_librarys_fault(library_fault):
     library = library_fault.json["layers"][1]
     assert "wrong results in softmax (f32)" in library["reason"]
     assert library["repeat"].startswith("dtprobe ops -d cpu --check softmax")
-    assert library_fault.json["next_command"].startswith("dtprobe audit")
+    assert library_fault.json["next_command"].startswith("dtprobe audit --python")
 
 
 def test_a_saved_run_gives_one_screen_and_a_whole_bug_report(library_fault, tmp_path):

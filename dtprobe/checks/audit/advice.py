@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from dtprobe.catalog.kernel_faults import has_known_bug
 from dtprobe.worker.audit.report import Finding, Situation
 
 _WIDE_RANGE = ("bf16", "f32", "f64")
@@ -37,7 +40,7 @@ _FOR_SITUATION = {
 }
 
 
-def advice(finding: Finding) -> str:
+def advice(finding: Finding, torch_version: str) -> str:
     if finding.remedy:
         return f"To avoid it, {finding.remedy}."
     if finding.situation is Situation.DIVERGED and finding.cause is None:
@@ -46,7 +49,7 @@ def advice(finding: Finding) -> str:
         return _FOR_SITUATION[finding.situation]
     match finding.cause:
         case "wrong-kernel":
-            return _for_wrong_kernel(finding)
+            return _known_bug(finding, torch_version) + _for_wrong_kernel(finding)
         case "overflow" | "underflow" | "rounding":
             return _for_narrow_type(finding)
         case "invalid" if finding.phase == "backward":
@@ -65,6 +68,14 @@ def advice(finding: Finding) -> str:
     return (
         "Run the steps before it in a wider type. If the value stays, the dtype is not the cause."
     )
+
+
+def _known_bug(finding: Finding, torch_version: str) -> str:
+    release = tuple(map(int, re.findall(r"\d+", torch_version)[:2]))
+    device = finding.device.partition(":")[0]
+    if has_known_bug(finding.operation, finding.format, device=device, release=release):
+        return "This release has a known bug in this operation, which `dtprobe doctor` lists. "
+    return ""
 
 
 def _for_wrong_kernel(finding: Finding) -> str:

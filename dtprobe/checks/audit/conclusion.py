@@ -18,7 +18,8 @@ from dtprobe.worker.audit.report import Finding, Report
 
 def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
     """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
-    findings = _numbered(_merged(_result(each, scripts.get(each)) for each in report.findings))
+    unmerged = (_result(each, scripts.get(each), report.torch or "") for each in report.findings)
+    findings = _numbered(_merged(unmerged))
     at_fault = {(each.device, each.operation) for each in findings}
     passes = [
         AuditResult(device=device, operation=name, status=Status.PASS, via="torch", calls=count)
@@ -40,11 +41,11 @@ def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str,
     }
 
 
-def _result(finding: Finding, script: str | None) -> AuditResult:
+def _result(finding: Finding, script: str | None, torch_version: str) -> AuditResult:
     given = _fields_for(AuditResult, finding)
     given["status"] = Status(finding.status)
     given["situation"] = finding.situation and finding.situation.value
-    return AuditResult(**given, via="torch", advice=advice(finding), repro=script)
+    return AuditResult(**given, via="torch", advice=advice(finding, torch_version), repro=script)
 
 
 def _fields_for(record: Any, finding: Finding) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.doctor import Doctor, DoctorResult, LayerName, LayerVerdict
 from dtprobe.documents.findings import Findings, by_device
 from dtprobe.runner.repeat import repeat_command
+from dtprobe.system import interpreters
 
 _MOST_NAMES = 6
 
@@ -110,15 +111,22 @@ def _library(report: Doctor, hardware: LayerVerdict) -> LayerVerdict:
     notes = []
     if known := [each for each in layer.wrong if each.known_bugs]:
         operations = dict.fromkeys(_subject(report, each)[0] for each in known)
-        notes.append(f"Known bugs of this release: {listing([*operations], 2 * _MOST_NAMES)}.")
+        names = listing([*operations], 2 * _MOST_NAMES)
+        notes.append(f"Known bugs, which `dtprobe ops` explains: {names}.")
     if accepted := [each for each in layer.wrong if each.accepted and not each.known_bugs]:
         notes.append(f"Wrong in the baseline too, and so accepted: {_calls(report, accepted)}.")
     if behaviours := _behaviours(report, layer):
         notes.append(f"Known and no fault, but it can cost accuracy: {behaviours}.")
     verdict = layer.verdict(sentences, notes)
-    if known and not verdict.repeat:
-        return replace(verdict, repeat=repeat_command("ops", {"--python": report.python.path}))
+    if known and not verdict.repeat and (python := _named_python(report)):
+        return replace(verdict, repeat=repeat_command("ops", {"--python": python}))
     return verdict
+
+
+def _named_python(report: Doctor) -> str | None:
+    """The next command needs --python only if this one did, since both choose alike."""
+    python = report.python
+    return python.path if python and python.origin == interpreters.NAMED else None
 
 
 def _dtype(report: Doctor) -> LayerVerdict:
@@ -142,7 +150,7 @@ def _next_command(
 ) -> str:
     """Faulty hardware comes first, since it can cause every other finding."""
     if hardware.status is not Status.FAIL and report.exit_code is Exit.INTERRUPTED:
-        python = report.python.path if report.python else None
+        python = _named_python(report)
         return repeat_command("doctor", {"--python": python, "--model": report.model})
     if hardware.status in (Status.FAIL, Status.ERROR):
         return hardware.repeat or "dtprobe show"
@@ -153,8 +161,8 @@ def _next_command(
     if not report.python:
         python = report.suggested_python or "PYTHON_WITH_TORCH"
         return repeat_command("doctor", {"--python": python, "--model": report.model})
-    # It shows whether the user's program meets a fault that was report, or has one of its own.
-    return repeat_command("audit", {"--python": report.python.path}, "YOUR_SCRIPT.py")
+    # It shows whether the user's program meets a fault that was reported, or has one of its own.
+    return repeat_command("audit", {"--python": _named_python(report)}, "YOUR_SCRIPT.py")
 
 
 def _behaviours(report: Doctor, layer: _Layer) -> str:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtprobe.catalog.kernel_faults import KnownBug, WrongCall, matching_bug
 from dtprobe.checks.ops.calls import conditions_of, describe_call, fault_of
@@ -94,7 +94,8 @@ class Diagnosis:
         case, known = run.case_in(self._row), self._known(wrong)
         finding = outcome.text[0].upper() + outcome.text[1:]
         if case.backward and outcome.mismatch:
-            finding = f"In the gradient of tensor {self._wrong_gradient(wrong)}, {outcome.text}"
+            tensor = self._wrong_gradient(run, outcome.mismatch)
+            finding = f"In the gradient of tensor {tensor}, {outcome.text}"
         also = " The same call is wrong in float64." if outcome.right_in_float64 is False else ""
         wrong_from, sizes = self._sizes(wrong)
         if case.more_than:
@@ -110,26 +111,37 @@ class Diagnosis:
             known=known.sentence(self._pool.release) if known else None,
         )
 
-    def _wrong_gradient(self, wrong: WrongRun) -> int | None:
+    def _wrong_gradient(self, run: Run, mismatch: dict[str, Any]) -> int | None:
         """Return which tensor's gradient is wrong, counted from 1."""
-        case, mismatch = wrong.run.case_in(self._row), wrong.outcome.mismatch
+        case = run.case_in(self._row)
         positions = [at for at, each in enumerate(case.inputs, 1) if each.has_gradient]
-        return positions[int(mismatch["output"])] if case.backward and mismatch else None
+        return positions[int(mismatch["output"])] if case.backward else None
 
     def _known(self, wrong: WrongRun) -> KnownBug | None:
-        case, backend = wrong.run.case_in(self._row), wrong.run.backend_in(self._row)
+        """Return the bug that explains every wrong output of the run."""
+        mismatches = wrong.outcome.mismatch, *wrong.outcome.other_mismatches
+        bugs = {self._bug_in_output(wrong.run, each) for each in mismatches}
+        return bugs.pop() if len(bugs) == 1 else None
+
+    def _bug_in_output(self, run: Run, mismatch: dict[str, Any] | None) -> KnownBug | None:
+        case, backend = run.case_in(self._row), run.backend_in(self._row)
         # Every known bug gives wrong values in an eager kernel, and none gives a wrong shape.
-        if case.compiled or not wrong.outcome.mismatch:
+        if case.compiled or not mismatch:
             return None
         call = WrongCall(
             operation=self._row.name,
-            format=wrong.run.format,
+            format=run.format,
             device=self._device,
             features=self._pool.device.features,
             backend=backend.title if backend else None,
             shape=case.shape_of(case.inputs[0]),
             conditions=conditions_of(case),
-            gradient=self._wrong_gradient(wrong),
+            gradient=self._wrong_gradient(run, mismatch),
+            actual=mismatch["actual"],
+            expected=mismatch["expected"],
+            allowed=mismatch["allowed"],
+            wrong_elements=mismatch["count"],
+            elements=mismatch["total"],
         )
         return matching_bug(call, self._pool.release)
 
