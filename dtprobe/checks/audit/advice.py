@@ -23,7 +23,11 @@ _FOR_SITUATION = {
         "Leave at least one position of each row unmasked, such as the diagonal, or drop the rows "
         "that are only padding."
     ),
-    Situation.MASKED_TARGET: "Unmask that target, or give it the label that the loss ignores.",
+    Situation.MASK_IN_LOSS: (
+        "Leave the masked positions out of the loss, or mask them with a large finite number. "
+        "Label smoothing and a KL divergence read every position."
+    ),
+    Situation.CAME_BACK: "Check the values with `torch.isfinite` where they come into torch.",
     Situation.MASK_TOO_LARGE: (
         "Mask with `masked_fill(mask, torch.finfo(dtype).min)`, or keep the scores in f32."
     ),
@@ -35,8 +39,11 @@ _FOR_SITUATION = {
         "Check the values with `torch.isfinite` where they are made. If the code is compiled, run "
         "it with TORCH_COMPILE_DISABLE=1, so that the audit sees it."
     ),
-    Situation.OTHER_RANK: "Read the other ranks' audits. One of them names where the value began.",
-    Situation.INSIDE_FUNCTION: "Call the function in f32, or try a later release of torch.",
+    Situation.OTHER_RANK: (
+        "Read the other ranks' audits. If none names where the value began, the collective's own "
+        "sum overflowed: do it in f32."
+    ),
+    Situation.INSIDE_FUNCTION: "Call it in f32, or try a later release of torch.",
 }
 
 
@@ -44,7 +51,10 @@ def advice(finding: Finding, torch_version: str) -> str:
     if finding.remedy:
         return f"To avoid it, {finding.remedy}."
     if finding.situation is Situation.DIVERGED and finding.cause is None:
-        return "Run it in bf16 or f32. If the values keep growing there, lower the learning rate."
+        return (
+            "Run it in a type with more range. If the values keep growing there, lower the "
+            "learning rate or the step size."
+        )
     if finding.situation:
         return _FOR_SITUATION[finding.situation]
     match finding.cause:

@@ -134,6 +134,8 @@ class Auditor:
             call.sampled = self._sampler.is_due(call.kind)
         if operation.asserts_on_nan:
             self._empty_queue()
+        if operation.changes and self._queue:
+            self._allow_overwriting([args[at] for at in operation.changes if at < len(args)])
         if operation.written:
             targets = operation.targets(args, kwargs)
             self._allow_overwriting(targets)

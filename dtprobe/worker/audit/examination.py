@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import sys
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from .tensors import floats_in, is_dense, is_freed
 _SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
 # A loss scale of 2^24 would not lift a smaller gradient into f16, and no optimiser could use it.
 _BEYOND_SCALING = 2.0**-48
+_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Examination:
     # Whether the inputs are finite, and whether float64's result is.
     inputs_finite: bool
     exact_finite: bool
+    # Whether float64's result is not finite either once the inputs move by one rounding.
+    near_singular: bool
     # How much of float64's result the type flushed to zero, by the sum of magnitudes.
     flushed_share: float
     largest_flushed: float
@@ -181,9 +185,23 @@ def _examine_part(call: Call, part: PlainCall) -> Examination:
         in_part=False,
         inputs_finite=reference.inputs_are_finite,
         exact_finite=all(np.isfinite(each).all() for each in reference.outputs if each is not None),
+        near_singular=_is_near_singular(reference, judgement, outputs),
         flushed_share=share,
         largest_flushed=largest,
     )
+
+
+def _is_near_singular(reference: Reference, judgement: Judgement, outputs: list[Any]) -> bool:
+    mismatch = judgement.mismatch
+    if judgement.verdict is not Verdict.WRONG or not mismatch or math.isfinite(mismatch.actual):
+        return False
+    rng, epsilon = np.random.default_rng(0), torch.finfo(floats_in(outputs)[0].dtype).eps
+
+    def finite_elements(share: float) -> int:
+        moved = reference.run(lambda _, x: x * (1 + share * rng.uniform(-1, 1, x.shape)))
+        return sum(int(np.isfinite(each).sum()) for each in moved if each is not None)
+
+    return min(finite_elements(epsilon) for _ in range(_DRAWS)) < finite_elements(0)
 
 
 def _flushed(tensor: Any, exact: Any) -> tuple[float, float]:

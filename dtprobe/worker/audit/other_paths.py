@@ -64,6 +64,8 @@ FORWARD = {
     **_when(_always, "linalg_svdvals linalg_eigvals linalg_eigvalsh"),
     # Under a mode, these do not look at values: for zeros, or for a `q` that is out of range.
     **_when(_always, "cumprod_backward quantile nanquantile"),
+    # This writes its NaN with `where`, as a program would write one on purpose.
+    **_when(_always, "logdet"),
     # Under a mode, these leave `out` unwritten.
     **_when(
         _always,

@@ -20,10 +20,11 @@ class Situation(str, enum.Enum):
     DIVERGED = "diverged"
     IGNORED_LABELS = "ignored-labels"
     MASKED_ROW = "masked-row"
-    MASKED_TARGET = "masked-target"
+    MASK_IN_LOSS = "mask-in-loss"
     MASK_TOO_LARGE = "mask-too-large"
     UNWRITTEN_WEIGHT = "unwritten-weight"
     UNSEEN_CODE = "unseen-code"
+    CAME_BACK = "came-back"
     OTHER_RANK = "other-rank"
     INSIDE_FUNCTION = "inside-function"
 
@@ -123,6 +124,7 @@ def _follows_from(finding: Finding, earlier: Sequence[Finding]) -> bool:
         return False
     return any(
         each.situation is Situation.DIVERGED
+        or finding.situation is Situation.CAME_BACK
         # The gradient of a line fails for the same reason as the line itself.
         or (finding.phase == "backward" != each.phase and finding.place == each.place)
         # An optimiser's state that is too narrow fails in several of its steps.

@@ -140,6 +140,10 @@ class Record:
     domain: Domain | None = None
     # It adds its inputs or puts them side by side, so their errors carry over at full size.
     joins: bool = False
+    # It multiplies its first argument by its second to this power: 1 for `mul`, and -1 for `div`.
+    scales: int = 0
+    # It adds up all that it is given, as the last step of a loss does.
+    totals: bool = False
     # It can make a NaN of its target alone, so the target is copied before each in-place call.
     needs_its_target: bool = False
     # Given a NaN, it stops a GPU with an assertion, after which nothing can be read from that GPU.

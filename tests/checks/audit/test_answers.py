@@ -42,6 +42,11 @@ with dtprobe.audit(quiet=True) as audit:
         ((model(torch.randn(8, 16)).square() * mask).sum() / mask.sum()).backward()
         optimiser.step()
         optimiser.zero_grad()
+with dtprobe.audit(quiet=True) as summed:
+    total = torch.tensor(200.0).half().square()
+    dist.all_reduce(total)
+    total.item()
+assert summed.results[0].situation == "other-rank"
 print(audit.to_json())
 dist.destroy_process_group()
 """

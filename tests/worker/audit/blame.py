@@ -73,6 +73,86 @@ def shapes_that_depend_on_rounded_values():
     torch.where(chosen > 0, logarithms, 0).sum().item()
 
 
+@program
+def masked_logits_are_smoothed():
+    scores = randn(4, 8).masked_fill(torch.arange(8, device=DEVICE) > 5, -math.inf)
+    labels = torch.arange(4, device=DEVICE)
+    functional.cross_entropy(scores, labels, label_smoothing=0.1)  # masked_logits_are_smoothed
+
+
+@program
+def determinant_is_negative():
+    torch.tensor([[0.0, 1], [1, 0]], device=DEVICE).logdet().tolist()  # determinant_is_negative
+
+
+@program
+def running_variance_overflows():
+    norm = nn.BatchNorm1d(4, momentum=1).to(DEVICE, F16)
+    norm(randn(64, 4, dtype=F16) * 400)  # running_variance_overflows
+
+
+@program
+def overflow_is_scaled_down_before_exp():
+    squares = one_row_too_large() ** 2  # overflow_is_scaled_down_before_exp
+    (-squares / 57800).exp().sum().item()
+
+
+@program
+def overflow_stays_large_before_exp():
+    (-0.5 * one_row_too_large() ** 2).exp().sum().item()
+
+
+def _square_on_the_way(result):
+    result.copy_(result.square().sqrt())
+
+
+@program(planted=lambda: WrongKernel("abs", _square_on_the_way))
+def overflow_inside_a_kernel():
+    one_row_too_large().abs().sum().item()  # overflow_inside_a_kernel
+
+
+@program
+def determinant_rounds_below_zero():
+    places = torch.linspace(0, 1, 40, dtype=torch.float64)
+    similarities = (-((places[:, None] - places) ** 2)).exp().float().to(DEVICE)
+    for size in range(10, 40):
+        if similarities[:size, :size].double().slogdet().sign > 0:
+            similarities[:size, :size].logdet().tolist()  # determinant_rounds_below_zero
+
+
+@program
+def list_that_f16_cannot_hold():
+    values = torch.tensor([120000.0, 1.0], dtype=F16, device=DEVICE)
+    (values * 2).tolist()  # list_that_f16_cannot_hold
+
+
+@program
+def nan_comes_back_from_numpy():
+    array = torch.randn(16).sqrt().numpy()  # nan_comes_back_from_numpy
+    (torch.from_numpy(array + 1) * 2).sum().item()
+
+
+@program
+def distance_of_zero_rounds_below_zero():
+    points = randn(4, 128)
+    lengths = points.square().sum(1)
+    squares = lengths[:, None] + lengths - 2 * points @ points.T
+    squares.sqrt().tolist()  # distance_of_zero_rounds_below_zero
+
+
+@program
+def time_step_is_unstable():
+    heat = randn(16)
+    for _ in range(200):
+        heat = heat - 2.6 * (heat - 0.001 * heat.roll(1))  # time_step_is_unstable
+    heat.tolist()
+
+
+@program
+def rate_is_nan():
+    randn(4).add_(randn(4), alpha=math.nan).tolist()  # rate_is_nan
+
+
 def one_row_too_large():
     values = torch.ones(3, 8, dtype=F16, device=DEVICE)
     values[1] = 300
@@ -264,9 +344,9 @@ def complex_kernel_gives_infinity():
     randn(4, dtype=torch.complex64).acos()  # complex_kernel_gives_infinity
 
 
-def _descend(dtype, *, steps):
+def _descend(dtype, *, steps, rate=0.9):
     model, inputs = nn.Linear(16, 1).to(DEVICE, dtype), randn(64, 16, dtype=dtype)
-    optimiser = torch.optim.SGD(model.parameters(), 0.9)
+    optimiser = torch.optim.SGD(model.parameters(), rate)
     for _ in range(steps):
         (model(inputs) - 1).square().mean().backward()  # diverges
         optimiser.step()
@@ -281,6 +361,11 @@ def diverges():
 @program
 def diverges_in_f16():
     _descend(F16, steps=30)
+
+
+@program
+def diverges_at_once_in_f16():
+    _descend(F16, steps=5, rate=200)
 
 
 @program

@@ -5,6 +5,7 @@ import pytest
 from tests.worker.audit.test_programs import both_ways, comment_at, failures
 
 QUIET = [
+    "overflow_stays_large_before_exp",
     "values_that_are_only_compared",
     "mask_that_is_a_logarithm",
     "gradient_that_no_type_would_keep",
@@ -20,6 +21,17 @@ QUIET = [
 ]
 # The program, and the cause and the situation of its only finding.
 ONE_FINDING = [
+    ("determinant_rounds_below_zero", "rounding", None),
+    ("masked_logits_are_smoothed", "invalid", "mask-in-loss"),
+    ("determinant_is_negative", None, None),
+    ("running_variance_overflows", "overflow", None),
+    ("overflow_is_scaled_down_before_exp", "overflow", None),
+    ("overflow_inside_a_kernel", "wrong-kernel", "inside-function"),
+    ("list_that_f16_cannot_hold", None, "came-back"),
+    ("nan_comes_back_from_numpy", "invalid", None),
+    ("distance_of_zero_rounds_below_zero", "invalid", None),
+    ("time_step_is_unstable", None, "diverged"),
+    ("rate_is_nan", "invalid", None),
     ("scores_with_nan_are_compared", "invalid", None),
     ("certain_choice_in_f16", "underflow", None),
     ("finite_row_is_read", "overflow", None),
@@ -88,8 +100,9 @@ def test_rounding_that_cannot_be_replayed_is_not_blamed_on_the_program(reports):
     assert finding["cause"] is None
 
 
-def test_growth_until_f16_overflows_is_blamed_on_neither_side(reports):
-    (finding,) = failures(reports["at once"]["diverges_in_f16"])
+@pytest.mark.parametrize("name", ["diverges_in_f16", "diverges_at_once_in_f16"])
+def test_growth_until_f16_overflows_is_blamed_on_neither_side(reports, name):
+    (finding,) = failures(reports["at once"][name])
     assert (finding["cause"], finding["situation"]) == (None, "diverged")
 
 

@@ -8,6 +8,13 @@ from ..observer import Context, Observer
 from .kernel_checks import KernelChecks
 from .lost_divisors import LostDivisors
 from .lost_gradients import LostGradients
+from .running_statistics import RunningStatistics
 from .tracing import Tracer
 
-OBSERVERS: list[Callable[[Context], Observer]] = [Tracer, KernelChecks, LostGradients, LostDivisors]
+OBSERVERS: list[Callable[[Context], Observer]] = [
+    Tracer,
+    KernelChecks,
+    LostGradients,
+    LostDivisors,
+    RunningStatistics,
+]

@@ -25,13 +25,15 @@ from .origins import Trace
 
 # An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
 _SMALL_CAP = 100
+# An f16 overflow that is scaled down by less than this is still beyond 65, and exp(-65) is nothing.
+_LEAST_SCALE = 1e-3
 # `isfinite` is four calls.
 _DEPTH_OF_TESTS = 5
 
 
-def hides_a_fault(call: Call, tensor: Any, source: Finding, history: History) -> bool:
+def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bool:
     """Whether a finite result is wrong for the NaN or infinity in `tensor`."""
-    operation = call.operation
+    operation, source = call.operation, trace.origin.finding
     severity = Severity.NAN if call.overwritten.tensors else severity_of(range_of(tensor))
     if not call.outputs:  # an integer, as from `argmax` or a cast
         overflowed = severity is Severity.POSITIVE_INFINITY and source.cause == OVERFLOW
@@ -45,10 +47,20 @@ def hides_a_fault(call: Call, tensor: Any, source: Finding, history: History) ->
         tested = history.sources(conditions, depth=_DEPTH_OF_TESTS)
         return any(each.storage() is storage_of(tensor) for each in tested)
     if severity is Severity.NEGATIVE_INFINITY and operation.exponentiates:
-        return False
+        return trace.scale < _LEAST_SCALE
     if source.operation in operation.caps:
         return largest_magnitude(call.outputs) > _SMALL_CAP
     return source.operation not in operation.forgives
+
+
+def scale_after(call: Call, tensor: Any, trace: Trace) -> float:
+    """Return what an overflow in f16 has been multiplied by, once this call has passed it on."""
+    source, power = trace.origin.finding, call.operation.scales
+    if not power or call.operation.on_lists or (source.cause, source.format) != (OVERFLOW, "f16"):
+        return trace.scale
+    other = call.args[1] if call.args[0] is tensor else call.args[0]
+    size = largest_magnitude([other.float()]) if isinstance(other, torch.Tensor) else abs(other)
+    return trace.scale * float(size) ** power if size else trace.scale
 
 
 def is_ordered_rightly(call: Call, tensor: Any, source: Finding, history: History) -> bool:

@@ -76,9 +76,26 @@ class Arrivals:
                 inputs.append((tensor, mark))
         return inputs
 
+    def received_unnoticed(self, call: Call) -> Any:
+        """Return an input from a collective that is not finite, though the call's result is.
+
+        The program reads it with `item`, or divides by a sum that has overflowed f16.
+        """
+        if isinstance(call.result, float) and math.isfinite(call.result):
+            return None
+        for tensor in call.inputs()[-1:]:
+            is_received = call.version_read(tensor).provenance is Provenance.RECEIVED
+            is_narrow = tensor.dtype == torch.float16
+            is_suspect = is_narrow or (not call.outputs and math.isnan(call.result))
+            if is_received and is_suspect and call.was_not_finite(tensor, if_lost=False):
+                return tensor
+        return None
+
     def harmless_mark(self, call: Call, severity: Severity) -> Mark | None:
         """Return the mark for a result that is not finite and is no finding, or else None."""
         operation = call.operation
+        if operation.totals and is_total(call):
+            return None
         may_be_mask = (
             severity is Severity.NEGATIVE_INFINITY and operation.first_without_mask is None
         )
@@ -112,12 +129,12 @@ class Arrivals:
         finding = finding_at(call.step, context.names)
         weight = context.names.of_weight([storage_of(tensor)])
         finding = replace(finding, weight=weight)
-        subject = f"The weight {weight}" if weight else f"Its input of shape {list(tensor.shape)}"
+        subject = f"The weight `{weight}`" if weight else f"Its input of shape {list(tensor.shape)}"
         holds = f"{subject} holds {kind_of_value(range_of(tensor))}"
         if source is Source.UNWRITTEN and weight:
             return unwritten_weight(finding, weight)
         if source is Source.OTHER_RANK:
-            reason = f"{holds}, which came from another process"
+            reason = f"{holds}, which came out of a collective with other processes"
             return finding.because(None, reason, Situation.OTHER_RANK)
         if source in (Source.WRITTEN, Source.OVERFLOWED_MASK):
             return finding.because(INVALID, f"{holds}, which the program wrote{_place(mark.step)}")
@@ -126,7 +143,11 @@ class Arrivals:
         elif source is Source.UNSEEN_CODE:
             why = "which was written by code that the audit cannot see"
         elif after_a_fault:
-            why = "which came from outside torch, and may be that of an earlier finding"
+            reason = f"{holds}, which came from outside torch, and may be one that torch computed"
+            return finding.because(None, reason, Situation.CAME_BACK)
+        elif mark.step and mark.step.results[0].dtype == torch.float16 and "NaN" not in holds:
+            why = f"which was in the data or was too large for f16{_place(mark.step)}"
+            return finding.because(None, f"{holds}, {why}", Situation.CAME_BACK)
         elif mark.step:
             return finding.because(BAD_INPUT, f"{holds}, which came into torch{_place(mark.step)}")
         elif not context.from_start:
@@ -146,9 +167,15 @@ class Arrivals:
         lowest = number(torch.finfo(step.results[0].dtype).min)
         reason = (
             f"A finite mask value goes below {finding.format}'s limit of {lowest} and becomes "
-            f"-inf, and `{call.operation.title}` then gives NaN"
+            f"-inf, and `{call.operation.title}` then has no finite result"
         )
         return finding.because(OVERFLOW, reason, Situation.MASK_TOO_LARGE)
+
+
+def is_total(call: Call) -> bool:
+    """Whether the call gives a loss, or one number as a sum. No mask is used in that way."""
+    operation = call.operation
+    return operation.is_loss or (operation.totals and call.outputs[0].numel() == 1)
 
 
 def takes_no_mask(call: Call, tensor: Any) -> bool:

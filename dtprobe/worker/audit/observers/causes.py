@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from ...judge.parts import Focus
+from ...judge.reference import map_leaves
 from ...judge.verdicts import NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination, called_again
 from ..observer import Context
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
+from ..sites import BACKWARD
 from ..tensors import (
     count_not_finite,
     is_finite,
@@ -28,17 +30,18 @@ from .precision import Loss, Unhelped, wider_type_outcome
 from .saved_calls import wrong_kernel
 
 # Training has diverged if it has multiplied the values by this much, and they then overflow a type
-# with f32's range. Where f16 overflows after a smaller growth, either could be the cause.
-_DIVERGED, _GROWN = 1e6, 100
+# with f32's range. After any other growth, the type could be the cause as well.
+_DIVERGED, _GROWN, _GROWN_WEIGHTS = 1e6, 100, 4
 # A weight that was never written is looked for this many calls back.
 _DEPTH_OF_WEIGHTS = 12
+_SMALLER = 2.0**-6
 
 
 class Causes:
     def __init__(self, context: Context, growth: Growth) -> None:
         self._context, self._growth = context, growth
 
-    def of_result(self, call: Call, output: int) -> Finding | None:
+    def of_result(self, call: Call, output: int, *, has_masks: bool) -> Finding | None:
         """Explain `call.outputs[output]`. Return None if that is only a mask's infinity."""
         context, tensor = self._context, call.outputs[output]
         finding = finding_at(call.step, context.names, tensor)
@@ -50,11 +53,18 @@ class Causes:
             call = _with_intact_result(call)
             focus = _first_not_finite(call, output)
             examination = context.examiner.examine(call, focus)
+            if examination.near_singular:
+                reason = (
+                    f"Its inputs are within {finding.format}'s rounding of some that give {value}"
+                )
+                return finding.because(ROUNDING, f"{reason}. In float64 the result is finite")
             if examination.judgement.verdict is Verdict.WRONG and not call.target_lost:
-                return wrong_kernel(examination, context, focus)
+                return _with_overflow_inside(wrong_kernel(examination, context, focus), call)
         except NoReferenceError as why:
             reason = f"It gives {value}, and cannot be repeated in float64: {why}"
             return self._from_unwritten_weight(call, finding) or finding.because(None, reason)
+        if has_masks:  # an overwritten input is examined as if it had been finite
+            examination = replace(examination, inputs_finite=False)
         explained = self._from_unwritten_weight(call, finding) or self._from_values(
             finding, examination, output=output, element=focus.element
         )
@@ -102,11 +112,20 @@ class Causes:
         outcome = wider_type_outcome(self._context.history, call, output)
         if isinstance(outcome, Loss):
             return self._lost_earlier(outcome, call, value)
-        if not mistake and tensor.dtype == torch.float64:
-            # The same kernel is the only reference, and it may be what is wrong.
-            reason = f"Its inputs are finite and it gives {value}. No wider type can check float64"
+        if not mistake and any(type(v) is float and not math.isfinite(v) for v in _given(call)):
+            return finding.because(INVALID, "It is given a Python number that is not finite")
+        # The reference is the same kernel in float64, which may be wrong too.
+        if not mistake and (tensor.dtype == torch.float64 or math.isnan(call.ranges[output][1])):
+            reason = (
+                f"It gives {value} for finite inputs, also in float64. Either they have no finite "
+                "result, or the kernel is wrong in every type"
+            )
             return finding.because(None, reason)
-        what = f"{mistake}, which gives {value}" if mistake else f"It gives {value}"
+        what = (
+            f"{mistake}, which gives {value}"
+            if mistake
+            else "Its result is beyond every type's range"
+        )
         if outcome is Unhelped.SHOWN and mistake and _is_logarithm_of_a_mask(call, output):
             return None
         if outcome is Unhelped.SHOWN:
@@ -139,21 +158,22 @@ class Causes:
         finding = finding.because(OVERFLOW, reason)
         copied = [*map(storage_of, call.inputs())] if call.operation.moves else []
         if weight := self._context.names.of_weight(copied):
-            finding = replace(finding, weight=weight, reason=f"It casts {weight}. {reason}")
+            finding = replace(finding, weight=weight, reason=f"It casts `{weight}`. {reason}")
         return self._diverged(finding, call, dtype) or finding
 
     def _diverged(self, finding: Finding, call: Call, dtype: Any) -> Finding | None:
-        is_wide = torch.finfo(dtype).max > 1e38
-        sizes = self._growth.of(call.operation, at_least=_DIVERGED if is_wide else _GROWN)
+        growth, is_wide = self._growth, torch.finfo(dtype).max > 1e38
+        values = growth.in_training(call.operation, at_least=_DIVERGED if is_wide else _GROWN)
+        weights = growth.of_weights(at_least=_GROWN_WEIGHTS)
+        looped = growth.in_a_loop(call.operation, at_least=_DIVERGED**2) if is_wide else None
+        sizes = values or weights or looped
         # A GradScaler raises the gradients on purpose.
-        if sizes is None or call.scaled:
+        if sizes is None or (call.scaled and call.site.phase == BACKWARD):
             return None
-        first, latest = map(number, sizes)
-        reason = (
-            f"The values of this operation have grown from {first} in the first step to {latest}"
-        )
-        reason += f", and now overflow {finding.format}"
-        return finding.because(INVALID if is_wide else None, reason, Situation.DIVERGED)
+        subject = "The weights" if sizes is weights else "The values of this operation"
+        first, last = map(number, sizes)
+        reason = f"{subject} have grown from {first} to {last}, and {finding.format} now overflows"
+        return finding.because(INVALID if is_wide and values else None, reason, Situation.DIVERGED)
 
     def _from_unwritten_weight(self, call: Call, finding: Finding) -> Finding | None:
         """Memory from `torch.empty` often holds finite numbers that are far too large."""
@@ -164,8 +184,27 @@ class Causes:
 
 
 def unwritten_weight(finding: Finding, weight: str) -> Finding:
-    reason = f"The weight {weight} comes from `torch.empty`, and no operation has written to it"
+    reason = f"The weight `{weight}` comes from `torch.empty`, and no operation has written to it"
     return replace(finding.because(None, reason, Situation.UNWRITTEN_WEIGHT), weight=weight)
+
+
+def _with_overflow_inside(finding: Finding, call: Call) -> Finding:
+    """A kernel that is right for smaller inputs overflows f16 in one of its own steps."""
+    is_repeatable = finding.repeats and not call.operation.draws_random_numbers
+    if not is_repeatable or call.operation.written or call.outputs[0].dtype != torch.float16:
+        return finding
+    inputs = {id(each): each * _SMALLER for each in call.inputs()}
+    smaller = call._replace(args=map_leaves(lambda each: inputs.get(id(each), each), call.args))
+    if not all(is_finite(range_of(each)) for each in called_again(smaller).outputs[:1]):
+        return finding
+    sentence = "Smaller inputs give a finite result, so one of its own steps overflows f16"
+    return replace(finding.adding(sentence), situation=Situation.INSIDE_FUNCTION)
+
+
+def _given(call: Call) -> list[Any]:
+    """Return the arguments of a call, with the items of any list."""
+    values = (*call.args, *call.kwargs.values())
+    return [item for each in values for item in (each if isinstance(each, list) else [each])]
 
 
 def _with_intact_result(call: Call) -> Call:

@@ -51,6 +51,8 @@ class Trace:
 
     origin: Origin
     read: bool = False
+    # What an overflowed value has been multiplied by since.
+    scale: float = 1.0
     # By the layout of each view of it that has been read: how many of those values the view holds.
     read_in_part: dict[Hashable, int] = field(default_factory=dict)
 

@@ -24,6 +24,7 @@ _ELEMENTS = 32
 _DRAWS = 6
 # The errors of this many earlier steps count towards such a value's.
 _ERROR_DEPTH = 6
+_FLOAT64_EPSILON = 2.0**-52
 
 
 class Unhelped(enum.Enum):
@@ -66,10 +67,21 @@ def spread(elements: Any) -> Any:
 def _outcome(history: History, value: Value) -> Loss | Unhelped:
     every_value: dict[Value, Any] = {}
     failing = ~evaluate(value, exactly, every_value).isfinite()
-    if not failing.any():
-        return first_loss(value, lambda each: not each.isfinite().all()) or Unhelped.UNKNOWN
     # numpy's generator leaves the program's random numbers alone.
     rng = np.random.default_rng(0)
+
+    def signs_for(elements: Any) -> Any:
+        return torch.from_numpy(np.asarray(rng.choice([-1.0, 1.0], elements.shape)))
+
+    def with_other_rounding(each: Value, elements: Any) -> Any:
+        is_rounded = each.step and each.dtype.is_floating_point and not each.step.operation.moves
+        return elements * (1 + _FLOAT64_EPSILON * signs_for(elements)) if is_rounded else elements
+
+    if not failing.any():
+        # Where the true value is at the edge of the domain, float64 is finite only by chance.
+        if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
+            return Unhelped.SHOWN
+        return first_loss(value, lambda each: not each.isfinite().all()) or Unhelped.UNKNOWN
     errors = {
         each: _error_of(history, each.start, each.dtype) for each in every_value if each.start
     }
@@ -77,8 +89,7 @@ def _outcome(history: History, value: Value) -> Loss | Unhelped:
     def with_error(sign: float | None, each: Value, elements: Any) -> Any:
         if not errors.get(each):
             return elements
-        signs = sign or torch.from_numpy(np.asarray(rng.choice([-1.0, 1.0], elements.shape)))
-        return elements + signs * errors[each]
+        return elements + (sign or signs_for(elements)) * errors[each]
 
     for sign in (1.0, -1.0, *[None] * _DRAWS) if any(errors.values()) else ():
         failing &= ~evaluate(value, partial(with_error, sign)).isfinite()

@@ -136,7 +136,9 @@ class Replay:
         if not held.is_floating_point():
             return bool(((held == narrow) | (held == exact)).all())
         epsilon = torch.finfo(value.dtype).eps if value.dtype else 0.0
-        allowed = 8 * (_largest(exact - narrow) + epsilon * _largest(exact))
+        terms = value.inputs if value.step and value.step.operation.joins else ()
+        size = max(_largest(self._exact[each].double()) for each in (value, *terms))
+        allowed = 8 * (_largest(exact - narrow) + epsilon * size)
         return bool(torch.isclose(held, narrow, rtol=0, atol=allowed, equal_nan=True).all())
 
     def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:

@@ -30,8 +30,14 @@ from ..tensors import (
     severity_of,
     whole_storage,
 )
-from .absorption import hidden_inside_function, hides_a_fault, is_ordered_rightly, uses_up
-from .arrivals import Arrivals, Mark, Source, takes_no_mask
+from .absorption import (
+    hidden_inside_function,
+    hides_a_fault,
+    is_ordered_rightly,
+    scale_after,
+    uses_up,
+)
+from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes
 from .findings import finding_at
 from .growth import Growth
@@ -60,10 +66,21 @@ class Tracer(Observer):
             self._growth.add(call)
             for tensor, trace in traced:
                 self._absorb(call, tensor, trace)
+            if not traced and (call.operation.scales < 0 or type(call.result) is float):
+                self._check_received(call)
         elif not traced or not self._spread(call, not_finite, traced):
             self._begin(call, not_finite)
         if call.operation.written and (self._traces.used or self._arrivals.marks.used):
             self._clear_overwritten(call, not_finite)
+
+    def _check_received(self, call: Call) -> None:
+        tensor, mark = self._arrivals.received_unnoticed(call), Mark(Source.OTHER_RANK)
+        if tensor is not None:
+            origin = self._origins.get_or_add(
+                call, mark.source, partial(self._arrived, call, tensor, mark)
+            )
+            if origin and origin.fate is Fate.OPEN:
+                self._origins.confirm(origin)
 
     def escaped(self, tensor: Any, site: Site) -> None:
         for _, trace in self._traces.among(floats_in([tensor])):
@@ -108,16 +125,16 @@ class Tracer(Observer):
         return self._arrivals.explain(call, tensor, mark, after_a_fault=after_a_fault)
 
     def _computed(self, call: Call, output: int, masks: Sequence[Mark]) -> Finding | None:
-        finding = self._causes.of_result(call, output)
-        if finding is None and call.operation.is_loss:
-            reason = "The loss is infinite, because a mask rules out one of its targets"
+        finding = self._causes.of_result(call, output, has_masks=bool(masks))
+        if finding is None and is_total(call):
+            reason = "The result is infinite, because it takes in an infinity that serves as a mask"
             finding = finding_at(call.step, self._context.names)
-            return finding.because(INVALID, reason, Situation.MASKED_TARGET)
+            finding = finding.because(INVALID, reason, Situation.MASK_IN_LOSS)
         if finding and finding.cause == INVALID:
             return self._arrivals.overflowed_mask(call, masks) or finding
         return finding
 
-    def _trace(self, call: Call, origin: Origin, tensors: Sequence[Any]) -> None:
+    def _trace(self, call: Call, origin: Origin, tensors: Sequence[Any], scale: float = 1) -> None:
         self._context.watch_escapes()
         if origin.fate is Fate.SKIPPED:
             self._skipped.add(origin)
@@ -126,7 +143,7 @@ class Tracer(Observer):
             # A buffer that is filled row by row is one tensor to be read.
             if earlier and earlier.origin is origin:
                 self._origins.mark_read(earlier)
-            self._traces.set(each, Trace(origin, read=_may_go_unread(call, origin)))
+            self._traces.set(each, Trace(origin, _may_go_unread(call, origin), scale))
 
     def _spread(self, call: Call, not_finite: list[int], traced: list[tuple[Any, Trace]]) -> bool:
         """Pass on the traces of a call's inputs. Return False if it read only finite parts."""
@@ -148,7 +165,7 @@ class Tracer(Observer):
         for tensor, trace in sources:
             if uses_up(call, tensor, trace):
                 self._origins.mark_read(trace)
-        self._trace(call, origin, outputs)
+        self._trace(call, origin, outputs, scale_after(call, *sources[0]))
         return True
 
     def _origin_in_gradient(self, call: Call, forward: Finding) -> Origin | None:
@@ -177,11 +194,11 @@ class Tracer(Observer):
         if not call.was_not_finite(tensor):
             if uses_up(call, tensor, trace):
                 self._origins.mark_read(trace, f"`{title}` then reads only the finite part")
-        elif hides_a_fault(call, tensor, origin.finding, history):
+        elif hides_a_fault(call, tensor, trace, history):
             inside = hidden_inside_function(origin.finding, history.step(origin.finding.call), call)
-            origin.finding = inside or origin.finding.adding(
-                f"`{title}` then hides it in a finite result"
-            )
+            if inside or call.site.phase == origin.finding.phase:
+                sentence = f"`{title}` then hides it in a finite result"
+                origin.finding = inside or origin.finding.adding(sentence)
             self._origins.confirm(origin)
         elif uses_up(call, tensor, trace):
             self._origins.mark_read(trace, f"`{title}` then gives a sound result")

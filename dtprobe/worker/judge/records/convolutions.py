@@ -102,11 +102,12 @@ def _rows_of_image(args: Sequence[Any], start: int, length: int) -> list[Any]:
     image, weight, bias, stride, padding, dilation, *others = args
     first = start * stride[0] - padding[0]
     end = first + (length - 1) * stride[0] + dilation[0] * (weight.shape[2] - 1) + 1
-    rows = image[:, :, max(first, 0) : max(end, 0)].cpu()
+    rows = image[:, :, max(first, 0) : max(end, 0)]
     above = min(max(-first, 0), end - first)
     zeros = [0, 0] * (image.ndim - 3) + [above, end - first - above - rows.shape[2]]
     padding = [0, *(padding[1:] or [padding[0]] * (image.ndim - 3))]
-    return [torch.constant_pad_nd(rows, zeros), weight, bias, stride, padding, dilation, *others]
+    rows = torch.constant_pad_nd(rows, zeros) if any(zeros) else rows
+    return [rows, weight, bias, stride, padding, dilation, *others]
 
 
 def _backward_ways(call: PlainCall) -> Ways:

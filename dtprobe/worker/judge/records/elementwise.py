@@ -94,8 +94,10 @@ RECORDS = (
     _SUM.named("add", definition=lambda x, y, alpha=1: x + alpha * y),
     _SUM.named("sub", definition=lambda x, y, alpha=1: x - alpha * y),
     _SUM.named("rsub"),
-    ROUNDED.named("mul", definition=np.multiply, builds_masks=True),
-    FORMULA.named("div", definition=np.divide, domain=_BY_ZERO, builds_masks=True, forgives=_EXP),
+    ROUNDED.named("mul", definition=np.multiply, builds_masks=True, scales=1),
+    FORMULA.named(
+        "div", definition=np.divide, domain=_BY_ZERO, builds_masks=True, forgives=_EXP, scales=-1
+    ),
     FORMULA.named("remainder fmod", domain=_BY_ZERO),
     FORMULA.named("round", definition=np.rint),
     FORMULA.named("lerp", definition=lambda x, end, share: x + share * (end - x)),

@@ -62,11 +62,11 @@ _SCANS = _SUMS.but(
 )
 _SCANS_BACKWARD = _SCANS.backward().but(quirks=_SCANS.quirks)
 RECORDS = (
-    _SUMS.named("sum", definition=_on_axis(np.sum)),
+    _SUMS.named("sum", definition=_on_axis(np.sum), totals=True),
     _SUMS.named("prod", definition=_on_axis(np.prod), is_product=True),
     _SUMS.named("logsumexp", definition=_on_axis(np.logaddexp.reduce), exponentiates=True),
     _SUMS.backward().named("logsumexp_backward", sensitivity=_logsumexp_backward_sensitivity),
-    _AVERAGES.named("mean", definition=_on_axis(np.mean)),
+    _AVERAGES.named("mean", definition=_on_axis(np.mean), totals=True),
     _AVERAGES.named("var", definition=_on_axis(np.var, ddof=1)),
     _AVERAGES.named("std", definition=_on_axis(np.std, ddof=1)),
     _SUMS.named("var_mean"),
