@@ -2,7 +2,6 @@
 
 A bound follows from the operands, the formats and the catalog, and never from the result. It is
 the worst case, because all the terms have one sign, and a tensor core's truncations then add up.
-The judge's tolerance is for terms of either sign, whose errors mostly cancel.
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from dtprobe.catalog import matmul_precision
 from dtprobe.catalog.matmul_precision import InputMode
 from dtprobe.core.formats import F16, F32, F64, I32, Float, Format, Integer
+from dtprobe.shared.sums import error_of_sum
 
 Matrix = NDArray[np.float64]
 
@@ -91,8 +91,7 @@ def expect(
     """Return the exact dot product of each pair of rows, and the error that each may have."""
     exact = _dot_products(rows.a, rows.b)
     terms = np.minimum.outer(np.count_nonzero(rows.a, axis=1), np.count_nonzero(rows.b, axis=1))
-    # Hardware that truncates loses up to one ulp from each term, and one more from the partial sum.
-    relative = 2 * (terms + 1) * 2.0**-spec.sum_bits
+    relative = error_of_sum(terms, one_sign=True, truncates=True) * 2.0**-spec.sum_bits
     if rows.whole:
         largest_sum = min(spec.exact_up_to, 2 * abs(exact).max())
         return Expected(exact, relative * (0 if spec.whole_numbers_are_exact else largest_sum))

@@ -6,13 +6,13 @@ under test.
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ...shared.sums import error_of_sum
 from .record import Accuracy, Products
 from .reference import Reference
 
@@ -118,10 +118,8 @@ def relative_tolerance(reference: Reference, output: int, precision: Precision) 
     """Return the error that rounding explains, as a share of the reference's `scales`."""
     stored, accumulated = _ROUNDINGS[reference.accuracy]
     if reference.accuracy.cancels or reference.accuracy is Accuracy.RELATIVE:
-        terms = terms_of(reference, output)
-        # Rounding errors mostly cancel, but not in a long sum of terms of one sign.
-        mixed_signs = reference.record.products in (Products.MATMUL, Products.CONVOLUTION)
-        accumulated += max(math.sqrt(terms), 0 if mixed_signs else terms / 16)
+        one_sign = reference.record.products not in (Products.MATMUL, Products.CONVOLUTION)
+        accumulated += error_of_sum(terms_of(reference, output), one_sign=one_sign)
     if reference.record.products is Products.CONVOLUTION:
         accumulated += _TRANSFORMS
     if precision.lenient and reference.record.computes_positions:
@@ -145,7 +143,8 @@ def typical_tolerance(reference: Reference, output: int, precision: Precision) -
 
 def _steps(reference: Reference, output: int, precision: Precision) -> float:
     """In f32 the running sum is as coarse as the inputs, and each of its steps adds an error."""
-    return 1 + math.sqrt(terms_of(reference, output)) * precision.accumulator / precision.storage
+    error: float = error_of_sum(terms_of(reference, output), one_sign=False)
+    return 1 + error * precision.accumulator / precision.storage
 
 
 def absolute_tolerance(reference: Reference, output: int, precision: Precision) -> float:
