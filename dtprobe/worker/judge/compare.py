@@ -47,6 +47,8 @@ def judge(
         ]
         if not pairs or any(tensor.is_complex() for _, tensor in pairs):
             raise NoReferenceError("it returns no real tensor")
+        if not pairs[0][1].numel():
+            pairs = pairs[:1]  # the statistics of an empty row may be anything
         # Indices that come with values, as from `topk`, may break ties in any way.
         pairs = [pair for pair in pairs if pair[1].is_floating_point()] or pairs
         judgements = [

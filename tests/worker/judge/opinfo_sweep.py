@@ -21,15 +21,16 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # As in the worker, so that a Python too old for dtprobe can import the judge.
-sys.modules["worker"] = types.ModuleType("worker")
-sys.modules["worker"].__path__ = [str(Path(__file__).parents[3] / "dtprobe/worker")]
+sys.modules["dtprobe"] = types.ModuleType("dtprobe")
+sys.modules["dtprobe"].__path__ = [str(Path(__file__).parents[3] / "dtprobe")]
 
 from real_faults import is_real_fault  # noqa: E402
-from worker.judge.compare import judge  # noqa: E402
-from worker.judge.plain import plain_call  # noqa: E402
-from worker.judge.records import record_of  # noqa: E402
-from worker.judge.reference import Reference, map_leaves, outputs_of, tensors_in  # noqa: E402
-from worker.judge.verdicts import NoReferenceError  # noqa: E402
+
+from dtprobe.worker.judge.compare import judge  # noqa: E402
+from dtprobe.worker.judge.plain import plain_call  # noqa: E402
+from dtprobe.worker.judge.records import record_of  # noqa: E402
+from dtprobe.worker.judge.reference import Reference, map_leaves, outputs_of, tensors_in  # noqa: E402
+from dtprobe.worker.judge.verdicts import NoReferenceError  # noqa: E402
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # These calls of a backward pass write no values, or have more than one right answer.

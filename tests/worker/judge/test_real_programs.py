@@ -191,3 +191,15 @@ def test_attentions_f16_gradient_is_not_blamed_however_small_it_is(scale):
     args = (gradient * scale, query, key * 4, value, *ATTENTION(query, key * 4, value), 0.0, False)
     verdict = verdict_on(aten._scaled_dot_product_flash_attention_for_cpu_backward, *args)
     assert verdict is Verdict.SOUND or (scale < 1 and verdict is Verdict.UNDERFLOW)
+
+
+def test_a_lookup_must_be_exact():
+    table, places = normal(8, 16), torch.arange(8)
+    assert verdict_on(aten.embedding, table, places) is Verdict.SOUND
+    assert (
+        verdict_on(aten.embedding, table, places, change=lambda x: x[0].mul_(1.01)) is Verdict.WRONG
+    )
+
+
+def test_a_norm_of_empty_rows_is_not_wrong():
+    assert verdict_on(aten.native_layer_norm, normal(4, 0), [0], None, None, 1e-5) is Verdict.SOUND

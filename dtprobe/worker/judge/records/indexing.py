@@ -84,7 +84,7 @@ _NARROW_SUMS = Behaviour(
 _ADDS = SUMMED.but(quirks=(Quirk(_NARROW_SUMS, {"narrow_sums": True}),))
 _ADDS_GRADIENTS = _ADDS.but(accuracy=Accuracy.GRADIENT)
 _GATHERS = MOVES.but(gathers=True)
-# These have the tolerance of a sum, since most can also add into their target.
+# These have the tolerance of a sum, since they can also add into their target.
 _MOVES_LOOSELY = MOVES.but(accuracy=Accuracy.SUMMED)
 _cut_embedding = along(Axis({0: -1}, {0: -1}), Axis({1: 0}, {0: 0}))
 RECORDS = (
@@ -103,7 +103,7 @@ RECORDS = (
     ),
     MOVES.named("clone repeat index_fill masked_scatter constant_pad_nd"),
     MOVES.named("select_backward slice_backward", accuracy=Accuracy.GRADIENT),
-    _MOVES_LOOSELY.named("split_with_sizes_copy"),
+    MOVES.named("split_with_sizes_copy"),
     EXACT.named("contiguous repeat_interleave take_along_dim pixel_unshuffle unfold im2col"),
     # Gathers.
     _GATHERS.named("index masked_select"),
@@ -115,7 +115,7 @@ RECORDS = (
         definition=lambda x, dim, at: x.take(at, dim),
         ways_to_cut=_index_select_ways,
     ),
-    _MOVES_LOOSELY.named(
+    MOVES.named(
         "embedding",
         definition=lambda at, table: table[at],
         ways_to_cut=_cut_embedding,
