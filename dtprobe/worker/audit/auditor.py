@@ -95,7 +95,7 @@ class Auditor:
         """Make a collective call. Its result arrives later, and is checked when it is used."""
         with self._lock, self._guarded(operation.title):
             self._allow_overwriting([*tensors_in(args)])
-        result = operation.function(*args, **kwargs)
+        result = operation.function._op(*args, **kwargs)
         with self._lock, self._guarded(operation.title):
             for tensor in filter(has_values, tensors_in((args, result))):
                 self._history.begin(tensor, Provenance.RECEIVED)

@@ -46,7 +46,7 @@ _without_torch_function = torch._C.DisableTorchFunction
 class _Operations(dict):  # type: ignore[type-arg]
     def __missing__(self, function: Any) -> Operation:
         operation = describe(function)
-        if operation.role is Role.COMPUTES and counts_versions_inside(function):
+        if operation.role in (Role.COMPUTES, Role.COLLECTIVE) and counts_versions_inside(function):
             operation = _with_callers_keys(function, None)
         self[function] = operation
         return operation

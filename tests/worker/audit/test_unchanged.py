@@ -105,3 +105,9 @@ def test_a_profile_has_the_programs_operations_and_none_of_the_audits(outcomes):
     plain, watched = outcomes["calls_in_a_profile"]["names"]
     assert watched == plain
     assert outcomes["calls_in_a_profile"]["judged"] > 2
+
+
+def test_collectives_leave_the_same_version_counters_and_gradients(outcomes):
+    plain, watched = outcomes["collectives"]
+    assert watched == plain
+    assert any(each[0] == 1 for each in plain)

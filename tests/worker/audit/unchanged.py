@@ -10,7 +10,7 @@ import warnings
 from unittest import mock
 
 import torch
-from torch import nn
+from torch import distributed, nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
@@ -301,6 +301,39 @@ def compiled_code_that_counts_as_unseen():
         "forced eager": torch.compiler.set_stance("force_eager")(lambda: sine(weight)),
     }
     return [name for name, program in programs.items() if audited(program)["not_seen"]]
+
+
+@scenario
+def collectives():
+    """Return the version counters and gradients that each call leaves, unwatched and watched."""
+
+    def after(call, requires_grad):
+        weight = torch.ones(4, requires_grad=requires_grad)
+        target, source = weight * 2, torch.ones(4)
+        try:
+            call(target, source)
+            if requires_grad:
+                target.sum().backward()
+        except RuntimeError as error:
+            return str(error)[:40]
+        return target._version, target.tolist(), str(weight.grad)
+
+    def program():
+        calls = (
+            lambda target, _: distributed.all_reduce(target),
+            lambda target, source: distributed.all_gather([target], source),
+            lambda target, source: distributed.gather(source, [target]),
+            distributed.all_gather_into_tensor,
+            distributed.reduce_scatter_tensor,
+        )
+        results.append([after(call, needs) for call in calls for needs in (False, True)])
+
+    results = []
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    program()
+    audited(program)
+    distributed.destroy_process_group()
+    return results
 
 
 @scenario
