@@ -7,13 +7,13 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Tuple, TypeVar
 
 import torch
 
 REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # The least and the greatest value of a tensor. Both are NaN if any value is.
-Range = Sequence[float]
+Range = Tuple[float, float]
 # A value below this is a mask: -inf, a type's lowest number, or -1e9, which is -9.98e8 in bf16.
 MASK = -9.9e8
 # A larger tensor is searched in parts, so that no copy of it is needed.

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from tests.support import dtprobe, package, run, write
+from tests.support import dtprobe, package, run, tool, write
 
 PLANTED = """
 import warnings, torch
@@ -108,6 +108,23 @@ def test_the_first_line_says_what_was_sampled_and_what_was_unseen(tmp_path):
     assert "no wrong kernel in a sample of " in " ".join(done.err.split())
     assert "\nPart of the program was not seen, so this is no pass." in done.err
     assert done.out == "3\n"
+
+
+def test_the_oldest_python_gets_the_same_causes(tmp_path):
+    program = textwrap.dedent("""
+        import torch
+        (1 - torch.tensor([7.0]).bfloat16().sigmoid()).log().tolist()
+        (torch.full((4,), 300.0).half() ** 2).tolist()
+        torch.randn(16).sqrt().tolist()
+        """)
+    script = write(tmp_path, {"train.py": program}) / "train.py"
+    done = dtprobe("audit", "--json", "--python", tool("torch-2.4/bin/python"), script)
+    assert done.problems == []
+    assert [each["cause"] for each in done.json["results"][:3]] == [
+        "rounding",
+        "overflow",
+        "invalid",
+    ]
 
 
 def test_a_rank_that_only_received_a_nan_blames_no_one(tmp_path):
