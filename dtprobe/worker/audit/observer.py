@@ -1,4 +1,4 @@
-"""What an observer of the program's calls implements, and what it may use."""
+"""What an observer of the program's calls implements, and what it may use to make a finding."""
 
 from __future__ import annotations
 
@@ -6,11 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from .calls import Call
 from .examination import Examiner
 from .history import History
-from .report import Report
+from .report import Finding, Report
 from .sites import Names, Site
+from .steps import Step
+
+_FORMATS = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_SHOWN_INPUTS = 5
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,33 @@ class Context:
     # Call this to get `escaped`, which costs a little from then on.
     watch_escapes: Callable[[], None]
 
+    def finding_at(self, step: Step, tensor: Any = None) -> Finding:
+        """Start a finding with the call's place. `tensor` is the output that it is about."""
+        site, inputs = step.site, step.operands[:_SHOWN_INPUTS]
+        subject = (*step.results, *step.operands)[0] if tensor is None else tensor
+        return Finding(
+            call=step.number,
+            operation=step.operation.title,
+            device=device_name(subject.device),
+            format=format_name(subject.dtype),
+            inputs=tuple(f"{format_name(each.dtype)}{list(each.shape)}" for each in inputs),
+            phase=site.phase,
+            node=site.node.rpartition("::")[2] if site.node and not site.recomputed else None,
+            module=self.names.of_module(site),
+            file=site.file or site.library_file,
+            line=site.line or site.library_line,
+            library_file=site.library_file if site.file else None,
+            library_line=site.library_line if site.file else None,
+        )
+
 
 class Observer:
     """It gets every call, in the program's order, and knows of no other observer."""
+
+    findings: tuple[Finding, ...] = ()
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
 
     def observe(self, call: Call) -> None:
         raise NotImplementedError
@@ -39,5 +69,28 @@ class Observer:
     def escaped(self, tensor: Any, site: Site) -> None:
         """The program has printed or saved this tensor, or handed it to numpy or to C code."""
 
+    def add_finding(self, finding: Finding) -> None:
+        self.findings += (finding,)
+        self.context.notify()
+
     def report(self) -> Report:
-        return Report()
+        return Report(findings=self.findings)
+
+
+def format_name(dtype: Any) -> str:
+    name = str(dtype).replace("torch.", "").replace("float8_", "")
+    return _FORMATS.get(name, name)
+
+
+def device_name(device: Any) -> str:
+    """Return dtprobe's name for a device, with the index that the program sees."""
+    if device.type == "cpu":
+        return "cpu"
+    kind = "hip" if device.type == "cuda" and torch.version.hip else device.type
+    return f"{kind.replace('mps', 'metal')}:{device.index or 0}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    if value != value:
+        return "NaN"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"

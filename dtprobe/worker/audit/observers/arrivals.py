@@ -16,12 +16,11 @@ import torch
 from ...judge.reference import tensors_in
 from ..calls import Call
 from ..dynamo import compiled_graphs
-from ..observer import Context
+from ..observer import Context, number
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
 from ..steps import Provenance, Step
 from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
 from .causes import unwritten_weight
-from .findings import finding_at, number
 
 
 class Source(enum.Enum):
@@ -126,7 +125,7 @@ class Arrivals:
     def explain(self, call: Call, tensor: Any, mark: Mark, *, after_a_fault: bool) -> Finding:
         """`after_a_fault` says that the program already has a NaN, which may have come back."""
         context, source = self._context, mark.source
-        finding = finding_at(call.step, context.names)
+        finding = context.finding_at(call.step)
         weight = context.names.of_weight([storage_of(tensor)])
         finding = replace(finding, weight=weight)
         subject = f"The weight `{weight}`" if weight else f"Its input of shape {list(tensor.shape)}"
@@ -163,7 +162,7 @@ class Arrivals:
         if not marks or any(mark.source is not Source.OVERFLOWED_MASK for mark in marks):
             return None
         step: Any = marks[0].step
-        finding = finding_at(step, self._context.names)
+        finding = self._context.finding_at(step)
         lowest = number(torch.finfo(step.results[0].dtype).min)
         reason = (
             f"A finite mask value goes below {finding.format}'s limit of {lowest} and becomes "

@@ -13,7 +13,7 @@ from ...judge.reference import map_leaves
 from ...judge.verdicts import NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination, called_again
-from ..observer import Context
+from ..observer import Context, format_name, number
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
 from ..sites import BACKWARD
 from ..tensors import (
@@ -24,7 +24,6 @@ from ..tensors import (
     storage_of,
     worst_elements,
 )
-from .findings import finding_at, format_name, number
 from .growth import Growth
 from .precision import Loss, Unhelped, wider_type_outcome
 from .saved_calls import wrong_kernel
@@ -44,7 +43,7 @@ class Causes:
     def of_result(self, call: Call, output: int, *, has_masks: bool) -> Finding | None:
         """Explain `call.outputs[output]`. Return None if that is only a mask's infinity."""
         context, tensor = self._context, call.outputs[output]
-        finding = finding_at(call.step, context.names, tensor)
+        finding = context.finding_at(call.step, tensor)
         value = kind_of_value(call.ranges[output])
         if call.operation.custom:
             reason = f"This custom operation gives {value}, and the audit cannot see into it"
@@ -134,7 +133,7 @@ class Causes:
         return finding.because(None, reason)
 
     def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
-        finding = finding_at(loss.step, self._context.names, loss.result)
+        finding = self._context.finding_at(loss.step, loss.result)
         if loss.cause == ROUNDING:
             exact, stored = _distinct(loss.exact, loss.stored)
             what = f"{finding.format} rounds {exact} to {stored}"

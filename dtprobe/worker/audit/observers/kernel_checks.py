@@ -11,17 +11,16 @@ from ...judge.reference import tensors_in
 from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination
-from ..observer import Context, Observer
+from ..observer import Context, Observer, device_name, number
 from ..report import OVERFLOW, Finding, JudgedCalls, Report
-from .findings import device_name, finding_at, number
 from .saved_calls import wrong_kernel
 
 
 class KernelChecks(Observer):
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         # Each kernel that is wrong, deviates or saturates.
-        self._findings: dict[Hashable, Finding] = {}
+        self._by_kernel: dict[Hashable, Finding] = {}
         # By device and operation.
         self._judged: Counter[tuple[str, str]] = Counter()
         self._judged_in_part: Counter[tuple[str, str]] = Counter()
@@ -30,7 +29,7 @@ class KernelChecks(Observer):
     def observe(self, call: Call) -> None:
         if call.sampled and (call.outputs or call.operation.judges_integers):
             try:
-                self._record(call, self._context.examiner.examine(call))
+                self._record(call, self.context.examiner.examine(call))
             except NoReferenceError as cause:
                 self._not_judged.setdefault(call.operation.title, str(cause))
 
@@ -40,23 +39,23 @@ class KernelChecks(Observer):
         if judgement.verdict in (Verdict.WRONG, Verdict.DEVIATES) or _saturated(tensor, judgement):
             # A kernel's fault does not depend on the line that calls it, so it is reported once.
             key = (kernel, tensor.dtype, judgement.verdict, judgement.behaviour)
-            if known := self._findings.get(key):
-                self._findings[key] = replace(known, calls=known.calls + 1)
+            if known := self._by_kernel.get(key):
+                self._by_kernel[key] = replace(known, calls=known.calls + 1)
             else:
-                self._findings[key] = self._describe(examination)
-                self._context.notify()
+                self._by_kernel[key] = self._describe(examination)
+                self.context.notify()
         self._judged[kernel] += 1
         self._judged_in_part[kernel] += examination.in_part
 
     def _describe(self, examination: Examination) -> Finding:
         judgement, behaviour = examination.judgement, examination.judgement.behaviour
-        finding = finding_at(examination.call.step, self._context.names)
+        finding = self.context.finding_at(examination.call.step)
         if judgement.verdict is Verdict.OVERFLOW and judgement.mismatch:
             exact, actual = judgement.mismatch.expected, judgement.mismatch.actual
             reason = f"The result should be {number(exact)}, and is cut off at {number(actual)}"
             return finding.because(OVERFLOW, reason)
         if behaviour is None:
-            return wrong_kernel(examination, self._context)
+            return wrong_kernel(examination, self.context)
         return replace(
             finding,
             status="deviates",
@@ -71,7 +70,7 @@ class KernelChecks(Observer):
             for kernel, calls in self._judged.items()
         )
         return Report(
-            findings=tuple(self._findings.values()),
+            findings=tuple(self._by_kernel.values()),
             judged=tuple(judged),
             not_judged=dict(self._not_judged),
         )

@@ -12,11 +12,10 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
-from ..observer import Context, Observer
-from ..report import UNDERFLOW, Finding, Report
+from ..observer import Observer, number
+from ..report import UNDERFLOW
 from ..sites import OPTIMISER
 from ..tensors import is_finite
-from .findings import finding_at, number
 from .precision import first_loss, spread
 from .replay import Replay, ReplayError, evaluate, exactly, rounded
 
@@ -27,25 +26,21 @@ _CORNER = 61
 
 
 class LostDivisors(Observer):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._finding: Finding | None = None
-
     def observe(self, call: Call) -> None:
-        if call.sampled and call.site.phase == OPTIMISER and not self._finding:
+        if call.sampled and call.site.phase == OPTIMISER and not self.findings:
             domain = call.operation.domain
             if domain and domain.argument and all(map(is_finite, call.ranges)):
                 with contextlib.suppress(ReplayError):
-                    self._finding = self._check(call, domain.argument)
+                    self._check(call, domain.argument)
 
-    def _check(self, call: Call, position: int) -> Finding | None:
-        divisor, names = call.step.args[position], self._context.names
+    def _check(self, call: Call, position: int) -> None:
+        divisor = call.step.args[position]
         divisor = divisor[0] if isinstance(divisor, list) else divisor
         if getattr(divisor, "dtype", None) != torch.float16:
-            return None
+            return
         corner = torch.ones([min(size, _CORNER) for size in divisor.shape[-2:]]).nonzero()
         elements = torch.constant_pad_nd(spread(corner), [len(divisor.shape[:-2]), 0])
-        value = Replay(self._context.history, call).of(divisor, elements)
+        value = Replay(self.context.history, call).of(divisor, elements)
         exact = evaluate(value, exactly).abs()
 
         def is_too_small(elements: torch.Tensor) -> bool:
@@ -53,16 +48,13 @@ class LostDivisors(Observer):
 
         loss = first_loss(value, is_too_small)
         if not loss or loss.cause != UNDERFLOW:
-            return None
+            return
         factor = float((exact / evaluate(value, rounded).abs()).nan_to_num().max())
         reason = (
             f"f16 flushes {number(loss.exact)} to zero. `{call.operation.title}` then divides by "
             f"too little, and takes steps that are up to {factor:.0f} times too large"
         )
-        finding = finding_at(loss.step, names, loss.result).because(UNDERFLOW, reason)
-        self._context.notify()
+        finding = self.context.finding_at(loss.step, loss.result).because(UNDERFLOW, reason)
         updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
-        return replace(finding, weight=names.of_updated_weight(call.site, updated))
-
-    def report(self) -> Report:
-        return Report(findings=(self._finding,) if self._finding else ())
+        weight = self.context.names.of_updated_weight(call.site, updated)
+        self.add_finding(replace(finding, weight=weight))

@@ -10,11 +10,10 @@ import torch
 
 from ...judge.verdicts import NoReferenceError
 from ..calls import Call
-from ..observer import Context, Observer
+from ..observer import Context, Observer, number
 from ..report import UNDERFLOW, Report
 from ..sites import BACKWARD
 from ..tensors import ByStorage, largest_magnitude
-from .findings import finding_at, number
 from .origins import Fate, Origin, Origins, Trace
 
 # A gradient is lost if f16 flushes this share of it, by the sum of magnitudes.
@@ -27,7 +26,8 @@ _REMEMBERED_PLACES = 1 << 14
 
 class LostGradients(Observer):
     def __init__(self, context: Context) -> None:
-        self._context, self._origins = context, Origins(context.notify)
+        super().__init__(context)
+        self._origins = Origins(context.notify)
         # The gradients that stem from a lost one.
         self._traces: ByStorage[Trace] = ByStorage()
         # By place in the program: how often it has given a very small gradient.
@@ -56,7 +56,7 @@ class LostGradients(Observer):
         if not call.sampled and not (min(sizes) < _F16_SMALLEST_NORMAL and self._is_due(call)):
             return
         try:
-            examination = self._context.examiner.examine(call)
+            examination = self.context.examiner.examine(call)
         except NoReferenceError:
             return
         if examination.flushed_share < _LOST_SHARE:
@@ -67,9 +67,8 @@ class LostGradients(Observer):
             f"f16 flushes {examination.flushed_share:.0%} of this gradient to zero. The largest "
             f"value lost is {number(examination.largest_flushed)}"
         )
-        names = self._context.names
         origin = self._origins.get_or_add(
-            call, UNDERFLOW, lambda: finding_at(call.step, names).because(UNDERFLOW, reason)
+            call, UNDERFLOW, lambda: self.context.finding_at(call.step).because(UNDERFLOW, reason)
         )
         if origin:
             self._mark(call, origin)

@@ -7,29 +7,20 @@ import math
 import torch
 
 from ..calls import Call
-from ..observer import Context, Observer
-from ..report import OVERFLOW, Finding, Report
+from ..observer import Observer
+from ..report import OVERFLOW
 from ..tensors import floats_in, is_finite, range_of
-from .findings import finding_at
 
 _REASON = "Its running variance is beyond f16's limit of 65,504, so evaluation will give constants"
 
 
 class RunningStatistics(Observer):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._findings: tuple[Finding, ...] = ()
-
     def observe(self, call: Call) -> None:
         operation = call.operation
-        if not operation.changes or operation.written or self._findings:
+        if not operation.changes or operation.written or self.findings:
             return
         for tensor in floats_in(call.args[at] for at in operation.changes):
             overflowed = tensor.dtype == torch.float16 and range_of(tensor)[1] == math.inf
             if overflowed and all(map(is_finite, call.ranges)):
-                finding = finding_at(call.step, self._context.names, tensor)
-                self._findings = (finding.because(OVERFLOW, _REASON),)
-                self._context.notify()
-
-    def report(self) -> Report:
-        return Report(findings=self._findings)
+                finding = self.context.finding_at(call.step, tensor)
+                self.add_finding(finding.because(OVERFLOW, _REASON))

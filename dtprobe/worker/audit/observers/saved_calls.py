@@ -16,7 +16,6 @@ from ..examination import Examination
 from ..interruptions import reraise_interruption
 from ..observer import Context
 from ..report import WRONG_KERNEL, Finding
-from .findings import finding_at
 
 _MOST_BYTES = 1 << 30
 # A kernel may take another path for an unaligned tensor, so its offset is kept modulo this.
@@ -25,7 +24,7 @@ _ALIGNMENT = 256
 
 def wrong_kernel(examination: Examination, context: Context, focus: Focus | None = None) -> Finding:
     call, judgement = examination.call, examination.judgement
-    finding = finding_at(call.step, context.names)
+    finding = context.finding_at(call.step)
     finding = finding.because(WRONG_KERNEL, f"Against float64, {judgement.describe()}")
     finding = replace(finding, repeats=context.examiner.is_wrong_again(call, focus))
     if not context.saved_calls:

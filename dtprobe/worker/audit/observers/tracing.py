@@ -39,14 +39,14 @@ from .absorption import (
 )
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes
-from .findings import finding_at
 from .growth import Growth
 from .origins import Fate, Origin, Origins, Trace
 
 
 class Tracer(Observer):
     def __init__(self, context: Context) -> None:
-        self._context, self._origins, self._growth = context, Origins(context.notify), Growth()
+        super().__init__(context)
+        self._origins, self._growth = Origins(context.notify), Growth()
         self._causes, self._arrivals = Causes(context, self._growth), Arrivals(context)
         self._traces: ByStorage[Trace] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
@@ -128,14 +128,14 @@ class Tracer(Observer):
         finding = self._causes.of_result(call, output, has_masks=bool(masks))
         if finding is None and is_total(call):
             reason = "The result is infinite, because it takes in an infinity that serves as a mask"
-            finding = finding_at(call.step, self._context.names)
+            finding = self.context.finding_at(call.step)
             finding = finding.because(INVALID, reason, Situation.MASK_IN_LOSS)
         if finding and finding.cause == INVALID:
             return self._arrivals.overflowed_mask(call, masks) or finding
         return finding
 
     def _trace(self, call: Call, origin: Origin, tensors: Sequence[Any], scale: float = 1) -> None:
-        self._context.watch_escapes()
+        self.context.watch_escapes()
         if origin.fate is Fate.SKIPPED:
             self._skipped.add(origin)
         for each in tensors:
@@ -173,9 +173,9 @@ class Tracer(Observer):
             f"The forward pass dropped a NaN or an infinity from `{forward.operation}`, but the "
             "gradient is computed from it all the same"
         )
-        names = self._context.names
+        finding_at = self.context.finding_at
         return self._origins.get_or_add(
-            call, "dropped", lambda: finding_at(call.step, names).because(forward.cause, reason)
+            call, "dropped", lambda: finding_at(call.step).because(forward.cause, reason)
         )
 
     def _absorb(self, call: Call, tensor: Any, trace: Trace) -> None:
@@ -187,10 +187,10 @@ class Tracer(Observer):
             # `item` hands a value to the program. A test for NaN leaves it where it is.
             if isinstance(call.result, float) and not math.isfinite(call.result):
                 self._left_torch(origin, call.site)
-            elif is_ordered_rightly(call, tensor, origin.finding, self._context.history):
+            elif is_ordered_rightly(call, tensor, origin.finding, self.context.history):
                 self._origins.mark_read(trace, f"`{call.operation.title}` then only compares it")
             return
-        history, title = self._context.history, call.operation.title
+        history, title = self.context.history, call.operation.title
         if not call.was_not_finite(tensor):
             if uses_up(call, tensor, trace):
                 self._origins.mark_read(trace, f"`{title}` then reads only the finite part")
