@@ -188,11 +188,19 @@ def spread(cases, most):
     return cases[:: -(-len(cases) // most)] if most and cases else cases
 
 
+def has_steady_bits(name, case):
+    """The others return uninitialised memory, or read it as `lstsq` does with `gelsy`."""
+    uses_gelsy = "lstsq" in name and case[2].get("driver") in (None, "gelsy")
+    return not ("empty" in name or name.startswith("resize") or uses_gelsy)
+
+
 def sweep(name, makers, *, watcher, counts, device="cpu", samples=None):
     """Yield a line for each dtype and way of running in which watching changes a subject."""
-    # These return uninitialised memory.
-    with_bits = "empty" not in name and not name.startswith("resize")
-    run = functools.partial(outcome, device=device, with_bits=with_bits)
+
+    def run(case, way, *, watcher):
+        with_bits = has_steady_bits(name, case)
+        return outcome(case, way, watcher=watcher, device=device, with_bits=with_bits)
+
     for dtype, ways in WAYS.items():
         torch.manual_seed(0)
         made = [spread(make(device, getattr(torch, dtype)), samples) for make in makers]
