@@ -15,7 +15,7 @@ class Numpy:
     """numpy, or ml_dtypes with numpy's arrays. The other libraries override what differs."""
 
     def __init__(self, module: Any, kind: str, index: int) -> None:
-        self.module = module
+        self.module, self.on_cpu = module, kind == "cpu"
         self.version: str = getattr(module, "__version__", "")
         self.identity: dict[str, Any] = {}
 
@@ -118,7 +118,7 @@ class Torch(Numpy):
         with self.module.inference_mode():
             rows = values.clone()
             casts = [row.to(dtype) for part in columns for row in rows[:, part].unbind()]
-            if casts[0].element_size() == 1 and self.device.type != "cpu":
+            if casts[0].element_size() == 1 and not self.on_cpu:
                 # Older releases cannot join fp8 tensors on a GPU.
                 casts = [each.view(self.module.int8) for each in casts]
             return self.download(self.module.cat(casts))
@@ -187,7 +187,7 @@ class Jax(Numpy):
 class Mlx(Numpy):
     def __init__(self, module: Any, kind: str, index: int) -> None:
         super().__init__(importlib.import_module("mlx.core"), kind, index)
-        mx, self.on_cpu = self.module, kind == "cpu"
+        mx = self.module
         # MLX has a back end named `metal` and one named `cuda`, as dtprobe's ids do.
         if not (self.on_cpu or (hasattr(mx, kind) and getattr(mx, kind).is_available())):
             raise RuntimeError(f"it sees no such GPU (this build of MLX cannot use {kind})")

@@ -12,7 +12,7 @@ from ..shared.matmul_runner import HostMatmul, MatmulRunner
 
 class NumpyMatmul(HostMatmul):
     def __init__(self, library: Any, name: str) -> None:
-        self.library, self.name = library, name
+        self.library, self.name, self.on_cpu = library, name, library.on_cpu
         library.dtype(name)  # This raises if the library has no such type.
 
     def expand(self, table: Any, places: Any, axis: int) -> Any:
@@ -28,7 +28,7 @@ class NumpyMatmul(HostMatmul):
 class TorchMatmul(NumpyMatmul):
     def __init__(self, library: Any, name: str) -> None:
         super().__init__(library, name)
-        self.torch, self.on_cpu = library.module, library.device.type == "cpu"
+        self.torch = library.module
         self.one = self.torch.ones((), dtype=self.torch.float32, device=library.device)
         narrow = "_scaled_mm" if name.startswith("e") else None
         self.operator = "_int_mm" if name == "int8" else narrow
@@ -88,10 +88,6 @@ class TorchMatmul(NumpyMatmul):
 
 
 class JaxMatmul(NumpyMatmul):
-    def __init__(self, library: Any, name: str) -> None:
-        super().__init__(library, name)
-        self.on_cpu = library.device.platform == "cpu"
-
     def nearest_shape(self, m: int, n: int, k: int, linear: bool) -> tuple[int, int, int, bool]:
         # jax has no transposed views, and its layers store b as k rows of n.
         return m, n, k, False
@@ -115,7 +111,6 @@ class JaxMatmul(NumpyMatmul):
 class MlxMatmul(NumpyMatmul):
     def __init__(self, library: Any, name: str) -> None:
         super().__init__(library, name)
-        self.on_cpu = library.on_cpu
         if name == "int8":
             raise NotImplementedError("its matmul takes only floating-point types")
 

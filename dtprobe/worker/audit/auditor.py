@@ -18,7 +18,7 @@ from .call_queue import CallQueue, current_stream, wait_for
 from .calls import Call, Overwritten, PendingCall, overwritten_inputs
 from .dynamo import COMPILED_RUNS, compiled_graphs
 from .examination import Examiner
-from .history import History
+from .history import History, Provenance
 from .interruptions import reraise_interruption
 from .observer import Context, Observer
 from .observers import OBSERVERS
@@ -26,7 +26,6 @@ from .operations import Operation
 from .report import joined
 from .sampling import Sampler
 from .sites import Names, SiteFinder, site_of_caller
-from .steps import Provenance
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -162,7 +161,7 @@ class Auditor:
             call.outputs = call.outputs[:1]
         history = self._history
         history.describe((result,), call.description, call.number)
-        call.record = history.add(call.number, call.site, call.description)
+        call.packed_step = history.add(call.number, call.site, call.description)
         call.versions_written = [*map(history.version_of, call.outputs)]
         if operation.makes_new_values:
             for tensor in tensors_in(result):
@@ -224,7 +223,7 @@ class Auditor:
             pending.number,
             pending.operation,
             pending.site,
-            pending.record,
+            pending.packed_step,
             pending.args,
             pending.kwargs,
             pending.overwritten,
@@ -237,7 +236,6 @@ class Auditor:
             largest,
             sampled,
             pending.scaled,
-            queued,
         )
         try:
             for observer in self._observers:

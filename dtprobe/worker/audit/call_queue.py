@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..judge.reference import map_leaves
+from ..judge.reference import map_tensors
 from .calls import PendingCall
 from .tensors import REAL_TYPES, Range, floats_in, is_freed, range_of, start_measuring, storage_of
 
@@ -70,7 +70,7 @@ class CallQueue:
                 self._room -= each.nbytes
         # Assigning to a parameter's `data`, as `model.half()` does, swaps its memory unseen.
         if call.operation.moves and not call.operation.written and not call.site.module:
-            call.args = map_leaves(_detached, call.args)
+            call.args = map_tensors(torch.Tensor.detach, call.args)
         if written and (measure_now or isinstance(call.outputs[0], torch.nn.Parameter)):
             _measure_before_it_changes(call)
         else:
@@ -123,10 +123,6 @@ def _measure_before_it_changes(call: PendingCall) -> None:
         call.measurements = [(size, size) for size in _start_magnitudes(call.outputs)]
     else:
         call.measurements = [start_measuring(each) for each in call.outputs]
-
-
-def _detached(value: Any) -> Any:
-    return value.detach() if isinstance(value, torch.Tensor) else value
 
 
 def _start_magnitudes(tensors: Sequence[Any]) -> list[Any]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
 
 from ..judge.definitions import PlainCall
 from ..judge.reference import map_leaves, outputs_of, tensors_in
+from .history import Description, PackedStep, Step, Version, unpack
 from .operations import Operation
 from .sampling import Kind
 from .sites import Site
-from .steps import Description, Record, Step, Version, read_step
 from .tensors import Range, is_finite, is_freed, range_of, storage_of
 
 
@@ -20,8 +21,8 @@ class Overwritten(NamedTuple):
     """The inputs that a call writes over, as `add_` does, and what was kept of them."""
 
     tensors: Sequence[Any] = ()
-    # Their copies, by the ids of the originals.
-    copies: dict[int, Any] | None = None
+    # Their copies, if any were made, by the ids of the originals.
+    copies: Mapping[int, Any] = MappingProxyType({})
     # If they were too large to copy: the parts of the call that are to be judged.
     parts: list[PlainCall] | None = None
 
@@ -35,7 +36,7 @@ class PendingCall:
     site: Site
     versions_read: Sequence[Version]
     # These are set when it has run.
-    record: Record
+    packed_step: PackedStep
     result: Any
     outputs: Sequence[Any]
     versions_written: Sequence[Version]
@@ -54,7 +55,7 @@ class Call(NamedTuple):
     number: int
     operation: Operation
     site: Site
-    record: Record
+    packed_step: PackedStep
     args: Any
     kwargs: dict[str, Any]
     overwritten: Overwritten
@@ -74,21 +75,18 @@ class Call(NamedTuple):
     sampled: bool
     # Whether a GradScaler has scaled the loss, and has not yet updated its scale.
     scaled: bool
-    # Whether later calls ran before the observers got it.
-    queued: bool
 
     @property
     def step(self) -> Step:
-        return read_step(self.record)
+        return unpack(self.packed_step)
 
     @property
     def target_lost(self) -> bool:
-        return bool(self.overwritten.tensors) and self.overwritten.copies is None
+        return bool(self.overwritten.tensors) and not self.overwritten.copies
 
     def arguments_before(self) -> Any:
         """Return `args` as they were before the call, as far as they were copied."""
-        copies = self.overwritten.copies or {}
-        return map_leaves(lambda value: copies.get(id(value), value), self.args)
+        return map_leaves(lambda value: self.overwritten.copies.get(id(value), value), self.args)
 
     def inputs(self) -> list[Any]:
         """Return the floating-point tensors whose values it reads."""
@@ -96,9 +94,8 @@ class Call(NamedTuple):
 
     def was_not_finite(self, tensor: Any, *, if_lost: bool = True) -> bool:
         """Whether an input held a NaN or an infinity. `if_lost` is the answer if it is gone."""
-        copies = self.overwritten.copies or {}
-        if id(tensor) in copies:
-            tensor = copies[id(tensor)]
+        if id(tensor) in self.overwritten.copies:
+            tensor = self.overwritten.copies[id(tensor)]
         elif is_freed(tensor) or any(tensor is each for each in self.overwritten.tensors):
             return if_lost
         return not is_finite(range_of(tensor))

@@ -18,12 +18,12 @@ from ..judge.parts import Focus
 from ..judge.plain import named_arguments, plain_call
 from ..judge.record import Accuracy
 from ..judge.records import record_of
-from ..judge.reference import Reference, map_leaves, outputs_of, tensors_in, to_array
+from ..judge.reference import Reference, map_tensors, outputs_of, tensors_in, to_array
 from ..judge.verdicts import Judgement, NoReferenceError, Verdict
 from .calls import Call, Overwritten, PendingCall
 from .interruptions import reraise_interruption
 from .operations import Operation
-from .tensors import floats_in, is_dense, is_freed
+from .tensors import floats_in, is_dense, is_freed, locate
 
 # A call that cannot be cut is judged whole if that adds no more than this to the process's memory.
 _SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
@@ -65,8 +65,10 @@ class Examiner:
             whole = plain_call(operation.function, args, kwargs, result)
         except NoReferenceError:
             return []
-        cut = self._parts(operation, whole, number=call.number)
-        return [part._replace(args=map_leaves(_copied, part.args)) for part in cut]
+        return [
+            part._replace(args=map_tensors(lambda each: each.to("cpu", copy=True), part.args))
+            for part in self._parts(operation, whole, number=call.number)
+        ]
 
     def examine(self, call: Call, focus: Focus | None = None) -> Examination:
         """Judge a call that has run. Raise NoReferenceError if that cannot be done.
@@ -140,7 +142,7 @@ def _fits_in_memory(elements: int) -> bool:
 
 def called_again(call: Call) -> Call:
     """Repeat a call on the same inputs, with copies of the tensors that it changes."""
-    operation, copies = call.operation, call.overwritten.copies or {}
+    operation, copies = call.operation, call.overwritten.copies
     if any(map(is_freed, tensors_in((call.args, call.kwargs)))):
         raise NoReferenceError("the memory of its inputs has been freed")
     changed = [call.args[at] for at in operation.changes if at < len(call.args)]
@@ -151,7 +153,7 @@ def called_again(call: Call) -> Call:
         )
         for each in tensors_in(changed)
     }
-    args, kwargs = map_leaves(lambda value: fresh.get(id(value), value), (call.args, call.kwargs))
+    args, kwargs = map_tensors(lambda value: fresh.get(id(value), value), (call.args, call.kwargs))
     result = operation.function(*args, **kwargs)
     result = result if operation.returns_tensors else operation.targets(args, kwargs)
     before = {id(fresh[key]): copy for key, copy in copies.items() if key in fresh}
@@ -162,10 +164,6 @@ def called_again(call: Call) -> Call:
         result=result,
         outputs=floats_in([result]),
     )
-
-
-def _copied(value: Any) -> Any:
-    return value.to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
 
 
 def _examine_part(call: Call, part: PlainCall) -> Examination:
@@ -224,12 +222,9 @@ def _place_in_result(result: Any, part: Any, index: tuple[int, ...]) -> tuple[in
     for position, whole in enumerate(outputs_of(result)):
         if whole is None or not torch._C._is_alias_of(whole, part):
             continue
-        left, found = address - whole.storage_offset(), [0] * whole.ndim
-        for dim in sorted(range(whole.ndim), key=whole.stride, reverse=True):
-            if whole.shape[dim] > 1 and whole.stride(dim):
-                found[dim], left = divmod(left, whole.stride(dim))
-        if not left and all(0 <= at < size for at, size in zip(found, whole.shape)):
-            return position, tuple(found)
+        inside, index_in_whole = locate(whole, address)
+        if inside:
+            return position, index_in_whole
     return 0, index
 
 
@@ -274,9 +269,5 @@ def _with_stand_in(call: Call) -> Any:
 
     The other arguments then show whether they alone make a NaN, as a division by zero does.
     """
-    written = {id(each) for each in call.overwritten.tensors}
-
-    def stand_in(value: Any) -> Any:
-        return value.nan_to_num(1.0, 1.0, 1.0) if id(value) in written else value
-
-    return map_leaves(stand_in, call.args)
+    stand_ins = {id(each): each.nan_to_num(1.0, 1.0, 1.0) for each in call.overwritten.tensors}
+    return map_tensors(lambda each: stand_ins.get(id(each), each), call.args)

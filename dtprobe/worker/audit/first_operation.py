@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten
 from torch.utils.data._utils.worker import WorkerInfo
 
+from ..judge.reference import tensors_in
 from . import threads
 from .hooks import wrapped
 from .mode import AuditMode
@@ -60,7 +60,7 @@ def _repeats_parent() -> bool:
 
 def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
     """To make, copy or read a tensor is not to compute, and integers are not judged."""
-    floats = [each for each in tree_flatten((args, kwargs))[0] if _holds_floats(each)]
+    floats = [each for each in tensors_in((args, kwargs)) if _holds_floats(each)]
     if not floats or operation.role in (Role.IGNORED, Role.ALLOCATES):
         return False
     if operation.casts:
@@ -69,7 +69,7 @@ def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
     return reads and not operation.moves
 
 
-def _holds_floats(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or type(value).__name__ == "FakeTensor":
+def _holds_floats(tensor: Any) -> bool:
+    if type(tensor).__name__ == "FakeTensor":
         return False
-    return (value.dtype.is_floating_point or value.dtype.is_complex) and not value.is_meta
+    return (tensor.dtype.is_floating_point or tensor.dtype.is_complex) and not tensor.is_meta

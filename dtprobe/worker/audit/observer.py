@@ -10,10 +10,9 @@ import torch
 
 from .calls import Call
 from .examination import Examiner
-from .history import History
+from .history import History, Step
 from .report import Finding, Report
 from .sites import Names, Site
-from .steps import Step
 
 _FORMATS = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _SHOWN_INPUTS = 5

@@ -104,7 +104,8 @@ class Report:
 
 def joined(reports: Sequence[Report]) -> Report:
     """Join the observers' reports, with one finding for each cause, the earliest first."""
-    findings = sorted((each for report in reports for each in report.findings), key=_call_number)
+    findings = [each for report in reports for each in report.findings]
+    findings.sort(key=lambda each: each.call)
     places = {each.place for each in findings}
     harmless = (each for report in reports for each in report.harmless if each.place not in places)
     return Report(
@@ -113,10 +114,6 @@ def joined(reports: Sequence[Report]) -> Report:
         judged=tuple(each for report in reports for each in report.judged),
         not_judged={name: why for report in reports for name, why in report.not_judged.items()},
     )
-
-
-def _call_number(finding: Finding) -> int:
-    return finding.call
 
 
 def _follows_from(finding: Finding, earlier: Sequence[Finding]) -> bool:

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from .history import Description
 from .operations import Operation
-from .steps import Description
 
 # Work is counted in elements that are compared with float64, of which each takes about 40 ns.
 _FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 6e6, 2e4

@@ -95,6 +95,20 @@ def whole_storage(tensor: Any) -> Any:
     return tensor.as_strided([storage_of(tensor).nbytes() // tensor.element_size()], [1], 0)
 
 
+def locate(view: Any, addresses: Any) -> tuple[Any, tuple[Any, ...]]:
+    """Return whether each address lies in a view, and its index there.
+
+    An address is an element's position in the storage. Give one number, or a tensor of them.
+    """
+    left, index = addresses - view.storage_offset(), [addresses * 0] * view.ndim
+    inside = left >= 0
+    for dim in sorted(range(view.ndim), key=view.stride, reverse=True):
+        if view.shape[dim] > 1 and view.stride(dim):
+            index[dim], left = left // view.stride(dim), left % view.stride(dim)
+            inside = inside & (index[dim] < view.shape[dim])
+    return inside & (left == 0), tuple(index)
+
+
 def comparable(tensor: Any) -> Any:
     """Return a complex or an fp8 tensor in a type that has `aminmax` and `isfinite`."""
     if tensor.dtype in REAL_TYPES:

@@ -8,7 +8,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import torch
 
-from .reference import map_leaves
+from .reference import map_leaves, map_tensors
 
 
 class PlainCall(NamedTuple):
@@ -31,9 +31,7 @@ def on_arrays(definition: Callable[..., Any], **options: Any) -> Callable[..., A
     """Let a definition in numpy take and return tensors, without copying its arguments."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = map_leaves(
-            lambda each: each.numpy() if isinstance(each, torch.Tensor) else each, (args, kwargs)
-        )
+        args, kwargs = map_tensors(lambda each: each.numpy(), (args, kwargs))
         with np.errstate(all="ignore"):
             result = definition(*args, **kwargs, **options)
         return map_leaves(

@@ -26,8 +26,10 @@ def plain_call(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -
     if rewrite and not is_foreach(operation):
         plain: PlainCall = rewrite(named_arguments(operation, args, kwargs), result)
         return plain._replace(name=plain.name or name)
-    function = _returning_its_outputs(operation)
-    return PlainCall(name, function, args, _without_out(operation, kwargs), result)
+    buffers = {each.name for each in operation._schema.arguments if each.is_out}
+    function = operation.overloadpacket if buffers else _returning_its_outputs(operation)
+    options = {key: value for key, value in kwargs.items() if key not in buffers}
+    return PlainCall(name, function, args, options, result)
 
 
 def named_arguments(operation: Any, args: Any, kwargs: dict[str, Any]) -> SimpleNamespace:
@@ -38,15 +40,8 @@ def named_arguments(operation: Any, args: Any, kwargs: dict[str, Any]) -> Simple
     return SimpleNamespace(**{**defaults, **given, **kwargs})
 
 
-def _without_out(operation: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    buffers = {each.name for each in operation._schema.arguments if each.is_out}
-    return {key: value for key, value in kwargs.items() if key not in buffers}
-
-
 def _returning_its_outputs(operation: Any) -> Any:
     schema = operation._schema
-    if any(each.is_out for each in schema.arguments):
-        return operation.overloadpacket
     if schema.returns:
         return operation
     aliases = [each.alias_info for each in schema.arguments]

@@ -31,6 +31,10 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
+def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
+    return map_leaves(lambda each: change(each) if isinstance(each, torch.Tensor) else each, value)
+
+
 def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value

@@ -82,7 +82,7 @@ class _InputBuilder:
         matches_pairs = takes_pictures and not self.checkpoint.empty_model.can_generate()
         pictures = [*samples.pictures().values()] if takes_pictures else []
         processor = self._processor("ImageProcessor") if matches_pairs else None
-        named = _numbered(prompts) or samples.TEXTS
+        named = {f"prompt {at}": text for at, text in enumerate(prompts, 1)} or samples.TEXTS
         for index, (name, text) in enumerate(named.items()):
             encoded = self._tokens(name, text, warn=bool(prompts))
             if processor:
@@ -174,10 +174,6 @@ class _InputBuilder:
 def _token_limit(config: Any) -> int | None:
     """Return the most tokens that the model takes. XLNet gives -1 for no limit."""
     return max(getattr(config, "max_position_embeddings", None) or 0, 0) or None
-
-
-def _numbered(prompts: Sequence[str]) -> dict[str, str]:
-    return {f"prompt {number}": text for number, text in enumerate(prompts, 1)}
 
 
 def _encode_picture(processor: Any, picture: Any, **text: str) -> Any:

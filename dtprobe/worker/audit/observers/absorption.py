@@ -8,9 +8,8 @@ from typing import Any
 import torch
 
 from ..calls import Call
-from ..history import History
+from ..history import History, Step
 from ..report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
-from ..steps import Step
 from ..tensors import (
     Severity,
     count_not_finite,

@@ -16,9 +16,9 @@ import torch
 from ...judge.reference import tensors_in
 from ..calls import Call
 from ..dynamo import compiled_graphs
+from ..history import Provenance, Step
 from ..observer import Context, number
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
-from ..steps import Provenance, Step
 from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
 from .causes import unwritten_weight
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_flatten
 
 from ...judge.parts import Focus
 from ...judge.reference import map_leaves
@@ -111,7 +112,8 @@ class Causes:
         outcome = wider_type_outcome(self._context.history, call, output)
         if isinstance(outcome, Loss):
             return self._lost_earlier(outcome, call, value)
-        if not mistake and any(type(v) is float and not math.isfinite(v) for v in _given(call)):
+        given, _ = tree_flatten((call.args, call.kwargs))
+        if not mistake and any(type(v) is float and not math.isfinite(v) for v in given):
             return finding.because(INVALID, "It is given a Python number that is not finite")
         # The reference is the same kernel in float64, which may be wrong too.
         if not mistake and (tensor.dtype == torch.float64 or math.isnan(call.ranges[output][1])):
@@ -198,12 +200,6 @@ def _with_overflow_inside(finding: Finding, call: Call) -> Finding:
         return finding
     sentence = "Smaller inputs give a finite result, so one of its own steps overflows f16"
     return replace(finding.adding(sentence), situation=Situation.INSIDE_FUNCTION)
-
-
-def _given(call: Call) -> list[Any]:
-    """Return the arguments of a call, with the items of any list."""
-    values = (*call.args, *call.kwargs.values())
-    return [item for each in values for item in (each if isinstance(each, list) else [each])]
 
 
 def _with_intact_result(call: Call) -> Call:

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 
 from ..calls import Call
-from ..history import History
+from ..history import History, Operand, Step, Version
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW
-from ..steps import Operand, Step, Version
 from ..tensors import worst_elements
 from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
 

@@ -6,13 +6,13 @@ starts from tensors that the program still holds.
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable
 
+import numpy as np
 import torch
 
 from ...judge import parts
@@ -21,10 +21,9 @@ from ...judge.plain import plain_call
 from ...judge.reference import map_leaves, outputs_of, tensors_in, widen
 from ...judge.verdicts import NoReferenceError
 from ..calls import Call
-from ..history import History
+from ..history import FORGOTTEN, History, Operand, Step, Version
 from ..interruptions import reraise_interruption
-from ..steps import FORGOTTEN, Operand, Step, Version
-from ..tensors import storage_of
+from ..tensors import locate, storage_of
 
 # A replay is limited to this many steps, one after another and in all, and to this many elements.
 _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
@@ -89,9 +88,8 @@ class Replay:
         self._exact: dict[Value, Any] = {}
         self._rounded: dict[Value, Any] = {}
         # The call's overwritten inputs, each with its copy if there is one.
-        copies = call.overwritten.copies or {}
         self._overwritten = {
-            call.version_read(each): (each, copies.get(id(each)))
+            call.version_read(each): (each, call.overwritten.copies.get(id(each)))
             for each in call.overwritten.tensors
         }
 
@@ -103,7 +101,6 @@ class Replay:
         return value
 
     def _value(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
-        """An address is an element's position in its storage."""
         key = operand.version, operand.dtype, addresses.shape, addresses.numpy().tobytes()
         if key not in self._built:
             held = self._held(operand, addresses)
@@ -117,7 +114,7 @@ class Replay:
         """Return the elements as the program had them, or None if they are gone."""
         original, copy = self._overwritten.get(operand.version, (None, None))
         if copy is not None:
-            inside, index = _locate(original, addresses)
+            inside, index = locate(original, addresses)
             return widen(copy[index]).expand(addresses.shape) if inside.all() else None
         storage = operand.version.readable()
         if not addresses.numel():
@@ -143,7 +140,9 @@ class Replay:
 
     def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
         step = self._history.step(operand.version.writer)
-        if not step or depth > _DEEPEST or self._steps_left <= 0 or not _can_repeat(step):
+        if not step or depth > _DEEPEST or self._steps_left <= 0:
+            return None
+        if step.operation.no_reference or step.operation.makes_new_values:
             return None
         self._steps_left -= 1
         try:
@@ -161,7 +160,7 @@ class Replay:
         shapes = _Shapes(step)
         plain, output = shapes.part_with(operand, int(addresses.flatten()[0]))
         written = outputs_of(plain.result)[output]
-        inside, index = _locate(written, addresses)
+        inside, index = locate(written, addresses)
         if not inside.all():
             return self._partly_written(step, operand, addresses, inside=inside, depth=depth)
         by_element = step.operation.elementwise and written.ndim > 0
@@ -174,11 +173,8 @@ class Replay:
         for tensor in given:
             picked = by_element and tensor.ndim > 0
             wanted = shapes.operand_of(tensor.expand(written.shape) if picked else tensor)
-            at = index if picked else _index(torch.arange(tensor.numel()), tensor.shape)
-            places = _addresses(wanted, at)
-            value = self._input(
-                wanted, places if picked else places.view(tensor.shape), depth=depth
-            )
+            at = index if picked else torch.from_numpy(np.indices(tensor.shape, np.int64)).unbind()
+            value = self._input(wanted, _addresses(wanted, at), depth=depth)
             if value is None:
                 return None
             inputs.append(value)
@@ -200,12 +196,15 @@ class Replay:
         """Take the other elements from what the storage held before the step."""
         written = [each for each in step.results if each.version is operand.version]
         before = [each for each in step.operands if each.version.storage is operand.version.storage]
-        if len(written) > 1 or not before or _locate(written[0], addresses[~inside])[0].any():
+        in_this_result, _ = locate(_meta_view(written[0]), addresses[~inside])
+        if len(written) > 1 or not before or in_this_result.any():
             return None  # they lie in another part of this call
         earlier = operand._replace(version=before[0].version)
         others = self._value(earlier, addresses[~inside], depth=depth + 1)
         if not inside.any() or not others:
-            return others and Value(partial(_view, addresses.shape), [others], dtype=operand.dtype)
+            return others and Value(
+                partial(torch.reshape, shape=addresses.shape), [others], dtype=operand.dtype
+            )
         own = self._value(operand, addresses[inside], depth=depth)
         return own and Value(partial(_merged, inside), [own, others], dtype=operand.dtype)
 
@@ -216,18 +215,15 @@ class _Shapes:
     def __init__(self, step: Step) -> None:
         self._operation = step.operation
         self._operands: dict[Any, Operand] = {}
-        kwargs = {key: value for key, value in step.kwargs.items() if key not in _DROPPED_OPTIONS}
-        args, kwargs, result = map(self._as_meta, (step.args, kwargs, step.result))
+        args, result = self._as_meta(step.args), self._as_meta(step.result)
+        kwargs = {k: self._as_meta(v) for k, v in step.kwargs.items() if k not in _DROPPED_OPTIONS}
         self._whole = plain_call(step.operation.function, args, kwargs, result)
 
     def _as_meta(self, value: Any) -> Any:
         if isinstance(value, Operand):
-            span = sum(size * step for size, step in zip(value.shape, value.stride))
-            memory = torch.empty(value.offset + span + 1, dtype=value.dtype, device="meta")
-            self._operands[storage_of(memory)] = value
-            return memory.as_strided(value.shape, value.stride, value.offset)
-        if isinstance(value, dict):
-            return {key: self._as_meta(each) for key, each in value.items()}
+            view = _meta_view(value)
+            self._operands[storage_of(view)] = value
+            return view
         if value is FORGOTTEN:
             raise NoReferenceError("an argument has been forgotten")
         return [*map(self._as_meta, value)] if isinstance(value, list) else value
@@ -242,9 +238,9 @@ class _Shapes:
         if self._operation.on_lists:
             plain = next(parts.items_of(plain, rng, parts.Focus(self._output(plain, operand), ())))
         output = self._output(plain, operand)
-        inside, index = _locate(outputs_of(plain.result)[output], torch.tensor(address))
+        inside, index = locate(outputs_of(plain.result)[output], address)
         if inside and not self._operation.elementwise:
-            focus = parts.Focus(output, tuple(map(int, index)))
+            focus = parts.Focus(output, index)
             options = {"limit": _WHOLE_UP_TO, "rng": rng, "focus": focus}
             plain = next(parts.parts_of(plain, elementwise=False, **options))  # type: ignore[arg-type]
         return plain, output
@@ -258,9 +254,10 @@ class _Shapes:
         )
 
 
-def _can_repeat(step: Step) -> bool:
-    operation = step.operation
-    return not (operation.no_reference or operation.makes_new_values)
+def _meta_view(operand: Operand) -> Any:
+    span = sum(size * step for size, step in zip(operand.shape, operand.stride))
+    memory = torch.empty(operand.offset + span + 1, dtype=operand.dtype, device="meta")
+    return memory.as_strided(operand.shape, operand.stride, operand.offset)
 
 
 def _run(plain: PlainCall, output: int, index: Any, shape: Sequence[int], *inputs: Any) -> Any:
@@ -276,10 +273,6 @@ def _run(plain: PlainCall, output: int, index: Any, shape: Sequence[int], *input
     return (result if index is None else result[index]).expand(shape)
 
 
-def _view(shape: Sequence[int], elements: Any) -> Any:
-    return elements.reshape(shape)
-
-
 def _merged(inside: Any, own: Any, others: Any) -> Any:
     return own.new_zeros(inside.shape).masked_scatter(inside, own).masked_scatter(~inside, others)
 
@@ -288,26 +281,5 @@ def _largest(elements: Any) -> float:
     return float(elements.abs().nan_to_num(0, 0, 0).max()) if elements.numel() else 0.0
 
 
-def _index(positions: Any, shape: Sequence[int]) -> tuple[Any, ...]:
-    """Turn positions in a flattened tensor into an index."""
-    sizes = [max(math.prod(shape[dim + 1 :]), 1) for dim in range(len(shape))]
-    return tuple(positions // size % max(length, 1) for size, length in zip(sizes, shape))
-
-
 def _addresses(operand: Operand, index: tuple[Any, ...]) -> Any:
     return sum((at * step for at, step in zip(index, operand.stride)), torch.tensor(operand.offset))
-
-
-def _locate(view: Any, addresses: Any) -> tuple[Any, tuple[Any, ...]]:
-    """Return which addresses lie in a tensor or an operand, and their index in it."""
-    is_operand = isinstance(view, Operand)
-    offset, stride = (
-        (view.offset, view.stride) if is_operand else (view.storage_offset(), view.stride())
-    )
-    left, index = addresses - offset, [torch.zeros_like(addresses)] * len(stride)
-    inside = left >= 0
-    for dim in sorted(range(len(stride)), key=stride.__getitem__, reverse=True):
-        if view.shape[dim] > 1 and stride[dim]:
-            index[dim], left = left // stride[dim], left % stride[dim]
-            inside = inside & (index[dim] < view.shape[dim])
-    return inside & (left == 0), tuple(index)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...judge.parts import Focus
-from ...judge.reference import map_leaves, tensors_in
+from ...judge.reference import map_tensors, tensors_in
 from ..calls import Call
 from ..examination import Examination
 from ..interruptions import reraise_interruption
@@ -49,14 +49,12 @@ def wrong_kernel(examination: Examination, context: Context, focus: Focus | None
 
 
 def _describe(call: Call) -> dict[str, Any]:
-    operation, copies = call.operation, dict(call.overwritten.copies or {})
+    operation, copies = call.operation, dict(call.overwritten.copies)
     if operation.gathers and not operation.written:
         copies[id(call.args[0])] = _only_picked(call)
 
     def packed(value: Any) -> Any:
         """`torch.save` would write all the memory that a view shares, such as a whole data set."""
-        if not isinstance(value, torch.Tensor):
-            return value
         values = _without_repeats(value, copies.get(id(value)))
         return {
             "values": values.detach().to("cpu", copy=True, memory_format=torch.contiguous_format),
@@ -68,24 +66,20 @@ def _describe(call: Call) -> dict[str, Any]:
 
     return {
         "operation": str(operation.function),
-        "args": map_leaves(packed, call.args),
-        "kwargs": map_leaves(packed, call.kwargs),
+        "args": map_tensors(packed, call.args),
+        "kwargs": map_tensors(packed, call.kwargs),
         "written": [] if operation.returns_tensors else [at for at, _ in operation.written],
     }
 
 
 def _only_picked(call: Call) -> Any:
     """Return the tensor that a call picks from, with zeros for the elements that it leaves."""
-    source, *others = map_leaves(_on_cpu, call.args)
+    source, *others = map_tensors(lambda each: each.detach().cpu(), call.args)
     positions = torch.arange(source.numel()).view(source.shape)
     with torch._C._DisableTorchDispatch():
         picked = call.operation.function(positions, *others, **call.kwargs).flatten()
     kept = torch.zeros(source.numel(), dtype=torch.bool).index_fill_(0, picked, True)
     return source.masked_fill(~kept.view(source.shape), 0)
-
-
-def _on_cpu(value: Any) -> Any:
-    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
 
 
 def _without_repeats(tensor: Any, values: Any = None) -> Any:
