@@ -34,7 +34,7 @@ def in_view(library: Numpy, bits: Any, plain: Any, *, source: str, target: str, 
 
 
 def in_large(library: Numpy, bits: Any, plain: Any, ends: Any, *, source: str, target: str) -> Any:
-    """Cast each input both before and after element 2^20. `ends` picks those of the remainder."""
+    """Cast each input both before and after element 2^20. `ends` picks the last few inputs."""
     tail = _repeated(ends, 2 * _BLOCK - 1 + -len(bits) % _BLOCK)
     bits, plain = (
         np.concatenate([_repeated(each, LARGE + len(each)), each[tail]]) for each in (bits, plain)
@@ -60,7 +60,7 @@ def _repeated(values: Any, count: int) -> Any:
 
 
 def _differences(bits: Any, plain: Any, actual: Any) -> Any:
-    """Return three rows: each distinct input and output that differ, and their first position."""
+    """Return three rows: the input, output and first position of each distinct difference."""
     if actual.shape != plain.shape:
         raise RuntimeError(f"it gave outputs of shape {actual.shape} for inputs of {plain.shape}")
     differs = actual != plain

@@ -45,7 +45,7 @@ class Numpy:
         return np.concatenate([self.download(each) for each in casts])
 
     def count_up(self, first: Any, width: int, name: str, most: int) -> Any:
-        """Make one row of `width` consecutive 32-bit patterns from each of `first`, in one array.
+        """Return one flat array of `width` consecutive 32-bit patterns from each of `first`.
 
         No call asks for more than `most` elements, so a library may keep a buffer of that size.
         """
@@ -170,7 +170,7 @@ class Jax(Numpy):
         return self.compiled_cast(values, name, view)
 
     def cast_rows(self, values: Any, name: str, columns: Sequence[slice]) -> Any:
-        # jax has no views, so a part is an array of its own, wherever it is cut out.
+        # jax has no views, so cutting the parts on the host gives the same arrays.
         bits, source = self.download(values), values.dtype
         rows = (row.view(source) for part in columns for row in bits[:, part].copy())
         casts = [self.cast(self.jax.device_put(row, self.device), name) for row in rows]

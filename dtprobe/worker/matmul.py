@@ -50,7 +50,7 @@ class TorchMatmul(NumpyMatmul):
         # cuBLASLt's 8-bit matmuls demand these sizes and this layout.
         return max(m, 17) if self.name == "int8" else m, n + -n % 16, k + -k % 16, True
 
-    # A GPU does the next two itself, as a large matrix takes longer to copy than to multiply.
+    # The next two methods work on the GPU: a large matrix takes longer to copy than to multiply.
 
     def expand(self, table: Any, places: Any, axis: int) -> Any:
         if self.on_cpu:

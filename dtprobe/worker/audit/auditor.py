@@ -78,7 +78,7 @@ class Auditor:
         self._own_errors: dict[str, str] = {}
 
     def not_seen(self, what: str) -> None:
-        """Note computing that the audit cannot watch, so that the run is not called sound."""
+        """Note work that the audit cannot watch, so that the run is not called sound."""
         if what not in self._not_seen:
             self._not_seen[what] = None
             self._report_soon()
@@ -172,7 +172,7 @@ class Auditor:
         source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
-        # Compiled kernels overwrite tensors unseen, and CUDA graphs let no one keep theirs.
+        # Nothing is queued beside compiled code, whose kernels and graphs reuse memory unseen.
         if (self._queue or not on_cpu) and not call.sampled and not compiled_graphs():
             queue = (on_cpu and self._queue) or self._queue_of(call.outputs[0].device)
             # numpy can write over a result on the CPU without the audit seeing it.
@@ -272,7 +272,7 @@ class Auditor:
     def _failed_on(self, title: str, failure: Exception) -> None:
         reraise_interruption(failure)
         message = f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}"
-        # After an assertion on a GPU every call fails, and the program hears of that itself.
+        # After an assertion on a GPU every call fails, and the program gets that error too.
         if "device-side assert" not in message:
             self._own_errors.setdefault(title, message)
 
@@ -282,7 +282,7 @@ class Auditor:
             try:
                 with _outside_dispatch():
                     self._empty_queue()
-            except RuntimeError:  # a GPU that has stopped on an assertion answers nothing more
+            except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)
             return self._report()

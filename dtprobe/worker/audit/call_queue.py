@@ -38,17 +38,17 @@ def wait_for(device: Any) -> None:
 class CallQueue:
     """The calls of one stream. It keeps their arguments, to explain a result that is not finite.
 
-    So it must be read before any of those arguments is overwritten.
+    The queue must therefore be read before any of those arguments is overwritten.
     """
 
     def __init__(self, device: Any, stream: Any) -> None:
         self.device, self.stream = device, stream
         self._calls: list[PendingCall] = []
-        self._room = _LEAST_BYTES
+        self._bytes_left = _LEAST_BYTES
         if stream:
             allocated = getattr(torch, device.type).memory_allocated(device)
-            self._room = max(self._room, allocated * _SHARE_OF_MEMORY)
-        # These two are by storage: what the calls read, and the call whose result is unmeasured.
+            self._bytes_left = max(self._bytes_left, allocated * _SHARE_OF_MEMORY)
+        # The storages that the calls read, and the call that wrote each unmeasured storage.
         self._read: set[Any] = set()
         self._unmeasured: dict[Any, PendingCall] = {}
         # The models that are running, which must stay alive for their modules to be named.
@@ -56,7 +56,7 @@ class CallQueue:
 
     @property
     def full(self) -> bool:
-        return len(self._calls) >= _MOST_CALLS or self._room <= 0
+        return len(self._calls) >= _MOST_CALLS or self._bytes_left <= 0
 
     def add(self, call: PendingCall, *, measure_now: bool) -> None:
         """`measure_now` is for a result that unseen code may overwrite."""
@@ -67,7 +67,7 @@ class CallQueue:
         else:
             self._read.update(read)
             for each in call.outputs:
-                self._room -= each.nbytes
+                self._bytes_left -= each.nbytes
         # Assigning to a parameter's `data`, as `model.half()` does, swaps its memory unseen.
         if call.operation.moves and not call.operation.written and not call.site.module:
             call.args = map_tensors(torch.Tensor.detach, call.args)
@@ -95,7 +95,7 @@ class CallQueue:
         return True
 
     def on_its_stream(self) -> Any:
-        """Work in this context follows the queued calls, and waits for no other stream."""
+        """Return a context in which work runs after the queued calls, on their stream."""
         if not self.stream:
             return contextlib.nullcontext()
         return getattr(torch, self.device.type).stream(self.stream)
@@ -137,8 +137,8 @@ def _start_magnitudes(tensors: Sequence[Any]) -> list[Any]:
         else:
             sizes[at] = torch.stack(start_measuring(tensor)).abs().max()
     for positions in groups.values():
-        found = torch._foreach_norm([tensors[at] for at in positions], math.inf)
-        for at, size in zip(positions, found):
+        norms = torch._foreach_norm([tensors[at] for at in positions], math.inf)
+        for at, size in zip(positions, norms):
             sizes[at] = size
     return sizes
 

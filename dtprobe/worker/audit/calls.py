@@ -61,8 +61,8 @@ class Call(NamedTuple):
     overwritten: Overwritten
     # What it returned or, if it returns nothing, the arguments that it wrote.
     result: Any
-    # The floating-point tensors of the result, and the range of each. Unless the settings ask for
-    # exact ones, a large and finite result in f32 or bf16 may have only a part's.
+    # The floating-point tensors of the result, and the range of each. Without `exact_ranges`,
+    # a large and finite result in f32 or bf16 may be measured only in part.
     outputs: Sequence[Any]
     ranges: Sequence[Range]
     # The contents of each tensor among the arguments, and of each of `outputs`.
@@ -93,7 +93,7 @@ class Call(NamedTuple):
         return self.operation.inputs(self.args, self.kwargs)
 
     def was_not_finite(self, tensor: Any, *, if_lost: bool = True) -> bool:
-        """Whether an input held a NaN or an infinity. `if_lost` is the answer if it is gone."""
+        """Whether an input held a NaN or an infinity. If it is gone, return `if_lost`."""
         if id(tensor) in self.overwritten.copies:
             tensor = self.overwritten.copies[id(tensor)]
         elif is_freed(tensor) or any(tensor is each for each in self.overwritten.tensors):

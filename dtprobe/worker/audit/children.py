@@ -33,7 +33,7 @@ _UNREACHABLE = r"""(?x)
 
 
 def read_notes(folder: str) -> list[str]:
-    """Return what has gone unseen."""
+    """Return what the audit could not see, in words."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return [text for kind, text in _NOTES.items() if any(name.endswith(kind) for name in names)]
 
@@ -73,7 +73,7 @@ class Children:
             from .first_operation import wait_for_first_operation
 
             wait_for_first_operation(lambda: self._note(".computed"))
-        except Exception:  # with a torch that is too old to watch, its import has to count
+        except Exception:  # with a torch that is too old to watch, importing it counts as computing
             self._note(".computed")
 
     def _note(self, kind: str) -> None:

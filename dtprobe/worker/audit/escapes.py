@@ -1,4 +1,4 @@
-"""Tell when a tensor's values leave torch, which no operation shows."""
+"""Notice when a tensor's values leave torch. No dispatch mode sees that."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def listen(listener: Callable[[Any], None]) -> None:
     if not _listeners:
         for name in _METHODS:
             _replaced[name] = vars(torch.Tensor).get(name)
-            setattr(torch.Tensor, name, _telling(getattr(torch.Tensor, name)))
+            setattr(torch.Tensor, name, _with_listeners(getattr(torch.Tensor, name)))
     if listener not in _listeners:
         _listeners.append(listener)
 
@@ -41,16 +41,16 @@ def stop_listening(listener: Callable[[Any], None]) -> None:
             delattr(torch.Tensor, name)
 
 
-def _telling(method: Any) -> Any:
+def _with_listeners(method: Any) -> Any:
     # torch itself takes an address only to compare it, as `deepcopy` does.
-    counts_torch = method.__name__ != "data_ptr"
+    includes_torch = method.__name__ != "data_ptr"
 
     @functools.wraps(method)
     @dynamo.hide
-    def tell_and_call(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if counts_torch or not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
+    def notify_and_call(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        if includes_torch or not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
             for listener in _listeners:
                 listener(tensor)
         return method(tensor, *args, **kwargs)
 
-    return tell_and_call
+    return notify_and_call

@@ -29,6 +29,7 @@ from .tensors import floats_in, is_dense, is_freed, locate
 _SHARE_OF_MEMORY, _BYTES_PER_ELEMENT = 0.2, 32
 # A loss scale of 2^24 would not lift a smaller gradient into f16, and no optimiser could use it.
 _BEYOND_SCALING = 2.0**-48
+# How many random roundings of the inputs are tried for `near_singular`.
 _DRAWS = 8
 
 
@@ -43,7 +44,7 @@ class Examination:
     # Whether the inputs are finite, and whether float64's result is.
     inputs_finite: bool
     exact_finite: bool
-    # Whether float64's result is not finite either once the inputs move by one rounding.
+    # Whether moving the inputs by one rounding gives a NaN or an infinity in float64 too.
     near_singular: bool
     # How much of float64's result the type flushed to zero, by the sum of magnitudes.
     flushed_share: float
@@ -104,7 +105,7 @@ class Examiner:
         operation, cut = call.operation, None if focus else call.overwritten.parts
         args = _with_stand_in(call) if call.target_lost and cut is None else call.arguments_before()
         whole = plain_call(operation.function, args, call.kwargs, call.result)
-        # The program's own dispatch modes, such as a counter of FLOPs, are not to see the judge.
+        # The program's own dispatch modes, such as a counter of FLOPs, must not see the judge.
         with torch._C._DisableTorchDispatch():
             if cut is None:
                 cut = self._parts(operation, whole, number=call.number, focus=focus)

@@ -59,7 +59,7 @@ def _repeats_parent() -> bool:
 
 
 def _computes(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
-    """To make, copy or read a tensor is not to compute, and integers are not judged."""
+    """Making, copying or reading a tensor does not count, and nor does work on integers."""
     floats = [each for each in tensors_in((args, kwargs)) if _holds_floats(each)]
     if not floats or operation.role in (Role.IGNORED, Role.ALLOCATES):
         return False

@@ -17,7 +17,7 @@ from .tensors import ByStorage, fills_storage, is_dense, storage_of
 # Enough for the backward pass of a mid-sized model to reach its forward pass.
 _REMEMBERED_STEPS = 1 << 13
 _REMEMBERED_SIGNATURES = 1 << 15
-# Random numbers and data cannot be computed again, so the latest small tensors of them are copied.
+# Random numbers and data cannot be computed again, so the latest small ones are copied.
 _COPIES, _LARGEST_COPY = 128, 1 << 14
 _PLAIN_TYPES = frozenset((int, bool, str, type(None)))
 _PLAIN_TYPES |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
@@ -26,9 +26,9 @@ _PLAIN_TYPES |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
 TENSOR, FLOAT, LIST = object(), object(), object()
 # Stands for an argument that is not remembered, such as a sparse tensor or a generator.
 FORGOTTEN = object()
-# A call as one flat tuple: its number, site and signature, how many versions follow, those
-# versions, and its details. More objects for each call would set off Python's slowest garbage
-# collection every few steps, so a `Step` is made only when it is needed.
+# A call as one flat tuple: (number, site, signature, count of versions, *versions, *details).
+# Keeping more objects for each call would often set off Python's full garbage collection, so a
+# `Step` is unpacked only when it is needed.
 PackedStep = Tuple[Any, ...]
 
 
@@ -74,7 +74,7 @@ class Version:
             storage = self.storage()
         if storage is None or not storage.nbytes():
             return None
-        # torch requires this of whoever revives a storage through a weak reference.
+        # torch requires this after a storage is reached through a weak reference.
         storage._fix_weakref()
         return storage
 
@@ -87,7 +87,7 @@ class Description:
     def __init__(self, operation: Operation, keywords: tuple[str, ...]) -> None:
         # What the calls of one kind have in common.
         self.signature: list[Any] = [operation, keywords]
-        # Each tensor's offset, and each float. A learning rate changes with every step.
+        # What varies within a kind: each tensor's offset, and floats such as a learning rate.
         self.details: list[Any] = []
         self.versions: list[Version] = []
 
@@ -125,7 +125,7 @@ class History:
         self._copies: deque[Any] = deque(maxlen=_COPIES)
 
     def describe(self, values: Iterable[Any], into: Description, writer: int = 0) -> None:
-        """With a `writer`, the tensors among the values are that call's results."""
+        """Add values to a description. If they are results, `writer` is the call's number."""
         signature = into.signature
         for value in values:
             kind = type(value)

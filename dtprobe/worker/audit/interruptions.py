@@ -30,7 +30,7 @@ def _is_the_programs(failure: BaseException) -> bool:
 
 
 def _is_signal_handler(frame: FrameType, caller: FrameType) -> bool:
-    """A handler is given the frame that it interrupts. It may delete that, or remove itself."""
+    """Know a handler by its arguments or by its registration, since it may delete either."""
     arguments = [
         each
         for value in frame.f_locals.values()

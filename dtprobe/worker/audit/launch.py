@@ -26,7 +26,7 @@ from collections.abc import Callable
 from typing import Any
 
 REPORT = "report.json"
-# This empty file says that the program has handled a SIGTERM, which dtprobe may not have got.
+# This empty file says that the program has handled a SIGTERM. dtprobe may not have received one.
 TERMINATED = "terminated"
 _PACKAGE = "dtprobe_worker"
 _SECONDS_TO_FINISH = 10.0
@@ -84,7 +84,7 @@ class _Audit:
 
     def _exit(self, leave: Callable[[int], None], status: int) -> None:
         if os.getpid() == self._process:
-            # A watchdog calls `os._exit` because a GPU hangs, and then the report hangs too.
+            # A watchdog calls `os._exit` because a GPU hangs, which would block the report too.
             with contextlib.suppress(RuntimeError):  # no thread can start once Python is ending
                 _thread.start_new_thread(_leave_later, (leave, status))
             self._publish_final_report()

@@ -29,7 +29,7 @@ class Role(enum.Enum):
 
 _IGNORED_NAMESPACES = ("profiler", "prim")
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
-# It may count its calls, draw random numbers, or return unwritten memory for float64.
+# A custom operation may count its calls, draw random numbers, or leave a float64 result unwritten.
 _CUSTOM = Record(
     no_reference="a custom operation is never called again, since that could change the program"
 )
@@ -53,7 +53,7 @@ class Operation(Record):
     buffers: frozenset[str] = frozenset()
     returns_tensors: bool = False
     random: bool = False
-    # This is also true of attention, which does so only for its dropout.
+    # Unlike `random`, this is true of attention too, which draws them only for its dropout.
     draws_random_numbers: bool = False
 
     @property

@@ -91,7 +91,7 @@ class Report:
     # Values out of range that did not matter.
     harmless: tuple[Finding, ...] = ()
     judged: tuple[JudgedCalls, ...] = ()
-    # These two are by operation: why a call could not be judged, and how the audit failed on one.
+    # By operation: why a call could not be judged, and any exception in the audit's own code.
     not_judged: dict[str, str] = field(default_factory=dict)
     own_errors: dict[str, str] = field(default_factory=dict)
     not_seen: tuple[str, ...] = ()

@@ -16,10 +16,10 @@ import torch
 from .history import Description
 from .operations import Operation
 
-# Work is counted in elements that are compared with float64, of which each takes about 40 ns.
+# Work is counted in elements that are compared with float64, at about 40 ns each.
 _FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 6e6, 2e4
 # Repeats may take this share of the program's own work, which is estimated from its calls.
-_SHARE = 0.04
+_SHARE_FOR_REPEATS = 0.04
 _WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 5e-3, 1e-4
 # Generation makes new shapes with every token. Past this many kinds of call of one operation, a
 # new kind counts as a repeat, unless one of its sizes has crossed a power of two.
@@ -37,13 +37,13 @@ class Kind:
 
     # The work of judging one call, and the budget that each call adds.
     cost: float
-    earns: float
+    credit: float
     calls: int = 0
-    # The count at which it is next judged, if the budget allows.
+    # The value of `calls` at which it is next judged, if the budget allows.
     due: int = 0
-    # In either of these cases, it is judged then whatever the budget.
+    # A kind that is new, or whose values have changed in size, is judged even with no budget left.
     new: bool = True
-    moved: bool = False
+    rescaled: bool = False
     # The least and the greatest of the magnitudes at which it has been judged.
     least: float = math.inf
     greatest: float = 0.0
@@ -73,20 +73,20 @@ class Sampler:
         key = tuple(call.signature)
         kind = self._kinds.get(key) or self._new_kind(key)
         kind.calls += 1
-        self._budget += kind.earns
+        self._budget += kind.credit
         return kind
 
     def is_due(self, kind: Kind) -> bool:
         if kind.calls < kind.due:
             return False
-        return kind.new or kind.moved or (self._judges_repeats and self._budget >= kind.cost)
+        return kind.new or kind.rescaled or (self._judges_repeats and self._budget >= kind.cost)
 
     def settle(self, kind: Kind, magnitude: float, *, chosen: bool, intact: bool) -> bool:
         """Return whether to judge a call that has run, given the size of its values.
 
         `chosen` is what `is_due` said of it. Another call can be judged only if it is `intact`.
         """
-        if magnitude == math.inf:  # a NaN is explained where it begins
+        if magnitude == math.inf:  # the `Tracer` judges the call that made the NaN
             _postpone(kind)
             return False
         if not chosen:
@@ -95,14 +95,14 @@ class Sampler:
                 return False
             if self._budget < -_FIRST_BUDGET:
                 return False
-            kind.moved, kind.due = True, 0
+            kind.rescaled, kind.due = True, 0
             if not intact:
                 return False
         if not kind.new:
             self._budget -= kind.cost
         if magnitude:
             kind.least, kind.greatest = min(kind.least, magnitude), max(kind.greatest, magnitude)
-        kind.new = kind.moved = False
+        kind.new = kind.rescaled = False
         _postpone(kind)
         return True
 
@@ -116,7 +116,7 @@ class Sampler:
         work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
         kind = self._kinds[key] = Kind(
             cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to),
-            earns=_SHARE * (_WORK_OF_ANY_CALL + work),
+            credit=_SHARE_FOR_REPEATS * (_WORK_OF_ANY_CALL + work),
         )
         similar = self._rounded_kinds.setdefault(_rounded(key), kind)
         if self._kinds_of[operation] > _EXACT_KINDS:

@@ -61,11 +61,9 @@ class Site(NamedTuple):
         return self.phase, self.file, self.line, self.library_file, self.library_line
 
 
-# Whose code a file is. These are plain numbers, since the loop that reads the stack runs for every
-# call, and looking up a member of an enum would double its time.
-_PLUMBING, _LIBRARY, _USER, _MODULE_CALL, _FUNCTION, _OPTIMISER, _GRAD_SCALER, _CHECKPOINT = range(
-    8
-)
+# Whose code a file holds. These are plain numbers, since the loop that reads the stack runs for
+# every call, and looking up a member of an enum would double its time.
+_SKIP, _LIBRARY, _USER, _MODULE_CALL, _FUNCTION, _OPTIMISER, _GRAD_SCALER, _CHECKPOINT = range(8)
 _TORCH_FILES = {
     os.path.join("nn", "modules", "module.py"): _MODULE_CALL,
     os.path.join("nn", "functional.py"): _FUNCTION,
@@ -80,15 +78,15 @@ class _Owners(dict):  # type: ignore[type-arg]
     def __missing__(self, path: str) -> int:
         folders = path.split(os.sep)
         if path.startswith(_TORCH):
-            owner = _TORCH_FILES.get(path[len(_TORCH) :], _PLUMBING)
+            owner = _TORCH_FILES.get(path[len(_TORCH) :], _SKIP)
         elif path.startswith((_WORKER, _NUMPY, "<frozen", "<eval_with_key")) or any(
             each.startswith("torchinductor_") for each in folders
         ):
-            owner = _PLUMBING
+            owner = _SKIP
         elif "site-packages" in folders or "dist-packages" in folders:
             owner = _LIBRARY
         else:
-            owner = _PLUMBING if path.startswith(_STANDARD_LIBRARY) else _USER
+            owner = _SKIP if path.startswith(_STANDARD_LIBRARY) else _USER
         self[path] = owner
         return owner
 
@@ -103,7 +101,7 @@ def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
     while frame is not None:
         code = frame.f_code
         owner = _OWNERS[code.co_filename]
-        if owner == _PLUMBING:
+        if owner == _SKIP:
             pass
         elif owner == _LIBRARY:
             if library_file is None and file is None:

@@ -18,7 +18,7 @@ Range = Tuple[float, float]
 MASK = -9.9e8
 # A larger tensor is searched in parts, so that no copy of it is needed.
 _BLOCK = 1 << 16
-# A sum in f16 overflows too easily, and the size of an f16 gradient is needed in any case.
+# The types that `quick_range_of` sums. f16 would overflow, and its gradients need exact ranges.
 _SUMMED_TYPES = (torch.float32, torch.bfloat16)
 Note = TypeVar("Note")
 
@@ -36,7 +36,7 @@ class Severity(enum.IntEnum):
 
 
 class ByStorage(Generic[Note]):
-    """A note for each tensor's memory, which its views share and which goes when it is freed.
+    """A note for each tensor's memory, shared by its views and deleted with the memory.
 
     The note is an attribute of the storage. A weak dictionary would run Python code whenever a
     tensor is freed, and Python discards an exception that a signal handler raises in such code.

@@ -1,8 +1,8 @@
 """Keep a dispatch mode on every thread of this process, and take it off again.
 
-torch has a stack of modes for each thread, which only that thread can change. A new thread does
-so before it runs. One that runs already is given a profile function, which Python calls on that
-thread at its next call or return, and which then removes itself. An idle thread is never woken.
+torch has a stack of modes for each thread, which only that thread can change. A new thread adds
+the mode before it runs. A running thread is given a profile function, which Python calls at that
+thread's next call or return. It adds the mode and removes itself. An idle thread is never woken.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class _Stack:
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(context))
 
     def __del__(self, ident: Any = threading.get_ident, ending: Any = sys.is_finalizing) -> None:
-        """Leave as the thread ends. torch would free the modes later, when Python may be gone."""
+        """Exit the modes as the thread ends. torch might free them after Python has shut down."""
         while self.entered and self._thread == ident() and not ending():
             self.leave()
 
@@ -135,16 +135,16 @@ def _update(*, may_empty: bool) -> None:
 def _on_event(*_: Any) -> int:
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     entered = _entered()
-    # An operation or a backward pass ends by putting back the modes that it began with, and the
-    # `with` of a mode of the program's own pops whichever is on top. So wait until these end.
+    # Wait for any operation or backward pass, which restores the stack of modes as it ends, and for
+    # any mode of the program's own, which would pop ours in place of itself.
     busy = (
         any(each.f_code.co_name == "__torch_dispatch__" for each in frames)
         or torch._C._current_graph_task_id() != -1
         or torch._C._len_torch_dispatch_stack() != (entered[-1].depth if entered else 0)
     )
     if not busy:
-        # `inference_mode` and Dynamo end by putting back the flag that says that a mode is on, and
-        # torch then fails if none is. Between two tasks, a pool's thread is in neither.
+        # `inference_mode` and Dynamo restore torch's "a mode is on" flag as they end, and torch
+        # fails if the stack is then empty. Only an idle thread of a pool is surely outside both.
         packages = {str(each.f_globals.get("__name__")).partition(".")[0] for each in frames}
         _update(may_empty=packages <= _POOLS)
     if not busy or not _watches:

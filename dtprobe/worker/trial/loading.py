@@ -112,8 +112,8 @@ def _split(path: str) -> tuple[str, str]:
     names = [name for name in os.listdir(path) if not name.startswith((".", "mmproj"))]
     if not any(name.startswith(("model.safetensors", "pytorch_model")) for name in names):
         for ending in (".safetensors.index.json", ".safetensors", ".gguf"):
-            if len(found := [name for name in names if name.endswith(ending)]) == 1:
-                return path, found[0]
+            if len(files := [name for name in names if name.endswith(ending)]) == 1:
+                return path, files[0]
     return path, ""
 
 
@@ -130,10 +130,10 @@ def _model_class(config: Any, trusted: bool) -> Any:
     # The Auto class with the longest name is the one with a head.
     own = sorted(matching, key=len, reverse=True)
     for name in [*own, *built_in] if trusted else [*built_in, *own]:
-        found = getattr(transformers, name, None)
-        is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
-        if is_model or (found and name in own):
-            return found
+        member = getattr(transformers, name, None)
+        is_model = isinstance(member, type) and issubclass(member, transformers.PreTrainedModel)
+        if is_model or (member and name in own):
+            return member
     # A GGUF file names no class, and some configurations name one that no longer exists.
     if type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
         return transformers.AutoModelForSeq2SeqLM

@@ -37,7 +37,7 @@ def scan_weights(model: Any) -> tuple[dict[str, float], list[str]]:
         if not weight.is_floating_point() or not weight.numel():
             continue
         low, high = range_of(weight.data)
-        # A buffer may be a mask, so its infinities are meant.
+        # A buffer may be a mask, whose infinities are intended.
         if math.isnan(high) or (name in parameters and math.inf in (-low, high)):
             not_finite.append(name)
         elif (largest := _magnitude(weight.data, low, high)) >= _F16_OVERFLOW:

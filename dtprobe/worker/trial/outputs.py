@@ -1,4 +1,4 @@
-"""Keep what a model answered, and measure how far that is from the reference's answer."""
+"""Keep a sample of a model's output, and measure how far it is from the reference's."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SMALLEST_VOCABULARY = 20
 class OutputSample(NamedTuple):
     # Evenly spaced rows of the output, in f32, on the host.
     rows: Any
-    # The best class in every row. None unless the output is logits with a choice to make.
+    # The best class in every row. None unless the output is logits for several classes.
     best: Any
     is_logits: bool
     # Whether each row, kept or not, holds a NaN.
@@ -40,7 +40,7 @@ def tensors(value: Any) -> Iterator[Any]:
 def sample(output: Any) -> OutputSample:
     named = output.items() if isinstance(output, Mapping) else ()
     logits = [v for key, value in named if key.endswith("logits") for v in tensors(value)]
-    # The first output of a model such as CLIP is one similarity. Its embeddings say more.
+    # The first output of a model such as CLIP is one similarity. Its embeddings show errors better.
     embeddings = [value for key, value in named if key in ("text_embeds", "image_embeds")]
     parts = logits or [*tensors(embeddings)]
     values = next(tensors(parts or output), None)
@@ -61,11 +61,11 @@ def sample(output: Any) -> OutputSample:
 def compare(samples: Sequence[OutputSample], expected: Sequence[OutputSample]) -> dict[str, Any]:
     """The error is that of the worst input, and None if any output is not finite."""
     pairs = list(zip(samples, expected))
-    errors = [_error(got, wanted) for got, wanted in pairs]
+    errors = [_error(actual, reference) for actual, reference in pairs]
     agreeing = [
-        (got.best == wanted.best) & ~got.has_nan
-        for got, wanted in pairs
-        if wanted.best is not None and got.best.shape == wanted.best.shape
+        (actual.best == reference.best) & ~actual.has_nan
+        for actual, reference in pairs
+        if reference.best is not None and actual.best.shape == reference.best.shape
     ]
     return {
         "relative_error": max(errors) if all(map(math.isfinite, errors)) else None,
@@ -73,27 +73,27 @@ def compare(samples: Sequence[OutputSample], expected: Sequence[OutputSample]) -
     }
 
 
-def _error(got: OutputSample, wanted: OutputSample) -> float:
+def _error(actual: OutputSample, reference: OutputSample) -> float:
     """Return the median length of a row's difference, over the median length of a reference row.
 
     A mean would not do. In a run of repeated tokens, rounding to f16 alone changes one of SmolLM2's
     rows by 87%.
     """
-    ours, theirs = got.rows, wanted.rows
-    if ours.shape != theirs.shape or got.has_nan.any():
+    values, expected = actual.rows, reference.rows
+    if values.shape != expected.shape or actual.has_nan.any():
         return math.nan
     # Some models rule classes out with a mask.
-    if not MASK < theirs.min() <= theirs.max() < math.inf:
-        allowed = (theirs > MASK) & (theirs < math.inf)
-        ours, theirs = ours.where(allowed, 0), theirs.where(allowed, 0)
-    difference, width, least = ours - theirs, theirs.shape[1], 1e-30
-    if wanted.is_logits and width >= _SMALLEST_VOCABULARY:
-        # Softmax ignores a shift, and GPT-2's, of about -100, would hide any error.
+    if not MASK < expected.min() <= expected.max() < math.inf:
+        allowed = (expected > MASK) & (expected < math.inf)
+        values, expected = values.where(allowed, 0), expected.where(allowed, 0)
+    difference, width, least = values - expected, expected.shape[1], 1e-30
+    if reference.is_logits and width >= _SMALLEST_VOCABULARY:
+        # Softmax ignores a shift, so remove it. GPT-2's, of about -100, would hide any error.
         difference -= difference.mean(-1, keepdim=True)
-        theirs = theirs - theirs.mean(-1, keepdim=True)
-    elif wanted.is_logits:
+        expected = expected - expected.mean(-1, keepdim=True)
+    elif reference.is_logits:
         least = math.sqrt(width)
     lengths = difference.norm(dim=-1)
     if not lengths.isfinite().all():
         return math.nan
-    return float(lengths.quantile(0.5)) / max(float(theirs.norm(dim=-1).quantile(0.5)), least)
+    return float(lengths.quantile(0.5)) / max(float(expected.norm(dim=-1).quantile(0.5)), least)

@@ -38,7 +38,7 @@ class ModelRunner:
         self._inputs = inputs.build(self._checkpoint, prompts)
         self._emulated = emulated
         self._model: Any = None
-        # The type that the model was loaded in, and its run as loaded. A cast resets both.
+        # The type that the model was loaded in, and the result of running it before any cast.
         self._loaded_as: str | None = None
         self._run_as_loaded: dict[str, Any] = {}
         self._reference_outputs: list[outputs.OutputSample] = []
@@ -111,7 +111,7 @@ class ModelRunner:
         below_audit = widening if dtype in self._emulated else contextlib.nullcontext()
         samples, seconds = [], 0.0
         for arguments in self._arguments(dtype, mode):
-            # The audit comes last, so that it sees each call before it is widened.
+            # The audit is entered last, so that it sees each call before it is widened.
             with self._computing_in(dtype, mode), below_audit, watching(auditor):
                 output, taken = self._forward(arguments)
             report = auditor.finish()
@@ -177,7 +177,7 @@ class ModelRunner:
 
 @contextlib.contextmanager
 def _autocast(device: Any, dtype: str) -> Iterator[None]:
-    # With its cache, autocast keeps a second copy of the weights, to use each once.
+    # With its cache, autocast would keep a second copy of each weight, for a single use.
     with torch.autocast(device.type, TYPES[dtype], cache_enabled=False):
         one = torch.ones(1, 1, device=device)
         if (one @ one).dtype != TYPES[dtype]:  # torch only warns, and computes in f32

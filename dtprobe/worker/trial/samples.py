@@ -37,13 +37,13 @@ def pictures() -> dict[str, Any]:
         scene[np.hypot(y - row, x - column) < radius] = random.integers(0, 256, 3)
     page = np.full((320, 240, 3), 255)
     page[(x.T % 9 < 6) & (y.T % 24 < 9) & (random.random((320, 240)) < 0.7)] = 0
-    found = {
+    by_name = {
         "shapes": scene + random.normal(0, 4, scene.shape),
         "page": page,
         "noise": random.integers(0, 256, (224, 224, 3)),
         "black": np.zeros((224, 224, 3)),
     }
-    return {name: values.clip(0, 255).astype(np.uint8) for name, values in found.items()}
+    return {name: values.clip(0, 255).astype(np.uint8) for name, values in by_name.items()}
 
 
 def sounds(rate: int) -> dict[str, Any]:
@@ -62,9 +62,9 @@ def sounds(rate: int) -> dict[str, Any]:
         )
         * np.sin(4 * np.pi * time) ** 2
     )
-    found = {
+    by_name = {
         "vowels": 0.2 * voice + random.normal(0, 0.002, len(time)),
         "loud noise": random.normal(0, 0.7, 2 * rate),
         "near silence": random.normal(0, 1e-4, rate),
     }
-    return {name: values.clip(-1, 1).astype(np.float32) for name, values in found.items()}
+    return {name: values.clip(-1, 1).astype(np.float32) for name, values in by_name.items()}

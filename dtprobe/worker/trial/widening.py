@@ -1,4 +1,4 @@
-"""Compute a CPU's 16-bit matmuls and convolutions in f32, where it could only emulate them slowly.
+"""Compute a CPU's 16-bit matmuls and convolutions in f32, if the CPU would emulate them slowly.
 
 The library's own kernels also add in f32 and round once, so the results differ only by the order of
 the additions.
@@ -59,7 +59,7 @@ class WidenedMatmuls(PassiveMode):
             work = left.numel() * right.numel() / max(left.shape[1], 1)
         else:
             work = left.numel() * right.shape[-1]
-        # No one call may use up the work that the other shapes need.
+        # A call may take only half of the work that is left, to leave some for other shapes.
         if shapes in self._shapes_seen or work > self._work_left / 2:
             return False
         self._shapes_seen.add(shapes)

@@ -24,9 +24,9 @@ from .origins import Trace
 
 # An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
 _SMALL_CAP = 100
-# An f16 overflow that is scaled down by less than this is still beyond 65, and exp(-65) is nothing.
+# A value that overflowed f16, times this factor, is still beyond 65, and exp(-65) is negligible.
 _LEAST_SCALE = 1e-3
-# `isfinite` is four calls.
+# How many calls back to look for a test such as `isfinite`, which makes four calls.
 _DEPTH_OF_TESTS = 5
 
 
@@ -38,10 +38,10 @@ def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bo
         overflowed = severity is Severity.POSITIVE_INFINITY and source.cause == OVERFLOW
         return severity is Severity.NAN or overflowed
     if source.cause not in (OVERFLOW, UNDERFLOW):
-        # The program deals with its own NaN, and the infinity in exp(log(0)) is exact.
+        # A program may remove a NaN on purpose, and the infinity in exp(log(0)) is exact.
         return False
     if operation.moves:
-        # It drops a branch that it does not need, unless it has looked for the infinity first.
+        # Dropping an unused branch is sound. Testing for the infinity and replacing it is not.
         conditions = [each for each in call.step.operands if each.dtype == torch.bool]
         tested = history.sources(conditions, depth=_DEPTH_OF_TESTS)
         return any(each.storage() is storage_of(tensor) for each in tested)
@@ -62,7 +62,7 @@ def scale_after(call: Call, tensor: Any, trace: Trace) -> float:
     return trace.scale * float(size) ** power if size else trace.scale
 
 
-def is_ordered_rightly(call: Call, tensor: Any, source: Finding, history: History) -> bool:
+def is_only_compared(call: Call, tensor: Any, source: Finding, history: History) -> bool:
     """Whether a comparison is all that the value was needed for, as in `rand < exp(delta)`.
 
     A NaN that has spread, as into a model's scores, makes every comparison false instead.
@@ -72,15 +72,15 @@ def is_ordered_rightly(call: Call, tensor: Any, source: Finding, history: Histor
     if severity_of(range_of(tensor)) is not Severity.NAN:
         return True
     writer = history.step(call.version_read(tensor).writer)
-    is_first_hand = writer is not None and writer.operation.title == source.operation
-    return is_first_hand and source.cause in (INVALID, None) and not source.situation
+    is_from_origin = writer is not None and writer.operation.title == source.operation
+    return is_from_origin and source.cause in (INVALID, None) and not source.situation
 
 
-def uses_up(call: Call, tensor: Any, trace: Trace) -> bool:
-    """Whether the call has now read all of an overflow, so that none is left for the program.
+def counts_as_read(call: Call, tensor: Any, trace: Trace) -> bool:
+    """Whether the traced tensor counts as read after this call.
 
-    A program may step around a NaN of its own making. To read one row, as `logits[:, -1]` does,
-    says nothing about an overflow in the others.
+    After an overflow, every value that is not finite must have been read: `logits[:, -1]` says
+    nothing about the other rows. For other causes any read counts, as a program may skip its NaNs.
     """
     if trace.read or trace.origin.finding.cause != OVERFLOW:
         return True
@@ -89,9 +89,8 @@ def uses_up(call: Call, tensor: Any, trace: Trace) -> bool:
         return False
     if fills_storage(tensor) or not storage_of(tensor).nbytes():
         return True
-    trace.read_in_part[tensor.storage_offset(), tensor.shape, tensor.stride()] = count_not_finite(
-        tensor
-    )
+    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+    trace.read_in_part[layout] = count_not_finite(tensor)
     return sum(trace.read_in_part.values()) >= count_not_finite(whole_storage(tensor))
 
 

@@ -110,7 +110,7 @@ class Arrivals:
         marks = sorted((mark for _, mark in inputs), key=lambda mark: mark.is_mask)
         reads_weight = any(isinstance(e, torch.nn.Parameter) and not m.is_mask for e, m in inputs)
         if reads_weight and call.site.module and severity is not Severity.NEGATIVE_INFINITY:
-            return None  # even a lookup or a cast is a use, and the last chance to name the weight
+            return None  # even a lookup or a cast counts, as later calls cannot name the weight
         if marks and not marks[0].is_mask and (operation.moves or may_be_mask):
             return marks[0]  # it may be a mask that was made elsewhere
         if operation.moves and not inputs and any(_is_unwritten(call, e) for e in call.inputs()):
@@ -172,7 +172,7 @@ class Arrivals:
 
 
 def is_total(call: Call) -> bool:
-    """Whether the call gives a loss, or one number as a sum. No mask is used in that way."""
+    """Whether the call gives a loss, or one number as a sum. An infinity there is no mask."""
     operation = call.operation
     return operation.is_loss or (operation.totals and call.outputs[0].numel() == 1)
 

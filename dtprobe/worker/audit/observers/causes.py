@@ -1,4 +1,4 @@
-"""Say whose fault it is that a call computed a NaN or an infinity. A cause must be shown."""
+"""Say whose fault it is that a call computed a NaN or an infinity. It never guesses."""
 
 from __future__ import annotations
 
@@ -26,15 +26,16 @@ from ..tensors import (
     worst_elements,
 )
 from .growth import Growth
-from .precision import Loss, Unhelped, wider_type_outcome
+from .precision import Loss, NoLoss, earlier_loss
 from .saved_calls import wrong_kernel
 
-# Training has diverged if it has multiplied the values by this much, and they then overflow a type
-# with f32's range. After any other growth, the type could be the cause as well.
-_DIVERGED, _GROWN, _GROWN_WEIGHTS = 1e6, 100, 4
+# Training has diverged if values grow by this factor, and then overflow a type with f32's range.
+_DIVERGED = 1e6
+# Growth by these factors is reported with no cause, since the type could be at fault as well.
+_GROWN_IN_NARROW_TYPE, _GROWN_WEIGHTS = 100, 4
 # A weight that was never written is looked for this many calls back.
 _DEPTH_OF_WEIGHTS = 12
-_SMALLER = 2.0**-6
+_SCALE_OF_RETRY = 2.0**-6
 
 
 class Causes:
@@ -101,7 +102,7 @@ class Causes:
     def _not_finite_in_float64(
         self, finding: Finding, call: Call, *, output: int, element: tuple[int, ...]
     ) -> Finding | None:
-        """With these inputs no type has a finite result, but rounding may have made the inputs."""
+        """No type has a finite result for these inputs, but earlier rounding may have led there."""
         tensor, value = call.outputs[output], kind_of_value(call.ranges[output])
         if _ignores_every_label(call):
             reason = "Every label of the batch is ignored, so the mean loss is 0 / 0"
@@ -109,7 +110,7 @@ class Causes:
         mistake = _mistake(call, tensor, element)
         if not mistake and (diverged := self._diverged(finding, call, tensor.dtype)):
             return diverged
-        outcome = wider_type_outcome(self._context.history, call, output)
+        outcome = earlier_loss(self._context.history, call, output)
         if isinstance(outcome, Loss):
             return self._lost_earlier(outcome, call, value)
         given, _ = tree_flatten((call.args, call.kwargs))
@@ -122,14 +123,11 @@ class Causes:
                 "result, or the kernel is wrong in every type"
             )
             return finding.because(None, reason)
-        what = (
-            f"{mistake}, which gives {value}"
-            if mistake
-            else "Its result is beyond every type's range"
-        )
-        if outcome is Unhelped.SHOWN and mistake and _is_logarithm_of_a_mask(call, output):
+        too_large = "Its result is beyond every type's range"
+        what = f"{mistake}, which gives {value}" if mistake else too_large
+        if outcome is NoLoss.RULED_OUT and mistake and _is_logarithm_of_a_mask(call, output):
             return None
-        if outcome is Unhelped.SHOWN:
+        if outcome is NoLoss.RULED_OUT:
             return finding.because(INVALID, f"{what}, also with the steps before it in float64")
         reason = f"{what}. The steps before it could not be repeated, to tell if rounding led there"
         return finding.because(None, reason)
@@ -164,7 +162,8 @@ class Causes:
 
     def _diverged(self, finding: Finding, call: Call, dtype: Any) -> Finding | None:
         growth, is_wide = self._growth, torch.finfo(dtype).max > 1e38
-        values = growth.in_training(call.operation, at_least=_DIVERGED if is_wide else _GROWN)
+        factor = _DIVERGED if is_wide else _GROWN_IN_NARROW_TYPE
+        values = growth.in_training(call.operation, at_least=factor)
         weights = growth.of_weights(at_least=_GROWN_WEIGHTS)
         looped = growth.in_a_loop(call.operation, at_least=_DIVERGED**2) if is_wide else None
         sizes = values or weights or looped
@@ -194,7 +193,7 @@ def _with_overflow_inside(finding: Finding, call: Call) -> Finding:
     is_repeatable = finding.repeats and not call.operation.draws_random_numbers
     if not is_repeatable or call.operation.written or call.outputs[0].dtype != torch.float16:
         return finding
-    inputs = {id(each): each * _SMALLER for each in call.inputs()}
+    inputs = {id(each): each * _SCALE_OF_RETRY for each in call.inputs()}
     smaller = call._replace(args=map_leaves(lambda each: inputs.get(id(each), each), call.args))
     if not all(is_finite(range_of(each)) for each in called_again(smaller).outputs[:1]):
         return finding

@@ -11,8 +11,9 @@ from ..calls import Call
 from ..operations import Operation
 from ..sites import BACKWARD
 
-_FEW = 8
-# The first size, and the last.
+# Values grow in a loop if they have reached a new maximum more often than this.
+_RISES = 8
+# The largest magnitude at first, and now.
 Sizes = Tuple[float, float]
 
 
@@ -37,7 +38,7 @@ class Growth:
                 self._steps += 1
                 self._first = {**self._current, **self._first}
                 self._previous, self._current = self._current, {}
-        # In f16 little growth is enough to overflow, so that of the result counts too.
+        # In f16 little growth is enough to overflow, so the size of the result counts too.
         is_f16 = call.outputs and call.outputs[0].dtype is torch.float16
         size = call.largest_value if is_f16 else call.largest_input
         if size > self._current.get(call.operation, 0):
@@ -67,7 +68,9 @@ class Growth:
     def in_a_loop(self, operation: Operation, *, at_least: float) -> Sizes | None:
         """Compare an operation's first call with its latest, if it has risen again and again."""
         first, rises = self._rises.get(operation, (0, 0))
-        return _if_grown(first, self._current.get(operation, 0), at_least) if rises > _FEW else None
+        return (
+            _if_grown(first, self._current.get(operation, 0), at_least) if rises > _RISES else None
+        )
 
 
 def _if_grown(first: float, last: float, factor: float) -> Sizes | None:

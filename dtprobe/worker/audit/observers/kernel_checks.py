@@ -77,7 +77,7 @@ class KernelChecks(Observer):
 
 
 def _saturated(tensor: Any, judgement: Judgement) -> bool:
-    """Whether a cast to fp8 gave its largest number for a much larger one, and so no NaN to see."""
+    """Whether a cast to fp8 gave its largest number for a much larger one, in place of a NaN."""
     mismatch = judgement.mismatch
     if judgement.verdict is not Verdict.OVERFLOW or not mismatch or tensor.element_size() > 1:
         return False

@@ -16,7 +16,7 @@ from ..observer import Observer, number
 from ..report import UNDERFLOW
 from ..sites import OPTIMISER
 from ..tensors import is_finite
-from .precision import first_loss, spread
+from .precision import first_loss, sample_of
 from .replay import Replay, ReplayError, evaluate, exactly, rounded
 
 # It is a finding if this share of the steps is at least this many times too large.
@@ -39,7 +39,7 @@ class LostDivisors(Observer):
         if getattr(divisor, "dtype", None) != torch.float16:
             return
         corner = torch.ones([min(size, _CORNER) for size in divisor.shape[-2:]]).nonzero()
-        elements = torch.constant_pad_nd(spread(corner), [len(divisor.shape[:-2]), 0])
+        elements = torch.constant_pad_nd(sample_of(corner), [len(divisor.shape[:-2]), 0])
         value = Replay(self.context.history, call).of(divisor, elements)
         exact = evaluate(value, exactly).abs()
 

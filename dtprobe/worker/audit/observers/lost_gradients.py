@@ -14,11 +14,11 @@ from ..observer import Context, Observer, number
 from ..report import UNDERFLOW, Report
 from ..sites import BACKWARD
 from ..tensors import ByStorage, largest_magnitude
-from .origins import Fate, Origin, Origins, Trace
+from .origins import Origin, Origins, State, Trace
 
 # A gradient is lost if f16 flushes this share of it, by the sum of magnitudes.
 _LOST_SHARE = 0.25
-# A lost gradient does not matter if it is below this share of one that it is added to.
+# A lost gradient does not matter if it is added to another, and is below this share of that one.
 _NEGLIGIBLE_SHARE = 1 / 8
 _F16_SMALLEST, _F16_SMALLEST_NORMAL = 2.0**-24, 2.0**-14
 _REMEMBERED_PLACES = 1 << 14
@@ -74,7 +74,7 @@ class LostGradients(Observer):
             self._mark(call, origin)
 
     def _is_due(self, call: Call) -> bool:
-        """A gradient may be zero for good reason, so each place is examined ever less often."""
+        """A gradient may be zero for good reason, so each place is examined less and less often."""
         if len(self._small_results) > _REMEMBERED_PLACES:
             self._small_results.clear()
         self._small_results[_place_of(call)] += 1
@@ -91,7 +91,7 @@ class LostGradients(Observer):
             return False
         origin = min((trace.origin for _, trace in lost), key=lambda each: each.finding.call)
         if call.site.phase != BACKWARD:  # an optimiser, or the program itself, is using it
-            if origin.fate is Fate.OPEN:
+            if origin.state is State.OPEN:
                 self._origins.confirm(origin)
             return True
         negligible = call.operation.joins and _is_outweighed(call, [each for each, _ in lost])

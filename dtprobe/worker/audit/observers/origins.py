@@ -17,14 +17,14 @@ _MOST_BY_MODULE = 500
 _INTENDED = re.compile(r"#.*\bdtprobe:\s*intended\b")
 
 
-class Fate(enum.Enum):
+class State(enum.Enum):
     # It matters as long as one of its tensors is unread.
     OPEN = enum.auto()
     # It has reached the program, or made a finite result wrong.
     HARMFUL = enum.auto()
     # It arose in a step that a GradScaler will skip.
     SKIPPED = enum.auto()
-    # A comment on its line says so.
+    # Its line has the comment `dtprobe: intended`.
     INTENDED = enum.auto()
 
 
@@ -33,16 +33,16 @@ class Origin:
     """One operation at one place in the program, however often it has run."""
 
     finding: Finding
-    fate: Fate = Fate.OPEN
-    # A sentence that says why its values last did not matter.
+    state: State = State.OPEN
+    # A sentence that says why its latest values did not matter.
     why_harmless: str | None = None
     calls: int = 0
-    # How many of the tensors that stem from it no operation has read.
+    # The number of tensors that hold its values, and that no operation has read.
     unread: int = 0
 
     @property
     def matters(self) -> bool:
-        return self.fate is Fate.HARMFUL or (self.fate is Fate.OPEN and self.unread > 0)
+        return self.state is State.HARMFUL or (self.state is State.OPEN and self.unread > 0)
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class Trace:
     read: bool = False
     # What an overflowed value has been multiplied by since.
     scale: float = 1.0
-    # By the layout of each view of it that has been read: how many of those values the view holds.
+    # For each view that has been read, by its layout: how many of its values are not finite.
     read_in_part: dict[Hashable, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class Origins:
     def __init__(self, notify: Callable[[], None]) -> None:
         self._notify = notify
         self._by_place: dict[Hashable, Origin | None] = {}
-        # The origins that the last report had as findings, which a crash would leave standing.
+        # The findings of the last report. If one turns out harmless, a new report is needed.
         self._reported: list[Origin] = []
 
     def get_or_add(
@@ -88,14 +88,14 @@ class Origins:
         return origin
 
     def confirm(self, origin: Origin) -> None:
-        origin.fate = Fate.HARMFUL
+        origin.state = State.HARMFUL
         self._notify()
 
     def mark_read(self, trace: Trace, why_harmless: str | None = None) -> None:
         origin = trace.origin
         origin.unread -= not trace.read
         trace.read = True
-        if why_harmless and origin.fate is Fate.OPEN and not origin.unread:
+        if why_harmless and origin.state is State.OPEN and not origin.unread:
             origin.why_harmless = why_harmless
             if origin in self._reported:
                 self._notify()
@@ -109,22 +109,19 @@ class Origins:
         harmless = (
             replace(each.finding, outcome=each.why_harmless)
             for each in origins
+            if each.why_harmless and not each.matters
             # What a custom kernel's padding holds differs from run to run.
-            if each.why_harmless and not each.matters and not _is_unseen(each.finding)
+            if each.finding.situation is not Situation.UNSEEN_CODE
         )
         findings = (replace(each.finding, calls=each.calls) for each in self._reported)
         return Report(findings=tuple(findings), harmless=tuple(harmless))
 
 
-def _is_unseen(finding: Finding) -> bool:
-    return finding.situation is Situation.UNSEEN_CODE
-
-
 def _new_origin(finding: Finding, *, skipped: bool) -> Origin:
     if finding.cause == WRONG_KERNEL:
-        return Origin(finding, Fate.HARMFUL)
+        return Origin(finding, State.HARMFUL)
     if _INTENDED.search(linecache.getline(finding.file or "", finding.line or 0)):
-        return Origin(finding, Fate.INTENDED, "A comment marks its line as intended")
+        return Origin(finding, State.INTENDED, "A comment marks its line as intended")
     if skipped:
-        return Origin(finding, Fate.SKIPPED, "The GradScaler skips such a step")
+        return Origin(finding, State.SKIPPED, "The GradScaler skips such a step")
     return Origin(finding)

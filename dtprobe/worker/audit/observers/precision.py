@@ -19,21 +19,21 @@ from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32
-# Where the replay starts from computed values, it is run this often with other errors in them.
+# A replay that starts from rounded values is repeated this often, with random errors added to them.
 _DRAWS = 6
-# The errors of this many earlier steps count towards such a value's.
+# The size of those errors is estimated from this many earlier steps.
 _ERROR_DEPTH = 6
 _FLOAT64_EPSILON = 2.0**-52
 
 
-class Unhelped(enum.Enum):
-    # float64 gives it too, whatever was rounded before the steps that were replayed.
-    SHOWN = enum.auto()
+class NoLoss(enum.Enum):
+    # float64 gives the NaN or infinity too, even with other rounding errors in the earlier steps.
+    RULED_OUT = enum.auto()
     UNKNOWN = enum.auto()
 
 
 class Loss(NamedTuple):
-    """The step whose result had to be wider, and an example of what its type did to that."""
+    """The step whose result needed a wider type, with one element before and after rounding."""
 
     step: Step
     result: Operand
@@ -42,28 +42,28 @@ class Loss(NamedTuple):
     stored: float
 
 
-def wider_type_outcome(history: History, call: Call, output: int) -> Loss | Unhelped:
+def earlier_loss(history: History, call: Call, output: int) -> Loss | NoLoss:
     """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
     version = call.versions_written[output]
     result = next(each for each in call.step.results if each.version is version)
-    elements = spread(worst_elements(call.outputs[output]))
+    elements = sample_of(worst_elements(call.outputs[output]))
     # In a large call, elements that lie far apart cannot be replayed together.
     for chosen in (elements, elements[:1]):
         try:
             outcome = _outcome(history, Replay(history, call).of(result, chosen))
         except ReplayError:
-            outcome = Unhelped.UNKNOWN
-        if outcome is not Unhelped.UNKNOWN:
+            outcome = NoLoss.UNKNOWN
+        if outcome is not NoLoss.UNKNOWN:
             break
     return outcome
 
 
-def spread(elements: Any) -> Any:
-    """Choose the few indices that are replayed."""
+def sample_of(elements: Any) -> Any:
+    """Choose a few evenly spaced indices to replay."""
     return elements[:: math.ceil(len(elements) / _ELEMENTS)]
 
 
-def _outcome(history: History, value: Value) -> Loss | Unhelped:
+def _outcome(history: History, value: Value) -> Loss | NoLoss:
     every_value: dict[Value, Any] = {}
     failing = ~evaluate(value, exactly, every_value).isfinite()
     # numpy's generator leaves the program's random numbers alone.
@@ -77,10 +77,10 @@ def _outcome(history: History, value: Value) -> Loss | Unhelped:
         return elements * (1 + _FLOAT64_EPSILON * signs_for(elements)) if is_rounded else elements
 
     if not failing.any():
-        # Where the true value is at the edge of the domain, float64 is finite only by chance.
+        # Where the true value is at the edge of the domain, float64's own rounding decides.
         if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
-            return Unhelped.SHOWN
-        return first_loss(value, lambda each: not each.isfinite().all()) or Unhelped.UNKNOWN
+            return NoLoss.RULED_OUT
+        return first_loss(value, lambda each: not each.isfinite().all()) or NoLoss.UNKNOWN
     errors = {
         each: _error_of(history, each.start, each.dtype) for each in every_value if each.start
     }
@@ -92,7 +92,7 @@ def _outcome(history: History, value: Value) -> Loss | Unhelped:
 
     for sign in (1.0, -1.0, *[None] * _DRAWS) if any(errors.values()) else ():
         failing &= ~evaluate(value, partial(with_error, sign)).isfinite()
-    return Unhelped.SHOWN if failing.any() else Unhelped.UNKNOWN
+    return NoLoss.RULED_OUT if failing.any() else NoLoss.UNKNOWN
 
 
 def _error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:
@@ -149,12 +149,11 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
     cause, lost = ROUNDING, stored != exact
     if fails(numbers[0], _only_out_of_range):
         too_large = exact.isfinite() & ~stored.isfinite()
-        cause, lost = (
-            (OVERFLOW, too_large) if too_large.any() else (UNDERFLOW, lost & (stored == 0))
-        )
-    at = int(
-        lost.byte().argmax() if cause == ROUNDING else (exact.abs() * lost).nan_to_num().argmax()
-    )
+        flushed = lost & (stored == 0)
+        cause, lost = (OVERFLOW, too_large) if too_large.any() else (UNDERFLOW, flushed)
+    # The example is the first element that was rounded, or the largest that was out of range.
+    sizes = lost.byte() if cause == ROUNDING else (exact.abs() * lost).nan_to_num()
+    at = int(sizes.argmax())
     result = next(each for each in step.results if each.dtype == own[0].dtype)
     return Loss(step, result, cause, float(exact[at]), float(stored[at]))
 

@@ -25,7 +25,7 @@ from ..history import FORGOTTEN, History, Operand, Step, Version
 from ..interruptions import reraise_interruption
 from ..tensors import locate, storage_of
 
-# A replay is limited to this many steps, one after another and in all, and to this many elements.
+# The limits of a replay: the longest chain of steps, all its steps, and all their elements.
 _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
 # A larger call is cut, so that only the rows which hold the wanted elements are computed.
 _WHOLE_UP_TO = 1 << 19
@@ -46,7 +46,7 @@ class Value:
     # For a result that is replayed: the call that computed it, and the type that it was stored in.
     step: Any = None
     dtype: Any = None
-    # For a tensor that is taken as the program has it: its contents.
+    # For a tensor that is read from the program's memory: the version that was read.
     start: Version | None = None
 
 
@@ -127,7 +127,7 @@ class Replay:
         return widen(elements[addresses.to(operand.device)])
 
     def _agrees(self, value: Value, held: Any) -> bool:
-        """It does not if unseen code wrote to one of the tensors, or if a kernel was wrong."""
+        """Whether the replay gives the program's values. Unseen code or a wrong kernel may not."""
         exact = evaluate(value, exactly, self._exact)
         narrow = evaluate(value, rounded, self._rounded)
         if not held.is_floating_point():

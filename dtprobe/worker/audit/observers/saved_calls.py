@@ -36,7 +36,7 @@ def wrong_kernel(examination: Examination, context: Context, focus: Focus | None
         return replace(finding, not_saved="its result has the wrong shape")
     path = os.path.join(context.saved_calls, f"{call.number}.pt")
     try:
-        # Given a path, torch would word a full disk as a failed assertion of its own.
+        # Given a path, torch would report a full disk as a failed assertion of its own.
         with open(path, "wb") as file:
             torch.save({**_describe(call), **vars(judgement.mismatch)}, file)
     except (OSError, RuntimeError, MemoryError) as failure:

@@ -31,16 +31,16 @@ from ..tensors import (
     whole_storage,
 )
 from .absorption import (
+    counts_as_read,
     hidden_inside_function,
     hides_a_fault,
-    is_ordered_rightly,
+    is_only_compared,
     scale_after,
-    uses_up,
 )
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes
 from .growth import Growth
-from .origins import Fate, Origin, Origins, Trace
+from .origins import Origin, Origins, State, Trace
 
 
 class Tracer(Observer):
@@ -51,7 +51,7 @@ class Tracer(Observer):
         self._traces: ByStorage[Trace] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
         self._skipped: set[Origin] = set()
-        # Whether a computed NaN or infinity has left torch, so that it may come back.
+        # Whether a computed NaN or infinity has left torch, so that later data may hold it.
         self._has_escaped = False
 
     def observe(self, call: Call) -> None:
@@ -69,7 +69,7 @@ class Tracer(Observer):
             if not traced and (call.operation.scales < 0 or type(call.result) is float):
                 self._check_received(call)
         elif not traced or not self._spread(call, not_finite, traced):
-            self._begin(call, not_finite)
+            self._find_origin(call, not_finite)
         if call.operation.written and (self._traces.used or self._arrivals.marks.used):
             self._clear_overwritten(call, not_finite)
 
@@ -79,7 +79,7 @@ class Tracer(Observer):
             origin = self._origins.get_or_add(
                 call, mark.source, partial(self._arrived, call, tensor, mark)
             )
-            if origin and origin.fate is Fate.OPEN:
+            if origin and origin.state is State.OPEN:
                 self._origins.confirm(origin)
 
     def escaped(self, tensor: Any, site: Site) -> None:
@@ -91,14 +91,14 @@ class Tracer(Observer):
         self._has_escaped = True
         # A library may work on its own table with numpy.
         in_own_file = site.library_file == origin.finding.library_file
-        if origin.fate is Fate.OPEN and not (in_own_file and _is_in_table(site, origin)):
+        if origin.state is State.OPEN and not (in_own_file and _is_in_table(site, origin)):
             self._origins.confirm(origin)
 
     def report(self) -> Report:
         return self._origins.report()
 
-    def _begin(self, call: Call, not_finite: list[int]) -> None:
-        """No input holds a traced value, so this call is where it starts, or comes in."""
+    def _find_origin(self, call: Call, not_finite: list[int]) -> None:
+        """No input has a trace, so this call made the NaN or infinity, or is first to use it."""
         outputs = [call.outputs[at] for at in not_finite]
         worst = max(not_finite, key=lambda at: severity_of(call.ranges[at]))
         mark = self._arrivals.harmless_mark(call, severity_of(call.ranges[worst]))
@@ -136,11 +136,11 @@ class Tracer(Observer):
 
     def _trace(self, call: Call, origin: Origin, tensors: Sequence[Any], scale: float = 1) -> None:
         self.context.watch_escapes()
-        if origin.fate is Fate.SKIPPED:
+        if origin.state is State.SKIPPED:
             self._skipped.add(origin)
         for each in tensors:
             earlier = self._traces.get(each)
-            # A buffer that is filled row by row is one tensor to be read.
+            # A buffer that is filled row by row counts as one unread tensor.
             if earlier and earlier.origin is origin:
                 self._origins.mark_read(earlier)
             self._traces.set(each, Trace(origin, _may_go_unread(call, origin), scale))
@@ -150,7 +150,7 @@ class Tracer(Observer):
         sources = [
             (tensor, trace)
             for tensor, trace in traced
-            if (trace.origin.fate is Fate.HARMFUL and fills_storage(tensor))
+            if (trace.origin.state is State.HARMFUL and fills_storage(tensor))
             or call.was_not_finite(tensor)
         ]
         if not sources:
@@ -163,7 +163,7 @@ class Tracer(Observer):
         if call.site.phase == BACKWARD and origin.finding.phase == FORWARD and _was_dropped(origin):
             origin = self._origin_in_gradient(call, origin.finding) or origin
         for tensor, trace in sources:
-            if uses_up(call, tensor, trace):
+            if counts_as_read(call, tensor, trace):
                 self._origins.mark_read(trace)
         self._trace(call, origin, outputs, scale_after(call, *sources[0]))
         return True
@@ -181,18 +181,18 @@ class Tracer(Observer):
     def _absorb(self, call: Call, tensor: Any, trace: Trace) -> None:
         """The call read from traced memory, and its result has no NaN and no infinity."""
         origin, result = trace.origin, next(tensors_in(call.result), None)
-        if origin.fate is not Fate.OPEN:
+        if origin.state is not State.OPEN:
             return
         if result is None or result.dtype == torch.bool:
             # `item` hands a value to the program. A test for NaN leaves it where it is.
             if isinstance(call.result, float) and not math.isfinite(call.result):
                 self._left_torch(origin, call.site)
-            elif is_ordered_rightly(call, tensor, origin.finding, self.context.history):
+            elif is_only_compared(call, tensor, origin.finding, self.context.history):
                 self._origins.mark_read(trace, f"`{call.operation.title}` then only compares it")
             return
         history, title = self.context.history, call.operation.title
         if not call.was_not_finite(tensor):
-            if uses_up(call, tensor, trace):
+            if counts_as_read(call, tensor, trace):
                 self._origins.mark_read(trace, f"`{title}` then reads only the finite part")
         elif hides_a_fault(call, tensor, trace, history):
             inside = hidden_inside_function(origin.finding, history.step(origin.finding.call), call)
@@ -200,7 +200,7 @@ class Tracer(Observer):
                 sentence = f"`{title}` then hides it in a finite result"
                 origin.finding = inside or origin.finding.adding(sentence)
             self._origins.confirm(origin)
-        elif uses_up(call, tensor, trace):
+        elif counts_as_read(call, tensor, trace):
             self._origins.mark_read(trace, f"`{title}` then gives a sound result")
 
     def _clear_overwritten(self, call: Call, not_finite: list[int]) -> None:
@@ -215,28 +215,29 @@ class Tracer(Observer):
                 self._origins.mark_read(trace, f"`{call.operation.title}` then writes over it")
 
     def _end_scaled_step(self, call: Call) -> None:
-        """A step that is skipped even with no scale left is not the scaler's doing."""
+        """If a step is skipped at a scale below 1, the scale did not cause the overflow."""
         origins, self._skipped = self._skipped, set()
         scale, _, found_inf = call.args[:3]
         if origins and bool(found_inf) and float(scale) < 1:
             for origin in origins:
-                if origin.fate is Fate.SKIPPED and origin.finding.cause != UNDERFLOW:
+                if origin.state is State.SKIPPED and origin.finding.cause != UNDERFLOW:
                     sentence = "The GradScaler skips every step, although its scale is below 1"
                     origin.finding = origin.finding.adding(sentence)
                     self._origins.confirm(origin)
 
 
 def _order_of_blame(origin: Origin) -> tuple[bool, int]:
-    """A harmless NaN from long ago must not take the blame for a fault that it meets."""
-    return origin.why_harmless is not None and origin.fate is not Fate.HARMFUL, origin.finding.call
+    """Blame the earliest origin, but put those last that have been harmless so far."""
+    harmless_so_far = origin.why_harmless is not None and origin.state is not State.HARMFUL
+    return harmless_so_far, origin.finding.call
 
 
 def _was_dropped(origin: Origin) -> bool:
-    return origin.fate is Fate.OPEN and origin.why_harmless is not None and not origin.unread
+    return origin.state is State.OPEN and origin.why_harmless is not None and not origin.unread
 
 
 def _may_go_unread(call: Call, origin: Origin) -> bool:
-    """Whether a result that no operation reads is dead, unless the program prints or saves it."""
+    """Whether it is harmless if no operation reads this result. It may still be printed."""
     site = call.site
     # A checkpoint stops recomputing once it has what the backward pass needs.
     if site.recomputed:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..axes import Axis, Ways, along, beside_dim
-from ..definitions import PlainCall, Rewrite, defined, on_arrays
+from ..definitions import PlainCall, defined, on_arrays
 from ..record import DEFAULT, SUMMED, Accuracy
 from ..reference import Reference
 from ..tolerance import Precision
@@ -91,9 +90,9 @@ def softmax(x: Any, dim: int, dtype: Any = None) -> Any:
     return np.exp(log_softmax(x, dim))
 
 
-def _batch_norm(call: Any, result: Any) -> PlainCall:
+def _batch_norm(call: Any, result: Any, *, training: bool | None = None) -> PlainCall:
     """Only the output is judged, because back ends save different statistics beside it."""
-    training = getattr(call, "training", None)
+    training = getattr(call, "training", training)
     if training is None:
         raise NoReferenceError("it does not say whether it trains")
     # In training the output does not depend on the running statistics, which the call has changed.
@@ -102,12 +101,6 @@ def _batch_norm(call: Any, result: Any) -> PlainCall:
     args = (call.input, call.weight, call.bias, *statistics, training, 0.0, eps)
     return PlainCall(
         "native_batch_norm", torch.ops.aten.native_batch_norm.default, args, {}, result[:1]
-    )
-
-
-def _batch_norm_in_mode(training: bool) -> Rewrite:
-    return lambda call, result: _batch_norm(
-        SimpleNamespace(**vars(call), training=training), result
     )
 
 
@@ -263,10 +256,10 @@ RECORDS = (
     ),
     _BATCH.named("cudnn_batch_norm", first_without_mask=0),
     _BATCH.named("native_batch_norm_legit miopen_batch_norm"),
-    _BATCH.named("batch_norm_with_update", plain=_batch_norm_in_mode(training=True)),
+    _BATCH.named("batch_norm_with_update", plain=partial(_batch_norm, training=True)),
     _BATCH.named(
         "batch_norm_no_update native_batch_norm_legit_no_training",
-        plain=_batch_norm_in_mode(training=False),
+        plain=partial(_batch_norm, training=False),
     ),
     _BATCH.named(
         "batch_norm_with_update_functional native_batch_norm_legit_functional", plain=None
