@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -35,8 +34,8 @@ class Dialect(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target(ABC):
-    """Each back end has a subclass."""
+class Target:
+    """Each back end has a subclass. One that lists no instructions runs the portable routines."""
 
     # These four are spelled as LLVM spells them.
     triple: str
@@ -58,15 +57,15 @@ class Target(ABC):
         """Return a target whose work-groups each use one unit, and only its shared memory."""
         return self
 
-    @abstractmethod
     def conversions(self) -> Iterable[ConversionInstruction]:
         """List the conversion instructions. For each conversion, the one most used comes first."""
+        return ()
 
-    @abstractmethod
     def multiply_adds(self, device: Device) -> Iterable[MultiplyAddInstruction]:
         """List the multiply-add instructions. For each format, the fastest comes first."""
+        return ()
 
-    def why_untested(self, format_name: str, support: Support) -> str:
+    def why_untested(self, support: Support) -> str:
         """Explain why `multiply_adds` has nothing for a format that the device supports."""
         return f"dtprobe has no kernel for {support.note}"
 

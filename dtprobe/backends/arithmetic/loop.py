@@ -23,21 +23,16 @@ from itertools import product
 from dtprobe.backends import kernel_wrapper
 from dtprobe.backends.arithmetic.instructions import Blocking, MultiplyAddInstruction, Role
 from dtprobe.backends.ir import Builder, Value, constant
-from dtprobe.backends.target import Target, UnitReader
+from dtprobe.backends.target import Target
 
 
 def kernel(
-    target: Target,
-    name: str,
-    instruction: MultiplyAddInstruction,
-    *,
-    blocking: Blocking,
-    unit_reader: UnitReader | None,
+    target: Target, name: str, instruction: MultiplyAddInstruction, *, blocking: Blocking
 ) -> kernel_wrapper.Function:
     registers, team = instruction.registers, instruction.layout.team
     rows, columns, depth, resident = blocking
     fragments: dict[Role, int] = {"a": depth * rows, "b": depth * columns, "c": rows * columns}
-    sum_words = instruction.fragment("c")
+    sum_words, unit_reader = instruction.fragment("c"), target.unit_reader
 
     def body(b: Builder, item: Value, member: Value, counts: Value, *buffers: Value) -> None:
         sources, (and_or, counters) = dict(zip("abc", buffers, strict=False)), buffers[3:]

@@ -23,12 +23,12 @@ def instructions(target: Target, device: Device) -> list[MultiplyAddInstruction]
 
 def why_untested(target: Target, device: Device, name: str) -> str:
     """Explain why `instructions` has nothing for a format that is native on the device."""
-    return target.why_untested(name, levels(device)[name])
+    return target.why_untested(levels(device)[name])
 
 
 def build(target: Target, instruction: MultiplyAddInstruction) -> bytes:
     kernels = [
-        loop.kernel(target, name, instruction, blocking=blocking, unit_reader=target.unit_reader)
+        loop.kernel(target, name, instruction, blocking=blocking)
         for name, blocking in ((SINGLES, Blocking()), (CHAINS, instruction.blocking))
     ]
     return compiler.build(

@@ -25,8 +25,6 @@ class ConversionInstruction(NamedTuple):
     # LLVM features to add, and a processor to name in place of the target's.
     features: str = ""
     processor: str | None = None
-    # Whether it packs several operands into one register, where they could change places.
-    packs: bool = False
 
     def apply(self, b: Builder, inputs: Value) -> Value:
         """Convert any number of lanes, by repeating them or by converting them in parts."""

@@ -59,9 +59,11 @@ def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
     convert: Emit = main.apply if main else partial(_portable, conversion)
     forms = [(Form("vector", 4), convert), (Form("scalar", 1), convert)]
     for index, each in enumerate(matching):
-        if each is not main or each.packs:
+        # A GPU packs the lanes into one register, where they could change places.
+        packs = target.gpu is not None and each.widths[0] > 1
+        if each is not main or packs:
             lanes = max(each.widths[0], 4)
-            form = Form(f"form{index}", lanes, instruction=each.name, packs=each.packs)
+            form = Form(f"form{index}", lanes, instruction=each.name, packs=packs)
             forms.append((form, each.apply))
     functions = [
         loops.map_kernel(target, form.kernel, emit, of=conversion, lanes=form.lanes)

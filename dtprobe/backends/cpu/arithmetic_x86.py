@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,12 +22,12 @@ from dtprobe.backends.arithmetic.instructions import (
     lanewise,
     llvm_fma,
 )
-from dtprobe.backends.cpu.amx_permission import ask_for_amx
 from dtprobe.backends.ir import FLOAT_TYPES, Builder, Value, constant
 from dtprobe.backends.target import Target
 from dtprobe.catalog import cpus, rounding_models
 from dtprobe.core.formats import BF16, F16, F32, F64, I32, INT8, U8, Format
 from dtprobe.core.operations import MultiplyAdd
+from dtprobe.core.problems import RunError
 
 # Twelve sums hide the latency of two pipelines, and fit in 16 registers with their operands.
 _TWELVE_SUMS = Blocking(4, 3)
@@ -33,6 +36,8 @@ _NINE_SUMS = Blocking(3, 3)
 # A tile register at its largest: 16 rows of 64 bytes.
 _ROWS, _ROW_BYTES = 16, 64
 _FIRST_TILE = {"c": 0, "a": 4, "b": 6}
+# Linux's Documentation/arch/x86/xstate.rst.
+_SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA = 158, 0x1023, 18
 
 
 def table(target: Target, features: Collection[str]) -> Iterator[MultiplyAddInstruction]:
@@ -144,7 +149,7 @@ def _amx(features: Collection[str]) -> Iterator[MultiplyAddInstruction]:
                 registers=_Tiles(name),
                 blocking=Blocking(2, 2),
                 features=f"+amx-tile,+{feature.replace('_', '-')}",
-                enable=ask_for_amx,
+                enable=_ask_for_amx,
             )
 
 
@@ -189,3 +194,11 @@ class _Tiles(Registers):
 
     def end(self, b: Builder) -> None:
         b.call_for_effect("llvm.x86.tilerelease")
+
+
+def _ask_for_amx() -> None:
+    """Linux lets a process use AMX's tile registers only after it has asked."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None, use_errno=True)
+        if libc.syscall(_SYS_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA):
+            raise RunError(f"Linux refused permission for AMX: {os.strerror(ctypes.get_errno())}")

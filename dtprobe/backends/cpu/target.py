@@ -18,14 +18,6 @@ _WIDE_VECTORS = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 
 class CpuTarget(Target):
-    """A CPU whose instructions dtprobe does not know. It runs the portable routines."""
-
-    def conversions(self) -> Iterable[ConversionInstruction]:
-        return ()
-
-    def multiply_adds(self, device: Device) -> Iterable[MultiplyAddInstruction]:
-        return ()
-
     @property
     def vector_bits(self) -> int:
         return 512 if self.has("avx512bw") else 256 if self.has("avx2") else 128

@@ -64,12 +64,6 @@ def table(target: Target) -> Iterator[MultiplyAddInstruction]:
         yield _mma(sm, of, m=16, k=32)
 
 
-def untested(target: Target) -> str:
-    """Explain why the table lacks a format that the tensor cores have."""
-    only = "wmma" if (sm_number(target.arch) or 0) < 75 else "tcgen05"
-    return f"its tensor cores take this format only by {only}, which dtprobe does not run"
-
-
 def _largest_k(of: Format) -> int:
     """Return the k of the largest shapes, which take 256 bits of each row."""
     return 256 // (of.bits + of.padding)

@@ -97,7 +97,7 @@ def _pair(verb: str, conversion: Conversion) -> ConversionInstruction:
         word = b.resize(_assembly(b, text, max(2 * slot, 16), high, low), 32)
         return b.join([b.op("and", word, 2**slot - 1), b.op("lshr", word, slot)])
 
-    return ConversionInstruction(name, conversion, emit, widths=(2,), packs=True)
+    return ConversionInstruction(name, conversion, emit, widths=(2,))
 
 
 def _from_f16(of: Float) -> ConversionInstruction:
@@ -108,22 +108,20 @@ def _from_f16(of: Float) -> ConversionInstruction:
         word = b.resize(_assembly(b, f"{name} $0, $1;", 16, pair), 32)
         return b.join([b.op("and", word, 0xFF), b.op("lshr", word, 8)])
 
-    return ConversionInstruction(
-        name, Conversion(F16, of, saturating=True), emit, widths=(2,), packs=True
-    )
+    return ConversionInstruction(name, Conversion(F16, of, saturating=True), emit, widths=(2,))
 
 
 def _small(of: Float) -> Iterator[ConversionInstruction]:
     yield _pair("cvt.rn.satfinite", Conversion(F32, of, saturating=True))
     name = f"cvt.rn.f16x2.{spelled(of)}x2"
     to_f16 = partial(_widen, name=name, slot=4 if of.bits == 4 else 8)
-    yield ConversionInstruction(name, Conversion(of, F16), to_f16, widths=(2,), packs=True)
+    yield ConversionInstruction(name, Conversion(of, F16), to_f16, widths=(2,))
 
     # These widen only as far as f16, which holds every value; f16 to f32 is then exact.
     def to_f32(b: Builder, inputs: Value) -> Value:
         return by_llvm(b, to_f16(b, inputs), source="half", target="float")
 
-    yield ConversionInstruction(name, Conversion(of, F32), to_f32, widths=(2,), packs=True)
+    yield ConversionInstruction(name, Conversion(of, F32), to_f32, widths=(2,))
 
 
 def _widen(b: Builder, inputs: Value, name: str, slot: int) -> Value:

@@ -49,10 +49,11 @@ class CudaTarget(Target):
     def multiply_adds(self, device: Device) -> Iterable[MultiplyAddInstruction]:
         return arithmetic.table(self)
 
-    def why_untested(self, format_name: str, support: Support) -> str:
-        if support.level is Level.MATRIX:
-            return arithmetic.untested(self)
-        return super().why_untested(format_name, support)
+    def why_untested(self, support: Support) -> str:
+        if support.level is not Level.MATRIX:
+            return super().why_untested(support)
+        only = "wmma" if (sm_number(self.arch) or 0) < 75 else "tcgen05"
+        return f"its tensor cores take this format only by {only}, which dtprobe does not run"
 
     @property
     def unit_reader(self) -> UnitReader:

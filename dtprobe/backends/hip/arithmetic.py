@@ -63,16 +63,6 @@ def table(target: Target) -> Iterator[MultiplyAddInstruction]:
     return iter({form(each): each for each in physical if form(each) in compiled}.values())
 
 
-def untested(target: Target) -> str:
-    """Explain why the table lacks a native format."""
-    if target.arch != target.processor:
-        return (
-            f"HSA_OVERRIDE_GFX_VERSION makes ROCm load {target.processor} code, in which dtprobe "
-            f"cannot use {target.arch}'s instruction"
-        )
-    return f"{target.arch}'s instruction for it has no published results, so dtprobe leaves it out"
-
-
 def _instructions(arch: str) -> Iterator[MultiplyAddInstruction]:
     yield from _fmas(arch)
     yield from _dots(arch)

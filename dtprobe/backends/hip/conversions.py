@@ -33,7 +33,7 @@ def table(target: Target) -> Iterator[ConversionInstruction]:
     physical = {(each.name, each.conversion) for each in _instructions(target.arch)}
     for each in _instructions(target.processor):
         if (each.name, each.conversion) in physical:
-            yield each._replace(packs=each.widths[0] > 1)
+            yield each
 
 
 def _instructions(arch: str) -> Iterator[ConversionInstruction]:

@@ -51,8 +51,15 @@ class HipTarget(Target):
     def multiply_adds(self, device: Device) -> Iterable[MultiplyAddInstruction]:
         return arithmetic.table(self)
 
-    def why_untested(self, format_name: str, support: Support) -> str:
-        return arithmetic.untested(self)
+    def why_untested(self, support: Support) -> str:
+        if self.arch != self.processor:
+            return (
+                f"HSA_OVERRIDE_GFX_VERSION makes ROCm load {self.processor} code, in which dtprobe "
+                f"cannot use {self.arch}'s instruction"
+            )
+        return (
+            f"{self.arch}'s instruction for it has no published results, so dtprobe leaves it out"
+        )
 
     @property
     def unit_reader(self) -> UnitReader | None:

@@ -4,29 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dtprobe.backends.arithmetic.instructions import MultiplyAddInstruction
-from dtprobe.backends.conversions.instructions import ConversionInstruction
+from dtprobe.backends.arithmetic.instructions import (
+    Blocking,
+    MultiplyAddInstruction,
+    fused,
+    lanewise,
+    llvm_fma,
+)
 from dtprobe.backends.ir import Builder, Value
-from dtprobe.backends.opencl import arithmetic
 from dtprobe.backends.target import Dialect, Target
+from dtprobe.catalog import rounding_models
 from dtprobe.core.devices import Device, Level, Support
+from dtprobe.core.formats import F16, F32, F64
 
 
 class SpirvTarget(Target):
+    """It lists no conversions, since the driver chooses the instructions."""
+
     # LLVM 22's SPIR-V back end keeps tables from one module to the next, which corrupts the next.
     compiles_in_fork = True
 
-    def conversions(self) -> Iterable[ConversionInstruction]:
-        """There are none, since the driver chooses the instructions."""
-        return ()
-
     def multiply_adds(self, device: Device) -> Iterable[MultiplyAddInstruction]:
-        return arithmetic.table(device.details)
+        """OpenCL's `fma` must be correctly rounded."""
+        configs = {
+            F64: device.details.get("double_config"),
+            F32: device.details.get("single_config"),
+            F16: device.details.get("half_config"),
+        }
+        for of, config in configs.items():
+            if config:
+                # Half precision may also round toward zero, for which there is no model.
+                exact = rounding_models.FMA if "denorm" in config else rounding_models.FMA_FLUSHING
+                yield MultiplyAddInstruction(
+                    kind="fma",
+                    name="fma",
+                    operation=fused(of),
+                    model=exact if "round_to_nearest" in config else None,
+                    layout=lanewise(1, 1, team=32),
+                    registers=llvm_fma(of),
+                    blocking=Blocking(2, 2, 4, resident=True),
+                )
 
-    def why_untested(self, format_name: str, support: Support) -> str:
+    def why_untested(self, support: Support) -> str:
         if support.level is not Level.VECTOR:
             return f"dtprobe's OpenCL kernels use only fma, and not the {support.note}"
-        return super().why_untested(format_name, support)
+        return super().why_untested(support)
 
 
 def _global_id(b: Builder) -> Value:

@@ -87,9 +87,7 @@ def test_each_instruction_assembles_to_the_expected_opcode(arch):
         )
     for target, named in modules.items():
         kernels = [
-            loop.kernel(
-                target, name, instruction, blocking=Blocking(), unit_reader=target.unit_reader
-            )
+            loop.kernel(target, name, instruction, blocking=Blocking())
             for name, instruction in named.items()
         ]
         cubin = machine_code.assemble(compiler.build(target, kernels), arch)

@@ -1,13 +1,17 @@
 """Fused multiply-adds as SPIR-V, on two unrelated drivers."""
 
 from dtprobe.backends.arithmetic import program
-from dtprobe.backends.opencl import arithmetic
 from dtprobe.backends.opencl.target import SPIRV
+from dtprobe.core.devices import Device
 from tests import support
 from tests.backends.opencl import opencl  # noqa: F401
 
 FULL = ("denorm", "round_to_nearest")
 PLANT = "from tests.backends.arithmetic import faults\nfaults.plant(faults.OneThread)"
+
+
+def multiply_adds(details):
+    return SPIRV.multiply_adds(Device("opencl:0", "gpu", details=details))
 
 
 def verify(checks, prelude=None):
@@ -34,7 +38,7 @@ def test_one_wrong_thread_fails(opencl):  # noqa: F811
 
 def test_the_spirv_is_valid():
     validate = support.tool("conda/bin/spirv-val")
-    found = [*arithmetic.table({f"{name}_config": FULL for name in ("double", "single", "half")})]
+    found = [*multiply_adds({f"{name}_config": FULL for name in ("double", "single", "half")})]
     assert len(found) == 3
     for instruction in found:
         code = program.build(SPIRV, instruction)
@@ -46,7 +50,7 @@ def test_the_spirv_is_valid():
 
 def test_only_what_the_driver_promises_is_held_against_it():
     details = {"single_config": ("round_to_nearest",), "half_config": ("round_to_zero",)}
-    single, half = arithmetic.table(details)
+    single, half = multiply_adds(details)
     assert single.model.flushes(single.operation.a)
     assert not single.model.defined
     assert half.model is None
