@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from dtprobe.api import arguments
 from dtprobe.api.arguments import Paths, Words
 from dtprobe.core.devices import Machine
-from dtprobe.core.gpu_count import with_gpu_count
 from dtprobe.core.problems import InputError, Problem, warning
-from dtprobe.core.selection import Default, UnknownDeviceError, select
+from dtprobe.core.selection import Default, UnknownDeviceError, select, with_gpu_count
 from dtprobe.core.text import listing
 from dtprobe.documents.base import now
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from dtprobe.catalog import cpus, gpus, opencl_and_metal
+from dtprobe.catalog import cpus, gpus
 from dtprobe.core.devices import Device, Support
 from dtprobe.core.problems import InputError
 
@@ -51,10 +51,10 @@ def _levels(
     kind: str, arch: str | None, name: str | None, features: tuple[str, ...]
 ) -> Mapping[str, Support]:
     if arch not in gpus.BY_ARCH:
-        if opencl_and_metal.OPENCL_SINGLE in features:
-            return opencl_and_metal.opencl_levels(features)
+        if gpus.OPENCL_SINGLE in features:
+            return gpus.opencl_levels(features)
         if kind == "cpu":
             return cpus.levels(arch, features)
         if arch and arch.startswith("apple"):
-            return opencl_and_metal.metal_levels()
+            return gpus.metal_levels()
     return gpus.levels(arch, name)

@@ -14,6 +14,14 @@ _LLVM = "instructions that LLVM's AMDGPU assembler accepts"
 _LLVM_HIP = f"{_LLVM}; fp8 flavour from HIP's amd_hip_fp8.h"
 _INTEL = "the OpenCL extensions that intel/compute-runtime gives each release"
 _METAL = "Metal Shading Language Specification"
+# The features that a device gets if OpenCL reports any support for that precision.
+OPENCL_HALF, OPENCL_SINGLE, OPENCL_DOUBLE = "cl_half", "cl_single", "cl_double"
+
+# Extensions from the Khronos OpenCL registry that promise a matrix unit.
+OPENCL_MATRIX = {
+    "cl_intel_subgroup_matrix_multiply_accumulate": ("f16", "bf16", "int8"),
+    "cl_intel_subgroup_matrix_multiply_accumulate_tf32": ("tf32",),
+}
 
 
 class GpuRow(NamedTuple):
@@ -195,4 +203,27 @@ def levels(arch: str | None, name: str | None) -> dict[str, Support]:
         for format_name in names:
             extra = f": {notes[format_name]}" if format_name in notes else ""
             supports[format_name] = Support(level, f"{meaning} on {found.family}{extra}")
+    return supports
+
+
+def opencl_levels(features: tuple[str, ...]) -> dict[str, Support]:
+    """Return what OpenCL promises of a device that has no row."""
+    supports = dict.fromkeys(formats.NAMES, Support(Level.UNKNOWN, "OpenCL does not say"))
+    for name, feature in (("f16", OPENCL_HALF), ("f32", OPENCL_SINGLE), ("f64", OPENCL_DOUBLE)):
+        kind = feature.removeprefix("cl_")
+        if feature in features:
+            supports[name] = Support(Level.VECTOR, f"OpenCL reports {kind} precision")
+        else:
+            supports[name] = Support(Level.NONE, f"OpenCL reports no {kind} precision")
+    for extension in OPENCL_MATRIX.keys() & features:
+        supports |= dict.fromkeys(OPENCL_MATRIX[extension], Support(Level.MATRIX, extension))
+    return supports
+
+
+def metal_levels() -> dict[str, Support]:
+    """Return what every Apple GPU has, by the Metal Shading Language Specification."""
+    supports = dict.fromkeys(formats.NAMES, Support(Level.UNKNOWN, "Apple does not document it"))
+    supports["f64"] = Support(Level.NONE, "Metal has no double")
+    supports["f32"] = Support(Level.VECTOR, "Metal's float")
+    supports["f16"] = Support(Level.VECTOR, "Metal's half")
     return supports

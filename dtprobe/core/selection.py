@@ -1,4 +1,4 @@
-"""Choose the devices that `-d` names, and the problems that concern them."""
+"""Choose the devices that `-d` names, find the problems that concern them, and count the GPUs."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Literal
 from dtprobe.core import fallback
 from dtprobe.core.devices import Device, Machine, bare_uuid, normal_pci
 from dtprobe.core.problems import (
+    GPU_COUNT,
     ORDER_UNKNOWN,
     InputError,
     Problem,
@@ -17,13 +18,14 @@ from dtprobe.core.problems import (
     incomplete,
     warning,
 )
-from dtprobe.core.text import listing
+from dtprobe.core.text import listing, plural
 
 # The devices that a command takes without `-d`:
 #   listed  every device, hidden ones too
 #   shards  the visible GPUs, or the CPU if there is none
 #   usable  the CPU and the visible GPUs
 Default = Literal["listed", "shards", "usable"]
+_COUNT_UNKNOWN = "gpu-count-unknown"
 
 
 class UnknownDeviceError(InputError):
@@ -171,3 +173,31 @@ def _no_gpu(machine: Machine) -> Problem:
         f"Hidden by {listing(masks)}." if masks else "`dtprobe list --debug` shows what was tried."
     )
     return error("no-gpu", "no GPU is visible", hint)
+
+
+def with_gpu_count(
+    problems: Iterable[Problem], machine: Machine, expected: int | None
+) -> tuple[Problem, ...]:
+    """Return the problems, plus an error unless as many GPUs are usable as `--expect-gpus` says.
+
+    A saved document may hold the error of an earlier count, which this count replaces.
+    """
+    if expected is None:
+        return tuple(problems)
+    found = _without_count(problems)
+    # An error that belongs to no listed device, such as a driver's, may hide any number of GPUs.
+    listed = {device.id for device in machine.devices}
+    may_hide_gpus = broken_devices(_without_count(machine.problems)) - listed
+    count = len(usable_gpus(machine))
+    if may_hide_gpus and count <= expected:
+        message = f"the GPUs cannot be counted, so there may not be {expected}"
+        found.append(error(_COUNT_UNKNOWN, message, "`dtprobe list` shows what is wrong."))
+    elif count != expected:
+        message = f"{plural(count, 'GPU')} can be used, not {expected}"
+        hint = "`dtprobe list` shows every GPU, and why one cannot be used."
+        found.append(error(GPU_COUNT, message, hint))
+    return tuple(found)
+
+
+def _without_count(problems: Iterable[Problem]) -> list[Problem]:
+    return [each for each in problems if each.code not in (GPU_COUNT, _COUNT_UNKNOWN)]

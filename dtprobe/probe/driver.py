@@ -13,9 +13,8 @@ from typing import Any
 from dtprobe.catalog.architectures import sm_name
 from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.problems import Problem, RunError, error
-from dtprobe.probe.numbering import unread_fields
-from dtprobe.probe.nvidia.health import COMPUTE_MODES
-from dtprobe.probe.vendor_query import FieldReader
+from dtprobe.probe.nvidia import COMPUTE_MODES
+from dtprobe.probe.vendor_query import FieldReader, unread_fields
 from dtprobe.system import drivers
 from dtprobe.system.drivers import Api, Driver, DriverError
 from dtprobe.system.hints import SYSTEM_LOG

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dtprobe.core.devices import Device
-from dtprobe.core.problems import Problem, broken_devices, error, warning
-from dtprobe.core.text import listing
+from dtprobe.core.problems import Problem, broken_devices, error
 
 
 def assign_ids(
@@ -50,10 +49,3 @@ def finish(
             problem = replace(problem, message=f"{device.id}: {problem.message}", device=device.id)
         final.append(problem)
     return list(devices.values()), final
-
-
-def unread_fields(device: str, unread: dict[str, str]) -> list[Problem]:
-    if not unread:
-        return []
-    fields = listing([f"{field} ({cause})" for field, cause in unread.items()])
-    return [warning("field-unavailable", f"could not read its {fields}", None, device)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from dtprobe.catalog import opencl_and_metal
+from dtprobe.catalog import gpus
 from dtprobe.catalog.architectures import gfx_version, intel_name, sm_name
 from dtprobe.core.devices import Device, pci_address
 from dtprobe.core.problems import Problem, RunError, error
@@ -22,9 +22,9 @@ from dtprobe.probe.vendor_query import FieldReader
 _NONE_FOUND = (-1, -1001)
 _CONFIG_BITS = ("denorm", "inf_nan", "round_to_nearest", "round_to_zero", "round_to_inf", "fma")
 _CONFIGS = {
-    "half": opencl_and_metal.OPENCL_HALF,
-    "single": opencl_and_metal.OPENCL_SINGLE,
-    "double": opencl_and_metal.OPENCL_DOUBLE,
+    "half": gpus.OPENCL_HALF,
+    "single": gpus.OPENCL_SINGLE,
+    "double": gpus.OPENCL_DOUBLE,
 }
 # Queries from cl_ext.h that pyopencl does not offer, keyed by the extension that adds each.
 _QUERIES = {
@@ -111,7 +111,7 @@ def _device(device_handle: Any, index: int, vendor_index: int) -> Device:
         pci_address=pci_address(*struct.unpack("4I", place)) if len(place) == 16 else None,
         memory_bytes=get("global_mem_size"),
         integrated=None if is_cpu or shares_memory is None else bool(shares_memory),
-        features=tuple(sorted(features | extensions & opencl_and_metal.OPENCL_MATRIX.keys())),
+        features=tuple(sorted(features | extensions & gpus.OPENCL_MATRIX.keys())),
         details={
             "backend": "opencl",
             "platform": fields.read(None, getattr, device_handle.platform, "name"),

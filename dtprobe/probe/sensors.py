@@ -5,24 +5,46 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 from dtprobe.core.devices import Device
-from dtprobe.probe.sensor_reading import SensorReading
 from dtprobe.probe.system import System, number
-
-__all__ = ["SensorReading", "sampler"]
+from dtprobe.probe.vendor_query import FieldReader
 
 # The kernel's hwmon drivers for Intel's and AMD's CPUs.
 _CPU_SENSORS = ("coretemp", "k10temp")
 _KFD = "sys/class/kfd/kfd"
+# The bits of nvmlClocksEventReasons in nvml.h, but for the one that says that the GPU is idle.
+_THROTTLE_REASONS = {
+    0x2: "clock-setting",
+    0x4: "power-cap",
+    0x8: "hardware-slowdown",
+    0x10: "sync-boost",
+    0x20: "thermal",
+    0x40: "hardware-thermal",
+    0x80: "power-brake",
+    0x100: "display-clock",
+}
+
+
+class SensorReading(NamedTuple):
+    """One sample. None stands for whatever the device or its driver does not report."""
+
+    celsius: float | None = None
+    watts: float | None = None
+    watts_limit: float | None = None
+    clock_mhz: int | None = None
+    throttle_reasons: frozenset[str] | None = None
+    # Memory errors that ECC has corrected since the driver was loaded.
+    corrected_errors: int | None = None
+    # The processes that compute on the GPU, which may include one of dtprobe's.
+    processes: int | None = None
 
 
 def sampler(device: Device) -> Callable[[], SensorReading]:
     """Return a function that takes a sample. Call this only in an isolated child process."""
     if device.driver == "cuda":
-        from dtprobe.probe.nvidia import sensors
-
-        return sensors.sampler(device)
+        return _nvml_sampler(device)
     system = System.current()
     if device.kind == "cpu":
         folders = [f"sys/class/hwmon/{name}" for name in system.entries("sys/class/hwmon")]
@@ -63,3 +85,37 @@ def _kfd_processes(system: System, gpu_id: str) -> int:
     """
     files = (f"{_KFD}/proc/{pid}/vram_{gpu_id}" for pid in system.entries(f"{_KFD}/proc"))
     return sum((number(system.read(file)) or 0) > 16 << 20 for file in files)
+
+
+def _nvml_sampler(device: Device) -> Callable[[], SensorReading]:
+    import pynvml as nvml
+
+    try:
+        nvml.nvmlInit()
+        own = nvml.nvmlDeviceGetHandleByUUID(device.uuid or "")
+        # A MIG slice has processes of its own, but only its card has sensors.
+        parent = device.details.get("parent_uuid")
+        card = nvml.nvmlDeviceGetHandleByUUID(parent) if parent else own
+    except nvml.NVMLError:
+        return SensorReading
+    return partial(_from_nvml, nvml, card, own)
+
+
+def _from_nvml(nvml: Any, card: Any, own: Any) -> SensorReading:
+    read = partial(FieldReader(nvml.NVMLError).read, None)
+    milliwatts = read(nvml.nvmlDeviceGetPowerUsage, card)
+    limit = read(nvml.nvmlDeviceGetEnforcedPowerLimit, card)
+    # Newer drivers keep this call beside its new name, and older ones have only this.
+    bits = read(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, card)
+    reasons = frozenset(name for bit, name in _THROTTLE_REASONS.items() if (bits or 0) & bit)
+    processes = read(nvml.nvmlDeviceGetComputeRunningProcesses, own)
+    corrected_since_load = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC
+    return SensorReading(
+        celsius=read(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU),
+        watts=milliwatts and milliwatts / 1000,
+        watts_limit=limit and limit / 1000,
+        clock_mhz=read(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM),
+        throttle_reasons=None if bits is None else reasons,
+        corrected_errors=read(nvml.nvmlDeviceGetTotalEccErrors, card, *corrected_since_load),
+        processes=None if processes is None else len(processes),
+    )

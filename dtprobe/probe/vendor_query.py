@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dtprobe.core.devices import Device
-from dtprobe.core.problems import Problem, error
-from dtprobe.probe import limits
+from dtprobe.core.problems import Problem, error, warning
+from dtprobe.core.text import listing
 from dtprobe.system import debug
 from dtprobe.system.hints import SYSTEM_LOG
 
@@ -31,10 +33,11 @@ class Answer(NamedTuple):
 NOT_INSTALLED = Answer([], [], "not installed")
 
 _REINSTALL = f"Reinstall the driver; {SYSTEM_LOG} may show a GPU fault."
+_RESOURCE_LIMIT = "resource-limit"
 _RAISE_LIMIT = "Raise that limit, and try again."
 # For each way in which a child can fail: the problem's code, and its hint.
 _FAILURES = {
-    "not-started": (limits.RESOURCE_LIMIT, _RAISE_LIMIT),
+    "not-started": (_RESOURCE_LIMIT, _RAISE_LIMIT),
     "refused": ("driver-error", _REINSTALL),
     "timed-out": (
         "probe-timed-out",
@@ -49,6 +52,8 @@ _SHORTAGE_SYMPTOMS = (
     "no-permission",
     "amdsmi-mismatch",
 )
+# A driver opens several files for each GPU, and starts a few threads.
+_FILES, _THREADS = 48, 8
 
 
 def run(queries: Sequence[Query], timeout: float) -> dict[str, Answer]:
@@ -71,7 +76,7 @@ def run(queries: Sequence[Query], timeout: float) -> dict[str, Answer]:
             code, hint = _FAILURES.get(item.cause, ("probe-crashed", _REINSTALL))
             answer.problems.append(error(code, item.describe(query.library), hint, query.id_prefix))
     suspects = [query for query in queries if _may_be_a_shortage(answers[query.library])]
-    if suspects and (shortage := limits.shortage()):
+    if suspects and (shortage := _shortage()):
         for query in suspects:
             answers[query.library] = _blaming(shortage, query, answers[query.library])
     return answers
@@ -82,13 +87,45 @@ def _may_be_a_shortage(answer: Answer) -> bool:
     return is_empty or any(problem.code in _SHORTAGE_SYMPTOMS for problem in answer.problems)
 
 
+def _shortage() -> str | None:
+    """Say what this process is short of, by trying to open files and start threads.
+
+    Reading the limits would not do, as a cgroup or files that are already open count too.
+    """
+    if sys.platform == "win32":
+        return None
+    import resource
+    import threading
+
+    files: list[int] = []
+    done = threading.Event()
+    threads = [threading.Thread(target=done.wait) for _ in range(_THREADS)]
+    try:
+        while len(files) < _FILES:
+            files.append(os.open(os.devnull, os.O_RDONLY))
+        for thread in threads:
+            thread.start()
+    except OSError:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return f"too few files can be opened (`ulimit -n` is {limit})"
+    except RuntimeError:
+        return "too few processes or threads can be started (`ulimit -u`, or a container's limit)"
+    finally:
+        done.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+        for file in files:
+            os.close(file)
+    return None
+
+
 def _blaming(shortage: str, query: Query, answer: Answer) -> Answer:
     """Replace the answer's symptoms of a shortage by errors that name their real cause."""
     symptoms = [problem for problem in answer.problems if problem.code in _SHORTAGE_SYMPTOMS]
     others = [problem for problem in answer.problems if problem not in symptoms]
     message = f"{query.library} could not be asked: {shortage}"
     affected = dict.fromkeys(problem.device for problem in symptoms) or [query.id_prefix]
-    causes = [error(limits.RESOURCE_LIMIT, message, _RAISE_LIMIT, device) for device in affected]
+    causes = [error(_RESOURCE_LIMIT, message, _RAISE_LIMIT, device) for device in affected]
     return Answer(answer.devices, [*causes, *others])
 
 
@@ -114,3 +151,10 @@ class FieldReader:
             if field:
                 self.unread[field] = reason
             return None
+
+
+def unread_fields(device: str, unread: dict[str, str]) -> list[Problem]:
+    if not unread:
+        return []
+    fields = listing([f"{field} ({cause})" for field, cause in unread.items()])
+    return [warning("field-unavailable", f"could not read its {fields}", None, device)]

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from dtprobe.core import durations
 from dtprobe.core.devices import Machine
-from dtprobe.core.gpu_count import with_gpu_count
 from dtprobe.core.problems import (
     INTERRUPTED,
     UNITS_NOT_REACHED,
@@ -18,7 +17,7 @@ from dtprobe.core.problems import (
     error,
     incomplete,
 )
-from dtprobe.core.selection import UnknownDeviceError, select
+from dtprobe.core.selection import UnknownDeviceError, select, with_gpu_count
 from dtprobe.core.verdicts import NOT_RUN, Status
 from dtprobe.documents.base import parse_time
 from dtprobe.documents.findings import AnyFindings, Findings, summarise

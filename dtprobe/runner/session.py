@@ -15,8 +15,8 @@ from dtprobe.core.devices import Device
 from dtprobe.core.problems import RunError
 from dtprobe.runner import NotApplicableError, ProcessLostError
 from dtprobe.system import debug
-from dtprobe.system.exit_status import exit_reason
 from dtprobe.system.hints import THREAD_LIMITS
+from dtprobe.system.processes import exit_reason
 from dtprobe.worker import main as worker
 
 # These libraries compute on the host, whichever device is asked for.

@@ -22,7 +22,6 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
 from dtprobe.core.problems import RunError
 from dtprobe.system import debug, forking, lifetime, processes
-from dtprobe.system.exit_status import exit_reason
 from dtprobe.system.hints import PROCESS_LIMITS
 
 Key = TypeVar("Key")
@@ -179,7 +178,7 @@ class _Child:
         for thread in self._threads:
             thread.join(0.5)
         last_line = self._last_line.decode(errors="replace").strip()[:200]
-        ending = exit_reason(status) + (f" ({last_line})" if last_line else "")
+        ending = processes.exit_reason(status) + (f" ({last_line})" if last_line else "")
         return Failure("crashed", ending) if crashed else None
 
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from dtprobe.system.exit_status import exit_reason
+from dtprobe.system.processes import exit_reason
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dtprobe.checks.audit.program import Ending
 from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, AuditResult, HarmlessValue
-from dtprobe.system.exit_status import exit_reason
+from dtprobe.system.processes import exit_reason
 from dtprobe.worker.audit.report import Finding, Report
 
 

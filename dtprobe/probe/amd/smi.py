@@ -13,8 +13,7 @@ from typing import Any
 from dtprobe.catalog.architectures import gfx_name, gfx_version
 from dtprobe.core.devices import Device, normal_pci
 from dtprobe.core.problems import Problem, error, warning
-from dtprobe.probe.numbering import unread_fields
-from dtprobe.probe.vendor_query import FieldReader
+from dtprobe.probe.vendor_query import FieldReader, unread_fields
 
 _NO_PERMISSION = 10
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from dtprobe.core.devices import Device, bare_uuid
+from dtprobe.core.fallback import PROHIBITED
+from dtprobe.core.health import memory_faults
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, broken_devices, incomplete, warning
 from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
-from dtprobe.probe.nvidia import health
 from dtprobe.probe.system import System
 from dtprobe.probe.vendor_query import NOT_INSTALLED, Answer
 from dtprobe.system.drivers import CUDA_FIX, CUDA_LIBRARY
@@ -18,6 +19,8 @@ from dtprobe.system.hints import SYSTEM_LOG
 
 _MASK = "CUDA_VISIBLE_DEVICES"
 _BY_DRIVER = "the CUDA driver"
+# nvmlComputeMode_t and CUcomputemode agree.
+COMPUTE_MODES = {0: "default", 2: PROHIBITED, 3: "exclusive-process"}
 
 
 def under_mps(system: System) -> bool:
@@ -34,7 +37,7 @@ def assemble(
     not settle the order.
     """
     devices, problems = _numbered(nvml, query_cuda, confirm=confirm)
-    return devices, [*problems, *health.warnings(devices)]
+    return devices, [*problems, *_health_warnings(devices)]
 
 
 def _numbered(
@@ -184,3 +187,13 @@ def _order_unknown(mask: str | None, cuda_unavailable: str | None) -> Problem:
     elif cuda_unavailable:
         message += f": {cuda_unavailable}"
     return warning(ORDER_UNKNOWN, message, hint, "cuda")
+
+
+def _health_warnings(gpus: Iterable[Device]) -> Iterator[Problem]:
+    """Warn of states of a GPU that matter to its user, but do not stop the probe."""
+    for gpu in gpus:
+        yield from memory_faults(gpu)
+        if gpu.details.get("compute_mode") == PROHIBITED:
+            message = f"{gpu.id}: its compute mode is prohibited, so no program can use it"
+            hint = "An administrator can change that with `nvidia-smi -c DEFAULT`."
+            yield warning("compute-prohibited", message, hint, gpu.id)

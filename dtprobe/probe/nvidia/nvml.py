@@ -13,9 +13,8 @@ from dtprobe.catalog.architectures import sm_name
 from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.fallback import MIG_MODE
 from dtprobe.core.problems import Problem, error
-from dtprobe.probe.numbering import unread_fields
-from dtprobe.probe.nvidia.health import COMPUTE_MODES
-from dtprobe.probe.vendor_query import FieldReader
+from dtprobe.probe.nvidia import COMPUTE_MODES
+from dtprobe.probe.vendor_query import FieldReader, unread_fields
 from dtprobe.system.drivers import cuda_version
 from dtprobe.system.hints import SYSTEM_LOG
 
@@ -54,9 +53,10 @@ def read() -> Iterator[Device | Problem | str]:
     try:
         system = FieldReader(nvml.NVMLError, UnicodeError)
         runtime = system.read("CUDA version", nvml.nvmlSystemGetCudaDriverVersion)
+        driver = system.read("driver version", nvml.nvmlSystemGetDriverVersion)
         shared: Details = {
             "backend": "nvml",
-            "driver_version": system.read("driver version", _text, nvml.nvmlSystemGetDriverVersion),
+            "driver_version": driver or None,
             "cuda_version": runtime and cuda_version(runtime),
         }
         for index in range(nvml.nvmlDeviceGetCount()):
@@ -78,10 +78,6 @@ def _fault(cause: Any, device: str) -> Problem:
     return error(code, message, hint, device)
 
 
-def _text(function: Any, *arguments: Any) -> str | None:
-    return function(*arguments) or None
-
-
 def _memory(handle: Any) -> int | None:
     return int(nvml.nvmlDeviceGetMemoryInfo(handle).total) or None
 
@@ -97,11 +93,11 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
     remapped = read(None, nvml.nvmlDeviceGetRemappedRows, handle)
     gpu = replace(
         blank,
-        name=read("name", _text, nvml.nvmlDeviceGetName, handle),
+        name=read("name", nvml.nvmlDeviceGetName, handle) or None,
         arch=sm_name(*capability) if capability and capability[0] else None,
-        uuid=read("UUID", _text, nvml.nvmlDeviceGetUUID, handle),
+        uuid=read("UUID", nvml.nvmlDeviceGetUUID, handle) or None,
         pci_address=normal_pci(
-            read("PCI address", _text, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
+            read("PCI address", lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
         ),
         # The memory of a GPU in MIG mode takes privilege to read.
         memory_bytes=read(None if mig else "memory", _memory, handle),
@@ -136,8 +132,8 @@ def _slice(parent: Device, slot: int, handle: Any) -> list[Device | Problem]:
     device = replace(
         parent,
         id=f"{parent.id}.{slot}",
-        name=fields.read(None, _text, nvml.nvmlDeviceGetName, handle) or parent.name,
-        uuid=fields.read("UUID", _text, nvml.nvmlDeviceGetUUID, handle),
+        name=fields.read(None, nvml.nvmlDeviceGetName, handle) or parent.name,
+        uuid=fields.read("UUID", nvml.nvmlDeviceGetUUID, handle) or None,
         memory_bytes=fields.read("memory", _memory, handle),
         hidden_by=None,
         details={
