@@ -27,10 +27,6 @@ class Family(NamedTuple):
     # The family also has a member that was trained in f16 and is stored so, which is safe.
     unless_stored_in_f16: bool = False
 
-    @property
-    def usually_runs_in_f16(self) -> bool:
-        return self.when == "sometimes"
-
     def rules_out_f16(self, *, training: bool) -> bool:
         return self.when == "always" or (training and self.when == "training")
 

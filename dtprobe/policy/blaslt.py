@@ -59,20 +59,15 @@ class BlasltNames:
 class Epilogue(NamedTuple):
     # One of ACTIVATIONS, or "clamp".
     kind: str
-    # The enumerator without the library's prefix.
-    name: str
-    arguments: tuple[float, ...]
-
-
-def epilogue_for(request: EpilogueRequest) -> Epilogue:
-    kind, arguments = _activation(request)
-    return Epilogue(kind, _EPILOGUES[kind][request.bias], arguments)
+    bias: bool
+    arguments: tuple[float, ...] = ()
 
 
 def names_for(device: Device, dtype: str, wanted: Epilogue) -> BlasltNames:
     library = _library(device)
     name = _data_type(device, library, dtype)
-    kind, epilogue, arguments = wanted
+    kind, bias, arguments = wanted
+    epilogue = _EPILOGUES[kind][bias]
     if epilogue not in library.epilogues:
         raise InputError(f"{library.name} has no {kind} epilogue", "Apply it after the matmul.")
     suffix, value = DATA_TYPES[name]
@@ -137,8 +132,8 @@ def _data_type(device: Device, library: BlasLibrary, spelling: str) -> str:
     raise InputError(f"{name} is {not_native([device], needed)} on {device.arch}", hint)
 
 
-def _activation(request: EpilogueRequest) -> tuple[str, tuple[float, ...]]:
-    """Return the kind of epilogue and its arguments, or raise if no epilogue does this."""
+def epilogue_for(request: EpilogueRequest) -> Epilogue:
+    """Raise InputError if no epilogue does this."""
     kind = request.activation.lower().replace("_", "-").replace("silu", "swish")
     lower, upper = request.lower_clip, request.upper_clip
     if kind not in ACTIVATIONS:
@@ -151,11 +146,11 @@ def _activation(request: EpilogueRequest) -> tuple[str, tuple[float, ...]]:
     if request.beta not in (None, 1):
         raise InputError(f"--beta is {request.beta:g}, but the swish epilogue has a beta of 1")
     if lower is None and upper is None:
-        return kind, ()
+        return Epilogue(kind, request.bias)
     if kind != "relu":
         raise InputError("--lower-clip and --upper-clip apply only to --activation relu")
     if upper is None and lower == 0:
-        return kind, ()
+        return Epilogue(kind, request.bias)
     if lower is None or upper is None:
         raise InputError(
             "no epilogue clips on one side only, except ReLU's lower clip of 0",
@@ -163,4 +158,4 @@ def _activation(request: EpilogueRequest) -> tuple[str, tuple[float, ...]]:
         )
     if not (math.isfinite(lower) and math.isfinite(upper) and lower <= upper):
         raise InputError(f"the clips {lower:g} and {upper:g} must be finite and in rising order")
-    return "clamp", (lower, upper)
+    return Epilogue("clamp", request.bias, (lower, upper))

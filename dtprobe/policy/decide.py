@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from dtprobe.catalog.cpus import has_amx_bf16
 from dtprobe.core.problems import Problem
-from dtprobe.policy import requirements, warnings
-from dtprobe.policy.common import combine
+from dtprobe.policy import warnings
 from dtprobe.policy.decision import (
     Decision,
     EngineSetting,
@@ -17,7 +16,7 @@ from dtprobe.policy.decision import (
     ShardPolicy,
     WithoutLimitingHosts,
 )
-from dtprobe.policy.dtypes import Dtypes
+from dtprobe.policy.dtypes import Dtypes, combine
 from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Shard
 
@@ -56,7 +55,7 @@ def decide(
         from dtprobe.policy.engine_problems import about_engine
 
         problems += about_engine(engine, dtypes)
-    checked = [requirements.check(name, dtypes) for name in request.required]
+    checked = [warnings.check_requirement(name, dtypes) for name in request.required]
     problems += [*warnings.about_devices(dtypes), *(unmet for _, unmet in checked if unmet)]
     fit = facts = None
     if request.model:

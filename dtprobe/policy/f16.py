@@ -38,7 +38,7 @@ def _judge_by_family(model: Checkpoint) -> F16Verdict:
 def _judge_name(name: str) -> F16Verdict:
     if source := runs_in_f16.find(name):
         return F16Verdict("earned", f"{name} is known to run in f16", source)
-    if (family := overflows.find([name])) and family.usually_runs_in_f16:
+    if (family := overflows.find([name])) and family.when == "sometimes":
         return F16Verdict("earned", f"{name} runs in f16 in most uses", family.source)
     return F16Verdict("unproven", f"nothing shows that {name} runs in f16")
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from dtprobe.catalog.overflows import FAMILIES
 from dtprobe.core.problems import Problem, warning
-from dtprobe.core.text import listing, size
+from dtprobe.core.text import listing
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.scheme_formats import as_fp8
-from dtprobe.policy import fit_text, quantised, remedies, startup_warnings
+from dtprobe.policy import fit_problems, fit_text, quantised
 from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, Quantized, SplitFacts
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.fit import Fit
@@ -129,17 +129,7 @@ def warnings(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> Iterator[Pro
     yield from quantised.warnings(model, dtypes)
     if not (fit and dtypes.common):
         return
-    if fit.is_past_limit:
-        hint = f"Use --context {fit.accepted_context} or less."
-        yield warning("context-too-long", fit_text.past_limit(fit), hint)
-    if fit.lacks_memory:
-        why = "no split that it allows has room for it"
-        if fit.shortfall > 0:
-            why = f"it needs {size(fit.shortfall)} more"
-        ways = "; ".join(remedies.ways_to_fit(fit))
-        hint = f"What {'would' if fit.needs.is_known else 'might'} fit: {ways}."
-        yield warning("does-not-fit", f"the model does not fit: {why}", hint)
-    yield from startup_warnings.warnings(fit)
+    yield from fit_problems.warnings(fit)
     dtype, parts = dtypes.common.activations, choose_parts(model, dtypes)
     if others := [f"{part.name} in {part.dtype}" for part in parts if part.dtype != dtype]:
         message = f"{dtype} is not for the whole pipeline: load {listing(others)}"

@@ -81,7 +81,6 @@ COMPRESSED_TENSORS = "compressed-tensors"
 FP8 = "e4m3fn e4m3fnuz e5m2 e5m2fnuz"
 
 # Model types, by their kind of attention.
-GATED_DELTA = "qwen3_next qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text"
 SPARSE_LATENT = "deepseek_v32 glm_moe_dsa"
 LATENT = "deepseek_v2 deepseek_v3 kimi_k2 kimi_linear glm4_moe_lite longcat_flash"
 
@@ -92,6 +91,13 @@ NO_DIFFUSION = Limit(
     "models/registry.py in vLLM, models/auto/ in transformers",
     when=lambda model, _: model.diffusion,
     remedy="Load it with diffusers, and use --for torch.",
+)
+NO_F32_GATED_DELTA = Limit(
+    "has no float32 kernels for {type}",
+    "flash_linear_attention/ops/chunk.py in vLLM, fla/chunk.py in SGLang",
+    dtypes="f32",
+    devices=ANY_GPU,
+    model_types="qwen3_next qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text",
 )
 NO_T5 = Limit(
     "has no model class of its own for {type}",
@@ -106,9 +112,14 @@ def needs_sm(least: int, feature: str, source: str, **conditions: Any) -> Limit:
     return Limit(f"needs sm_{least} or later for {feature}", source, below_sm=least, **conditions)
 
 
-def amd_other_than(archs: str) -> str:
-    """Return a pattern for `devices` that matches every AMD GPU but these."""
-    return f"(?!(?:{'|'.join(archs.split())}) )gfx"
+def amd_builds(archs: str, source: str) -> Limit:
+    """Return the limit that rules out every AMD GPU but these."""
+    others = f"(?!(?:{'|'.join(archs.split())}) )gfx"
+    return Limit("cannot be built for {arch}", source, devices=others)
+
+
+def only_recipes(method: str, recipes: tuple[str, ...], source: str) -> Limit:
+    return Limit(NO_KERNEL, source, methods=method, recipes_other_than=recipes)
 
 
 def _applies_to_request(limit: Limit, request: Request) -> bool:

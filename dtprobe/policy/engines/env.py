@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dtprobe.policy.common import combine
+from dtprobe.policy.dtypes import combine
 from dtprobe.policy.engine import Engine
 from dtprobe.policy.request import Request
 from dtprobe.policy.rules import ONEDAL_VARIABLE

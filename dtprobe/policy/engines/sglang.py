@@ -6,18 +6,18 @@ from dtprobe.core.devices import Device
 from dtprobe.policy.engine import TORCH_NAMES, Engine, Sizing, server_flags
 from dtprobe.policy.limits import (
     AMD,
-    ANY_GPU,
     COMPRESSED_TENSORS,
     FP8,
-    GATED_DELTA,
     NO_DIFFUSION,
+    NO_F32_GATED_DELTA,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
     SPARSE_LATENT,
     Limit,
-    amd_other_than,
+    amd_builds,
     needs_sm,
+    only_recipes,
 )
 
 # The quantisation methods that it runs only in f16 or bf16.
@@ -46,11 +46,7 @@ _LIMITS = (
         message="takes no --dtype for diffusion models", source="multimodal_gen/"
     ),
     Limit("refuses to run below sm_75", "load_model_utils.py", below_sm=75),
-    Limit(
-        "cannot be built for {arch}",
-        "kernels/aot/setup_rocm.py",
-        devices=amd_other_than(_AMD_BUILT),
-    ),
+    amd_builds(_AMD_BUILT, "kernels/aot/setup_rocm.py"),
     Limit(
         NO_LOADER,
         "quantization/__init__.py",
@@ -69,18 +65,8 @@ _LIMITS = (
         devices="cpu",
         methods_other_than=f"fp8 w8a8_int8 {COMPRESSED_TENSORS} awq gptq mxfp4 auto-round",
     ),
-    Limit(
-        NO_KERNEL,
-        "quantization/modelopt_quant.py",
-        methods="modelopt",
-        recipes_other_than=_MODELOPT,
-    ),
-    Limit(
-        NO_KERNEL,
-        "compressed_tensors.py",
-        methods=COMPRESSED_TENSORS,
-        recipes_other_than=_COMPRESSED_TENSORS,
-    ),
+    only_recipes("modelopt", _MODELOPT, "quantization/modelopt_quant.py"),
+    only_recipes(COMPRESSED_TENSORS, _COMPRESSED_TENSORS, "compressed_tensors.py"),
     Limit(
         "runs {recipe} only in a mixture of experts",
         "compressed_tensors.py",
@@ -88,16 +74,11 @@ _LIMITS = (
         recipes="int4 with fp8 activations",
         when=lambda model, _: not model.has_experts,
     ),
-    Limit(NO_KERNEL, "quark/quark.py", methods="quark", recipes_other_than=_QUARK),
+    only_recipes("quark", _QUARK, "quark/quark.py"),
     Limit(
         f"{NO_KERNEL} on NVIDIA", "quark/quark.py", devices="sm_", methods="quark", recipes="int4"
     ),
-    Limit(
-        NO_KERNEL,
-        "quantization/auto_round.py",
-        methods="auto-round",
-        recipes_other_than=_AUTO_ROUND,
-    ),
+    only_recipes("auto-round", _AUTO_ROUND, "quantization/auto_round.py"),
     Limit(
         "has no loader for ModelOpt's nvfp4 on ROCm",
         "configs/model_config.py",
@@ -170,13 +151,7 @@ _LIMITS = (
         "quantization/",
         methods="fp8 gptq mxfp4 modelopt modelopt_mixed compressed-tensors blockwise_int8 inkling2",
     ),
-    Limit(
-        "has no float32 kernels for {type}",
-        "fla/chunk.py",
-        dtypes="f32",
-        devices=ANY_GPU,
-        model_types=GATED_DELTA,
-    ),
+    NO_F32_GATED_DELTA,
     Limit("switches to float16 below sm_80", "load_model_utils.py", dtypes="f32 bf16", below_sm=80),
     Limit(
         "takes only bfloat16 for {method}",

@@ -10,17 +10,18 @@ from dtprobe.policy.limits import (
     ANY_GPU,
     COMPRESSED_TENSORS,
     FP8,
-    GATED_DELTA,
     INTEL,
     LATENT,
     NO_DIFFUSION,
+    NO_F32_GATED_DELTA,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
     SPARSE_LATENT,
     Limit,
-    amd_other_than,
+    amd_builds,
     needs_sm,
+    only_recipes,
 )
 
 # The quantisation methods that it runs only in f16 or bf16.
@@ -66,11 +67,7 @@ _AUTO_ROUND = (
 _LIMITS = (
     NO_DIFFUSION,
     Limit("needs sm_75 or later", "its builds' CUDA architectures", below_sm=75),
-    Limit(
-        "cannot be built for {arch}",
-        "CMakeLists.txt",
-        devices=amd_other_than(f"{_AMD_BUILT} {_AMD_FROM_SOURCE}"),
-    ),
+    amd_builds(f"{_AMD_BUILT} {_AMD_FROM_SOURCE}", "CMakeLists.txt"),
     Limit(
         "publishes no build for {arch}",
         "docker/Dockerfile.rocm_base",
@@ -102,13 +99,8 @@ _LIMITS = (
         methods="modelopt",
         formats="nvfp4 int8",
     ),
-    Limit(NO_KERNEL, "quantization/modelopt.py", methods="modelopt", recipes_other_than=_MODELOPT),
-    Limit(
-        NO_KERNEL,
-        "compressed_tensors.py",
-        methods=COMPRESSED_TENSORS,
-        recipes_other_than=_COMPRESSED_TENSORS,
-    ),
+    only_recipes("modelopt", _MODELOPT, "quantization/modelopt.py"),
+    only_recipes(COMPRESSED_TENSORS, _COMPRESSED_TENSORS, "compressed_tensors.py"),
     Limit(
         f"{NO_KERNEL}, unless its format is pack-quantized",
         "compressed_tensors.py",
@@ -123,8 +115,8 @@ _LIMITS = (
         methods=COMPRESSED_TENSORS,
         recipes="int[23567]( with .*)?",
     ),
-    Limit(NO_KERNEL, "quark/quark.py", methods="quark", recipes_other_than=_QUARK),
-    Limit(NO_KERNEL, "inc/inc.py", methods="auto-round", recipes_other_than=_AUTO_ROUND),
+    only_recipes("quark", _QUARK, "quark/quark.py"),
+    only_recipes("auto-round", _AUTO_ROUND, "inc/inc.py"),
     Limit(
         "refuses fbgemm_fp8, which it has deprecated",
         "config/model.py",
@@ -224,13 +216,7 @@ _LIMITS = (
         devices=ANY_GPU,
         methods=COMPRESSED_TENSORS,
     ),
-    Limit(
-        "has no float32 kernels for {type}",
-        "flash_linear_attention/ops/chunk.py",
-        dtypes="f32",
-        devices=ANY_GPU,
-        model_types=GATED_DELTA,
-    ),
+    NO_F32_GATED_DELTA,
     Limit("refuses bfloat16 below sm_80", "platforms/cuda.py", dtypes="bf16", below_sm=80),
     Limit("refuses bfloat16 on the Arc A770", "platforms/xpu.py", dtypes="bf16", devices=".*A770"),
     Limit(
