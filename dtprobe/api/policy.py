@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Paths, Words
 from dtprobe.api.sources import DeviceSelection
-from dtprobe.catalog.blocks import BLOCK_FORMATS
+from dtprobe.catalog import BLOCK_FORMATS
 from dtprobe.core import formats
 from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.documents.base import now

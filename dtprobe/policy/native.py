@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from dtprobe.catalog import architectures, gpus, levels
-from dtprobe.catalog.blocks import BLOCK_FORMATS, block_level
+from dtprobe.catalog import BLOCK_FORMATS, architectures, block_level, gpus, levels
 from dtprobe.core.devices import Device, Level
 from dtprobe.policy.request import DTYPES
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dtprobe.catalog.blocks import BLOCK_FORMATS
+from dtprobe.catalog import BLOCK_FORMATS
 from dtprobe.catalog.quantisation import UNKNOWN
 from dtprobe.core import formats
 from dtprobe.core.problems import Problem, warning

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dtprobe.catalog.blocks import BLOCK_FORMATS
+from dtprobe.catalog import BLOCK_FORMATS
 from dtprobe.core import formats
 from dtprobe.policy.engine import Engine
 from dtprobe.policy.native import fp8_flavour
