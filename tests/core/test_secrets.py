@@ -26,7 +26,9 @@ SECRET = "SESAME-0pen"
         ("t.py --hf_token ab12 --api-key='a b' -v", "t.py --hf_token *** --api-key=*** -v"),
     ],
 )
-def test_a_secret_is_hidden_and_the_rest_is_kept(text, shown):
+def test_a_secret_is_hidden_and_the_rest_is_kept(text, shown, monkeypatch):
+    # This variable quotes the parameters, and `redact` looks for passwords in the environment.
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
     assert redact(text) == shown
 
 
