@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 
+from ..judge.reference import tensors_in
 
-def is_under_autocast(tensor: Any, *_: Any, **__: Any) -> bool:
-    device = tensor.device.type
-    return bool(torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
+
+def is_under_autocast(first: Any, *_: Any, **__: Any) -> bool:
+    """The first argument is a tensor, or a list of them."""
+    devices = (each.device.type for each in tensors_in((first,)))
+    return any(torch.amp.is_autocast_available(d) and torch.is_autocast_enabled(d) for d in devices)
 
 
 def _always(*_: Any, **__: Any) -> bool:
@@ -81,7 +84,7 @@ FORWARD = {
         is_under_autocast,
         """
         linalg_pinv.atol_rtol_tensor linalg_pinv.atol_rtol_tensor_out _trilinear
-        _native_multi_head_attention _transformer_encoder_layer_fwd
+        _native_multi_head_attention _transformer_encoder_layer_fwd _foreach_mm
         """,
     ),
 }
@@ -92,7 +95,7 @@ BACKWARD = {
         _always,
         """
         prod prod.dim_int max min median nanmedian masked_fill.Tensor masked_fill_.Tensor
-        _linalg_det linalg_eig _linalg_eigh linalg_householder_product ormqr
+        _linalg_det linalg_eig _linalg_eigh linalg_householder_product ormqr _foreach_max
         """,
     ),
 }

@@ -28,7 +28,7 @@ QUICK = """
     linalg.householder_product ormqr prod cumprod masked_fill cov chunk nn.functional.bilinear
     nn.functional.batch_norm nn.functional.binary_cross_entropy_with_logits
     nn.functional.group_norm nn.functional.layer_norm _native_batch_norm_legit
-    _batch_norm_with_update optim.AdamW _foreach_add _foreach_sqrt logdet
+    _batch_norm_with_update optim.AdamW _foreach_add _foreach_sqrt _foreach_max _foreach_mm logdet
 """.split()  # noqa: SIM905
 SCENARIOS = {}
 
