@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from dtprobe.documents.schema import schema
+from tests.documents.schema import schema
 
 ROOT = Path(__file__).parent.parent
 TOOLS = Path(os.environ.get("DTPROBE_TEST_TOOLS", ROOT / ".tools"))

@@ -96,11 +96,12 @@ def test_saved_reports_make_a_fleet(python, ties, tmp_path):
 
 def test_its_function_gives_a_document_that_the_schema_describes(python):
     script = (
-        "import json\n"
+        "import json, runpy, sys\n"
         "from dtprobe.api.ties import check_ties\n"
-        "from dtprobe.documents.schema import schema\n"
+        "schema = runpy.run_path(sys.argv[1])['schema']\n"
         "print(json.dumps([check_ties().to_dict(), schema()]))"
     )
-    document, schema = json.loads(python("-c", script).out)
+    generator = str(ROOT / "tests/documents/schema.py")
+    document, schema = json.loads(python("-c", script, generator).out)
     Draft202012Validator(schema).validate(document)
     assert "rounded" in schema["$defs"]["TieResult"]["properties"]

@@ -4,8 +4,8 @@ import json
 
 from dtprobe.catalog import behaviours, cpus, gpus
 from dtprobe.catalog.architectures import vendor
-from dtprobe.documents.schema import schema
 from tests.cli.test_completion import FILES
+from tests.documents.schema import schema
 from tests.support import ROOT, dtprobe
 
 HEADINGS = ("f64", "f32", "tf32", "f16", "bf16", "OCP fp8", "FNUZ fp8", "fp6, fp4", "int8")

@@ -11,8 +11,8 @@ from dtprobe import list_devices
 from dtprobe.documents import saved_report
 from dtprobe.documents.matmul import Matmul
 from dtprobe.documents.ops import Operations
-from dtprobe.documents.schema import schema
 from dtprobe.documents.verify import Report
+from tests.documents.schema import schema
 from tests.support import ROOT, SCHEMA, dtprobe, validator
 
 READERS = {

@@ -1,4 +1,4 @@
-"""The JSON Schema of every document, made from their types. `schemas/` ships a copy."""
+"""The JSON Schema of every document, made from their types. The package ships a copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dtprobe.documents.base import SCHEMA_VERSION, Document
 
 
 def document_types() -> list[type[Document]]:
-    """Return every type of document that a module of this package defines, sorted by kind."""
+    """Return every type of document that a module of `documents/` defines, sorted by kind."""
     found = {}
     for module in pkgutil.iter_modules(documents.__path__, f"{documents.__name__}."):
         for value in vars(importlib.import_module(module.name)).values():
