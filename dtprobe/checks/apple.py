@@ -5,13 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Result
-from dtprobe.runner import Check, NotApplicableError, Plan, Suite
+from dtprobe.runner import Check, Plan, Suite
 from dtprobe.system.interpreters import installed
 
 # In order of preference.
@@ -39,15 +38,11 @@ def with_apple_gpu(
 
 
 def gpu_ids(devices: Sequence[Device]) -> frozenset[str]:
-    return frozenset(device.id for device in devices if _is_apple_gpu(device))
+    return frozenset(device.id for device in devices if is_gpu_id(device.id))
 
 
 def is_gpu_id(device_id: str) -> bool:
     return device_id.startswith("metal:")
-
-
-def _is_apple_gpu(device: Device) -> bool:
-    return device.runtime == "metal"
 
 
 class _SplitSuite(NamedTuple):
@@ -60,20 +55,17 @@ class _SplitSuite(NamedTuple):
         return self._suite_of(device).expected(device)
 
     def plan(self, device: Device, cleanup: ExitStack) -> Plan:
-        if not _is_apple_gpu(device):
+        if not is_gpu_id(device.id):
             return self.native.plan(device, cleanup)
         possible = self.library.expected(device) if self.library else ()
         plan = self.library.plan(device, cleanup) if self.library and possible else Plan([], {})
-        skip = partial(_skip, _NO_KERNELS if self.library else _NO_LIBRARY)
-        skips = [Check(name, skip) for name in self.native.expected(device) if name not in possible]
+        reason = _NO_KERNELS if self.library else _NO_LIBRARY
+        impossible = (name for name in self.native.expected(device) if name not in possible)
+        skips = [Check.skipped(name, reason) for name in impossible]
         return Plan([*plan.checks, *skips], plan.versions)
 
     def not_run(self, device: Device, name: str, status: Status, reason: str) -> Result:
         return self._suite_of(device).not_run(device, name, status, reason)
 
     def _suite_of(self, device: Device) -> Suite:
-        return self.library if self.library and _is_apple_gpu(device) else self.native
-
-
-def _skip(reason: str) -> NoReturn:
-    raise NotApplicableError(reason)
+        return self.library if self.library and is_gpu_id(device.id) else self.native

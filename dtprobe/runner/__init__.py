@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import RunError
@@ -42,9 +42,15 @@ class Check(NamedTuple):
     name: str
     # Yields the check's result. A long check may yield several, and the last one counts. It may
     # also yield a `Problem`, which joins the document's, or any other object, which is a fact.
+    # A `StepLimit` that it yields bounds a step that may hang.
     run: Callable[[], Iterable[object]]
-    # Seconds after which the check counts as hung, and the rest go on in a new process.
-    timeout: float | None = None
+
+    @classmethod
+    def skipped(cls, name: str, reason: str) -> Check:
+        def run() -> NoReturn:
+            raise NotApplicableError(reason)
+
+        return cls(name, run)
 
 
 class JointCheck(NamedTuple):

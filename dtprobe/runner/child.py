@@ -14,7 +14,6 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import Result, Versions
 from dtprobe.runner import Check, NotApplicableError, ProcessLostError, Suite
 from dtprobe.system import debug
-from dtprobe.system.isolation import StepLimit
 
 
 class Started(NamedTuple):
@@ -58,15 +57,11 @@ def run_device(suite: Suite, device: Device, finished: Collection[str]) -> Itera
 
 def _run_timed(suite: Suite, device: Device, check: Check) -> Iterator[object]:
     """Give each result the time since its check began, unless it has timed itself."""
-    if check.timeout:
-        yield StepLimit(check.timeout)
     began = time.perf_counter()
     for item in _run_check(suite, device, check):
         if isinstance(item, Result) and not item.seconds:
             item = replace(item, seconds=time.perf_counter() - began)
         yield item
-    if check.timeout:
-        yield StepLimit(None)
 
 
 def _run_check(suite: Suite, device: Device, check: Check) -> Iterator[object]:

@@ -14,6 +14,7 @@ from dtprobe.documents.verify import CheckResult, Report
 from dtprobe.runner import Check, NotApplicableError, Plan, ProcessLostError
 from dtprobe.runner.processes import RunSettings, run_suite
 from dtprobe.system import forking
+from dtprobe.system.isolation import StepLimit
 
 EXCEPTIONS = {
     "skip": NotApplicableError,
@@ -34,6 +35,8 @@ def act(step):
         yield CheckResult(device="cpu", check=step, via="native", status=Status(step))
     elif step == "crash":
         os._exit(70)
+    elif step == "limit":
+        yield StepLimit(0.2)
     elif step == "hang":
         time.sleep(600)
     elif step == "fact":
@@ -50,7 +53,6 @@ class Scripted(NamedTuple):
     checks: str
     opening: str = "nothing"
     closing: str = "nothing"
-    check_timeout: float | None = None
 
     def expected(self, device):
         return ["expected"]
@@ -60,8 +62,7 @@ class Scripted(NamedTuple):
         cleanup.callback(lambda: list(act(self.closing)))
 
         def check(name):
-            timeout = self.check_timeout if name == "hang" else None
-            return Check(name, lambda: (r for step in name.split("+") for r in act(step)), timeout)
+            return Check(name, lambda: (r for step in name.split("+") for r in act(step)))
 
         return Plan([check(name) for name in self.checks.split()], {})
 
@@ -111,9 +112,9 @@ def test_the_devices_time_out_ends_its_remaining_checks():
 
 
 def test_a_checks_own_time_out_costs_only_that_check():
-    report = run(Scripted("pass hang fail", check_timeout=0.2))
+    report = run(Scripted("pass limit+hang fail"))
     assert statuses(report) == "pass error fail"
-    assert report.results[1].reason == "hang did not finish within 0.2 s"
+    assert report.results[1].reason == "limit+hang did not finish within 0.2 s"
 
 
 def test_facts_reach_the_parent_from_before_and_after_a_crash():

@@ -44,8 +44,9 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
     # No library has a type for tf32.
     candidates = names.planned(options.conversions, lambda each: TF32 not in _formats(each))
     if options.via in CPU_ONLY and device.id != "cpu":
-        skip = partial(_skip, f"{options.via} runs only on the CPU")
-        return Plan([Check(name, skip) for name in names.expected(options.conversions)], {})
+        reason = f"{options.via} runs only on the CPU"
+        expected = names.expected(options.conversions)
+        return Plan([Check.skipped(name, reason) for name in expected], {})
     # These are made while the library is imported.
     references = Prefetcher(cases.near_ties, candidates, depth=len(candidates))
     references.start()
@@ -76,10 +77,6 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
 
 def _formats(conversion: Conversion) -> tuple[Format, Format]:
     return conversion.source, conversion.target
-
-
-def _skip(reason: str) -> list[CheckResult]:
-    raise NotApplicableError(reason)
 
 
 class _Casts:

@@ -46,8 +46,8 @@ class MatmulSuite:
 
     def plan(self, device: Device, cleanup: ExitStack) -> Plan:
         if self.via in CPU_ONLY and device.id != "cpu":
-            skip = partial(self._skip, device, f"{self.via} runs only on the CPU")
-            return Plan([Check(name, partial(skip, name)) for name in self.expected(device)], {})
+            reason = f"{self.via} runs only on the CPU"
+            return Plan([Check.skipped(name, reason) for name in self.expected(device)], {})
         measure, versions = self._open(device, cleanup)
 
         def check(of: Format) -> list[MatmulResult]:
@@ -75,9 +75,6 @@ class MatmulSuite:
             reason=reason,
             repeat=repeat_command("matmul", options),
         )
-
-    def _skip(self, device: Device, reason: str, name: str) -> list[MatmulResult]:
-        return [self.not_run(device, name, Status.SKIP, reason)]
 
     def _open(self, device: Device, cleanup: ExitStack) -> tuple[Measure, Versions]:
         if self.via == "native":

@@ -23,6 +23,7 @@ from dtprobe.system.isolation import StepLimit
 # In a burn-in the memory test has the device for this long, and then leaves it for at least as
 # long. The arithmetic's launches are several times longer, so the device stays hot.
 _TURN_SECONDS = 0.05
+_NO_PEERS = "it needs two whole GPUs that use CUDA, or two that use HIP"
 
 
 class MemoryChecks:
@@ -44,7 +45,7 @@ class MemoryChecks:
         checks = [
             Check(names.COPY_HOST, self._copy_host),
             Check(names.SHARED_MEMORY, self._shared_memory),
-            Check(names.COPY_PEER, self._without_peers),
+            Check.skipped(names.COPY_PEER, _NO_PEERS),
         ]
         return [check for check in checks if check.name in self._chosen]
 
@@ -74,9 +75,6 @@ class MemoryChecks:
 
     def _shared_memory(self) -> list[CheckResult]:
         return [shared_memory.run(self._device.id, self._opened, self._options)]
-
-    def _without_peers(self) -> list[CheckResult]:
-        raise NotApplicableError("it needs two whole GPUs that use CUDA, or two that use HIP")
 
     def _memory_test(self) -> MemoryTest:
         """Take the memory on the first call."""
