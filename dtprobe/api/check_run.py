@@ -17,8 +17,7 @@ from dtprobe.core.devices import Machine
 from dtprobe.core.problems import Exit, InputError, Problem
 from dtprobe.core.text import listing
 from dtprobe.documents.base import now
-from dtprobe.documents.conditions import Conditions
-from dtprobe.documents.findings import AnyFindings, Interpreter, Result, summarise
+from dtprobe.documents.findings import AnyFindings, Conditions, Interpreter, Result, summarise
 from dtprobe.documents.snapshot import Snapshot
 from dtprobe.reports import conditions
 from dtprobe.reports.rejudge import Criteria

@@ -12,13 +12,12 @@ from dtprobe.api import arguments
 from dtprobe.api.arguments import Duration, Path, Words
 from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.checks import apple
-from dtprobe.checks.memory import assignment, size
+from dtprobe.checks.memory import assignment
 from dtprobe.checks.memory.names import COPY_PEER, MEMORY
 from dtprobe.checks.monitor import Monitored
 from dtprobe.checks.verify import selection
-from dtprobe.checks.verify.coverage import with_unreached_units
-from dtprobe.checks.verify.gpu_health import fail_sick_gpus
-from dtprobe.checks.verify.options import Options, buffer_bytes
+from dtprobe.checks.verify.options import Options, buffer_bytes, parse_memory
+from dtprobe.checks.verify.review import review
 from dtprobe.checks.verify.selection import Selection
 from dtprobe.checks.verify.suite import VerifySuite
 from dtprobe.core.devices import Device, Machine
@@ -54,7 +53,7 @@ def run_checks(
 ) -> Report:
     """Prove on each device that conversions, arithmetic, copies and memory are right."""
     via = arguments.choice(via, VIA, "--via")
-    run = CheckRun(Report, expect_gpus=expect_gpus, review=_review, **common)
+    run = CheckRun(Report, expect_gpus=expect_gpus, review=review, **common)
     if run.reads_saved:
         return run.judge_saved(
             {
@@ -77,7 +76,7 @@ def run_checks(
         via,
         with_memory=memory is not None,
     )
-    memory_bytes = size.parse(_DEFAULT_MEMORY if memory is None else memory)
+    memory_bytes = parse_memory(_DEFAULT_MEMORY if memory is None else memory)
     seconds = _burn_in_seconds(duration, asked)
     options = asked.options._replace(
         duration=seconds,
@@ -88,10 +87,6 @@ def run_checks(
         buffer_bytes=buffer_bytes(),
     )
     return _run_on_devices(run, asked._replace(options=options), memory_bytes)
-
-
-def _review(report: Report, machine: Machine | None) -> Report:
-    return with_unreached_units(fail_sick_gpus(report, machine))
 
 
 def _burn_in_seconds(duration: Duration | None, asked: Selection) -> float | None:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.conditions import Conditions
-from dtprobe.documents.findings import Result
+from dtprobe.documents.findings import Conditions, Result
 from dtprobe.probe import sensors
 from dtprobe.runner import Check, Plan, Suite
 

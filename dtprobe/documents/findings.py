@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, TypedDict, TypeVar, cast
 
+from dtprobe.core import bounds
 from dtprobe.core.problems import INTERRUPTED, Exit, exit_code
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import Document
-from dtprobe.documents.conditions import Conditions
 from dtprobe.documents.snapshot import Snapshot
 
 Summary = TypedDict(
@@ -92,6 +92,25 @@ class Interpreter:
     path: str
     # How it was chosen, such as "the active virtual environment".
     origin: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """A field is None where the device or its driver does not report it."""
+
+    samples: bounds.Count = 0
+    max_temperature_celsius: float | None = None
+    mean_power_watts: float | None = None
+    max_power_watts: float | None = None
+    power_limit_watts: float | None = None
+    min_clock_mhz: bounds.Count | None = None
+    max_clock_mhz: bounds.Count | None = None
+    # For each reason why the clock was lowered, the number of samples that showed it.
+    throttle_reasons: dict[str, bounds.Count] | None = None
+    # The memory errors that ECC corrected during the run. No check can see these.
+    corrected_ecc_errors: bounds.Count | None = None
+    # The most processes, besides dtprobe's, that used the GPU at one time.
+    other_jobs: bounds.Count | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing, plural
-from dtprobe.documents.conditions import Conditions
+from dtprobe.documents.findings import Conditions
 
 _THROTTLED_BY = {
     "clock-setting": "a clock setting",

@@ -10,8 +10,7 @@ from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
-from dtprobe.documents.conditions import Conditions
-from dtprobe.documents.findings import Result
+from dtprobe.documents.findings import Conditions, Result
 from dtprobe.documents.saved_report import SavedReport
 from dtprobe.reports.conditions import what_slowed_it
 

@@ -23,8 +23,7 @@ from dtprobe.documents.verify import CheckResult
 from dtprobe.reference import cases
 from dtprobe.reference.rounding import Codes, code_type, stored
 from dtprobe.runner import Check, NotApplicableError, Plan
-from dtprobe.runner.refusals import skip_or_error
-from dtprobe.runner.session import CPU_ONLY, Session
+from dtprobe.runner.session import CPU_ONLY, Session, skip_or_error
 from dtprobe.shared.cast_layouts import LARGE, VIEWS, WIDTH
 
 # The short arrays, as slices of one aligned row. They have every length that a loop of 64 elements

@@ -12,8 +12,7 @@ from dtprobe.core.devices import Device
 from dtprobe.core.formats import Format
 from dtprobe.documents.matmul import MatmulResult
 from dtprobe.runner import NotApplicableError
-from dtprobe.runner.refusals import skip_or_error
-from dtprobe.runner.session import Session
+from dtprobe.runner.session import Session, skip_or_error
 
 # For each new shape, XLA compiles and times dozens of Triton kernels, which took up to 13 s for
 # one fp8 matmul on an H100. With these flags it calls the vendor's BLAS at once.

@@ -10,21 +10,21 @@ from typing import Any, cast
 
 from dtprobe.checks.trial import keep_fp32, verdicts
 from dtprobe.checks.trial.keep_fp32 import Layer
-from dtprobe.checks.trial.reference_type import choose_reference
 from dtprobe.checks.trial.verdicts import TrialFailure
 from dtprobe.checks.trial.worker_calls import NoMemoryError, TrialWorker
 from dtprobe.core.devices import Device
 from dtprobe.core.formats import F16
 from dtprobe.core.problems import Problem, RunError, warning
-from dtprobe.core.text import listing
+from dtprobe.core.text import listing, size
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.trial import KeptInF32, Mode, OversizedWeight, Peak, TrialInput, TrialResult
 from dtprobe.policy.native import is_native
 from dtprobe.runner import Check, NotApplicableError, Plan
-from dtprobe.runner.refusals import skip_or_error
-from dtprobe.runner.session import Session
+from dtprobe.runner.session import Session, skip_or_error
 
 SIXTEEN_BIT_TYPES = ("f16", "bf16")
+# The activations and the loader are allowed a tenth more than the weights.
+_OVERHEAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,25 @@ class TrialSuite:
 def _result(device: Device, name: str, **fields: Any) -> TrialResult:
     dtype, mode = name.split()
     return TrialResult(device=device.id, dtype=dtype, mode=cast(Mode, mode), **fields)
+
+
+def choose_reference(parameters: int, free_bytes: dict[str, int | None]) -> tuple[str, str | None]:
+    """Return the reference's type: f32, or else bf16 with the reason why f32 does not fit.
+
+    `free_bytes` has each place that must hold all the weights, with None where it is unknown.
+    """
+    if shortage := _shortage(parameters, "bf16", free_bytes):
+        raise RunError(f"the model does not fit: {shortage}")
+    shortage = _shortage(parameters, "f32", free_bytes)
+    return "bf16" if shortage else "f32", shortage
+
+
+def _shortage(parameters: int, dtype: str, free_bytes: dict[str, int | None]) -> str | None:
+    needed = int(parameters * (4 if dtype == "f32" else 2) * _OVERHEAD)
+    for place, free in free_bytes.items():
+        if free is not None and needed > free:
+            return f"it needs {size(needed)} in {dtype}, and {place} has {size(free)} free"
+    return None
 
 
 class _Runs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from dtprobe.runner.repeat import repeat_command
 # One item of the widest conversion kernel has 32 lanes of 8 bytes.
 _SMALLEST_BUFFER = 256
 _LARGEST_BUFFER = 16 << 20
+# The memory kernels work in blocks of this size.
+_BLOCK_BYTES = 64 << 10
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?(?:([kmgt])i?)?b?")
 
 
 class MemoryOptions(NamedTuple):
@@ -66,6 +70,24 @@ class Options(NamedTuple):
             "--strict": self.strict,
         }
         return repeat_command("verify", options)
+
+
+def parse_memory(given: int | str) -> int | None:
+    """Return the bytes of `--memory`, rounded up to whole blocks, or None for "all".
+
+    K, M, G and T are powers of 1,024 however they are spelled, as they are for memory in Slurm
+    and Docker, and on a graphics card's box.
+    """
+    text = str(given).strip().lower()
+    if text == "all":
+        return None
+    hint = "Give a size with its unit, such as 512M or 8G, or give all."
+    if not (match := _SIZE.fullmatch(text)):
+        raise InputError(f"--memory cannot be {given!r}", hint)
+    nbytes = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")
+    if nbytes < _BLOCK_BYTES:
+        raise InputError(f"--memory {given} is less than the smallest test, of 64 KiB", hint)
+    return -int(-nbytes // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
 def _spell(nbytes: int | None) -> str:

@@ -7,7 +7,8 @@ import pytest
 
 from dtprobe import InputError, run_checks
 from dtprobe.backends import host_memory
-from dtprobe.checks.memory import assignment, size
+from dtprobe.checks.memory import assignment
+from dtprobe.checks.verify.options import parse_memory
 from dtprobe.core.devices import Device
 from tests.backends.opencl import opencl  # noqa: F401
 from tests.checks.memory import faults, gpus
@@ -226,7 +227,7 @@ def test_a_gpu_inside_the_processor_shares_the_hosts_memory_with_it(monkeypatch)
      ("2T", 2048 * GIB), (MIB, MIB), ("65537", 128 << 10), (" ALL ", None)],
 )  # fmt: skip
 def test_sizes_are_read_as_people_write_them(given, nbytes):
-    assert size.parse(given) == nbytes
+    assert parse_memory(given) == nbytes
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,7 @@ def test_sizes_are_read_as_people_write_them(given, nbytes):
 )
 def test_what_is_no_size_is_refused(given):
     with pytest.raises(InputError, match="--memory"):
-        size.parse(given)
+        parse_memory(given)
 
 
 @pytest.mark.parametrize("other", [{"via": "torch"}, {"from_": "report.json"}])

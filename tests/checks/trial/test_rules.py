@@ -11,8 +11,7 @@ from dtprobe.api.trial import _policy
 from dtprobe.checks.trial import keep_fp32, verdicts
 from dtprobe.checks.trial.conclusion import conclude
 from dtprobe.checks.trial.keep_fp32 import Layer
-from dtprobe.checks.trial.reference_type import choose_reference
-from dtprobe.checks.trial.suite import ReferenceFacts, TrialSuite
+from dtprobe.checks.trial.suite import ReferenceFacts, TrialSuite, choose_reference
 from dtprobe.core.problems import RunError
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.trial import KeptInF32, Peak, Trial, TrialResult
