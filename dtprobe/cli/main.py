@@ -105,7 +105,7 @@ def _run_command(arguments: Sequence[str]) -> int:
         code = dtprobe.main(arguments, "dtprobe", standalone_mode=False, obj=invocation)
     except (Exception, KeyboardInterrupt):
         if not invocation.wrote_reports:
-            from dtprobe.cli.report_paths import withdraw_reports
+            from dtprobe.cli.report_files import withdraw_reports
 
             withdraw_reports(arguments, next(filter(None, map(load_command, arguments)), None))
         raise

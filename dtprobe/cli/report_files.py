@@ -9,10 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import click
 
 from dtprobe.core.problems import InputError, error
 from dtprobe.core.text import quoted_path
@@ -63,13 +65,35 @@ class RunInputs(NamedTuple):
         return None
 
 
-class ReportFiles:
-    def __init__(self, paths: Mapping[str, str], command: str, inputs: RunInputs) -> None:
-        """Withdraw the reports of earlier runs, and refuse any path that cannot take this one's.
+def _run_inputs(context: click.Context) -> RunInputs:
+    """Take every other word that names a file for an input, whichever option it belongs to."""
+    files: list[tuple[str, str | int]] = [("--json", 1)] if context.params.get("as_json") else []
+    folders = []
+    for parameter in context.command.params:
+        if parameter.name in FORMATS:
+            continue
+        is_option = isinstance(parameter, click.Option)
+        option = parameter.opts[-1] if is_option else parameter.human_readable_name
+        reads_path = isinstance(parameter.type, click.Path) and not parameter.type.writable
+        given = context.params.get(parameter.name or "")
+        for word in given if isinstance(given, tuple | list) else [given]:
+            if not isinstance(word, str):
+                continue
+            if reads_path and word == "-":
+                files.append((option, 0))
+            elif reads_path and os.path.isdir(word):
+                folders.append((option, word))
+            elif reads_path or os.path.isfile(word):
+                files.append((option, word))
+    return RunInputs(files, folders)
 
-        `paths` maps each format that was asked for to its path.
-        """
-        self._command = command
+
+class ReportFiles:
+    def __init__(self, context: click.Context) -> None:
+        """Withdraw the reports of earlier runs, and refuse any path that cannot take this one's."""
+        paths = {name: path for name in FORMATS if (path := context.params.get(name)) is not None}
+        inputs = _run_inputs(context)
+        self._command = str(context.command.name)
         self._files = {name: OutputFile(path) for name, path in paths.items()}
         refusals = []
         for name, file in self._files.items():
@@ -77,7 +101,7 @@ class ReportFiles:
                 _require_own_file(name, paths, inputs)
                 self._require_replaceable(name, file)
                 file.check_writable()
-                _withdraw(name, file, command)
+                _withdraw(name, file, self._command)
             except InputError as refusal:
                 refusals.append(refusal)
             except OSError as cause:
@@ -130,21 +154,38 @@ class ReportFiles:
         raise InputError(f"--{name} would replace {quoted_path(file.path)}, which is {what}", hint)
 
 
-def withdraw_after_early_end(
-    reports: Sequence[tuple[str, str]], command: str | None, inputs: RunInputs
-) -> None:
-    """Withdraw earlier reports, as the run would have done if it had begun.
+def withdraw_reports(arguments: Sequence[str], command: click.Command | None) -> None:
+    """Leave no earlier green report behind after a command that ended before it wrote its own.
 
-    `reports` are pairs of a format and a path. `command` is None if the command's name was
-    mistyped, and then a file must say whose it is.
+    `command` is None if no word names a command, and then a file must say whose it is.
     """
+    if command and not any(parameter.name in FORMATS for parameter in command.params):
+        return
+    read = [(name, path) for name in ("--baseline", "--from") for path in _values(name, arguments)]
+    inputs = RunInputs(
+        files=[(name, 0 if path == "-" else path) for name, path in read],
+        folders=[(name, path) for name, path in read if os.path.isdir(path)],
+    )
+    reports = [(name, path) for name in FORMATS for path in _values(f"--{name}", arguments)]
     for name, path in reports:
         with contextlib.suppress(InputError, OSError):
             _require_own_file(name, {**dict(reports), name: path}, inputs)
             file = OutputFile(path)
             author = _written_by(name, file.read_start(_BYTES_TO_RECOGNISE))
-            if author and _may_replace(name, author, command or author):
+            if author and (command is None or _may_replace(name, author, str(command.name))):
                 _withdraw(name, file, author)
+
+
+def _values(option: str, arguments: Sequence[str]) -> Iterator[str]:
+    """Yield every value of an option, also where click took the option for another's value.
+
+    That happens in `--baseline $UNSET --junit report.xml`.
+    """
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        if word == option:
+            yield following
+        elif word.startswith(f"{option}="):
+            yield word.removeprefix(f"{option}=")
 
 
 def _may_replace(name: str, author: str, command: str) -> bool:

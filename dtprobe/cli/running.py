@@ -34,6 +34,11 @@ def timeout_option(default: str) -> Callable[[Callback], Callback]:
     return click.option("--timeout", type=float, metavar="SECONDS", help=text)
 
 
+def repro_option(help: str) -> Callable[[Callback], Callback]:
+    folder = click.Path(writable=True, file_okay=False)
+    return click.option("--repro", type=folder, metavar="DIR", help=help)
+
+
 def report_options(callback: Callback) -> Callback:
     """Add the options for baselines, saved reports and every form of output."""
     decorators: list[Callable[[Any], Any]] = [
@@ -83,12 +88,11 @@ def run(
     `seconds` is how long the run is meant to take, if that is known, for the progress bars.
     """
     from dtprobe.cli.report_files import FORMATS, ReportFiles
-    from dtprobe.cli.report_paths import report_paths, run_inputs
     from dtprobe.render.summary import separate_problems
     from dtprobe.runner import Interrupted
 
     context = click.get_current_context()
-    files = ReportFiles(report_paths(values), str(context.command.name), run_inputs(context))
+    files = ReportFiles(context)
     keywords = {name: value for name, value in values.items() if name not in (*FORMATS, "as_json")}
     try:
         with _progress_bars(seconds) as progress:

@@ -22,12 +22,7 @@ from dtprobe.core.problems import Exit
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 @click.option("-m", "as_module", is_flag=True, help="SCRIPT names a module, as after `python -m`.")
 @running.python_option
-@click.option(
-    "--repro",
-    type=click.Path(writable=True, file_okay=False),
-    metavar="DIR",
-    help="Write a script for each wrong kernel, with the tensors that it was given.",
-)
+@running.repro_option("Write a script for each wrong kernel, with the tensors that it was given.")
 @running.strict_option
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Stop the program after this long, and report."

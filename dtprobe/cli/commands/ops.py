@@ -49,12 +49,7 @@ def _operations() -> list[str]:
     "--large", is_flag=True, help="Also go past 2^31 and 2^32 elements, where memory is free."
 )
 @click.option("--seed", type=int, metavar="N", help="Draw other inputs. Default: 0.")
-@click.option(
-    "--repro",
-    type=click.Path(writable=True, file_okay=False),
-    metavar="DIR",
-    help="Write a script for each wrong kernel, to paste into a bug report.",
-)
+@running.repro_option("Write a script for each wrong kernel, to paste into a bug report.")
 @running.strict_option
 @running.timeout_option("900, or 3600 with --compile or --large")
 @running.report_options
