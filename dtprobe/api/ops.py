@@ -50,10 +50,8 @@ def check_operations(
             {"--python": python, "--format": formats, "--check": checks, "--skip": skip}
             | {"--compile": compile, "--large": large, "--seed": seed, "--repro": repro}
         )
-    named_checks, named_formats = (
-        arguments.words(checks, "--check"),
-        arguments.words(formats, "--format"),
-    )
+    named_checks = arguments.words(checks, "--check")
+    named_formats = arguments.words(formats, "--format")
     suite = OperationsSuite(
         operations=selection.choose_operations(named_checks, arguments.words(skip, "--skip")),
         formats=selection.choose_formats(named_formats),

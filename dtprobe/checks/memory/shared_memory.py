@@ -41,10 +41,8 @@ def run(device: str, opened: OpenDevice, options: Options) -> CheckResult:
     fitting = readings.whole_blocks(options.buffer_bytes) // (4 * WORK_GROUP)
     groups = min(_GROUPS_PER_UNIT * (opened.units or _ASSUMED_UNITS), fitting)
     launch = runtime.load(kernels.build_shared(target, nbytes))
-    evidence, sequence = (
-        MemoryEvidence(nbytes),
-        patterns.sequence(options.seed, names.SHARED_MEMORY),
-    )
+    evidence = MemoryEvidence(nbytes)
+    sequence = patterns.sequence(options.seed, names.SHARED_MEMORY)
     reached: set[int] = set()
     faulty: set[int] = set()
     for launches in range(1, _MOST_LAUNCHES + 1):
