@@ -1,4 +1,4 @@
-"""Turn back on what torch turns off while a mode handles a call.
+"""Restore the dispatch keys that torch excludes while a mode handles a call.
 
 torch excludes every dispatch key above `Python`, for the call and for all that it calls in turn
 (`pythonFallback` in ATen's PythonFallbackKernel.cpp). Without a mode, those inner calls have them.
@@ -40,18 +40,18 @@ def is_caller_under_autocast() -> bool:
         return bool(torch._C._is_any_autocast_enabled())
 
 
-def _has_kernel(function: Any, key: Any) -> bool:
+def has_kernel(function: Any, key: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
 
 
 def _leaves_autograd_on(function: Any) -> bool:
     """A custom operation with no gradient of its own is differentiated through its body."""
     kernels = ("Autograd", "AutogradCPU", "AutogradCUDA", "AutogradMPS", "AutogradXPU")
-    return function.namespace != "aten" and not any(_has_kernel(function, key) for key in kernels)
+    return function.namespace != "aten" and not any(has_kernel(function, key) for key in kernels)
 
 
 def counts_versions_inside(function: Any) -> bool:
-    """Whether it is left to the calls inside `function` to raise the version of what they write.
+    """Whether the calls inside `function` must raise the version counters of what they write.
 
     Autograd turns that off, except in a call that works in place or has `out`, as `_foreach_add_`
     does (`emit_call` in torch's gen_variable_type.py).
@@ -59,7 +59,7 @@ def counts_versions_inside(function: Any) -> bool:
     schema = function._schema
     writes = schema.name.endswith("_") or any(each.is_out for each in schema.arguments)
     is_left_on = writes or _leaves_autograd_on(function)
-    return is_left_on and not _has_kernel(function, _KEY.ADInplaceOrView)
+    return is_left_on and not has_kernel(function, _KEY.ADInplaceOrView)
 
 
 @functools.lru_cache(maxsize=None)
@@ -68,7 +68,7 @@ def _keys_inside(function: Any, is_composite: bool) -> Any:
     keys = [*_AUTOCAST]
     if is_composite or counts_versions_inside(function):
         keys.append(_KEY.ADInplaceOrView)
-    keys = [key for key in keys if not _has_kernel(function, key)]
+    keys = [key for key in keys if not has_kernel(function, key)]
     if not is_composite and _leaves_autograd_on(function):
         keys += _AUTOGRAD
     return key_set(_KEY.PythonTLSSnapshot, *keys)
@@ -76,7 +76,7 @@ def _keys_inside(function: Any, is_composite: bool) -> Any:
 
 @contextlib.contextmanager
 def callers_keys(function: Any, *, is_composite: bool) -> Iterator[None]:
-    """Give the calls inside `function` those of its caller's keys that they have unwatched."""
+    """Give the calls inside `function` the dispatch keys that they would have without a mode."""
     included = torch._C._dispatch_tls_local_include_set()
     excluded = torch._C._dispatch_tls_local_exclude_set()
     with torch._C._RestorePythonTLSSnapshot():

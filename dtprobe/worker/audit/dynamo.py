@@ -24,7 +24,7 @@ RUNS_UNCOMPILED: bool = torch.__version__ >= "2.5" and not KEEPS_COMPILED_CODE
 
 
 def hide(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have Dynamo compile neither a function that torch calls back, nor anything that it calls."""
+    """Stop Dynamo from compiling a function that torch calls back, and all that it calls."""
     if CAN_HIDE:
         skip = _FRAMES._FrameAction.SKIP
         code = inspect.unwrap(function).__code__
@@ -50,7 +50,7 @@ def compiled_graphs() -> int:
 
 
 class _CompiledRuns:
-    """Counts the calls of compiled code, whose kernels pass no dispatch mode."""
+    """Counts the calls of compiled code, whose kernels no dispatch mode sees."""
 
     def __init__(self) -> None:
         self.count = 0

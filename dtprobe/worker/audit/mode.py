@@ -20,6 +20,7 @@ from .dispatch_keys import (
     allow_lazy_tensors,
     callers_keys,
     counts_versions_inside,
+    has_kernel,
     is_caller_under_autocast,
 )
 from .operations import Operation, Role, describe
@@ -116,7 +117,7 @@ class AuditMode(PassiveMode):
             if auditor is not None:
                 auditor.not_seen(f"what `{operation.title}` computes")
             return function(*args, **kwargs)
-        # The program's `__torch_function__` has had its turn, and is not to see the audit's work.
+        # The program's `__torch_function__` has already run, and must not see the audit's work.
         with _without_torch_function():
             if role is Role.IGNORED:
                 return function._op(*args, **kwargs)
@@ -144,7 +145,7 @@ class AuditMode(PassiveMode):
             _run(auditor, operation, (args, kwargs))
 
     def _run_parts(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Run the C++ definition. `decompose` prefers one in Python, which rounds otherwise."""
+        """Run the C++ definition. `decompose` prefers one in Python, which rounds differently."""
         torch._C._push_on_torch_dispatch_stack(self)
         try:
             with callers_keys(function, is_composite=True):
@@ -163,11 +164,8 @@ def _has_own_kernel(function: Any, args: Any) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _own_kernels(function: Any) -> list[Any]:
-    def has_kernel(key: Any) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
-
-    keys = [key for key in _SPECIAL_BACKENDS if has_kernel(key)]
-    return [*keys, _KEY.NestedTensor] if has_kernel(_COMPOSITE_FOR_NESTED) else keys
+    keys = [key for key in _SPECIAL_BACKENDS if has_kernel(function, key)]
+    return [*keys, _KEY.NestedTensor] if has_kernel(function, _COMPOSITE_FOR_NESTED) else keys
 
 
 @functools.lru_cache(maxsize=None)

@@ -1,7 +1,7 @@
 """The calls in which torch computes differently while any dispatch mode is on.
 
 Their C++ asks `isTensorSubclassLike`, which is then true of every tensor. Mostly that only swaps an
-in-place step for a copy, with the same bits. The calls here are the rest.
+in-place step for a copy, with the same bits. The calls here do change their results.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Take the audit's mode off for the calls that it would change, and show it their results.
 
-torch chooses its path before a mode hears of the call. So each such operation gets a kernel for the
-dispatch key `PythonTLSSnapshot`, which comes before autocast and autograd, and which a call passes
-only under a mode or with a tensor subclass.
+torch chooses its path before a mode gets the call. So each such operation gets a kernel for the
+dispatch key `PythonTLSSnapshot`. That key comes before autocast and autograd, and is active only
+under a mode or with a tensor subclass.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from torch.autograd import forward_ad
 from ..judge.reference import tensors_in
 from ..judge.verdicts import NoReferenceError
 from . import dynamo, other_paths
-from .dispatch_keys import key_set
+from .dispatch_keys import has_kernel, key_set
 from .hooks import wrapped
 from .operations import Operation, Role, describe
 
@@ -90,7 +90,7 @@ def _show(modes: list[Any], operation: Operation, *, given: tuple[Any, Any], res
 
 
 def _only_audits() -> bool:
-    """Under another mode, such as the compiler's, a call takes the same path unwatched."""
+    """Under another mode, such as the compiler's, the audit makes no difference to the path."""
     count = torch._C._len_torch_dispatch_stack()
     for at in range(count):
         if not hasattr(torch._C._get_dispatch_stack_at(at), "auditor"):
@@ -127,7 +127,7 @@ _RESUME = getattr(torch.ops, _LIBRARY.ns).resume.default
 def _pass_on(function: Any, keys: Any, given: tuple[Any, Any]) -> Any:
     """Do what torch does at this key: save the thread's keys, and go on to the next one.
 
-    Python cannot save them, so the call is made from inside an operator for which torch has.
+    Python cannot save them, so the call is made inside `resume`, for which torch saves them.
     """
     args, kwargs = given
     results: list[Any] = []
@@ -178,7 +178,7 @@ def _kernel(function: Any, applies: Callable[..., bool], call: Callable[..., Any
 
 
 def _are_plain(args: Any) -> bool:
-    """Other tensors, such as a `DTensor` or those inside `vmap`, take the same path unwatched."""
+    """For a `DTensor` or a tensor inside `vmap`, the audit makes no difference to the path."""
     with torch._C._DisableTorchDispatch():
         return not any(map(torch._C._dispatch_isTensorSubclassLike, tensors_in(args)))
 
@@ -211,8 +211,7 @@ def _operator(name: str) -> Any:
     """Return None if this release lacks it, or if it has such a kernel already."""
     packet, _, overload = name.partition(".")
     function = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return None if not function or has_kernel(function.name(), _KEY.PythonTLSSnapshot) else function
+    return None if not function or has_kernel(function, _KEY.PythonTLSSnapshot) else function
 
 
 class _Kernels:
