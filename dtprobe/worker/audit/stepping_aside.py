@@ -58,13 +58,8 @@ class Substitute:
         return self._function(*args, **kwargs)
 
 
-class _Finished(threading.local):
-    """The result of the call that this thread is showing to the auditor."""
-
-    result: Any = None
-
-
-_FINISHED = _Finished()
+# Its `result` is that of the call that this thread is showing to the auditor.
+_FINISHED = threading.local()
 
 
 @functools.lru_cache(maxsize=None)

@@ -113,7 +113,8 @@ class Arrivals:
             return None  # even a lookup or a cast counts, as later calls cannot name the weight
         if marks and not marks[0].is_mask and (operation.moves or may_be_mask):
             return marks[0]  # it may be a mask that was made elsewhere
-        if operation.moves and not inputs and any(_is_unwritten(call, e) for e in call.inputs()):
+        provenances = (call.version_read(each).provenance for each in call.inputs())
+        if operation.moves and not inputs and Provenance.ALLOCATED in provenances:
             return Mark(Source.UNWRITTEN)  # a cast has overflowed on whatever the memory held
         given = (*call.args, *call.kwargs.values())
         if operation.moves and any(isinstance(v, float) and not math.isfinite(v) for v in given):
@@ -180,10 +181,6 @@ def is_total(call: Call) -> bool:
 def takes_no_mask(call: Call, tensor: Any) -> bool:
     first = call.operation.first_without_mask
     return first is not None and any(tensor is each for each in tensors_in(call.args[first:]))
-
-
-def _is_unwritten(call: Call, tensor: Any) -> bool:
-    return call.version_read(tensor).provenance is Provenance.ALLOCATED
 
 
 def _place(step: Step | None) -> str:
