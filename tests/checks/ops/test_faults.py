@@ -122,7 +122,11 @@ def test_the_text_answers_first_and_fits_the_terminal(found):
     lines = dtprobe("ops", "--from", "-", stdin=found.out).out.splitlines()
     assert lines[2].startswith("On cpu, torch gives wrong results in mm, ")
     # A command or a path is to be copied, and so is never broken.
-    assert {line.split()[0] for line in lines[:-1] if len(line) > 80} <= {"Repeat:", "Script"}
+    assert {line.split()[0] for line in lines[:-1] if len(line) > 80} <= {
+        "Repeat:",
+        "Script",
+        "Python:",
+    }
 
 
 def test_junit_and_markdown_name_the_wrong_call(found, tmp_path):

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import gc
 import json
-import resource
+import re
 import signal
 import tempfile
 import threading
@@ -45,15 +45,20 @@ def calls_of_a_custom_operation():
     return len(CUSTOM_CALLS)
 
 
+def _peak_kib():
+    """`getrusage` would also count the parent's memory before this process began."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def peak_memory_growth():
     """In units of one tensor, of which the program needs two at a time."""
     size = 1 << 24
     with audited():
         torch.ones(8).exp_().sum()
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = _peak_kib()
         for _ in range(6):
             (torch.ones(size) * 2).exp_().sum()
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / (4 * size)
+    return (_peak_kib() - before) * 1024 / (4 * size)
 
 
 def tensors_that_outlive_their_use():
