@@ -12,6 +12,7 @@ import torch
 
 from ...shared import memory
 from ..audit.auditor import Auditor, Settings
+from ..audit.call_queue import wait_for
 from ..audit.watching import watching
 from . import inputs, outputs
 from .loading import ModelLoader
@@ -164,15 +165,11 @@ class ModelRunner:
 
     def _forward(self, arguments: dict[str, Any]) -> tuple[Any, float]:
         """Return the model's output, and the seconds that it took."""
-        self._wait_for_device()
+        wait_for(self._library.device)
         began = time.perf_counter()
         output = self._model(**arguments, **self._inputs.options)
-        self._wait_for_device()
+        wait_for(self._library.device)
         return output, time.perf_counter() - began
-
-    def _wait_for_device(self) -> None:
-        if self._library.device.type != "cpu":
-            self._library.backend.synchronize()
 
 
 @contextlib.contextmanager
