@@ -27,6 +27,8 @@ class AuditResult(Result):
     situation: str | None = None
     # For a wrong kernel: whether a second call was wrong too. None if there was no second call.
     repeats: bool | None = None
+    # When it first happened: the optimiser's step or else the call of the outermost module, from 1.
+    step: int | None = None
     phase: Phase | None = None
     # In the backward pass, autograd's name for the gradient: `SqrtBackward0`.
     node: str | None = None

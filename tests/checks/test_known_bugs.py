@@ -214,7 +214,7 @@ def test_a_fault_in_the_very_calls_of_a_known_bug_is_not_taken_for_it(tmp_path):
 )
 def test_the_audits_advice_names_a_known_bug(operation, format, device, version, is_known):
     place = dict.fromkeys(["node", "module", "file", "line", "library_file", "library_line"])
-    finding = Finding(1, operation, device, format, (), "forward", **place, cause="wrong-kernel")
+    finding = Finding(1, 1, operation, device, format, (), "forward", **place, cause="wrong-kernel")
     assert ("`dtprobe doctor` lists" in advice(finding, version)) == is_known
 
 

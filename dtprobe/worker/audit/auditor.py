@@ -25,7 +25,8 @@ from .observers import OBSERVERS
 from .operations import Operation
 from .report import joined
 from .sampling import Sampler
-from .sites import Names, SiteFinder, site_of_caller
+from .sites import Names, SiteFinder
+from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 
 _SECONDS_BETWEEN_REPORTS = 1.0
@@ -49,7 +50,8 @@ class Settings:
 class Auditor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._sites, self._history = SiteFinder(), History()
+        self._steps = Steps(lambda: self._calls)
+        self._sites, self._history = SiteFinder(self._steps), History()
         self._examiner = Examiner(settings.whole_up_to)
         self._sampler = Sampler(
             judges_repeats=settings.judges_repeats, whole_up_to=settings.whole_up_to
@@ -161,7 +163,7 @@ class Auditor:
             call.outputs = call.outputs[:1]
         history = self._history
         history.describe((result,), call.description, call.number)
-        call.packed_step = history.add(call.number, call.site, call.description)
+        call.packed = history.add(call.number, call.site, call.description)
         call.versions_written = [*map(history.version_of, call.outputs)]
         if operation.makes_new_values:
             for tensor in tensors_in(result):
@@ -223,7 +225,7 @@ class Auditor:
             pending.number,
             pending.operation,
             pending.site,
-            pending.packed_step,
+            pending.packed,
             pending.args,
             pending.kwargs,
             pending.overwritten,
@@ -257,7 +259,7 @@ class Auditor:
         # If this file is on the stack, then it is the audit or a kernel that reads the tensor.
         if frame is None and _has_own_memory(tensor):
             with self._lock, self._guarded("reading a tensor"), _outside_dispatch():
-                site = site_of_caller()
+                site = self._sites.of_caller()
                 for observer in self._observers:
                     observer.escaped(tensor, site)
                 self._publish_if_due(time.perf_counter())
@@ -290,8 +292,11 @@ class Auditor:
     def _report(self, *also_not_seen: str) -> dict[str, Any]:
         if COMPILED_RUNS.any_since(self._earlier_compiled_runs):
             self.not_seen("the kernels that `torch.compile` made")
+        report = joined([observer.report() for observer in self._observers])
+        findings = (replace(e, step=self._steps.corrected(e.step, e.call)) for e in report.findings)
         report = replace(
-            joined([observer.report() for observer in self._observers]),
+            report,
+            findings=tuple(findings),
             own_errors=self._own_errors,
             not_seen=(*self._not_seen, *also_not_seen),
             calls=self._calls,

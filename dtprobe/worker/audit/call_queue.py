@@ -76,8 +76,8 @@ class CallQueue:
         else:
             for storage in written:
                 self._unmeasured[storage] = call
-        if call.site.model:
-            self._models[id(call.site.model)] = call.site.model()
+        if running := call.site.module_call:
+            self._models[id(running.model)] = running.model()
         self._calls.append(call)
 
     def allow_overwriting(self, targets: Iterable[Any]) -> bool:

@@ -10,7 +10,7 @@ import torch
 
 from ..judge.definitions import PlainCall
 from ..judge.reference import map_leaves, outputs_of, tensors_in
-from .history import Description, PackedStep, Step, Version, unpack
+from .history import Description, PackedCall, PastCall, Version, unpack
 from .operations import Operation
 from .sampling import Kind
 from .sites import Site
@@ -36,7 +36,7 @@ class PendingCall:
     site: Site
     versions_read: Sequence[Version]
     # These are set when it has run.
-    packed_step: PackedStep
+    packed: PackedCall
     result: Any
     outputs: Sequence[Any]
     versions_written: Sequence[Version]
@@ -55,7 +55,7 @@ class Call(NamedTuple):
     number: int
     operation: Operation
     site: Site
-    packed_step: PackedStep
+    packed: PackedCall
     args: Any
     kwargs: dict[str, Any]
     overwritten: Overwritten
@@ -77,8 +77,8 @@ class Call(NamedTuple):
     scaled: bool
 
     @property
-    def step(self) -> Step:
-        return unpack(self.packed_step)
+    def remembered(self) -> PastCall:
+        return unpack(self.packed)
 
     @property
     def target_lost(self) -> bool:

@@ -15,7 +15,7 @@ from .sites import Site
 from .tensors import ByStorage, fills_storage, is_dense, storage_of
 
 # Enough for the backward pass of a mid-sized model to reach its forward pass.
-_REMEMBERED_STEPS = 1 << 13
+_REMEMBERED_CALLS = 1 << 13
 _REMEMBERED_SIGNATURES = 1 << 15
 # Random numbers and data cannot be computed again, so the latest small ones are copied.
 _COPIES, _LARGEST_COPY = 128, 1 << 14
@@ -28,8 +28,8 @@ TENSOR, FLOAT, LIST = object(), object(), object()
 FORGOTTEN = object()
 # A call as one flat tuple: (number, site, signature, count of versions, *versions, *details).
 # Keeping more objects for each call would often set off Python's full garbage collection, so a
-# `Step` is unpacked only when it is needed.
-PackedStep = Tuple[Any, ...]
+# `PastCall` is unpacked only when it is needed.
+PackedCall = Tuple[Any, ...]
 
 
 class Provenance(enum.Enum):
@@ -103,7 +103,7 @@ class Operand(NamedTuple):
     device: Any
 
 
-class Step(NamedTuple):
+class PastCall(NamedTuple):
     """A call, with an `Operand` in place of each tensor."""
 
     number: int
@@ -120,7 +120,7 @@ class Step(NamedTuple):
 class History:
     def __init__(self) -> None:
         self._key = ByStorage().key
-        self._calls: dict[int, PackedStep] = {}
+        self._calls: dict[int, PackedCall] = {}
         self._signatures: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._copies: deque[Any] = deque(maxlen=_COPIES)
 
@@ -171,13 +171,13 @@ class History:
                 version.provenance = previous.provenance
         return version
 
-    def add(self, number: int, site: Site, call: Description) -> PackedStep:
+    def add(self, number: int, site: Site, call: Description) -> PackedCall:
         if len(self._signatures) > _REMEMBERED_SIGNATURES:
             self._signatures.clear()
         signature = tuple(call.signature)
         signature = self._signatures.setdefault(signature, signature)
         packed = number, site, signature, len(call.versions), *call.versions, *call.details
-        self._calls[number % _REMEMBERED_STEPS] = packed
+        self._calls[number % _REMEMBERED_CALLS] = packed
         return packed
 
     def keep_copy(self, tensor: Any) -> None:
@@ -190,9 +190,9 @@ class History:
         version: Version = tensor.untyped_storage().__dict__[self._key]
         return version
 
-    def step(self, number: int) -> Step | None:
+    def call(self, number: int) -> PastCall | None:
         """Return None if that call has been forgotten."""
-        packed = self._calls.get(number % _REMEMBERED_STEPS)
+        packed = self._calls.get(number % _REMEMBERED_CALLS)
         return unpack(packed) if packed and packed[0] == number else None
 
     def sources(self, operands: Iterable[Operand], *, depth: int) -> Iterator[Version]:
@@ -202,11 +202,11 @@ class History:
             versions = [*dict.fromkeys(e.version for e in operands if e.version not in seen)]
             yield from versions
             seen.update(versions)
-            steps = filter(None, (self.step(each.writer) for each in versions))
-            operands = [each for step in steps for each in step.operands]
+            writers = filter(None, (self.call(each.writer) for each in versions))
+            operands = [each for writer in writers for each in writer.operands]
 
 
-def unpack(packed: PackedStep) -> Step:
+def unpack(packed: PackedCall) -> PastCall:
     number, site, (operation, keywords, *described), count, *rest = packed
     signature, versions, details = iter(described), iter(rest[:count]), iter(rest[count:])
 
@@ -221,7 +221,7 @@ def unpack(packed: PackedStep) -> Step:
     args = values[: len(values) - len(keywords)]
     kwargs = dict(zip(keywords, values[len(args) :]))
     operands, results = [*_operands_in(values)], [*_operands_in([result])]
-    return Step(number, operation, site, args, kwargs, result, operands, results)
+    return PastCall(number, operation, site, args, kwargs, result, operands, results)
 
 
 def _operands_in(values: Sequence[Any]) -> Iterator[Operand]:

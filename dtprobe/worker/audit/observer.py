@@ -10,7 +10,7 @@ import torch
 
 from .calls import Call
 from .examination import Examiner
-from .history import History, Step
+from .history import History, PastCall
 from .report import Finding, Report
 from .sites import Names, Site
 
@@ -34,13 +34,14 @@ class Context:
     # Call this to get `escaped`, which costs a little from then on.
     watch_escapes: Callable[[], None]
 
-    def finding_at(self, step: Step, tensor: Any = None) -> Finding:
+    def finding_at(self, past_call: PastCall, tensor: Any = None) -> Finding:
         """Start a finding with the call's place. `tensor` is the output that it is about."""
-        site, inputs = step.site, step.operands[:_SHOWN_INPUTS]
-        subject = (*step.results, *step.operands)[0] if tensor is None else tensor
+        site, inputs = past_call.site, past_call.operands[:_SHOWN_INPUTS]
+        subject = (*past_call.results, *past_call.operands)[0] if tensor is None else tensor
         return Finding(
-            call=step.number,
-            operation=step.operation.title,
+            call=past_call.number,
+            step=site.step,
+            operation=past_call.operation.title,
             device=device_name(subject.device),
             format=format_name(subject.dtype),
             inputs=tuple(f"{format_name(each.dtype)}{list(each.shape)}" for each in inputs),

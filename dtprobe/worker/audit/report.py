@@ -35,6 +35,7 @@ class Finding:
 
     # Which call of the program this was. Findings are reported in this order.
     call: int
+    step: int
     operation: str
     device: str
     format: str

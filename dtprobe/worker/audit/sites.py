@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .steps import Steps
 from .tensors import floats_in, storage_of
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
@@ -25,10 +26,23 @@ _WORKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
+class ModuleCall:
+    """One call of a module. All the operations in that call have the same object."""
+
+    __slots__ = ("caller", "model", "module")
+
+    def __init__(self, module: Any, caller: Site) -> None:
+        self.module, self.caller = weakref.ref(module), caller
+        # A weak reference to the outermost module that is running.
+        self.model: Any = caller.module_call.model if caller.module_call else self.module
+
+
 class Site(NamedTuple):
     phase: str
-    # A weak reference to the innermost module that is running.
-    module: Any = None
+    # The program's step, counted from 1.
+    step: int
+    # The innermost module that is running.
+    module_call: ModuleCall | None = None
     # The innermost line of the user's own code.
     file: str | None = None
     line: int | None = None
@@ -36,14 +50,18 @@ class Site(NamedTuple):
     library_file: str | None = None
     library_line: int | None = None
     in_grad_scaler: bool = False
-    # A weak reference to the outermost module that is running.
-    model: Any = None
+    in_checkpoint: bool = False
     # A weak reference to the optimiser whose step this is.
     optimiser: Any = None
     # The function of `torch.nn.functional` that makes the call, and the line in that function.
     function: tuple[str, int] | None = None
     # In the backward pass, autograd's name for the gradient being computed: `SqrtBackward0`.
     node: str | None = None
+
+    @property
+    def module(self) -> Any:
+        """A weak reference to the innermost module, or None."""
+        return self.module_call and self.module_call.module
 
     @property
     def recomputed(self) -> bool:
@@ -94,9 +112,9 @@ class _Owners(dict):  # type: ignore[type-arg]
 _OWNERS = _Owners()
 
 
-def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
-    """Return the site of the running code, and whether a checkpoint is running it."""
-    module = outermost = file = line = library_file = library_line = optimiser = function = None
+def _read_stack(frame: FrameType | None, steps: Steps) -> Site:
+    """Read the frames up to the innermost call of a module, which remembers those beyond it."""
+    file = line = library_file = library_line = function = optimiser_call = None
     in_scaler = in_checkpoint = False
     while frame is not None:
         code = frame.f_code
@@ -108,31 +126,68 @@ def _read_stack(frame: FrameType | None) -> tuple[Site, bool]:
                 library_file, library_line = code.co_filename, frame.f_lineno
         elif owner == _MODULE_CALL:
             if code.co_name == "_wrapped_call_impl":
-                outermost = frame
-                module = module or weakref.ref(frame.f_locals["self"])
+                break
         elif owner == _USER:
             if file is None:
                 file, line = code.co_filename, frame.f_lineno
         elif owner == _FUNCTION:
             function = function or (code.co_name, frame.f_lineno)
         elif owner == _OPTIMISER:
-            # Every optimiser's `step` runs inside `wrapper`. So does a closure's forward pass.
-            if code.co_name == "wrapper" and not (optimiser or module or torch.is_grad_enabled()):
-                optimiser = weakref.ref(frame.f_locals["args"][0])
+            # Every optimiser's `step` runs inside `wrapper`.
+            if code.co_name == "wrapper":
+                optimiser_call = frame
         elif owner == _GRAD_SCALER:
             # `GradScaler.step` also runs the optimiser, whose faults are not the scaler's.
             in_scaler |= not code.co_name.endswith("step")
         else:
             in_checkpoint = True
         frame = frame.f_back
-    model = outermost and weakref.ref(outermost.f_locals["self"])
-    phase = OPTIMISER if optimiser else FORWARD
-    lines = file, line, library_file, library_line
-    return Site(phase, module, *lines, in_scaler, model, optimiser, function), in_checkpoint
+    module_call = frame and _module_call(frame, steps)
+    if module_call:
+        caller = module_call.caller
+        if file is None:
+            file, line = caller.file, caller.line
+            if library_file is None:
+                library_file, library_line = caller.library_file, caller.library_line
+        in_scaler |= caller.in_grad_scaler
+        in_checkpoint |= caller.in_checkpoint
+        function = function or caller.function
+    optimiser = optimiser_call and _optimiser(optimiser_call, steps)
+    # A closure's forward pass runs inside the optimiser's `step` too.
+    if optimiser and torch.is_grad_enabled():
+        optimiser = None
+    return Site(
+        OPTIMISER if optimiser else FORWARD,
+        steps.current,
+        module_call,
+        file,
+        line,
+        library_file,
+        library_line,
+        in_scaler,
+        in_checkpoint,
+        optimiser,
+        function,
+    )
 
 
-def site_of_caller() -> Site:
-    return _read_stack(sys._getframe(1))[0]
+def _module_call(frame: FrameType, steps: Steps) -> ModuleCall:
+    """A frame can hold an extra variable, which ends with the frame and keeps nothing alive."""
+    variables = frame.f_locals
+    call: ModuleCall | None = variables.get(steps.key)
+    if call is None:
+        module, caller = variables["self"], _read_stack(frame.f_back, steps)
+        if caller.module_call is None and torch._C._current_autograd_node() is None:
+            steps.model_called(module)
+        call = variables[steps.key] = ModuleCall(module, caller)
+    return call
+
+
+def _optimiser(frame: FrameType, steps: Steps) -> Any:
+    variables = frame.f_locals
+    if steps.key not in variables:
+        variables[steps.key] = steps.optimiser_called(variables["args"][0])
+    return weakref.ref(variables["args"][0])
 
 
 class SiteFinder:
@@ -141,21 +196,24 @@ class SiteFinder:
     Autograd numbers its nodes as it makes them, just before each forward call arrives here.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
         self._by_node: dict[int, Site] = {}
         self._older: dict[int, Site] = {}
         self._newest = -1
         # A GPU's backward pass has a thread of its own, which numbers its nodes from 0 again when
         # a checkpoint repeats a forward pass. Each is kept with the backward pass that made it.
         self._recomputed: dict[int, tuple[int, Site]] = {}
-        self._last_node, self._last_backward = (-1, -1), Site(BACKWARD)
+        self._last_node, self._last_backward = (-1, -1), Site(BACKWARD, 1)
 
     def current(self) -> Site:
         node = torch._C._current_autograd_node()
         if node is not None and not torch.is_grad_enabled():
             return self._of_node(node)
-        site, in_checkpoint = _read_stack(sys._getframe(2))
         newest = torch._C._autograd._get_sequence_nr() - 1
+        if newest != self._newest and node is None and torch.is_grad_enabled():
+            self._steps.forward_pass_begun()
+        site = _read_stack(sys._getframe(2), self._steps)
         if node is None:
             if newest != self._newest:
                 if len(self._by_node) >= _REMEMBERED:
@@ -163,13 +221,16 @@ class SiteFinder:
                 self._by_node[newest], self._newest = site, newest
                 self._recomputed.clear()
             return site
-        if not in_checkpoint:
+        if not site.in_checkpoint:
             return self._of_node(node)
         if site.file is None:
             outer = self._of_node(node)
             site = site._replace(file=outer.file, line=outer.line)
         self._recomputed.setdefault(newest, (torch._C._current_graph_task_id(), site))
         return site._replace(node=node.name())
+
+    def of_caller(self) -> Site:
+        return _read_stack(sys._getframe(1), self._steps)
 
     def _of_node(self, node: Any) -> Site:
         number, task = node._sequence_nr(), torch._C._current_graph_task_id()
@@ -185,7 +246,8 @@ class SiteFinder:
         name = node.name()
         # The node that adds to `.grad` has no forward call, and follows the node that feeds it.
         if site is None:
-            site = self._last_backward if name.endswith("AccumulateGrad") else Site(BACKWARD)
+            follows = name.endswith("AccumulateGrad")
+            site = self._last_backward if follows else Site(BACKWARD, self._steps.current)
         self._last_node, self._last_backward = (number, task), Site(BACKWARD, *site[1:-1], name)
         return self._last_backward
 

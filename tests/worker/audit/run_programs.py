@@ -33,7 +33,7 @@ def objects_alive_over_a_long_run():
     model, counts = mlp(), []
     with (
         mock.patch.object(sites, "_REMEMBERED", 64),
-        mock.patch.object(history, "_REMEMBERED_STEPS", 64),
+        mock.patch.object(history, "_REMEMBERED_CALLS", 64),
         mock.patch.object(sampling, "_REMEMBERED_KINDS", 64),
         watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
     ):

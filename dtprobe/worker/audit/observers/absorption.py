@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..calls import Call
-from ..history import History, Step
+from ..history import History, PastCall
 from ..report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
 from ..tensors import (
     Severity,
@@ -42,7 +42,7 @@ def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bo
         return False
     if operation.moves:
         # Dropping an unused branch is sound. Testing for the infinity and replacing it is not.
-        conditions = [each for each in call.step.operands if each.dtype == torch.bool]
+        conditions = [each for each in call.remembered.operands if each.dtype == torch.bool]
         tested = history.sources(conditions, depth=_DEPTH_OF_TESTS)
         return any(each.storage() is storage_of(tensor) for each in tested)
     if severity is Severity.NEGATIVE_INFINITY and operation.exponentiates:
@@ -71,7 +71,7 @@ def is_only_compared(call: Call, tensor: Any, source: Finding, history: History)
         return False
     if severity_of(range_of(tensor)) is not Severity.NAN:
         return True
-    writer = history.step(call.version_read(tensor).writer)
+    writer = history.call(call.version_read(tensor).writer)
     is_from_origin = writer is not None and writer.operation.title == source.operation
     return is_from_origin and source.cause in (INVALID, None) and not source.situation
 
@@ -85,7 +85,9 @@ def counts_as_read(call: Call, tensor: Any, trace: Trace) -> bool:
     if trace.read or trace.origin.finding.cause != OVERFLOW:
         return True
     # A boolean index drops the other elements on purpose, as `where` does.
-    if call.operation.gathers and all(each.dtype != torch.bool for each in call.step.operands):
+    if call.operation.gathers and all(
+        each.dtype != torch.bool for each in call.remembered.operands
+    ):
         return False
     if fills_storage(tensor) or not storage_of(tensor).nbytes():
         return True
@@ -94,7 +96,9 @@ def counts_as_read(call: Call, tensor: Any, trace: Trace) -> bool:
     return sum(trace.read_in_part.values()) >= count_not_finite(whole_storage(tensor))
 
 
-def hidden_inside_function(finding: Finding, overflow: Step | None, call: Call) -> Finding | None:
+def hidden_inside_function(
+    finding: Finding, overflow: PastCall | None, call: Call
+) -> Finding | None:
     """Blame a function of torch's that overflows in one of its own steps, and hides that itself."""
     function = call.site.function
     if not function or not overflow or finding.cause != OVERFLOW:

@@ -16,7 +16,7 @@ import torch
 from ...judge.reference import tensors_in
 from ..calls import Call
 from ..dynamo import compiled_graphs
-from ..history import Provenance, Step
+from ..history import PastCall, Provenance
 from ..observer import Context, number
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
 from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
@@ -40,7 +40,7 @@ class Mark(NamedTuple):
     # Whether it is an infinity that the program asked for, which arithmetic may pass on.
     is_mask: bool = False
     # The call that wrote it, if one did.
-    step: Step | None = None
+    past_call: PastCall | None = None
 
 
 _SOURCES = {
@@ -62,7 +62,7 @@ class Arrivals:
         inputs = []
         for tensor in call.inputs():
             version, mark = call.version_read(tensor), self.marks.get(tensor)
-            writer = self._context.history.step(version.writer)
+            writer = self._context.history.call(version.writer)
             is_scratch = writer and writer.operation.has_scratch_outputs and not version.magnitude
             # A custom kernel is often handed unwritten memory for its result.
             is_buffer = call.operation.custom and version.provenance is Provenance.ALLOCATED
@@ -105,7 +105,7 @@ class Arrivals:
         if operation.brings_data:
             # `x[i] = -inf` makes a tensor of the number first.
             is_mask = severity is not Severity.NAN and call.outputs[0].numel() == 1
-            return Mark(Source.DATA, is_mask, call.step)
+            return Mark(Source.DATA, is_mask, call.remembered)
         inputs = self.inputs_not_finite(call)
         marks = sorted((mark for _, mark in inputs), key=lambda mark: mark.is_mask)
         reads_weight = any(isinstance(e, torch.nn.Parameter) and not m.is_mask for e, m in inputs)
@@ -118,15 +118,15 @@ class Arrivals:
             return Mark(Source.UNWRITTEN)  # a cast has overflowed on whatever the memory held
         given = (*call.args, *call.kwargs.values())
         if operation.moves and any(isinstance(v, float) and not math.isfinite(v) for v in given):
-            return Mark(Source.WRITTEN, severity is not Severity.NAN, call.step)
+            return Mark(Source.WRITTEN, severity is not Severity.NAN, call.remembered)
         if severity is Severity.NEGATIVE_INFINITY and not inputs and _is_mask_arithmetic(call):
-            return Mark(Source.OVERFLOWED_MASK, is_mask=True, step=call.step)
+            return Mark(Source.OVERFLOWED_MASK, is_mask=True, past_call=call.remembered)
         return None
 
     def explain(self, call: Call, tensor: Any, mark: Mark, *, after_a_fault: bool) -> Finding:
         """`after_a_fault` says that the program already has a NaN, which may have come back."""
         context, source = self._context, mark.source
-        finding = context.finding_at(call.step)
+        finding = context.finding_at(call.remembered)
         weight = context.names.of_weight([storage_of(tensor)])
         finding = replace(finding, weight=weight)
         subject = f"The weight `{weight}`" if weight else f"Its input of shape {list(tensor.shape)}"
@@ -137,7 +137,9 @@ class Arrivals:
             reason = f"{holds}, which came out of a collective with other processes"
             return finding.because(None, reason, Situation.OTHER_RANK)
         if source in (Source.WRITTEN, Source.OVERFLOWED_MASK):
-            return finding.because(INVALID, f"{holds}, which the program wrote{_place(mark.step)}")
+            return finding.because(
+                INVALID, f"{holds}, which the program wrote{_place(mark.past_call)}"
+            )
         if source is Source.UNWRITTEN:
             why = "in memory from `torch.empty`, which no operation or only unseen code has written"
         elif source is Source.UNSEEN_CODE:
@@ -145,11 +147,17 @@ class Arrivals:
         elif after_a_fault:
             reason = f"{holds}, which came from outside torch, and may be one that torch computed"
             return finding.because(None, reason, Situation.CAME_BACK)
-        elif mark.step and mark.step.results[0].dtype == torch.float16 and "NaN" not in holds:
-            why = f"which was in the data or was too large for f16{_place(mark.step)}"
+        elif (
+            mark.past_call
+            and mark.past_call.results[0].dtype == torch.float16
+            and "NaN" not in holds
+        ):
+            why = f"which was in the data or was too large for f16{_place(mark.past_call)}"
             return finding.because(None, f"{holds}, {why}", Situation.CAME_BACK)
-        elif mark.step:
-            return finding.because(BAD_INPUT, f"{holds}, which came into torch{_place(mark.step)}")
+        elif mark.past_call:
+            return finding.because(
+                BAD_INPUT, f"{holds}, which came into torch{_place(mark.past_call)}"
+            )
         elif not context.from_start:
             why = "which was loaded, or was computed before the audit began"
         elif context.not_seen or compiled_graphs():
@@ -162,9 +170,9 @@ class Arrivals:
         """Explain a NaN from a mask that would have been finite in a wider type."""
         if not marks or any(mark.source is not Source.OVERFLOWED_MASK for mark in marks):
             return None
-        step: Any = marks[0].step
-        finding = self._context.finding_at(step)
-        lowest = number(torch.finfo(step.results[0].dtype).min)
+        past_call: Any = marks[0].past_call
+        finding = self._context.finding_at(past_call)
+        lowest = number(torch.finfo(past_call.results[0].dtype).min)
         reason = (
             f"A finite mask value goes below {finding.format}'s limit of {lowest} and becomes "
             f"-inf, and `{call.operation.title}` then has no finite result"
@@ -183,8 +191,8 @@ def takes_no_mask(call: Call, tensor: Any) -> bool:
     return first is not None and any(tensor is each for each in tensors_in(call.args[first:]))
 
 
-def _place(step: Step | None) -> str:
-    return step.site.in_words() if step else ""
+def _place(past_call: PastCall | None) -> str:
+    return past_call.site.in_words() if past_call else ""
 
 
 def _is_mask_arithmetic(call: Call) -> bool:

@@ -45,7 +45,7 @@ class Causes:
     def of_result(self, call: Call, output: int, *, has_masks: bool) -> Finding | None:
         """Explain `call.outputs[output]`. Return None if that is only a mask's infinity."""
         context, tensor = self._context, call.outputs[output]
-        finding = context.finding_at(call.step, tensor)
+        finding = context.finding_at(call.remembered, tensor)
         value = kind_of_value(call.ranges[output])
         if call.operation.custom:
             reason = f"This custom operation gives {value}, and the audit cannot see into it"
@@ -133,7 +133,7 @@ class Causes:
         return finding.because(None, reason)
 
     def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
-        finding = self._context.finding_at(loss.step, loss.result)
+        finding = self._context.finding_at(loss.past_call, loss.result)
         if loss.cause == ROUNDING:
             exact, stored = _distinct(loss.exact, loss.stored)
             what = f"{finding.format} rounds {exact} to {stored}"
@@ -141,7 +141,7 @@ class Causes:
             what = f"{finding.format} flushes {number(loss.exact)} to zero"
         else:
             what = f"{finding.format} cannot hold {number(loss.exact)}"
-        where = "" if call.site.code == loss.step.site.code else call.site.in_words()
+        where = "" if call.site.code == loss.past_call.site.code else call.site.in_words()
         reason = f"{what}, and `{call.operation.title}`{where} then gives {value}"
         return finding.because(loss.cause, f"{reason}. In float64 the result is finite")
 
@@ -177,7 +177,7 @@ class Causes:
 
     def _from_unwritten_weight(self, call: Call, finding: Finding) -> Finding | None:
         """Memory from `torch.empty` often holds finite numbers that are far too large."""
-        sources = self._context.history.sources(call.step.operands, depth=_DEPTH_OF_WEIGHTS)
+        sources = self._context.history.sources(call.remembered.operands, depth=_DEPTH_OF_WEIGHTS)
         storages = [each.storage() for each in sources if each.is_unwritten]
         weight = self._context.names.of_weight(storages)
         return unwritten_weight(finding, weight) if weight else None

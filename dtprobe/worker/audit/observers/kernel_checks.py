@@ -49,7 +49,7 @@ class KernelChecks(Observer):
 
     def _describe(self, examination: Examination) -> Finding:
         judgement, behaviour = examination.judgement, examination.judgement.behaviour
-        finding = self.context.finding_at(examination.call.step)
+        finding = self.context.finding_at(examination.call.remembered)
         if judgement.verdict is Verdict.OVERFLOW and judgement.mismatch:
             exact, actual = judgement.mismatch.expected, judgement.mismatch.actual
             reason = f"The result should be {number(exact)}, and is cut off at {number(actual)}"

@@ -34,7 +34,7 @@ class LostDivisors(Observer):
                     self._check(call, domain.argument)
 
     def _check(self, call: Call, position: int) -> None:
-        divisor = call.step.args[position]
+        divisor = call.remembered.args[position]
         divisor = divisor[0] if isinstance(divisor, list) else divisor
         if getattr(divisor, "dtype", None) != torch.float16:
             return
@@ -54,7 +54,7 @@ class LostDivisors(Observer):
             f"f16 flushes {number(loss.exact)} to zero. `{call.operation.title}` then divides by "
             f"too little, and takes steps that are up to {factor:.0f} times too large"
         )
-        finding = self.context.finding_at(loss.step, loss.result).because(UNDERFLOW, reason)
+        finding = self.context.finding_at(loss.past_call, loss.result).because(UNDERFLOW, reason)
         updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
         weight = self.context.names.of_updated_weight(call.site, updated)
         self.add_finding(replace(finding, weight=weight))

@@ -68,7 +68,9 @@ class LostGradients(Observer):
             f"value lost is {number(examination.largest_flushed)}"
         )
         origin = self._origins.get_or_add(
-            call, UNDERFLOW, lambda: self.context.finding_at(call.step).because(UNDERFLOW, reason)
+            call,
+            UNDERFLOW,
+            lambda: self.context.finding_at(call.remembered).because(UNDERFLOW, reason),
         )
         if origin:
             self._mark(call, origin)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..calls import Call
-from ..history import History, Operand, Step, Version
+from ..history import History, Operand, PastCall, Version
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW
 from ..tensors import worst_elements
 from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
@@ -35,7 +35,7 @@ class NoLoss(enum.Enum):
 class Loss(NamedTuple):
     """The step whose result needed a wider type, with one element before and after rounding."""
 
-    step: Step
+    past_call: PastCall
     result: Operand
     cause: str
     exact: float
@@ -45,7 +45,7 @@ class Loss(NamedTuple):
 def earlier_loss(history: History, call: Call, output: int) -> Loss | NoLoss:
     """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
     version = call.versions_written[output]
-    result = next(each for each in call.step.results if each.version is version)
+    result = next(each for each in call.remembered.results if each.version is version)
     elements = sample_of(worst_elements(call.outputs[output]))
     # In a large call, elements that lie far apart cannot be replayed together.
     for chosen in (elements, elements[:1]):
@@ -73,7 +73,9 @@ def _outcome(history: History, value: Value) -> Loss | NoLoss:
         return torch.from_numpy(np.asarray(rng.choice([-1.0, 1.0], elements.shape)))
 
     def with_other_rounding(each: Value, elements: Any) -> Any:
-        is_rounded = each.step and each.dtype.is_floating_point and not each.step.operation.moves
+        is_rounded = (
+            each.past_call and each.dtype.is_floating_point and not each.past_call.operation.moves
+        )
         return elements * (1 + _FLOAT64_EPSILON * signs_for(elements)) if is_rounded else elements
 
     if not failing.any():
@@ -99,13 +101,13 @@ def _error_of(history: History, version: Version, dtype: Any, depth: int = _ERRO
     """Estimate how far rounding may have moved any element of a tensor that is not replayed."""
     if not version.writer or not dtype.is_floating_point:
         return 0.0
-    info, step = torch.finfo(dtype), history.step(version.writer)
+    info, past_call = torch.finfo(dtype), history.call(version.writer)
     size = min(version.magnitude, info.max)
     own: float = max(size, info.tiny) * info.eps
-    if not step or not depth:
+    if not past_call or not depth:
         return own
-    operation = step.operation
-    inputs = [each for each in step.operands if each.dtype.is_floating_point]
+    operation = past_call.operation
+    inputs = [each for each in past_call.operands if each.dtype.is_floating_point]
     if operation.makes_new_values or not inputs:
         return 0.0
     if operation.moves and all(torch.finfo(each.dtype).eps >= info.eps for each in inputs):
@@ -125,12 +127,12 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
     """Round more and more of the steps, the earliest first, until the result is wrong."""
     every_value: dict[Value, Any] = {}
     evaluate(value, exactly, every_value)
-    floats = [each for each in every_value if each.step and each.dtype.is_floating_point]
-    numbers = sorted({each.step.number for each in floats})
+    floats = [each for each in every_value if each.past_call and each.dtype.is_floating_point]
+    numbers = sorted({each.past_call.number for each in floats})
 
     def fails(last: int, round_last: Any = rounded, known: Any = None) -> bool:
         def change(each: Value, elements: Any) -> Any:
-            number = each.step.number if each.step else last + 1
+            number = each.past_call.number if each.past_call else last + 1
             chosen = exactly if number > last else rounded if number < last else round_last
             return chosen(each, elements)
 
@@ -143,9 +145,9 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
         numbers = numbers[:half] if fails(numbers[half - 1]) else numbers[half:]
     unrounded: dict[Value, Any] = {}
     fails(numbers[0], exactly, unrounded)
-    own = [each for each in floats if each.step.number == numbers[0]]
+    own = [each for each in floats if each.past_call.number == numbers[0]]
     exact = torch.cat([unrounded[each].flatten() for each in own])
-    stored, step = rounded(own[0], exact), own[0].step
+    stored, past_call = rounded(own[0], exact), own[0].past_call
     cause, lost = ROUNDING, stored != exact
     if fails(numbers[0], _only_out_of_range):
         too_large = exact.isfinite() & ~stored.isfinite()
@@ -154,8 +156,8 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
     # The example is the first element that was rounded, or the largest that was out of range.
     sizes = lost.byte() if cause == ROUNDING else (exact.abs() * lost).nan_to_num()
     at = int(sizes.argmax())
-    result = next(each for each in step.results if each.dtype == own[0].dtype)
-    return Loss(step, result, cause, float(exact[at]), float(stored[at]))
+    result = next(each for each in past_call.results if each.dtype == own[0].dtype)
+    return Loss(past_call, result, cause, float(exact[at]), float(stored[at]))
 
 
 def _only_out_of_range(value: Value, elements: Any) -> Any:

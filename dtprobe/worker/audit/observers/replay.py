@@ -21,7 +21,7 @@ from ...judge.plain import plain_call
 from ...judge.reference import map_leaves, outputs_of, tensors_in, widen
 from ...judge.verdicts import NoReferenceError
 from ..calls import Call
-from ..history import FORGOTTEN, History, Operand, Step, Version
+from ..history import FORGOTTEN, History, Operand, PastCall, Version
 from ..interruptions import reraise_interruption
 from ..tensors import locate, storage_of
 
@@ -44,7 +44,7 @@ class Value:
     compute: Callable[..., Any]
     inputs: Sequence[Value] = ()
     # For a result that is replayed: the call that computed it, and the type that it was stored in.
-    step: Any = None
+    past_call: Any = None
     dtype: Any = None
     # For a tensor that is read from the program's memory: the version that was read.
     start: Version | None = None
@@ -73,7 +73,7 @@ def exactly(_value: Value, elements: Any) -> Any:
 
 def rounded(value: Value, elements: Any) -> Any:
     """Round a replayed result as the program did."""
-    if value.step and value.dtype.is_floating_point:
+    if value.past_call and value.dtype.is_floating_point:
         return elements.to(value.dtype).double()
     return elements
 
@@ -83,7 +83,7 @@ class Replay:
 
     def __init__(self, history: History, call: Call) -> None:
         self._history, self._call = history, call
-        self._steps_left, self._elements_left = _MOST_STEPS, _MOST_ELEMENTS
+        self._calls_left, self._elements_left = _MOST_STEPS, _MOST_ELEMENTS
         self._built: dict[Any, Value | None] = {}
         self._exact: dict[Value, Any] = {}
         self._rounded: dict[Value, Any] = {}
@@ -133,20 +133,20 @@ class Replay:
         if not held.is_floating_point():
             return bool(((held == narrow) | (held == exact)).all())
         epsilon = torch.finfo(value.dtype).eps if value.dtype else 0.0
-        terms = value.inputs if value.step and value.step.operation.joins else ()
+        terms = value.inputs if value.past_call and value.past_call.operation.joins else ()
         size = max(_largest(self._exact[each].double()) for each in (value, *terms))
         allowed = 8 * (_largest(exact - narrow) + epsilon * size)
         return bool(torch.isclose(held, narrow, rtol=0, atol=allowed, equal_nan=True).all())
 
     def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
-        step = self._history.step(operand.version.writer)
-        if not step or depth > _DEEPEST or self._steps_left <= 0:
+        past_call = self._history.call(operand.version.writer)
+        if not past_call or depth > _DEEPEST or self._calls_left <= 0:
             return None
-        if step.operation.no_reference or step.operation.makes_new_values:
+        if past_call.operation.no_reference or past_call.operation.makes_new_values:
             return None
-        self._steps_left -= 1
+        self._calls_left -= 1
         try:
-            value = self._from_step(step, operand, addresses, depth=depth)
+            value = self._from_call(past_call, operand, addresses, depth=depth)
             if value:
                 evaluate(value, exactly, self._exact)
             return value
@@ -154,16 +154,16 @@ class Replay:
             reraise_interruption(failure)
             return None
 
-    def _from_step(
-        self, step: Step, operand: Operand, addresses: Any, *, depth: int
+    def _from_call(
+        self, past_call: PastCall, operand: Operand, addresses: Any, *, depth: int
     ) -> Value | None:
-        shapes = _Shapes(step)
+        shapes = _Shapes(past_call)
         plain, output = shapes.part_with(operand, int(addresses.flatten()[0]))
         written = outputs_of(plain.result)[output]
         inside, index = locate(written, addresses)
         if not inside.all():
-            return self._partly_written(step, operand, addresses, inside=inside, depth=depth)
-        by_element = step.operation.elementwise and written.ndim > 0
+            return self._partly_written(past_call, operand, addresses, inside=inside, depth=depth)
+        by_element = past_call.operation.elementwise and written.ndim > 0
         given = [each for each in tensors_in((plain.args, plain.kwargs)) if each.is_meta]
         if not by_element:
             self._elements_left -= sum(each.numel() for each in (*given, written))
@@ -179,7 +179,7 @@ class Replay:
                 return None
             inputs.append(value)
         compute = partial(_run, plain, output, None if by_element else index, addresses.shape)
-        return Value(compute, inputs, step, operand.dtype)
+        return Value(compute, inputs, past_call, operand.dtype)
 
     def _input(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
         value = self._value(operand, addresses, depth=depth + 1)
@@ -191,11 +191,13 @@ class Replay:
         return value
 
     def _partly_written(
-        self, step: Step, operand: Operand, addresses: Any, *, inside: Any, depth: int
+        self, past_call: PastCall, operand: Operand, addresses: Any, *, inside: Any, depth: int
     ) -> Value | None:
         """Take the other elements from what the storage held before the step."""
-        written = [each for each in step.results if each.version is operand.version]
-        before = [each for each in step.operands if each.version.storage is operand.version.storage]
+        written = [each for each in past_call.results if each.version is operand.version]
+        before = [
+            each for each in past_call.operands if each.version.storage is operand.version.storage
+        ]
         in_this_result, _ = locate(_meta_view(written[0]), addresses[~inside])
         if len(written) > 1 or not before or in_this_result.any():
             return None  # they lie in another part of this call
@@ -212,12 +214,14 @@ class Replay:
 class _Shapes:
     """A step's call on meta tensors, which have a layout and no values. The judge can cut those."""
 
-    def __init__(self, step: Step) -> None:
-        self._operation = step.operation
+    def __init__(self, past_call: PastCall) -> None:
+        self._operation = past_call.operation
         self._operands: dict[Any, Operand] = {}
-        args, result = self._as_meta(step.args), self._as_meta(step.result)
-        kwargs = {k: self._as_meta(v) for k, v in step.kwargs.items() if k not in _DROPPED_OPTIONS}
-        self._whole = plain_call(step.operation.function, args, kwargs, result)
+        args, result = self._as_meta(past_call.args), self._as_meta(past_call.result)
+        kwargs = {
+            k: self._as_meta(v) for k, v in past_call.kwargs.items() if k not in _DROPPED_OPTIONS
+        }
+        self._whole = plain_call(past_call.operation.function, args, kwargs, result)
 
     def _as_meta(self, value: Any) -> Any:
         if isinstance(value, Operand):

@@ -22,5 +22,5 @@ class RunningStatistics(Observer):
         for tensor in floats_in(call.args[at] for at in operation.changes):
             overflowed = tensor.dtype == torch.float16 and range_of(tensor)[1] == math.inf
             if overflowed and all(map(is_finite, call.ranges)):
-                finding = self.context.finding_at(call.step, tensor)
+                finding = self.context.finding_at(call.remembered, tensor)
                 self.add_finding(finding.because(OVERFLOW, _REASON))

@@ -24,7 +24,7 @@ _ALIGNMENT = 256
 
 def wrong_kernel(examination: Examination, context: Context, focus: Focus | None = None) -> Finding:
     call, judgement = examination.call, examination.judgement
-    finding = context.finding_at(call.step)
+    finding = context.finding_at(call.remembered)
     finding = finding.because(WRONG_KERNEL, f"Against float64, {judgement.describe()}")
     finding = replace(finding, repeats=context.examiner.is_wrong_again(call, focus))
     if not context.saved_calls:

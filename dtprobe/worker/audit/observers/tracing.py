@@ -107,7 +107,11 @@ class Tracer(Observer):
             if origin := self._origin_of(call, worst, inputs):
                 self._trace(call, origin, outputs)
                 return
-            mark = inputs[0][1] if inputs else Mark(Source.WRITTEN, is_mask=True, step=call.step)
+            mark = (
+                inputs[0][1]
+                if inputs
+                else Mark(Source.WRITTEN, is_mask=True, past_call=call.remembered)
+            )
         for each in outputs:
             self._arrivals.marks.set(each, mark)
 
@@ -128,7 +132,7 @@ class Tracer(Observer):
         finding = self._causes.of_result(call, output, has_masks=bool(masks))
         if finding is None and is_total(call):
             reason = "The result is infinite, because it takes in an infinity that serves as a mask"
-            finding = self.context.finding_at(call.step)
+            finding = self.context.finding_at(call.remembered)
             finding = finding.because(INVALID, reason, Situation.MASK_IN_LOSS)
         if finding and finding.cause == INVALID:
             return self._arrivals.overflowed_mask(call, masks) or finding
@@ -175,7 +179,7 @@ class Tracer(Observer):
         )
         finding_at = self.context.finding_at
         return self._origins.get_or_add(
-            call, "dropped", lambda: finding_at(call.step).because(forward.cause, reason)
+            call, "dropped", lambda: finding_at(call.remembered).because(forward.cause, reason)
         )
 
     def _absorb(self, call: Call, tensor: Any, trace: Trace) -> None:
@@ -195,7 +199,7 @@ class Tracer(Observer):
             if counts_as_read(call, tensor, trace):
                 self._origins.mark_read(trace, f"`{title}` then reads only the finite part")
         elif hides_a_fault(call, tensor, trace, history):
-            inside = hidden_inside_function(origin.finding, history.step(origin.finding.call), call)
+            inside = hidden_inside_function(origin.finding, history.call(origin.finding.call), call)
             if inside or call.site.phase == origin.finding.phase:
                 sentence = f"`{title}` then hides it in a finite result"
                 origin.finding = inside or origin.finding.adding(sentence)

@@ -1,0 +1,61 @@
+"""Count the program's steps: those of its optimiser, or else the calls of its outermost module."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_COUNTED_OBJECTS = 1 << 12
+
+
+class _Running:
+    """The frame of an optimiser's `step` holds one, so it lives until that call returns."""
+
+
+class Steps:
+    def __init__(self, calls_so_far: Callable[[], int]) -> None:
+        self.current = 1
+        # The name of the variable that marks a frame as counted.
+        self.key = f"_dtprobe_{id(self)}"
+        self._calls_so_far = calls_so_far
+        # The number of the first call that an optimiser made, and the steps that it has begun.
+        self._first_update = self._updates = 0
+        self._running: Callable[[], _Running | None] = lambda: None
+        # By `id`, since a module need not be hashable.
+        self._counts: dict[int, tuple[Any, int]] = {}
+
+    def model_called(self, model: Any) -> None:
+        if not self._updates:
+            self.current = max(self.current, self._count(model))
+        elif torch.is_grad_enabled():
+            self.forward_pass_begun()
+
+    def optimiser_called(self, optimiser: Any) -> _Running:
+        self._first_update = self._first_update or self._calls_so_far()
+        self._updates = self.current = max(self._updates, self._count(optimiser))
+        running = _Running()
+        self._running = weakref.ref(running)
+        return running
+
+    def forward_pass_begun(self) -> None:
+        """What follows an update belongs to its step, until autograd records the next pass.
+
+        A closure's forward pass runs inside the optimiser's call, and so begins no step.
+        """
+        if self._updates and not self._running():
+            self.current = self._updates + 1
+
+    def corrected(self, step: int, call: int) -> int:
+        """A model may be called several times before it turns out that there is an optimiser."""
+        return 1 if call < self._first_update else step
+
+    def _count(self, owner: Any) -> int:
+        if len(self._counts) > _COUNTED_OBJECTS:
+            self._counts = {key: e for key, e in self._counts.items() if e[0]() is not None}
+        known, count = self._counts.get(id(owner), (None, 0))
+        count = count + 1 if known and known() is owner else 1
+        self._counts[id(owner)] = weakref.ref(owner), count
+        return count
