@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
@@ -17,14 +17,16 @@ from dtprobe.api import arguments
 from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.checks.audit import conclusion
+from dtprobe.checks.audit.announcer import Announcer
 from dtprobe.checks.audit.program import run_program, temporary_folder
 from dtprobe.checks.audit.repro import write_scripts
 from dtprobe.core.problems import InputError, error
 from dtprobe.core.text import quoted_path
-from dtprobe.documents.audit import Audit
+from dtprobe.documents.audit import Audit, AuditResult
 from dtprobe.documents.base import now
 from dtprobe.documents.findings import summarise
 from dtprobe.system.repro_folder import ReproFolder
+from dtprobe.worker.audit.options import Options
 from dtprobe.worker.audit.report import Report
 
 if TYPE_CHECKING:
@@ -42,17 +44,26 @@ def audit_program(
     module: str | None = None,
     python: Path | None = None,
     repro: Path | None = None,
+    fail_fast: bool = False,
+    on_finding: Callable[[AuditResult], None] = lambda finding: None,
     stdout: IO[Any] | None = None,
     **common: Unpack[CommonOptions],
 ) -> Audit:
     """Run a script, or a module, in a new process, and check the operations that it calls.
 
     The program inherits this process's streams, unless `stdout` is a file for its output.
+    `on_finding` gets each finding that is certain while the program still runs.
     """
     run = CheckRun(Audit, **common)
     if run.reads_saved:
         return run.judge_saved(
-            {"SCRIPT": script, "-m": module, "--python": python, "--repro": repro}
+            {
+                "SCRIPT": script,
+                "-m": module,
+                "--python": python,
+                "--repro": repro,
+                "--fail-fast": fail_fast or None,
+            }
         )
     if run.selection.devices:
         raise InputError("an audit cannot choose devices, since the program does")
@@ -67,7 +78,8 @@ def audit_program(
             [*program, *(arguments.path(word, "ARGS") for word in args)],
             python=interpreter,
             folder=folder,
-            save_calls=scripts is not None,
+            options=Options(saved_calls=folder.path if scripts else None, fail_fast=fail_fast),
+            on_report=Announcer(on_finding).update,
             stdout=stdout,
             timeout=run.timeout,
         )
@@ -111,7 +123,8 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
     """Check the PyTorch operations that run inside a `with` block.
 
     The document that it gives is filled in when the block ends, also by an exception. Unless
-    `quiet`, the answer is then printed to stderr. A finding raises nothing: look at `exit_code`.
+    `quiet`, the answer is then printed to stderr, and each finding as it becomes certain.
+    A finding raises nothing: look at `exit_code`.
     """
     try:
         from dtprobe.worker.audit.auditor import Auditor, Settings
@@ -119,9 +132,17 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
     except ImportError as cause:
         raise InputError(f"dtprobe.audit() cannot start: {cause}") from None
 
+    from dtprobe.render.audit import show_block, show_early
+
+    announcer = Announcer(show_early)
+
+    def announce(report: dict[str, Any]) -> None:
+        announcer.update(msgspec.convert(report, Report))
+
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
     found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
-    auditor, began = Auditor(Settings(from_start=False)), time.perf_counter()
+    auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce))
+    began = time.perf_counter()
     problems = []
     try:
         with watching(auditor):
@@ -137,6 +158,4 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
         # The caller already holds this frozen document, so it is completed in place.
         vars(found).update(fields, problems=tuple(problems), summary=summary)
         if not quiet:
-            from dtprobe.render.audit import show_block
-
             show_block(found)

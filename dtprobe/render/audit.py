@@ -32,6 +32,14 @@ def show_block(audit: Audit) -> None:
             screen.line(problem_sentence(problem), hang=2)
 
 
+def show_early(result: AuditResult) -> None:
+    """Print a finding to stderr while the program still runs."""
+    place = f", at {_place(result)}" if result.file else ""
+    screen = Screen(stderr=True)
+    screen.line(f"dtprobe, in step {result.step:,}: {_headline(result)}.", "bold red", hang=2)
+    screen.line(f"{result.name}{place}. {result.reason}.", indent=2)
+
+
 def _show_answer(screen: Screen, audit: Audit) -> None:
     findings = [each for each in audit.results if each.status is not Status.PASS]
     findings.sort(key=lambda each: each.status is not Status.FAIL)
@@ -120,6 +128,7 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
         "Library": torch and result.cause == "wrong-kernel" and f"torch {torch}",
         "Module": module,
         "Weight": result.weight,
+        "Step": result.step and f"{result.step:,}",
         "Line": _place(result),
         "Inside": result.library_file
         and f"{_within_package(result.library_file)}:{result.library_line}",

@@ -9,7 +9,7 @@ from typing import Any
 
 from dtprobe.checks.audit.advice import advice
 from dtprobe.checks.audit.program import Ending
-from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error
+from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error, warning
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, AuditResult, HarmlessValue
 from dtprobe.system.processes import exit_reason
@@ -18,7 +18,7 @@ from dtprobe.worker.audit.report import Finding, Report
 
 def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
     """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
-    unmerged = (_result(each, scripts.get(each), report.torch or "") for each in report.findings)
+    unmerged = (result_of(each, scripts.get(each), report.torch or "") for each in report.findings)
     findings = _numbered(_merged(unmerged))
     at_fault = {(each.device, each.operation) for each in findings}
     passes = [
@@ -41,7 +41,7 @@ def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str,
     }
 
 
-def _result(finding: Finding, script: str | None, torch_version: str) -> AuditResult:
+def result_of(finding: Finding, script: str | None, torch_version: str) -> AuditResult:
     given = _fields_for(AuditResult, finding)
     given["status"] = Status(finding.status)
     given["situation"] = finding.situation and finding.situation.value
@@ -53,12 +53,16 @@ def _fields_for(record: Any, finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in names if hasattr(finding, name)}
 
 
+def fault_of(each: AuditResult) -> object:
+    """One line that fails in every layer of a model is one fault."""
+    place = (each.file, each.line, each.library_file, each.library_line)
+    return each.device, each.operation, each.format, each.phase, each.cause, each.weight, place
+
+
 def _merged(findings: Iterable[AuditResult]) -> list[AuditResult]:
-    """One line that fails in every layer of a model is one finding."""
     merged: dict[object, AuditResult] = {}
     for each in findings:
-        place = (each.file, each.line, each.library_file, each.library_line)
-        key = (each.device, each.operation, each.format, each.phase, each.cause, each.weight, place)
+        key = fault_of(each)
         first = merged.setdefault(key, each)
         if first is not each:
             modules = dict.fromkeys([*first.other_modules, each.module])
@@ -96,7 +100,9 @@ def ending_problems(ending: Ending, python: str) -> Iterator[Problem]:
         hint = "It must be Python 3.8 or later, and the temporary folder must have room."
         yield error("audit-not-started", message, hint)
         return
-    if ending.interrupted:
+    if ending.report.stopped:
+        yield warning("stopped-early", "--fail-fast stopped the program at its first finding")
+    elif ending.interrupted:
         yield RUN_INTERRUPTED
     elif ending.timed_out:
         yield error("program-failed", "the program was stopped when --timeout ran out")

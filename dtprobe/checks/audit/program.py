@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -22,11 +22,12 @@ from dtprobe.checks.audit.descendants import Descendants
 from dtprobe.core.problems import InputError
 from dtprobe.system import debug
 from dtprobe.worker.audit import children, launch
+from dtprobe.worker.audit.options import Options, write_options
 from dtprobe.worker.audit.report import Report
 
 # How long a program has to end by itself when its time has run out, before it is killed.
 _SECONDS_AFTER_TIMEOUT = 10.0
-_SECONDS_BETWEEN_POLLS = 0.02
+_SECONDS_BETWEEN_POLLS, _SECONDS_BETWEEN_REPORTS = 0.02, 0.5
 
 
 @dataclass(frozen=True)
@@ -89,16 +90,18 @@ def run_program(
     *,
     python: str,
     folder: Folder,
-    save_calls: bool,
+    options: Options,
+    on_report: Callable[[Report], None],
     stdout: IO[Any] | None,
     timeout: float | None,
 ) -> Ending:
-    """`words` are what would follow `python`."""
-    command = [python, launch.__file__, folder.path, str(int(save_calls)), *words]
+    """`words` are what would follow `python`. `on_report` gets the report while it runs."""
+    write_options(options, folder.path)
+    command = [python, launch.__file__, folder.path, *words]
     debug.trace(f"starting {command[:2]}")
     ignored = {each for each in (signal.SIGINT, signal.SIGTERM) if signals.is_ignored(each)}
     with contextlib.closing(_Program(command, folder, stdout)) as program:
-        timed_out = not program.wait(timeout or math.inf)
+        timed_out = not _follow(program, folder, on_report, seconds=timeout or math.inf)
         if timed_out:
             program.end_with_descendants()
     received = set(program.received) - ignored
@@ -109,6 +112,24 @@ def run_program(
         terminated=signal.SIGTERM in received or Path(folder.path, launch.TERMINATED).exists(),
         timed_out=timed_out,
     )
+
+
+def _follow(
+    program: _Program, folder: Folder, on_report: Callable[[Report], None], *, seconds: float
+) -> bool:
+    """Return whether the program has ended within that time."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        has_ended = program.wait(min(_SECONDS_BETWEEN_REPORTS, left))
+        report = _read_report(folder.path) or Report()
+        if report.stopped:
+            # The program may catch `SystemExit`, or have other threads and processes.
+            program.wait(_SECONDS_AFTER_TIMEOUT)
+            program.end_with_descendants()
+        if has_ended or report.stopped:
+            return True
+        on_report(report)
+    return False
 
 
 def _read_report(folder: str) -> Report | None:

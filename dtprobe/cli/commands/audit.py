@@ -23,6 +23,7 @@ from dtprobe.core.problems import Exit
 @click.option("-m", "as_module", is_flag=True, help="SCRIPT names a module, as after `python -m`.")
 @running.python_option
 @running.repro_option("Write a script for each wrong kernel, with the tensors that it was given.")
+@click.option("--fail-fast", is_flag=True, help="Stop the program at the first finding.")
 @running.strict_option
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Stop the program after this long, and report."
@@ -36,8 +37,9 @@ def command(*, script: str | None, as_module: bool, **values: Any) -> Exit:
     SCRIPT. With --json, the program's own output goes to stderr.
     """
     from dtprobe.api.audit import audit_program
-    from dtprobe.render.audit import TEXT
+    from dtprobe.render.audit import TEXT, show_early
 
     values["module" if as_module else "script"] = script
     values["stdout"] = sys.stderr if values["as_json"] else None
+    values["on_finding"] = show_early
     return running.run(audit_program, TEXT, values)

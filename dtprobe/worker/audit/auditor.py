@@ -23,7 +23,8 @@ from .interruptions import reraise_interruption
 from .observer import Context, Observer
 from .observers import OBSERVERS
 from .operations import Operation
-from .report import joined
+from .options import Options
+from .report import Report, joined
 from .sampling import Sampler
 from .sites import Names, SiteFinder
 from .steps import Steps
@@ -33,12 +34,10 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Options):
     # A call with more elements than this is judged in parts.
     whole_up_to: int = 1 << 19
     judges_repeats: bool = True
-    # The folder in which to save the arguments of wrong kernels.
-    saved_calls: str | None = None
     # Called with the report so far, soon after each change, so that a crash loses little.
     publish: Callable[[dict[str, Any]], None] | None = None
     # False if the program may have computed with torch before the audit began.
@@ -72,7 +71,7 @@ class Auditor:
         self._queue: CallQueue | None = None
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
-        self._calls, self._scaled = 0, False
+        self._calls, self._scaled, self._stopped = 0, False, False
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
         self._next_report = 0.0
@@ -250,7 +249,13 @@ class Auditor:
         if publish and now > self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             # If this turns out to be the last report, the program has ended without warning.
-            publish(self._report("its last moments, because it ended abruptly"))
+            report = self._report("its last moments, because it ended abruptly")
+            if self._settings.fail_fast and not self._stopped and report.certain_failures():
+                self._stopped = True
+                publish(asdict(self._report()))
+                # Unlike a signal, this closes the program's files, and saves no checkpoint.
+                raise SystemExit(1)
+            publish(asdict(report))
 
     def _escaped(self, tensor: Any) -> None:
         frame = sys._getframe(1)
@@ -287,22 +292,24 @@ class Auditor:
             except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)
-            return self._report()
+            return asdict(self._report())
 
-    def _report(self, *also_not_seen: str) -> dict[str, Any]:
+    def _report(self, *also_not_seen: str) -> Report:
         if COMPILED_RUNS.any_since(self._earlier_compiled_runs):
             self.not_seen("the kernels that `torch.compile` made")
         report = joined([observer.report() for observer in self._observers])
-        findings = (replace(e, step=self._steps.corrected(e.step, e.call)) for e in report.findings)
-        report = replace(
+        # A value that is still unread might have been dropped, had the program gone on.
+        findings = [each for each in report.findings if each.certain or not self._stopped]
+        findings = [replace(e, step=self._steps.corrected(e.step, e.call)) for e in findings]
+        return replace(
             report,
             findings=tuple(findings),
             own_errors=self._own_errors,
             not_seen=(*self._not_seen, *also_not_seen),
             calls=self._calls,
             torch=str(torch.__version__),
+            stopped=self._stopped,
         )
-        return asdict(report)
 
 
 def is_on_cpu(tensor: Any) -> bool:

@@ -1,9 +1,9 @@
 """Run the user's program as `python` would, and audit it from the moment that it imports torch.
 
-Usage: python launch.py FOLDER SAVE_CALLS (-m MODULE | SCRIPT) [ARGUMENT ...]
+Usage: python launch.py FOLDER (-m MODULE | SCRIPT) [ARGUMENT ...]
 
-The report goes to a file in FOLDER, and is replaced whenever it changes, so that it outlasts a
-crash. torch is not imported for the program, which may want to set variables for it first.
+FOLDER holds the options. The report goes there too, and is replaced whenever it changes, so that it
+outlasts a crash. torch is not imported for the program, which may want to set variables first.
 """
 
 from __future__ import annotations
@@ -37,8 +37,8 @@ def _module(name: str) -> Any:
 
 
 class _Audit:
-    def __init__(self, folder: str, save_calls: bool) -> None:
-        self._folder, self._save_calls = folder, save_calls
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
         self._process, self._main_thread = os.getpid(), _thread.get_ident()
         self._wrappers = contextlib.ExitStack()
         self._auditor: Any = None
@@ -65,10 +65,8 @@ class _Audit:
             return
         try:
             modes, auditors, threads = map(_module, ("mode", "auditor", "threads"))
-            saved_calls = self._folder if self._save_calls else None
-            auditor = auditors.Auditor(
-                auditors.Settings(saved_calls=saved_calls, publish=self.publish)
-            )
+            options = _module("options").read_options(self._folder)
+            auditor = auditors.Auditor(auditors.Settings(**options, publish=self.publish))
             self._mode = modes.AuditMode(auditor)
             threads.watch(self._mode, owner=self._main_thread)
             if not threads.REACHES_RUNNING_THREADS and len(sys._current_frames()) > 1:
@@ -177,13 +175,13 @@ def _hide_own_frames(cause: BaseException, worker: str) -> None:
 
 
 def main() -> None:
-    folder, save_calls, *words = sys.argv[1:]
+    folder, *words = sys.argv[1:]
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [each for each in sys.path if each != here]
     # The worker's files become a package, so that their names hide none of the program's.
     package = sys.modules.setdefault(_PACKAGE, types.ModuleType(_PACKAGE))
     package.__path__ = [os.path.dirname(os.path.dirname(here))]
-    _Audit(folder, save_calls == "1").prepare()
+    _Audit(folder).prepare()
     try:
         _run(words)
     except (Exception, KeyboardInterrupt) as cause:

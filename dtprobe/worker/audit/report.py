@@ -65,6 +65,8 @@ class Finding:
     outcome: str | None = None
     # How many calls gave this finding.
     calls: int = 1
+    # False for a value that no operation has read so far, and that may yet turn out harmless.
+    certain: bool = True
 
     def because(
         self, cause: str | None, reason: str, situation: Situation | None = None
@@ -101,6 +103,11 @@ class Report:
     torch: str | None = None
     # Why the audit could not start.
     error: str | None = None
+    # Whether `--fail-fast` has stopped the program.
+    stopped: bool = False
+
+    def certain_failures(self) -> tuple[Finding, ...]:
+        return tuple(each for each in self.findings if each.certain and each.status == "fail")
 
 
 def joined(reports: Sequence[Report]) -> Report:

@@ -210,10 +210,8 @@ class SiteFinder:
         node = torch._C._current_autograd_node()
         if node is not None and not torch.is_grad_enabled():
             return self._of_node(node)
-        newest = torch._C._autograd._get_sequence_nr() - 1
-        if newest != self._newest and node is None and torch.is_grad_enabled():
-            self._steps.forward_pass_begun()
         site = _read_stack(sys._getframe(2), self._steps)
+        newest = torch._C._autograd._get_sequence_nr() - 1
         if node is None:
             if newest != self._newest:
                 if len(self._by_node) >= _REMEMBERED:

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 _COUNTED_OBJECTS = 1 << 12
 
 
@@ -17,7 +15,7 @@ class _Running:
 
 class Steps:
     def __init__(self, calls_so_far: Callable[[], int]) -> None:
-        self.current = 1
+        self._model_calls = 1
         # The name of the variable that marks a frame as counted.
         self.key = f"_dtprobe_{id(self)}"
         self._calls_so_far = calls_so_far
@@ -27,26 +25,20 @@ class Steps:
         # By `id`, since a module need not be hashable.
         self._counts: dict[int, tuple[Any, int]] = {}
 
+    @property
+    def current(self) -> int:
+        """A step ends when the optimiser returns, so loading a batch belongs to the next one."""
+        return self._updates + (not self._running()) if self._updates else self._model_calls
+
     def model_called(self, model: Any) -> None:
-        if not self._updates:
-            self.current = max(self.current, self._count(model))
-        elif torch.is_grad_enabled():
-            self.forward_pass_begun()
+        self._model_calls = max(self._model_calls, self._count(model))
 
     def optimiser_called(self, optimiser: Any) -> _Running:
         self._first_update = self._first_update or self._calls_so_far()
-        self._updates = self.current = max(self._updates, self._count(optimiser))
+        self._updates = max(self._updates, self._count(optimiser))
         running = _Running()
         self._running = weakref.ref(running)
         return running
-
-    def forward_pass_begun(self) -> None:
-        """What follows an update belongs to its step, until autograd records the next pass.
-
-        A closure's forward pass runs inside the optimiser's call, and so begins no step.
-        """
-        if self._updates and not self._running():
-            self.current = self._updates + 1
 
     def corrected(self, step: int, call: int) -> int:
         """A model may be called several times before it turns out that there is an optimiser."""

@@ -113,7 +113,10 @@ class Origins:
             # What a custom kernel's padding holds differs from run to run.
             if each.finding.situation is not Situation.UNSEEN_CODE
         )
-        findings = (replace(each.finding, calls=each.calls) for each in self._reported)
+        findings = (
+            replace(each.finding, calls=each.calls, certain=each.state is State.HARMFUL)
+            for each in self._reported
+        )
         return Report(findings=tuple(findings), harmless=tuple(harmless))
 
 

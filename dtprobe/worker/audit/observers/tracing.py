@@ -2,8 +2,8 @@
 
 Sound programs make many: masks, the branch that `where` drops, the step that a GradScaler skips.
 So the memory that holds one gets a trace of its origin, and each call passes that on to its
-results. An origin matters if the program prints or saves one of its values, if no operation ever
-reads one, or if an operation turns one into a finite value that is wrong.
+results. An origin matters if the program prints or saves one of its values, if an optimiser puts
+one into a weight, if no operation ever reads one, or if one becomes a finite value that is wrong.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ...judge.reference import tensors_in
 from ..calls import Call
 from ..observer import Context, Observer
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
-from ..sites import BACKWARD, FORWARD, Site
+from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
 from ..tensors import (
     ByStorage,
     fills_storage,
@@ -142,6 +142,9 @@ class Tracer(Observer):
         self.context.watch_escapes()
         if origin.state is State.SKIPPED:
             self._skipped.add(origin)
+        in_weights = call.site.phase == OPTIMISER and any(each.requires_grad for each in tensors)
+        if in_weights and origin.state is State.OPEN:
+            self._origins.confirm(origin)
         for each in tensors:
             earlier = self._traces.get(each)
             # A buffer that is filled row by row counts as one unread tensor.
