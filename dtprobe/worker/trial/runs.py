@@ -105,7 +105,10 @@ class ModelRunner:
     ) -> tuple[list[outputs.OutputSample], dict[str, Any]]:
         observers = [peaks] if peaks else []
         settings = Settings(
-            _JUDGED_WHOLE_UP_TO, judges_repeats=False, exact_ranges=True, more_observers=observers
+            whole_up_to=_JUDGED_WHOLE_UP_TO,
+            judges_repeats=False,
+            exact_ranges=True,
+            more_observers=observers,
         )
         auditor = Auditor(settings)
         widening = WidenedMatmuls(TYPES[dtype])
