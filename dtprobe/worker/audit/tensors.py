@@ -64,12 +64,12 @@ def floats_in(values: Iterable[Any]) -> list[Any]:
     """Return the tensors that can hold a NaN, from a list of arguments or results."""
     tensors = []
     for value in values:
-        if isinstance(value, (list, tuple)):
-            tensors += floats_in(value)
-        elif isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor):
             dtype = value.dtype
             if (dtype.is_floating_point or dtype.is_complex) and has_values(value):
                 tensors.append(value)
+        elif isinstance(value, (list, tuple)):
+            tensors += floats_in(value)
     return tensors
 
 
@@ -143,10 +143,17 @@ def quick_range_of(tensor: Any) -> tuple[float, float]:
         low, high = torch.aminmax(tensor)
         return low.item(), high.item()
     if tensor.dtype in _SUMMED_TYPES and tensor.is_cpu and math.isfinite(tensor.sum().item()):
-        while tensor.ndim > 1 and tensor[0].numel() > _BLOCK // 8:
-            tensor = tensor[0]
-        tensor = tensor[: max(_BLOCK // 8 // tensor[0].numel(), 1)]
+        tensor = _first_elements(tensor, _BLOCK // 8)
     return range_of(tensor)
+
+
+def _first_elements(tensor: Any, count: int) -> Any:
+    """Return a view of at most that many elements. It makes one call, as each call is slow."""
+    shape = []
+    for size in reversed(tensor.shape):
+        shape.append(max(min(size, count), 1))
+        count //= size
+    return tensor.as_strided(shape[::-1], tensor.stride())
 
 
 def is_finite(extremes: Range) -> bool:
