@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from xml.etree import ElementTree
@@ -25,8 +24,11 @@ def package(tmp_path_factory):
     """A copy of the package, with the files of the recipe added."""
     folder = tmp_path_factory.mktemp("new-kind")
     shutil.copytree(ROOT / "dtprobe", folder / "dtprobe")
-    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    files = dict(re.findall(r"^```python\n# (dtprobe/\S+)\n(.*?)^```", page, re.M | re.S))
+    example = ROOT / "docs/examples/new-kind"
+    files = {
+        f"dtprobe/{path.relative_to(example)}": path.read_text(encoding="utf-8")
+        for path in example.rglob("*.py")
+    }
     assert len(files) == 5
     assert not any((folder / name).exists() for name in files)
     return write(folder, files)
