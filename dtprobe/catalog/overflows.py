@@ -1,7 +1,8 @@
-"""Model families whose activations are reported to overflow f16. A new family is one row."""
+"""Model families and checkpoints that are reported to overflow f16. Each is one row."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
@@ -26,6 +27,8 @@ class Family(NamedTuple):
     guarded_by: str | None = None
     # The family also has a member that was trained in f16 and is stored so, which is safe.
     unless_stored_in_f16: bool = False
+    # The report is about the one checkpoint that the title names.
+    is_checkpoint: bool = False
 
     def rules_out_f16(self, *, training: bool) -> bool:
         return self.when == "always" or (training and self.when == "training")
@@ -116,7 +119,36 @@ FAMILIES = (
            "huggingface/diffusers#9097; diffusers 0.44's models/transformers/"),
     UPCAST_ATTENTION,
 )
+
+
+class CheckpointReport(NamedTuple):
+    """A report about one checkpoint, which overrides the rows about its family."""
+
+    report: Family
+    # Matches its name, in lower case and without punctuation.
+    name: str
+    # Its hidden size and vocabulary, where no other checkpoint of its family has that pair.
+    sizes: tuple[int, int] | None = None
+
+
+CHECKPOINTS = (
+    CheckpointReport(
+        Family("Qwen3-Embedding-8B", "qwen3", "always", "on texts that start with 'import'",
+               "QwenLM/Qwen3-Embedding#164, ollama/ollama#12921", is_checkpoint=True),
+        "qwen3embedding8b", (4096, 151665)),
+    CheckpointReport(
+        Family("stella_en_1.5B_v5", "qwen2", "always", "on some inputs",
+               "michaelfeil/infinity#328", is_checkpoint=True),
+        "stellaen15bv5"),
+)
 # fmt: on
+
+
+def find_checkpoint(kind: str, name: str, sizes: tuple[int | None, int | None]) -> Family | None:
+    """Return the report about a checkpoint of this type, which has this name or these sizes."""
+    plain = re.sub(r"[\W_]", "", name.lower())
+    rows = (row for row in CHECKPOINTS if row.name in plain or row.sizes == sizes)
+    return next((row.report for row in rows if kind == row.report.names), None)
 
 
 def find(names: Iterable[str]) -> Family | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
+from dtprobe.catalog import overflows
 from dtprobe.models import links, reader, weight_files
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.file_formats import ending_by_content
@@ -15,6 +17,14 @@ __all__ = ["Checkpoint", "locate", "read"]
 
 def read(name: str) -> Checkpoint:
     """Read a path, or a name in the Hugging Face cache. Only `hf://org/name` uses the network."""
+    model = _read(name)
+    sizes = model.dimensions.hidden, model.dimensions.vocabulary
+    full_name = os.path.abspath(name) if os.path.exists(name) else name
+    report = overflows.find_checkpoint(model.type or "", full_name, sizes)
+    return replace(model, family=report) if report else model
+
+
+def _read(name: str) -> Checkpoint:
     if name.startswith(HUB_PREFIX):
         from dtprobe.models import hub
 

@@ -87,6 +87,11 @@ class Checkpoint:
         return tuple(dict.fromkeys(scheme.format for scheme in self.schemes))
 
     @property
+    def is_frozen(self) -> bool:
+        """Quantised weights cannot be trained, so only small adapters beside them are."""
+        return bool(self.schemes or self.gguf)
+
+    @property
     def fixed_dtype(self) -> str | None:
         """The type of a bitsandbytes checkpoint, which transformers does not convert."""
         is_bitsandbytes = any(scheme.method == "bitsandbytes" for scheme in self.schemes)

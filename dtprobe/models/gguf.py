@@ -47,13 +47,15 @@ def read(folder: Folder, name: str) -> Checkpoint:
     kind = found[:MAX_NAME] if isinstance(found := keys.get("general.architecture"), str) else None
     stored = sum(count for _, count in tensors)
     sizes = gguf_cache.GgufSizes(kind or "", keys)
+    # Most files give the vocabulary's size only as a dimension of this tensor.
+    embedding = next((each.shape for each, _ in tensors if each.name == "token_embd.weight"), ())
     return Checkpoint(
         type=kind,
         # Norms are f32 in every GGUF, so they do not show what type a quantised model had.
         dtype=None if schemes else next(iter(plain), None),
         schemes=tuple(schemes),
         weights=Weights(stored, 0, stored, elements.total()) if tensors else None,
-        dimensions=gguf_cache.dimensions(sizes),
+        dimensions=gguf_cache.dimensions(sizes, vocabulary=embedding[-1] if embedding else None),
         cache=gguf_cache.read(sizes),
         family=overflows.find([kind or ""]),
         convolutional=is_convolutional([kind or ""]),

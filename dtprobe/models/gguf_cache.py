@@ -39,12 +39,12 @@ class GgufSizes(NamedTuple):
         return found
 
 
-def dimensions(sizes: GgufSizes) -> Dimensions:
+def dimensions(sizes: GgufSizes, *, vocabulary: int | None = None) -> Dimensions:
     return Dimensions(
         layers=as_layer_count(sizes.get("block_count")),
         hidden=sizes.get("embedding_length"),
         feed_forward=sizes.get("feed_forward_length"),
-        vocabulary=sizes.get("vocab_size"),
+        vocabulary=sizes.get("vocab_size") or vocabulary,
         heads=sizes.get("attention.head_count"),
         key_value_heads=sizes.get("attention.head_count_kv"),
         context_limit=sizes.get("context_length"),

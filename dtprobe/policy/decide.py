@@ -65,9 +65,10 @@ def decide(
         fit = assess(request.model, dtypes) if common else None
         facts = for_model.describe(request.model, dtypes, fit)
         problems += for_model.warnings(request.model, dtypes, fit)
-    setting = None
+    setting = note = None
     if engine and dtypes.for_engine:
         setting = engine.spell(dtypes.for_engine, dtypes.groups, request)
+        note = _training_note(engine, dtypes)
         if engine.add_sizes and fit and request.context:
             setting = engine.add_sizes(setting, fit.sizes)
     return Decision(
@@ -77,7 +78,7 @@ def decide(
         without_limiting_hosts=_without_limiting_hosts(dtypes),
         requirements=tuple(requirement for requirement, _ in checked),
         model=facts,
-        engine=EngineSetting(engine.name, setting, dtypes.for_engine) if engine else None,
+        engine=EngineSetting(engine.name, setting, dtypes.for_engine, note) if engine else None,
         training=request.training,
     )
 
@@ -96,6 +97,16 @@ def _why_only_f16(usual: Dtypes, in_f16: Dtypes) -> str | None:
     return None
 
 
+def _training_note(engine: Engine, dtypes: Dtypes) -> str | None:
+    """Say what a setting for training cannot: that the weights must be loaded in f32."""
+    request, dtype = dtypes.request, dtypes.for_engine
+    is_frozen = request.model and request.model.is_frozen
+    if not (request.training and engine.training_note) or dtype == "f32" or is_frozen:
+        return None
+    needs_scaler = dtype == "f16" and engine.mixed_precision == "never"
+    return engine.training_note + (". Scale the loss with GradScaler" if needs_scaler else "")
+
+
 def _shard_policies(dtypes: Dtypes) -> Iterator[ShardPolicy]:
     requested = dtypes.request.f32_matmul
     in_f32 = F32Matmul(requested, "f32", None)
@@ -109,9 +120,10 @@ def _shard_policies(dtypes: Dtypes) -> Iterator[ShardPolicy]:
             host=shard.host,
             name=device.name,
             arch=device.arch,
-            weights=choice.weights,
-            compute=choice.weights,
+            weights=dtypes.request.weights_for(choice.compute),
+            compute=choice.compute,
             activations=choice.activations,
+            loss_scaling=dtypes.request.scales_loss(choice.activations),
             reason=choice.reason,
             f32_matmul=in_bf16 if uses_amx else in_f32,
         )

@@ -109,6 +109,7 @@ class ShardPolicy:
     weights: str
     compute: str
     activations: str
+    loss_scaling: bool
     reason: str
     f32_matmul: F32Matmul
 
@@ -120,6 +121,8 @@ class CommonPolicy:
     weights: str
     compute: str
     activations: str
+    # Whether training must scale the loss, as f16 needs.
+    loss_scaling: bool
     # The kind of e4m3 that every shard multiplies natively, if there is one.
     fp8: str | None
     # Whether the shards' own activation types differ.
@@ -152,6 +155,8 @@ class EngineSetting:
     text: str | None
     # The type that the text sets. It differs from the common type if the engine refuses that one.
     dtype: str | None = None
+    # What the user must know, and the text cannot say.
+    note: str | None = None
 
 
 @dataclass(frozen=True)

@@ -118,8 +118,9 @@ class Dtypes:
         assert model and self.common
         if model.fixed_dtype and not (engine and engine.converts_bitsandbytes):
             return model.fixed_dtype
-        is_mixed_precision = engine and engine.mixed_precision != "never" and self.request.training
-        if engine and engine.loads_weights and self.activations and not is_mixed_precision:
+        if self.request.training:
+            return self.common.compute if model.is_frozen else self.common.weights
+        if engine and engine.loads_weights and self.activations:
             return self.activations
         return self.common.weights
 
@@ -134,7 +135,7 @@ def _unknown_visibility_errors(groups: Sequence[Group], request: Request) -> lis
     answers_by_host: dict[tuple[int, str | None], set[object]] = {}
     for each in groups:
         native = tuple(is_native(each.device, name) for name in request.required if name != "fp8")
-        answer = (each.choice.weights, each.choice.activations, fp8_flavour([each.device]), native)
+        answer = (each.choice.compute, each.choice.activations, fp8_flavour([each.device]), native)
         for shard in each.shards:
             if shard.device.visible is None:
                 answers_by_host.setdefault((shard.host_index, shard.host), set()).add(answer)
@@ -147,33 +148,35 @@ def _unknown_visibility_errors(groups: Sequence[Group], request: Request) -> lis
 
 def combine(groups: Sequence[Group], request: Request) -> CommonPolicy:
     """Combine the shards' own types into those that they can all share."""
-    weight_types = {each.choice.weights for each in groups}
+    compute_types = {each.choice.compute for each in groups}
     activation_types = {each.choice.activations for each in groups}
-    weights = min(weight_types, key=DTYPES.index)
+    compute = min(compute_types, key=DTYPES.index)
     activations = min(activation_types, key=DTYPES.index)
     reasons = {each.choice.reason for each in groups}
     limited_by = []
     if len(activation_types) > 1:
         limited_by = labels(each for each in groups if each.choice.activations == activations)
         reason = _limiting_reason(groups, activations, limited_by)
-    elif len(weight_types) > 1:
-        limited_by = labels(each for each in groups if each.choice.weights == weights)
+    elif len(compute_types) > 1:
+        limited_by = labels(each for each in groups if each.choice.compute == compute)
+        role = "compute is" if request.training else "the weights are"
         reason = (
-            f"every device gets {activations}, and the weights are {weights} because of "
+            f"every device gets {activations}, and {role} {compute} because of "
             f"{listing(limited_by, 4)}"
         )
     else:
         reason = min(reasons) if len(reasons) == 1 else f"every device gets {activations}"
-    roles = ((activations, activation_types), (weights, weight_types))
+    roles = ((activations, activation_types), (compute, compute_types))
     if any(chosen == "f16" and "bf16" in wanted for chosen, wanted in roles):
         reason += ". That loses bf16's range, unless you pass --needs-range"
     avoids_f16 = request.range_matters or request.is_unproven
-    if weights == "f32" and avoids_f16 and request.cost_of_f32 not in reason:
+    if compute == "f32" and avoids_f16 and request.cost_of_f32 not in reason:
         reason += request.cost_of_f32
     return CommonPolicy(
-        weights=weights,
-        compute=weights,
+        weights=request.weights_for(compute),
+        compute=compute,
         activations=activations,
+        loss_scaling=request.scales_loss(activations),
         fp8=fp8_flavour(each.device for each in groups),
         mixed=len(activation_types) > 1,
         limited_by=limited_by,

@@ -12,6 +12,8 @@ from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Group
 
 TORCH_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+# transformers loads a checkpoint in its stored type, and mixed precision leaves it so.
+LOAD_IN_F32 = "load the model with dtype=torch.float32, or its updates are rounded away"
 
 
 class Sizing(NamedTuple):
@@ -70,6 +72,8 @@ class Engine(NamedTuple):
     # When the setting is for mixed-precision training, which does not convert the weights.
     # "always" implies --training.
     mixed_precision: Literal["never", "for training", "always"] = "never"
+    # What the user must do as well, when training in 16 bits.
+    training_note: str | None = None
     # Whether the weights are otherwise loaded in the setting's type.
     loads_weights: bool = True
     # Whether that also holds for a bitsandbytes checkpoint, which usually keeps its saved type.

@@ -15,7 +15,8 @@ def judge(model: Checkpoint, *, training: bool) -> F16Verdict:
     family = model.family
     if family and family.rules_out_f16(training=training):
         use = " in training" if family.when == "training" else ""
-        return F16Verdict("overflows", f"{model.label} overflows f16{use}", family.source)
+        name = family.title if family.is_checkpoint else model.label
+        return F16Verdict("overflows", f"{name} overflows f16{use}", family.source)
     if model.dtype == "f16":
         return F16Verdict("earned", "the checkpoint is stored in f16")
     if family and family.guarded_by:

@@ -111,7 +111,7 @@ def _smaller_weights(fit: Fit) -> Iterator[str]:
     needs, parameters = fit.needs, fit.model.parameters
     if not (parameters and needs.weights):
         return
-    frozen = needs._replace(training=0)
+    frozen = needs._replace(training=0, weights=2 * parameters)
     choices = [("training adapters only (LoRA)", frozen)] if needs.training else []
     if needs.weights >= 4 * parameters and not fit.request.training:
         halved = needs._replace(weights=2 * parameters)

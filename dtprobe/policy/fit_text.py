@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from dtprobe.core.text import listing, plural, size
 from dtprobe.policy.fit import Fit
-from dtprobe.policy.needs import trains_adapters
 from dtprobe.policy.splits import Split
 
 
@@ -105,7 +104,7 @@ def notes(fit: Fit) -> Iterator[str]:
         return
     yield f"The reserve is {fit.in_use[0].reserve.source}"
     if fit.request.training:
-        adapters = trains_adapters(fit.model)
+        adapters = fit.model.is_frozen
         how = "adapters, whose own size is left out," if adapters else "mixed-precision Adam"
         yield f"The sizes are for training with {how} and gradient checkpointing"
         if len(fit.in_use) > 1 and fit.usage.activations:

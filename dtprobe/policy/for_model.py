@@ -99,7 +99,7 @@ def _could_earn_f16(dtypes: Dtypes) -> bool:
     if not common or request.needs_range or not (request.is_unproven or request.overflows):
         return False
     has_fault = any(f16_fault_for_model(device, request) for device in dtypes.devices)
-    return "f16" in map(table_type, dtypes.devices) and common.weights != "bf16" and not has_fault
+    return "f16" in map(table_type, dtypes.devices) and common.compute != "bf16" and not has_fault
 
 
 def _with_trial(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFacts:

@@ -109,13 +109,8 @@ def _least_weights(model: Checkpoint) -> int:
     return sum(part.weights.size("f16") or 0 for part in parts if part.weights)
 
 
-def trains_adapters(model: Checkpoint) -> bool:
-    """Quantised weights cannot be trained, so only small adapters beside them are."""
-    return bool(model.schemes or model.gguf)
-
-
 def _training_bytes(model: Checkpoint, weights: int | None) -> int | None:
-    if trains_adapters(model):
+    if model.is_frozen:
         return 0
     if weights is None or not (everything := model.parameters):
         return None

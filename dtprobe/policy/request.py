@@ -68,7 +68,15 @@ class Request:
 
     @property
     def cost_of_f32(self) -> str:
-        """A clause to end a reason with. Quantised weights keep their size, so they get none."""
-        if self.model and (self.model.schemes or self.model.gguf):
+        """A clause to end a reason with. Trained or quantised weights keep their size."""
+        if self.training or (self.model and self.model.is_frozen):
             return ""
         return "; f32 doubles the memory of 16-bit weights"
+
+    def weights_for(self, compute: str) -> str:
+        """An optimiser needs f32 weights: in 16 bits its small updates are rounded away."""
+        return "f32" if self.training else compute
+
+    def scales_loss(self, activations: str) -> bool:
+        """Small gradients underflow in f16, unless the loss is scaled up."""
+        return self.training and activations == "f16"

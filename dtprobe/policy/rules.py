@@ -26,8 +26,7 @@ RDNA1_IMAGES = "RDNA 1 cards are known to give grey images in f16 under ROCm"
 class Choice(NamedTuple):
     """The types for one device."""
 
-    # Also the type to compute in.
-    weights: str
+    compute: str
     activations: str
     reason: str
 
@@ -39,19 +38,20 @@ def choose(
     exception = _exception_to_table(device, request, keep_f16=keep_f16, withhold_f16=withhold_f16)
     if exception:
         activations, reason = exception
-        weights = activations
+        compute = activations
     else:
         activations = table_type(device)
-        weights = "bf16" if device.kind == "gpu" and is_native(device, "bf16") else activations
+        compute = "bf16" if device.kind == "gpu" and is_native(device, "bf16") else activations
         reason = _table_reason(device, activations)
         if activations == "f16" and request.f16 and request.f16.status == "earned":
             reason += f"; {request.f16.reason}"
     if request.forced:
-        # Where the weights and activations differ, the reason so far is about the activations.
-        reason = reason if weights == activations else _describe_support(device, weights)
-        reason = f"{request.forced_by} sets the activations; for the weights, {reason}"
+        # Where compute and activations differ, the reason so far is about the activations.
+        reason = reason if compute == activations else _describe_support(device, compute)
+        role = "compute" if request.training else "the weights"
+        reason = f"{request.forced_by} sets the activations; for {role}, {reason}"
         activations = request.forced
-    return Choice(weights, activations, reason)
+    return Choice(compute, activations, reason)
 
 
 def _exception_to_table(

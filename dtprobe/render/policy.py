@@ -13,6 +13,7 @@ from dtprobe.catalog import gpus
 from dtprobe.core.text import listing, plural, printable, ranges, size
 from dtprobe.documents.policy import Policy
 from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, ShardPolicy, format_title
+from dtprobe.render import training
 from dtprobe.render.terminal import Screen
 
 # Warnings that the text already gives, so that they need not be printed again.
@@ -29,15 +30,23 @@ def show_policy(policy: Policy) -> None:
     parts = policy.model.parts if policy.model else ()
     if len({part.dtype for part in parts}) > 1:
         _show_table(("Part", "Type", "Why"), [(p.name, p.dtype, p.reason) for p in parts])
-    if notes := list(_notes(policy)):
+    steps, notes = list(training.steps(policy)), list(_notes(policy))
+    if steps or notes:
         _print_paragraph("")
+    for advice, lines in steps:
+        _print_with_code(advice, lines)
     command = policy.model.f16_check if policy.model else None
     for note in notes:
         if command and note.endswith(command):
-            _print_paragraph(f"- {note.removesuffix(command).strip()}")
-            click.secho(f"    {printable(command)}", bold=True)
+            _print_with_code(note.removesuffix(command).strip(), [command])
         else:
             _print_paragraph(f"- {note}.")
+
+
+def _print_with_code(advice: str, lines: Sequence[str]) -> None:
+    _print_paragraph(f"- {advice}")
+    for line in lines:
+        click.secho(f"    {printable(line)}", bold=True)
 
 
 def _print_paragraph(content: str, *, bold: bool = False) -> None:
@@ -58,7 +67,9 @@ def _answer(policy: Policy) -> str:
         return "No common policy."
     answer = f"Use {common.activations}"
     parts = policy.model.parts if policy.model else ()
-    if others := [f"{p.name} in {p.dtype}" for p in parts if p.dtype != common.activations]:
+    if policy.training:
+        answer += training.headline(policy)
+    elif others := [f"{p.name} in {p.dtype}" for p in parts if p.dtype != common.activations]:
         answer += f", with {listing(others)}"
     elif common.compute != common.activations:
         is_quantised = policy.model and policy.model.quantized

@@ -259,3 +259,31 @@ def test_a_family_that_overflows_gets_f32_although_its_examples_use_f16(ask, nam
     policy = ask({"model_type": name, "dtype": "float32"}, "T4")
     assert policy.common.activations == "f32"
     assert policy.model.f16.status == "overflows"
+
+
+QWEN3_8B = {"model_type": "qwen3", "dtype": "bfloat16", "hidden_size": 4096, "vocab_size": 151936}
+
+
+@pytest.mark.parametrize(
+    ("folder", "changes", "named"),
+    [
+        ("model", {"vocab_size": 151665}, "Qwen3-Embedding-8B"),
+        ("model", {"vocab_size": 151665, "dtype": "float16"}, "Qwen3-Embedding-8B"),
+        ("models--Qwen--Qwen3-Embedding-8B/snapshots/1d8a", {}, "Qwen3-Embedding-8B"),
+        ("stella_en_1.5B_v5", {"model_type": "qwen2"}, "stella_en_1.5B_v5"),
+        ("Qwen3-8B", {}, None),
+        ("Qwen3-Embedding-4B", {"vocab_size": 151665, "hidden_size": 2560}, None),
+        ("qwen3-embedding-8b/reranker", {"model_type": "llama"}, None),
+    ],
+)
+def test_a_report_about_a_checkpoint_overrides_its_familys_row(tmp_path, folder, changes, named):
+    path = save(tmp_path / folder / "config.json", QWEN3_8B | changes)
+    policy = choose_policy(model=path.parent, arch="V100")
+    assert policy.common.activations == ("f32" if named else "f16")
+    assert (f"{named} overflows f16" in policy.common.reason) == bool(named)
+
+
+def test_a_gguf_of_a_reported_checkpoint_is_known_by_its_sizes(tmp_path):
+    tensors, keys = {"token_embd.weight": ("f16", 4096, 151665)}, {"qwen3.embedding_length": 4096}
+    path = gguf(tmp_path / "model.gguf", tensors, "qwen3", keys=keys)
+    assert "#164" in choose_policy(model=path, arch="V100").model.overflows_f16

@@ -45,6 +45,7 @@ def test_its_spelling_limits_and_sizing_all_apply(policy):
         "name": "abacus",
         "text": "--beads f16 -t 2 -c 8192",
         "dtype": "f16",
+        "note": None,
     }
     assert document["model"]["reserve_bytes"] == 20 * GIB
     assert [problem["message"] for problem in document["problems"]] == [

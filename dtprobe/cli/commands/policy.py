@@ -85,6 +85,8 @@ def command(value: bool, as_json: bool, **asked: Any) -> Exit:
     elif policy.engine or value:
         line = policy.engine.text if policy.engine else policy.common and policy.common.activations
         click.echo(line, nl=bool(line))
+        if policy.engine and policy.engine.note:
+            output.complain("note", policy.engine.note)
     else:
         from dtprobe.render.policy import IN_THE_TEXT, show_policy
 

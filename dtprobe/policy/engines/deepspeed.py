@@ -10,6 +10,7 @@ _ZERO_3 = {"zero_optimization": {"stage": 3}}
 ENGINE = Engine(
     title="DeepSpeed 0.20",
     # Both are named, so that the fragment overrides a configuration that enables the other.
+    # Either one keeps f32 master weights, and fp16 scales the loss.
     spell=lambda dtype, *_: json.dumps(
         {"bf16": {"enabled": dtype == "bf16"}, "fp16": {"enabled": dtype == "f16"}}
     ),

@@ -19,6 +19,8 @@ def _exports(dtype: str, groups: Sequence[Group], request: Request) -> str:
         "DTPROBE_FP8": common.fp8 or "",
         ONEDAL_VARIABLE: request.f32_matmul.upper(),
     }
+    if request.training:
+        values["DTPROBE_LOSS_SCALING"] = "true" if common.loss_scaling else "false"
     return "\n".join(f"export {name}='{value}'" for name, value in values.items())
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dtprobe.catalog.quantisation import GROUP_ORDER
-from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine, Sizes
+from dtprobe.policy.engine import LOAD_IN_F32, PYTORCH_SIZING, TORCH_NAMES, Engine, Sizes
 from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit, needs_sm
 from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.shards import Group
@@ -175,5 +175,6 @@ ENGINE = Engine(
     limits=_LIMITS,
     sizing=PYTORCH_SIZING,
     mixed_precision="for training",
+    training_note=LOAD_IN_F32,
     is_alternative=True,
 )
