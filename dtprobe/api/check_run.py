@@ -77,6 +77,8 @@ class CheckRun(Generic[AnyFindings]):
         )
         baseline_path = None if baseline is None else arguments.path(baseline, "--baseline")
         self.saved = SavedReports(document, baseline_path, criteria)
+        # A kind that times its checks sets this, for the document's field of the same name.
+        self.repeat: str | None = None
         self._machines: tuple[Machine, Machine] | None = None
         self._python_fields: dict[str, Any] = {}
         self._began = time.perf_counter()
@@ -192,6 +194,7 @@ class CheckRun(Generic[AnyFindings]):
             problems=tuple(problems),
             results=tuple(results),
             dtprobe=__version__,
+            repeat=self.repeat,
             snapshot=Snapshot.of(self.probe()[0]),
             summary=summarise((), strict=self.strict, seconds=0),
             **self._python_fields | fields,

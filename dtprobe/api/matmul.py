@@ -19,6 +19,7 @@ from dtprobe.documents.findings import by_device
 from dtprobe.documents.matmul import Matmul
 from dtprobe.policy.request import Request
 from dtprobe.runner import Facts
+from dtprobe.runner.repeat import repeat_command
 from dtprobe.runner.session import CPU_ONLY
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def measure_matmul(
         named=named if len(named) == len(words) else (),
         in_full=bool(words),
     )
+    run.repeat = repeat_command("matmul", {"-f": words, "--via": via, "--python": suite.python})
     dtype, origin, warnings = asked_dtype(None)
     _, chosen = run.probe(python=suite.python, default_device="cpu" if via in CPU_ONLY else None)
     if via == "native" and apple.gpu_ids(chosen.devices):

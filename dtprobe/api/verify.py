@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from dtprobe.api import arguments
@@ -17,13 +16,14 @@ from dtprobe.checks.memory.names import COPY_PEER, MEMORY
 from dtprobe.checks.monitor import Monitored
 from dtprobe.checks.verify import selection
 from dtprobe.checks.verify.options import Options, buffer_bytes, parse_memory
-from dtprobe.checks.verify.review import review
+from dtprobe.checks.verify.review import review, with_health_afterwards
 from dtprobe.checks.verify.selection import Selection
 from dtprobe.checks.verify.suite import VerifySuite
 from dtprobe.core.devices import Device, Machine
 from dtprobe.core.problems import InputError, error, warning
 from dtprobe.documents.verify import LIBRARY_NOT_CHECKED, Report
 from dtprobe.runner import Facts, JointCheck, Suite
+from dtprobe.runner.repeat import repeat_command
 from dtprobe.runner.session import CPU_ONLY
 
 if TYPE_CHECKING:
@@ -47,13 +47,14 @@ def run_checks(
     via: str = "native",
     python: Path | None = None,
     duration: Duration | None = None,
+    min_rate: float | str | None = None,
     seed: int | None = None,
     expect_gpus: int | None = None,
     **common: Unpack[CommonOptions],
 ) -> Report:
     """Prove on each device that conversions, arithmetic, copies and memory are right."""
     via = arguments.choice(via, VIA, "--via")
-    run = CheckRun(Report, expect_gpus=expect_gpus, review=review, **common)
+    run = CheckRun(Report, expect_gpus=expect_gpus, min_rate=min_rate, review=review, **common)
     if run.reads_saved:
         return run.judge_saved(
             {
@@ -70,14 +71,13 @@ def run_checks(
     run.require_baseline_via(via)
     is_native = via == "native"
     interpreter = arguments.interpreter(python) if is_native else run.choose_python(python, via)
-    asked = selection.choose(
-        arguments.words(formats, "--format"),
-        arguments.words(checks, "--check"),
-        via,
-        with_memory=memory is not None,
-    )
+    formats, checks = arguments.words(formats, "--format"), arguments.words(checks, "--check")
+    asked = selection.choose(formats, checks, via, with_memory=memory is not None)
     memory_bytes = parse_memory(_DEFAULT_MEMORY if memory is None else memory)
     seconds = _burn_in_seconds(duration, asked)
+    if min_rate is not None and not seconds:
+        cause = "--min-rate needs a burn-in, since the other checks are too short to time"
+        raise InputError(cause, "Add --duration 20s, or use `dtprobe matmul --min-rate`.")
     options = asked.options._replace(
         duration=seconds,
         seed=_seed(seed, is_burn_in=bool(seconds)),
@@ -86,6 +86,18 @@ def run_checks(
         strict=run.strict,
         buffer_bytes=buffer_bytes(),
     )
+    if seconds:
+        run.repeat = repeat_command(
+            "verify",
+            {
+                "-f": formats,
+                "--check": checks,
+                "--exhaustive": exhaustive,
+                "--memory": memory,
+                "--duration": f"{seconds:g}",
+                "--python": interpreter,
+            },
+        )
     return _run_on_devices(run, asked._replace(options=options), memory_bytes)
 
 
@@ -118,13 +130,18 @@ def _run_on_devices(run: CheckRun[Report], asked: Selection, memory_bytes: int |
         run.saved.devices_chosen = True
     # A burn-in's time comes on top of the time-out.
     run.timeout = (run.timeout or _default_timeout(options, chosen)) + (options.duration or 0)
+
+    def conclude(report: Report, _facts: Facts) -> Report:
+        report = with_health_afterwards(report, run.probe()[0], options.python)
+        return _as_burn_in(report, options.duration) if options.duration else report
+
     return run.on_devices(
         _suite(options, chosen.devices),
         timeout=run.timeout,
         chosen=chosen,
         required=asked.required,
         joint=[JointCheck(COPY_PEER, ids, VerifySuite(options).copy_between) for ids in peers],
-        conclude=partial(_as_burn_in, options.duration) if options.duration else None,
+        conclude=conclude,
     )
 
 
@@ -171,7 +188,7 @@ def _default_timeout(options: Options, chosen: Machine) -> float:
     return seconds
 
 
-def _as_burn_in(seconds: float, report: Report, _facts: Facts) -> Report:
+def _as_burn_in(report: Report, seconds: float) -> Report:
     """Record the duration. A burn-in in which nothing was repeated has not tested anything."""
     report = replace(report, duration=seconds)
     if report.exit_code or any(each.operations or each.passes for each in report.results):

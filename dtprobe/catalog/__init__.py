@@ -21,6 +21,8 @@ _E4M3_SCALES = ("gfx1250", "gfx1251")
 
 def completed(device: Device) -> Device:
     """Fill in `arch` and `integrated` where a driver or an older snapshot left them out."""
+    if gpus.is_mi300a(device.name):
+        return replace(device, integrated=True)
     if device.integrated is not None and (device.arch or device.vendor != "Intel"):
         return device
     arch, integrated = device.arch, device.integrated

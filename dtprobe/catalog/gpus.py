@@ -124,8 +124,8 @@ WORK_GROUP = 128
 BY_ARCH = {arch: row for row in ROWS for arch in row.archs.split()}
 
 # GPUs that are part of a processor and use its memory: NVIDIA's Tegra and GB10, AMD's APUs
-# (TheRock's therock_amdgpu_targets.cmake), and Intel's low-power designs. The MI300A is left out,
-# as it shares gfx942 with cards and is always a machine's main GPU.
+# (TheRock's therock_amdgpu_targets.cmake), and Intel's low-power designs. The MI300A shares
+# gfx942 with cards, so only its name tells it apart.
 _INTEGRATED = re.compile(
     r"sm_(53|62|72|87|88|101|110|121)|gfx(90[29c]|1013|103[35-7]|1103|115.)|xe[23]?-lpg.*|apple.*"
 )
@@ -180,6 +180,10 @@ def is_integrated(arch: str | None) -> bool | None:
     if _INTEGRATED.fullmatch(arch or ""):
         return True
     return False if arch in BY_ARCH and arch not in ("xe-lp", "gfx1170") else None
+
+
+def is_mi300a(name: str | None) -> bool:
+    return "MI300A" in (name or "")
 
 
 def is_built_in_intel(pci_address: str) -> bool:

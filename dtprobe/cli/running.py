@@ -27,6 +27,12 @@ python_option = click.option(
     "environment's, dtprobe's own and the one on PATH.",
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 1 for documented deviations too.")
+min_rate_option = click.option(
+    "--min-rate",
+    metavar="SHARE",
+    help="Exit 1 if a rate is below this share of the baseline's, or of the median of like "
+    "devices: 0.8 or 80%.",
+)
 
 
 def timeout_option(default: str) -> Callable[[Callback], Callback]:

@@ -66,9 +66,23 @@ class Details(TypedDict, total=False):
     ecc: bool | None
     # Memory errors that ECC could not correct, since the driver was loaded.
     uncorrected_ecc_errors: bounds.Count | None
+    # The same over an NVIDIA GPU's whole life, and those for which an AMD GPU poisoned the data.
+    lifetime_ecc_errors: bounds.Count | None
+    deferred_ecc_errors: bounds.Count | None
+    # Faulty pages that are no longer used, AMD's limit for them, and whether one is still in use.
+    retired_pages: bounds.Count | None
+    most_retired_pages: bounds.Count | None
+    page_retirement_pending: bool | None
+    # The rows of memory that were remapped after errors that ECC could not correct.
+    uncorrectable_rows: bounds.Count | None
     # Whether a faulty row of memory waits for a reset to be remapped, or could not be remapped.
     row_remap_pending: bool | None
     row_remap_failed: bool | None
+    unrepairable_memory: bool | None
+    # What NVIDIA's driver asks for after a fault, such as "reset the GPU". None if nothing.
+    recovery_action: str | None
+    inforom_corrupt: bool | None
+    sram_threshold_exceeded: bool | None
     # Which processes may use an NVIDIA GPU: default, exclusive-process or prohibited.
     compute_mode: str | None
     # Whether MPI can use the device's memory directly, and how that is known.
@@ -138,6 +152,11 @@ class Device:
     def model(self) -> tuple[str, str | None, str | None, tuple[str, ...]]:
         """The facts that the levels depend on. Devices with equal facts count as alike."""
         return self.kind, self.arch, self.name, self.features
+
+    @property
+    def is_minor_gpu(self) -> bool:
+        """Whether it is integrated, and so may go unused. A machine is bought for its MI300As."""
+        return bool(self.integrated) and self.arch != "gfx942"
 
     @property
     def is_masked(self) -> bool:

@@ -38,7 +38,7 @@ def causes(machine: Machine) -> Iterator[Problem]:
     sliced = {device.details.get("parent_uuid") for device in machine.devices} - {None}
     barred: dict[str, list[str]] = {}
     for device in machine.devices:
-        if device.kind == "cpu" or device.integrated or device.uuid in sliced:
+        if device.kind == "cpu" or device.is_minor_gpu or device.uuid in sliced:
             continue
         if (why := _barred_by(device)) and not _hides_all(machine.environment, device.driver):
             barred.setdefault(why, []).append(device.id)
@@ -51,7 +51,7 @@ def causes(machine: Machine) -> Iterator[Problem]:
 
 
 def _is_usable_card(device: Device) -> bool:
-    discrete = device.kind == "gpu" and not device.integrated
+    discrete = device.kind == "gpu" and not device.is_minor_gpu
     return discrete and device.visible is not False and not _barred_by(device)
 
 

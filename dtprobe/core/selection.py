@@ -65,7 +65,7 @@ def _selected(
             message = f"every GPU is hidden by {listing(masks)}, so only the CPU counts"
             relevant += (warning("gpus-hidden", message, "If you meant the CPU, add `-d cpu`."),)
         # The answer is now for the CPU or an integrated GPU, so say why no other GPU is usable.
-        if all(gpu.integrated for gpu in gpus):
+        if all(gpu.is_minor_gpu for gpu in gpus):
             relevant += tuple(p for p in fallback.causes(machine) if p not in relevant)
         return (*cpus, *gpus), relevant
 
@@ -95,13 +95,13 @@ def _without_integrated(
     gpus: list[Device], problems: tuple[Problem, ...]
 ) -> tuple[list[Device], tuple[Problem, ...]]:
     """Leave out an integrated GPU if there is any other GPU, which must be a discrete one."""
-    left_out = [gpu.id for gpu in gpus if gpu.integrated]
+    left_out = [gpu.id for gpu in gpus if gpu.is_minor_gpu]
     if len(left_out) in (0, len(gpus)):
         return gpus, problems
     message = f"{listing(left_out)} is left out, as it is an integrated GPU beside a discrete one"
     note = warning("integrated-left-out", message, "To include it, give its id or `-d all`.")
     kept = (problem for problem in problems if problem.device not in left_out)
-    return [gpu for gpu in gpus if not gpu.integrated], (*kept, note)
+    return [gpu for gpu in gpus if not gpu.is_minor_gpu], (*kept, note)
 
 
 def usable_gpus(machine: Machine) -> list[Device]:

@@ -68,6 +68,7 @@ class Doctor(Findings):
 
     COMMAND = "doctor"
     JOINT_CHECKS = frozenset(f"verify {check}" for check in Report.JOINT_CHECKS)
+    COMPARES_ECC = True
 
     kind: Literal["doctor"] = "doctor"
     results: tuple[DoctorResult, ...]

@@ -127,7 +127,8 @@ class Change:
     """A result's field that differs from the baseline's.
 
     A check that is gone has a `status` that is now null, and a new one that fails had none before.
-    For a device or a host that is gone, `field` is "device" or "host".
+    For a device or a host that is gone, `field` is "device" or "host". It is "ecc" for a GPU
+    whose ECC was switched on or off.
     """
 
     host: str | None
@@ -161,6 +162,8 @@ class JudgedHost:
     # Its index in the document's `groups`.
     group: int
     reasons: tuple[str, ...]
+    # The codes of the warnings about each device that has any.
+    device_warnings: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +186,8 @@ class Findings(Document):
     COMMAND: ClassVar[str]
     # The checks that need several devices, and so do not run when `-d` chooses only one.
     JOINT_CHECKS: ClassVar[frozenset[str]] = frozenset()
+    # Whether the checks vouch for the hardware, so that a baseline also holds it to its ECC mode.
+    COMPARES_ECC: ClassVar[bool] = False
 
     results: tuple[Result, ...]
     # These four are absent from what 0.1.0's `matmul` saved.
@@ -197,6 +202,8 @@ class Findings(Document):
     suggested_python: str | None = None
     # By device id, for work that was timed or that ran for long.
     conditions: dict[str, Conditions] = field(default_factory=dict)
+    # If checks were timed: the command that runs them all again, without its `-d`.
+    repeat: str | None = None
     baseline: Baseline | None = None
     changes: tuple[Change, ...] = ()
     likely_causes: tuple[LikelyCause, ...] = ()

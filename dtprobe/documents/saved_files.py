@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from dtprobe.core.text import listing
 from dtprobe.documents import host_output
 from dtprobe.documents.base import SCHEMA_VERSION
 from dtprobe.system import jsonfiles
-from dtprobe.system.jsonfiles import ContentError, NotJsonError
+from dtprobe.system.jsonfiles import ContentError, CutOffError, NotJsonError
 
 MAX_BYTES = 384 << 20
 _JSON_SUFFIX = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
@@ -54,6 +55,10 @@ def is_read_from_folder(name: str) -> bool:
     return not name.startswith(".") and bool(_JSON_SUFFIX.search(name))
 
 
+def bare_name(path: str) -> str:
+    return _JSON_SUFFIX.sub("", os.path.basename(path))
+
+
 def walk(folder: str, seen: set[str] | None = None) -> list[str]:
     """List the files below a folder, following links. A hidden folder counts as one file."""
     seen = set() if seen is None else seen
@@ -69,21 +74,32 @@ def walk(folder: str, seen: set[str] | None = None) -> list[str]:
     return names
 
 
-def documents(path: str, shape: Any, kind: str | None) -> list[Any]:
+def documents(path: str, shape: Any, kind: str | None, *, keep_cut_off: bool = False) -> list[Any]:
     """Read one document, an array of them, or several in a row, with or without hosts' labels.
 
     `kind` is that of the documents, or None for any that is a snapshot or holds some.
     `shape` must require its `kind` and `schema_version`. Call this inside `jsonfiles.naming`.
+    With `keep_cut_off`, a CutOffError takes the place of each document that is empty or cut off.
     """
-    data = jsonfiles.read(path, MAX_BYTES)
+    try:
+        data = jsonfiles.read(path, MAX_BYTES)
+    except CutOffError as error:
+        if not keep_cut_off:
+            raise
+        return [error]
     if (found := _decode_with_msgspec(data, shape)) is None:
         text, found = data.decode(), []
         del data
         for stream in host_output.split(text):
             own = "".join(stream.pieces).encode()
-            found += _decode_with_msgspec(own, shape) or _decode_with_json(
-                text, stream, shape, kind
-            )
+            try:
+                found += _decode_with_msgspec(own, shape) or _decode_with_json(
+                    text, stream, shape, kind
+                )
+            except ContentError:
+                if not keep_cut_off or not (parts := _decode_apart(text, stream, shape, kind)):
+                    raise
+                found += parts
     if not found:
         raise ContentError(f"it holds no {kind or 'snapshot'}")
     return found
@@ -119,6 +135,33 @@ def _decode_with_json(
                 raise ContentError(f"{place}{error}", error.hint) from None
     except NotJsonError as error:
         raise _error_with_line(error, text, stream.in_file(error.at)) from None
+    return found
+
+
+def _decode_apart(
+    text: str, stream: host_output.Stream, shape: Any, kind: str | None
+) -> list[Any] | None:
+    """Read each document alone, so that one which is cut off does not run into the next.
+
+    Return None if there is any other fault. Each document that dtprobe writes starts with its kind.
+    """
+    own, found = "".join(stream.pieces), []
+    jsonfiles.check_depth(own.encode())
+    starts = [each.start() for each in re.finditer(rf'{{\s*"kind":\s*"{kind}"', own)]
+    for start, end in pairwise([0, *starts, len(own)]):
+        part = own[start:end].rstrip()
+        if part.lstrip().startswith("["):
+            return None
+        try:
+            for _, value in jsonfiles.objects(part):
+                found.append(_convert(value, shape, kind))
+        except ContentError:
+            return None
+        except NotJsonError as error:
+            if error.fault is not None:
+                return None
+            line = text.count("\n", 0, stream.in_file(start + len(part) - 1)) + 1
+            found.append(CutOffError(f"it is cut off at line {line}"))
     return found
 
 

@@ -51,7 +51,7 @@ class OddHost:
     """One way in which a host differs from most hosts of its kind."""
 
     host: str
-    # GPUs, GPU memory, driver, ECC, CPU, CPU features, host memory, or a variable's name.
+    # GPUs, GPU memory, driver, ECC, health, CPU, CPU features, host memory, or a variable's name.
     field: str
     value: str
     usual: str

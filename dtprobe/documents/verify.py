@@ -123,6 +123,7 @@ class Report(Findings):
 
     COMMAND = "verify"
     JOINT_CHECKS = frozenset({"copy-peer"})
+    COMPARES_ECC = True
 
     kind: Literal["report"] = "report"
     results: tuple[CheckResult, ...]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.machinery import PathFinder
@@ -20,6 +20,7 @@ from dtprobe.system import debug, drivers, libraries, rocm
 
 # OpenCL drivers that add no GPU to those that NVML and KFD find.
 _REDUNDANT_OPENCL_DRIVERS = ("nvidia", "amdocl", "pocl")
+_VENDORS = {"NVML": "NVIDIA", "amdsmi": "AMD"}
 
 
 def probe(
@@ -71,6 +72,16 @@ def probe(
         installed, devices, problems, nvml_failure=nvml_failure, live=system.live
     )
     return devices, [*problems, *missing]
+
+
+def query_management(python: str | None, *, vendors: Collection[str | None]) -> list[Answer]:
+    """Ask only these vendors' management libraries, whose GPUs are then not numbered."""
+    system = System.current()
+    rocm_folders, _ = _rocm_folders(system, python, ask_python="AMD" in vendors)
+    installed = _management_queries(system, rocm_folders)
+    queries = [query for query in installed if _VENDORS[query.library] in vendors]
+    timeout = environment.probe_timeout(len(inventory.installed_gpus(system)))
+    return list(vendor_query.run(queries, timeout).values())
 
 
 def _management_queries(system: System, rocm_folders: Sequence[str]) -> list[Query]:

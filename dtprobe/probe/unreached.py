@@ -62,7 +62,7 @@ def problems(
         return
     for vendor, prefix in _ID_PREFIXES.items():
         reached = [device for device in gpus if device.vendor == vendor]
-        if prefix in broken or any(not device.integrated for device in reached):
+        if prefix in broken or any(not device.is_minor_gpu for device in reached):
             continue
         addresses = {device.pci_address for device in reached}
         missing = [g for g in installed if g.vendor == vendor and g.pci_address not in addresses]

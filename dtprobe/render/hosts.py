@@ -12,7 +12,7 @@ from dtprobe.core.text import listing, plural, ranges, size
 from dtprobe.render.levels import show_levels
 from dtprobe.render.show import shared_facts, show_devices, show_variables
 from dtprobe.render.terminal import Screen, text
-from dtprobe.reports.odd_hosts import HostGroup, Oddity, group
+from dtprobe.reports.odd_hosts import HEALTH, HostGroup, Oddity, group
 
 # The most that are shown of each. The JSON document has them all.
 _MOST_GROUPS, _MOST_ODDITIES, _MOST_NAMES = 20, 50, 50
@@ -125,6 +125,8 @@ def _in_words(oddity: Oddity) -> str:
     if field == "GPUs":
         own = plural(int(value), "usable GPU") if value.isdecimal() else value
         return f"{'no usable GPU' if value == 'none' else own}, where its kind has {usual}"
+    if field == HEALTH:
+        return f"its driver reports {value}"
     if changes_precision(field):
         own = f"{field} unset" if value == "unset" else f"{field}={value}"
     else:

@@ -15,6 +15,7 @@ from dtprobe.core.text import printable
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import parse_time
 from dtprobe.documents.findings import Findings, by_device
+from dtprobe.reports.fleet import device_warnings
 
 # Two files in one folder must give a metric the same help, also if two releases wrote them.
 _HELP = {
@@ -27,6 +28,7 @@ _HELP = {
     "failed_check": "1 for each check that fails.",
     "changes": "Differences from the baseline.",
     "problems": "Warnings and errors with this code.",
+    "device_warning": "1 for each warning about a device, such as slow-device or gpu-throttled.",
     "device_info": "The devices that were checked.",
     "host_exit_code": "With --from: the exit code of a host's own report.",
     "host_timestamp_seconds": "With --from: when a host's report was made.",
@@ -73,6 +75,11 @@ def _verdict_samples(findings: Findings) -> Iterator[Sample]:
     for each in findings.failures():
         labels = {"host": each.host or only_host, "device": each.device, "check": each.name}
         yield "failed_check", labels, 1
+    by_host = [(each.host, each.device_warnings) for each in findings.hosts if findings.groups]
+    for host, warnings in by_host or [(only_host or "", device_warnings(findings))]:
+        for device, codes in warnings.items():
+            for name in codes:
+                yield "device_warning", {"host": host, "device": device, "code": name}, 1
 
 
 def _host_samples(findings: Findings) -> Iterator[Sample]:

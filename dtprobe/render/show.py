@@ -55,6 +55,10 @@ _FACTS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("max_work_group_size", "Largest work-group size", str),
     ("ecc", "ECC", describe_value),
     ("uncorrected_ecc_errors", "Uncorrected ECC errors", str),
+    ("lifetime_ecc_errors", "Lifetime ECC errors", str),
+    ("deferred_ecc_errors", "Deferred ECC errors", str),
+    ("retired_pages", "Retired pages", str),
+    ("uncorrectable_rows", "Uncorrectable rows", str),
     ("row_remap_pending", "Row remap pending", describe_value),
     ("row_remap_failed", "Row remap failed", describe_value),
     ("half_config", "Half precision", _comma_list),
@@ -71,6 +75,13 @@ _GPU_ONLY = {
     "mpi_direct",
 }  # fmt: skip
 _ALLOCATION_LIMITS = ("max_allocation_bytes", "max_host_allocation_bytes")
+# Each kind of GPU has only some of these, so they are shown only if they count something.
+_FAULT_COUNTS = (
+    "lifetime_ecc_errors",
+    "deferred_ecc_errors",
+    "retired_pages",
+    "uncorrectable_rows",
+)
 _UNKNOWN = "unknown"
 # The facts in which even identical devices differ.
 _IDENTITY = ("uuid", "parent_uuid", "pci_address")
@@ -139,6 +150,8 @@ def _show_facts(screen: Screen, records: Sequence[Mapping[str, Any]]) -> None:
 def _is_worth_a_row(key: str, record: Mapping[str, Any]) -> bool:
     if key in _ALLOCATION_LIMITS:
         return bool(record[key] != record["memory_bytes"])
+    if key in _FAULT_COUNTS:
+        return bool(record.get(key))
     if key == "visible":
         return record[key] is not True
     return key in record

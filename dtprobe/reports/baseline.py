@@ -50,6 +50,11 @@ class ComparableRun(NamedTuple):
         machine = self.report.machine
         return {device.id: device.name for device in machine.devices} if machine else {}
 
+    def ecc_mode(self, device_id: str) -> str | None:
+        device = self.report.device(device_id)
+        is_on = device.details.get("ecc") if device else None
+        return None if is_on is None else "on" if is_on else "off"
+
 
 def differences(fields: Sequence[str], before: Outcome, after: Outcome) -> list[Difference]:
     """Return the fields that differ, leaving out whatever one of the two runs did not measure."""
@@ -107,6 +112,10 @@ def compare(
             ]
             own += _added_and_gone(was, findings, device)
         changes += (Change(host, device, check, *difference) for check, difference in own)
+        if findings.COMPARES_ECC:
+            old, new = baseline.ecc_mode(counterpart), run.ecc_mode(device)
+            if old and new and old != new:
+                changes.append(Change(host, device, None, "ecc", old, new))
         unchanged[device] = before.keys() - {check for check, _ in own}
     results = tuple(
         replace(each, accepted=each.name in unchanged[each.device]) if each.is_acceptable else each

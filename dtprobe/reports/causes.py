@@ -23,7 +23,7 @@ def likely_causes(
     """`changed` maps the id of each device that changed to that of the baseline's device."""
     pairs: list[_Pair] = []
     for device, counterpart in changed.items():
-        pairs += _cpu_features(_device(baseline, counterpart), _device(report, device))
+        pairs += _cpu_features(baseline.device(counterpart), report.device(device))
         before, after = _setup(baseline, counterpart), _setup(report, device)
         pairs += ((k, before[k], after[k]) for k in before if before[k] and after.get(k))
     if baseline.machine and report.machine:
@@ -31,11 +31,6 @@ def likely_causes(
         pairs += ((name, was.get(name), now.get(name)) for name in sorted({*was, *now}))
     different = (pair for pair in dict.fromkeys(pairs) if pair[1] != pair[2])
     return tuple(LikelyCause(report.host, *pair) for pair in different)
-
-
-def _device(report: SavedReport[Any], device_id: str) -> Device | None:
-    devices = report.machine.devices if report.machine else ()
-    return next((each for each in devices if each.id == device_id), None)
 
 
 def _cpu_features(before: Device | None, after: Device | None) -> Iterator[_Pair]:
@@ -53,7 +48,7 @@ def _setup(report: SavedReport[Any], device_id: str) -> dict[str, str | None]:
     findings = report.findings
     facts = {"via": next((each.via for each in findings.results), None)}
     facts |= findings.software(device_id)
-    if device := _device(report, device_id):
+    if device := report.device(device_id):
         facts |= {label: device.details.get(key) for key, label in _DRIVER_FACTS.items()}
         facts["device"] = device.name
     return facts | {"dtprobe": findings.dtprobe}

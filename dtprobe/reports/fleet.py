@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Generic, cast
 
@@ -14,6 +14,7 @@ from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import now
 from dtprobe.documents.findings import (
+    TOO_SLOW,
     AgreeingHosts,
     AnyFindings,
     Change,
@@ -27,7 +28,7 @@ from dtprobe.documents.findings import (
 from dtprobe.reports.baseline import ComparableRun
 from dtprobe.reports.odd_hosts import comparable_model
 from dtprobe.reports.odd_results import ResultGroup, devices_that_differ, hosts_with_other_gpus
-from dtprobe.reports.rates import Rates
+from dtprobe.reports.rates import SLOW_DEVICE, Rates
 
 STALE = "stale-report"
 _VERDICTS: dict[Exit, Verdict] = {Exit.OK: "ok", Exit.FAILED: "failed"}
@@ -53,7 +54,8 @@ class FleetBuilder(Generic[AnyFindings]):
         stale = any(problem.code == STALE for problem in findings.problems)
         devices = [each for each in machine.devices if each.id in run.outcomes] if machine else []
         outcomes = ((device, *own, *own.values()) for device, own in run.outcomes.items())
-        key = (verdict, stale, *map(self._model, devices), *outcomes)
+        ecc_modes = (each.details.get("ecc") for each in devices)
+        key = (verdict, stale, *map(self._model, devices), *ecc_modes, *outcomes)
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = ResultGroup(len(self._groups), run, devices, verdict, [])
         group.hosts.append(name)
@@ -67,6 +69,7 @@ class FleetBuilder(Generic[AnyFindings]):
                 stale=stale,
                 group=group.number,
                 reasons=() if verdict == "ok" else tuple(dict.fromkeys(_reasons(findings))),
+                device_warnings=device_warnings(findings),
             )
         )
         self._results += [replace(r, host=name) for r in findings.results if r.status != "pass"]
@@ -87,6 +90,7 @@ class FleetBuilder(Generic[AnyFindings]):
         return (*devices_that_differ(groups), *hosts_with_other_gpus(groups), *slow)
 
     def document(self, kind: type[AnyFindings], *, strict: bool) -> AnyFindings:
+        slow = self._rates.slow_devices()
         groups = tuple(map(_describe, self._groups.values()))
         counts = {s.value: sum(g.results.get(s, 0) * g.hosts for g in groups) for s in Status}
         return kind(
@@ -97,9 +101,24 @@ class FleetBuilder(Generic[AnyFindings]):
             dtprobe=__version__,
             changes=tuple(self._changes),
             likely_causes=tuple(self._causes),
-            hosts=tuple(self.hosts),
+            hosts=tuple(_with_slow(host, slow.get(host.host, ())) for host in self.hosts),
             groups=groups,
         )
+
+
+def _with_slow(host: JudgedHost, devices: Iterable[str]) -> JudgedHost:
+    slow = {d: tuple(sorted({*host.device_warnings.get(d, ()), SLOW_DEVICE})) for d in devices}
+    return replace(host, device_warnings=host.device_warnings | slow) if slow else host
+
+
+def device_warnings(findings: Findings) -> dict[str, tuple[str, ...]]:
+    """Return the codes of each device's warnings. One that fails `--min-rate` is slow too."""
+    pairs = {(p.device, p.code) for p in findings.problems if p.device and p.severity == "warning"}
+    pairs |= {(each.device, SLOW_DEVICE) for each in findings.results if each.behaviour == TOO_SLOW}
+    codes: dict[str, tuple[str, ...]] = {}
+    for device, code in sorted(pairs):
+        codes[device] = (*codes.get(device, ()), code)
+    return codes
 
 
 def _describe(group: ResultGroup) -> AgreeingHosts:

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dtprobe.catalog import health
 from dtprobe.catalog.cpus import relevant_features
 from dtprobe.catalog.variables import changes_precision
 from dtprobe.core.devices import Device, Machine
@@ -21,6 +22,7 @@ from dtprobe.documents.snapshot import OddHost
 # module of 32 is 3%, which must be noticed.
 _SAME_MEMORY = 0.02
 _NO_GPU, _UNSET = "none", "unset"
+HEALTH = "health"
 
 
 class Oddity(NamedTuple):
@@ -81,7 +83,7 @@ def _setups(hosts: Iterable[Machine]) -> list[_Setup]:
     for host in hosts:
         devices = [
             (d.name, d.arch, d.features, d.visible, d.hidden_by, (d.memory_bytes or 0) >> 24,
-             *map(d.details.get, ("driver_version", "ecc", "compute_mode")))
+             *map(d.details.get, ("driver_version", "ecc", "compute_mode")), *_faults(d))
             for d in host.devices
         ]  # fmt: skip
         errors = [each.device for each in host.problems if each.severity == "error"]
@@ -149,6 +151,11 @@ def _oddities(setups: Sequence[_Setup]) -> list[tuple[Oddity, ...]]:
                     _feature_difference(value, usual) if field == "CPU features" else (value, usual)
                 )
                 own.append(Oddity(field, *pair))
+    # A fault is never usual, however many hosts have it.
+    for own, setup in zip(oddities, setups, strict=True):
+        faults = [f"{code} on {gpu.id}" for gpu in setup.hosts[0].devices for code in _faults(gpu)]
+        if faults:
+            own.append(Oddity(HEALTH, listing(faults), "no fault"))
     return list(map(tuple, oddities))
 
 
@@ -191,6 +198,10 @@ def _describe_gpus(setup: _Setup) -> str:
 
 def _drivers(gpus: Iterable[Device]) -> str | None:
     return listing(sorted({gpu.details.get("driver_version") or "" for gpu in gpus} - {""})) or None
+
+
+def _faults(device: Device) -> list[str]:
+    return [each.code for each in health.faults(device)]
 
 
 def _ecc(gpus: Sequence[Device]) -> str | None:

@@ -40,17 +40,17 @@ class _OddCheck(NamedTuple):
 
 
 def hosts_with_other_gpus(groups: Sequence[ResultGroup]) -> Iterator[Problem]:
-    """Every check can pass on a host that has lost a GPU, so compare the numbers of GPUs."""
-    if len({tuple(device.model for device in group.devices) for group in groups}) < 2:
+    """Every check can pass on a host that has lost a GPU, or whose ECC is off."""
+    if len({tuple((d.model, d.details.get("ecc")) for d in g.devices) for g in groups}) < 2:
         return
     checked = [Machine(host, tuple(g.devices)) for g in groups if g.devices for host in g.hosts]
-    hosts: dict[tuple[str, str], list[str]] = {}
+    hosts: dict[tuple[str, str, str], list[str]] = {}
     for each in odd_hosts(checked):
-        if each.field == "GPUs":
-            hosts.setdefault((each.value, each.usual), []).append(each.host)
-    for (own, usual), names in hosts.items():
+        if what := {"GPUs": "GPUs checked", "ECC": "ECC"}.get(each.field):
+            hosts.setdefault((what, each.value, each.usual), []).append(each.host)
+    for (what, own, usual), names in hosts.items():
         who = listing(names, _MOST_NAMES)
-        message = f"{who}: GPUs checked: {own}, where most similar hosts have {usual}"
+        message = f"{who}: {what}: {own}, where most similar hosts have {usual}"
         hint = "To make that a failure, give a usual host's report as `--baseline`."
         yield warning("odd-host", message, hint)
 

@@ -41,6 +41,8 @@ class TimedWork(NamedTuple):
 
 class Rate(NamedTuple):
     host: str
+    # The file that has the report.
+    path: str
     device: str
     # None if the report does not describe the device.
     model: DeviceModel | None
@@ -53,6 +55,8 @@ class ReferenceRate(NamedTuple):
     value: float
     # For example, "the baseline's rate".
     description: str
+    # The file of the report in which this rate was measured.
+    path: str
 
     def compare(self, rate: Rate) -> str:
         """Return a phrase such as "46% of the baseline's rate"."""
@@ -87,9 +91,9 @@ class Rates:
             return None
         if key not in self._medians:
             # Of two devices, the faster one is the better guide to what the model can do.
-            value = sorted(each.value for each in like)[len(like) // 2]
+            middle = sorted(like, key=lambda each: each.value)[len(like) // 2]
             description = f"the median rate of {plural(len(like), 'identical device')}"
-            self._medians[key] = ReferenceRate(value, description)
+            self._medians[key] = ReferenceRate(middle.value, description, middle.path)
         return self._medians[key]
 
     def warnings(self, *, name_hosts: bool) -> Iterator[Problem]:
@@ -101,6 +105,13 @@ class Rates:
             yield _slow_device(shortfalls, name_host=name_hosts)
         if rest := [f"{host}/{device}" for host, device in by_device][_MOST_DESCRIBED:]:
             yield warning(SLOW_DEVICE, f"these are slow too: {listing(rest, len(rest))}")
+
+    def slow_devices(self) -> dict[str, list[str]]:
+        """Return the ids of the slow devices, by host."""
+        by_host: dict[str, list[str]] = {}
+        for each in self._shortfalls():
+            by_host.setdefault(each.rate.host, []).append(each.rate.device)
+        return by_host
 
     def _shortfalls(self) -> Iterator[_Shortfall]:
         for (model, _), like in self._identical.items():
@@ -120,6 +131,7 @@ def rates_in(report: SavedReport[Any]) -> Iterator[tuple[Result, Rate]]:
         if result.status in (Status.PASS, Status.DEVIATES) and value > 0:
             rate = Rate(
                 host=report.label,
+                path=report.path,
                 device=result.device,
                 model=models.get(result.device),
                 work=TimedWork(result.name, result.via, instruction),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Generic
 
 from dtprobe.core.devices import Machine
@@ -68,8 +69,10 @@ class SavedReports(Generic[AnyFindings]):
         fleet: FleetBuilder[AnyFindings] = FleetBuilder()
         for report in self._gated(self._rejudged(paths, review)):
             run = ComparableRun.of(report)
-            findings = self._compare(report.findings, run)
+            findings = report.findings if report.is_cut_off else self._compare(report.findings, run)
             fleet.add(findings, run)
+        if len(fleet.hosts) == 1 and report.is_cut_off:
+            raise InputError(findings.problems[0].message, findings.problems[0].hint)
 
         # A single baseline serves for any host, so it does not say which hosts there should be.
         expected = self.baselines if len(self.baselines) > 1 else ()
@@ -91,11 +94,25 @@ class SavedReports(Generic[AnyFindings]):
     def _rejudged(
         self, paths: Sequence[str], review: Review[AnyFindings] | None
     ) -> Iterator[SavedReport[AnyFindings]]:
-        for report in self._read(paths):
+        for report in self._read(paths, keep_cut_off=True):
+            if report.is_cut_off:
+                host = self._hosts_by_file_name.get(saved_files.bare_name(report.path))
+                yield replace(report, machine=Machine(host, ()))
+                continue
             if review:
                 reviewed = review(report.findings, report.machine)
                 report = SavedReport(reviewed, report.machine, report.path)
             yield SavedReport(rejudge(report, self._criteria), report.machine, report.path)
+
+    @cached_property
+    def _hosts_by_file_name(self) -> dict[str, str]:
+        """A report that is cut off names no host, but its file may be named as in the baseline."""
+        hosts: dict[str, set[str]] = {}
+        # A single baseline serves for every host, so its own host's name says nothing.
+        for host, run in self.baselines.items() if len(self.baselines) > 1 else ():
+            for name in (host, host.partition(".")[0], saved_files.bare_name(run.report.path)):
+                hosts.setdefault(name, set()).add(host)
+        return {name: own.pop() for name, own in hosts.items() if len(own) == 1}
 
     def _gated(
         self, reports: Iterable[SavedReport[AnyFindings]]
@@ -124,11 +141,13 @@ class SavedReports(Generic[AnyFindings]):
             raise InputError(f"{self.baseline_path}: it has two reports of {report.label}", hint)
         self.baselines[report.label] = ComparableRun.of(report)
 
-    def _read(self, paths: Sequence[str]) -> Iterator[SavedReport[AnyFindings]]:
+    def _read(
+        self, paths: Sequence[str], *, keep_cut_off: bool = False
+    ) -> Iterator[SavedReport[AnyFindings]]:
         names, skipped = saved_files.named_by(paths)
         self._skipped += skipped
         for name in names:
-            yield from saved_report.read(name, self._document)
+            yield from saved_report.read(name, self._document, keep_cut_off=keep_cut_off)
 
     def _compare(self, findings: AnyFindings, run: ComparableRun) -> AnyFindings:
         if not self.baselines:

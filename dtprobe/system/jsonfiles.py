@@ -41,6 +41,10 @@ class ContentError(InputError):
     """A fault in a file's content. `naming` adds the file's name to the message."""
 
 
+class CutOffError(ContentError):
+    """The file is empty or ends too soon, as when the program that wrote it was killed."""
+
+
 class NotJsonError(Exception):
     """The offset at which text stops being JSON. `on` turns it into a ContentError."""
 
@@ -51,7 +55,8 @@ class NotJsonError(Exception):
 
     def on(self, line: int, column: int) -> ContentError:
         what = "cut off" if self.fault is None else f"not JSON: {self.fault or 'expecting a value'}"
-        return ContentError(f"it is {what} at line {line}, column {column}")
+        kind = CutOffError if self.fault is None else ContentError
+        return kind(f"it is {what} at line {line}, column {column}")
 
 
 @contextlib.contextmanager
@@ -91,7 +96,7 @@ def read(path: str, limit: int) -> bytes:
         try:
             data = _at_most(limit, gzip.GzipFile(fileobj=io.BytesIO(data)), 1 << 20)
         except EOFError:
-            raise ContentError("it is cut off inside its gzip data") from None
+            raise CutOffError("it is cut off inside its gzip data") from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise ContentError(f"its gzip data is damaged ({error})") from None
         if data is None:
@@ -100,7 +105,7 @@ def read(path: str, limit: int) -> bytes:
         # Joining files with `cat` leaves their byte order marks in the middle.
         data = data.decode(encoding).encode().replace(codecs.BOM_UTF8, b"")
     if not data or data.isspace():
-        raise ContentError("it is empty")
+        raise CutOffError("it is empty")
     return data
 
 

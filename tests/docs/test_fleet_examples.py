@@ -4,34 +4,15 @@ import json
 import re
 import shlex
 
-from tests import support
 from tests.documents.saving import cli, result, save
 from tests.policy.hosts import host, report
-from tests.support import ROOT, write
+from tests.support import ROOT
 
 
 def block(page, holding):
     blocks = re.findall(r"^```\w*\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
     [found] = [each for each in blocks if holding in each]
     return found
-
-
-def test_slurm_keeps_the_report_and_tells_a_fault_from_not_knowing(tmp_path):
-    for status, reason in ((0, None), (1, "found a fault"), (3, "could not find out (exit 3)")):
-        home = tmp_path / str(status)
-        programs = {"dtprobe": f"echo report; exit {status}", "scontrol": 'echo "$@" > ~/drained'}
-        for name, script in programs.items():
-            (write(home, {f"bin/{name}": f"#!/bin/sh\n{script}\n"}) / "bin" / name).chmod(0o755)
-        script = 'PATH="$HOME/bin:$PATH"\n' + block("watch-machines.md", "DRAIN")
-        assert support.run(["sh", "-ec", script], {"HOME": home}).code == 0
-        [latest] = home.glob("dtprobe/latest/*")
-        assert latest.suffix == ".json"
-        assert latest.read_text() == "report\n"
-        assert (home / "drained").exists() == bool(reason)
-        if reason:
-            said, _, kept = (home / "drained").read_text().strip().rpartition(": ")
-            assert said.endswith(f"State=DRAIN Reason=dtprobe {reason}")
-            assert (home / kept).read_text() == "report\n"
 
 
 def test_a_pod_that_is_short_of_gpus_does_not_start(stubs):

@@ -20,7 +20,6 @@ PAGES = {
 # Stand-ins for the cluster's own programs, each with this machine as its one node.
 PROGRAMS = {
     "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"',
-    "scontrol": 'if [ "$1" = show ]; then echo node; else echo "$@" > drained; fi',
     "kubectl": 'if [ "$1" = get ]; then echo pod/a; else shift 3; exec "$@"; fi',
     "vllm": 'test "$3" = --dtype',
     "serving/bin/python": f'exec {sys.executable} "$@"',
@@ -28,7 +27,10 @@ PROGRAMS = {
 
 
 def examples():
-    """Each script, with the output that the page shows for it. `.ci/run` does the installing."""
+    """Each script, with the output that the page shows for it.
+
+    `.ci/run` does the installing, and test_watch_machines.py runs the scripts for a cluster.
+    """
     for path, text in PAGES.items():
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
             found = {
@@ -39,7 +41,7 @@ def examples():
                 "console": re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n(?!\$))*)", block, re.M),
             }
             for script, shown in found.get(language, ()):
-                if not re.search("pip install|tool install|tests.benchmarks", script):
+                if not re.search("pip install|tool install|tests.benchmarks|/shared/", script):
                     yield pytest.param(script, shown, id=path.stem)
 
 
@@ -60,15 +62,13 @@ def shell(tmp_path):
 
 
 @pytest.mark.parametrize(("script", "shown"), list(examples()))
-def test_a_documented_command_does_what_it_says(shell, tmp_path, script, shown):
+def test_a_documented_command_does_what_it_says(shell, script, shown):
     if re.search("torch|dtprobe (ops|audit|trial)", script):
         support.package("torch")
     if "mpirun" in script:
         support.program("mpirun")
     run = shell(script)
-    if "DRAIN" in script:
-        assert "State=DRAIN" in (tmp_path / "drained").read_text()
-    elif "-d gpu" in script:
+    if "-d gpu" in script:
         assert run.code == 3
         assert "[no-gpu]" in run.out
     else:

@@ -2,10 +2,11 @@
 
 import copy
 import json
+import shlex
 
 import pytest
 
-from dtprobe import InputError, measure_matmul
+from dtprobe import InputError, measure_matmul, run_checks
 from tests.checks.memory import gpus
 from tests.documents.saving import cli, save, unwrapped
 from tests.support import ROOT
@@ -183,6 +184,52 @@ DriverRuntime._launch = lambda self, *given: launch(self, *given) * (20 if self.
     run = gpus.nvidia(stubs, 2).dtprobe(*words, prelude=prelude)
     assert gpus.statuses(run) == {"cuda:0": "pass", "cuda:1": "fail"}
     assert run.json["summary"]["fail"] == 1
+
+
+@pytest.mark.parametrize(("slow", "with_baseline"), [((1, 0.5), False), ((0.5, 0.5), True)])
+def test_a_slow_burn_in_fails_and_so_does_its_repeat_until_it_is_cured(
+    stubs, tmp_path, slow, with_baseline
+):
+    def run(speeds, *words):
+        return stubs.dtprobe(*words, "--json", prelude=gpus.running_at(speeds))
+
+    gpus.nvidia(stubs, 2)
+    words = ["verify", "-d", "gpu", "--check", "fma-f32,copy-host", "--duration", "0.4s"]
+    if with_baseline:
+        words += ["--baseline", save(tmp_path / "my good.json", run((1, 1), *words).json)]
+    gated = run(slow, *words, "--min-rate", "80%")
+    assert gated.code == 1
+    failure = gated.results["fma-f32"]
+    assert (failure["device"], failure["behaviour"]) == ("cuda:1", "too-slow")
+    repeat = shlex.split(failure["repeat"])[1:]
+    assert run(slow, *repeat).results["fma-f32"]["behaviour"] == "too-slow"
+    assert run((1, 1), *repeat).code == 0
+
+
+def test_a_host_that_is_slower_than_the_fleet_is_repeated_against_another_host(tmp_path):
+    for name, share in (("a", 0.5), ("b", 1)):
+        save(tmp_path / f"{name}.json", host(name, share) | {"repeat": "dtprobe matmul"})
+    run = cli("matmul", "--json", "--from", tmp_path, "--min-rate", "0.8")
+    repeat = f"dtprobe matmul -d cuda:0 --baseline {tmp_path / 'b.json'} --min-rate 0.8"
+    assert {each["repeat"] for each in run.json["results"]} == {repeat}
+
+
+def test_verifys_gate_needs_a_burn_in():
+    with pytest.raises(InputError, match="--min-rate needs a burn-in"):
+        run_checks(min_rate=0.8)
+    run = cli("verify", "--from", SAVED / "captured-h200-report-0.3.0.json", "--min-rate", "0.8")
+    assert run.code == 3
+    assert "no result that was timed" in unwrapped(run.err + run.out)
+
+
+@pytest.mark.parametrize("fleet", [[("a", 1, 0.5)], [("a", 0.5, 0.5), ("b", 1, 1), ("c", 1, 1)]])
+def test_a_slow_device_has_a_metric_without_a_gate(tmp_path, fleet):
+    metrics = tmp_path / "m.prom"
+    run = judged(tmp_path, *(host(*each) for each in fleet), options=("--prometheus", metrics))
+    assert run.code == 0
+    text = metrics.read_text()
+    assert 'device_warning{run="m",host="a",device="cuda:1",code="slow-device"} 1' in text
+    assert text.count("device_warning{") == fleet[0].count(0.5)
 
 
 def test_a_count_too_large_for_a_float_is_not_timed(tmp_path):

@@ -9,6 +9,7 @@ typedef struct {
     uint64_t graphics_version;
 } asic_info;
 typedef struct { uint32_t render, card, hsa_id, hip_id; char hip_uuid[256]; } enumeration_info;
+typedef struct { uint64_t address, size; uint32_t status; } bad_page;
 
 int amdsmi_init(uint64_t flags) {
     puts("a line that the library prints");
@@ -49,7 +50,17 @@ int amdsmi_get_gpu_memory_total(void *gpu, int kind, uint64_t *out) {
 }
 int amdsmi_get_gpu_driver_info(void *gpu, char *out) { ENTER(AT(gpu)); strcpy(out, "6.12.12"); return 0; }
 int amdsmi_get_gpu_ecc_enabled(void *gpu, uint64_t *out) { ENTER(AT(gpu)); *out = 1; return 0; }
-/* amdsmi_error_count_t starts with the correctable and the uncorrectable count. */
+/* amdsmi_error_count_t starts with the correctable, the uncorrectable and the deferred count. */
 int amdsmi_get_gpu_total_ecc_count(void *gpu, uint64_t *out) {
-    ENTER(AT(gpu)); out[0] = 1000, out[1] = number("ecc_errors", AT(gpu)); return 0;
+    ENTER(AT(gpu)); out[0] = 1000, out[1] = number("ecc_errors", AT(gpu));
+    out[2] = number("deferred_errors", AT(gpu));
+    return 0;
 }
+/* The status of a page is 0 once it is retired, and 1 while it waits. */
+int amdsmi_get_gpu_bad_page_info(void *gpu, uint32_t *count, bad_page *out) {
+    ENTER(AT(gpu));
+    *count = number("retired_pages", AT(gpu)) + number("page_pending", AT(gpu));
+    for (uint32_t at = 0; out && at < *count; at++) out[at].status = at >= number("retired_pages", AT(gpu));
+    return 0;
+}
+int amdsmi_get_gpu_bad_page_threshold(void *gpu, uint32_t *out) { ENTER(AT(gpu)); *out = 128; return 0; }

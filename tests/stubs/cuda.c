@@ -55,7 +55,7 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice gpu) 
         GIVE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, number("cuda_sm", AT(gpu)) >= 70 ? MOST_SHARED_BYTES : 0)
         GIVE(WARP_SIZE, 32) GIVE(CLOCK_RATE, 1980000)
         GIVE(MULTIPROCESSOR_COUNT, atoi(setting("cuda_sms", AT(gpu), SMS)))
-        GIVE(ECC_ENABLED, 1) GIVE(L2_CACHE_SIZE, CACHE_BYTES)
+        GIVE(ECC_ENABLED, !number("ecc_off", AT(gpu))) GIVE(L2_CACHE_SIZE, CACHE_BYTES)
         GIVE(INTEGRATED, number("integrated", AT(gpu)))
         GIVE(COMPUTE_MODE, number("prohibited", AT(gpu)) ? CU_COMPUTEMODE_PROHIBITED : 0)
         default: return CUDA_ERROR_INVALID_VALUE;

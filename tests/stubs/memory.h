@@ -19,6 +19,7 @@
  *                     tail     the driver's copy loses its last 4 bytes
  *                     astray   the driver's copy goes to the first GPU's buffer instead
  *                     hang     the driver's copy never ends; crash, it ends the process
+ *                     ecc      the driver's copy meets an uncorrectable ECC error
  *                     write    what its kernels write there arrives as zeros
  *                     read     its kernels read zeros from there
  */
@@ -26,7 +27,8 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, ILLEGAL_ADDRESS = 700, ALREADY_ENABLED = 704 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, ECC_UNCORRECTABLE = 214,
+       ILLEGAL_ADDRESS = 700, ALREADY_ENABLED = 704 };
 enum { BLOCKS = 4096, DEVICES = 16, HOST = -1, PAGE = 4096, MIB = 1 << 20, CACHE_BYTES = 50 << 20 };
 enum { FAULT_OFFSET = 0x523456, FAULT_BIT = 1 << 5 };
 
@@ -110,6 +112,7 @@ static int copy_peer(char *to, int peer, const char *from, int device, size_t si
     if (!there || !here || there->device != peer || here->device != device) return INVALID_VALUE;
     if (peer_fault(device, peer, "hang")) sleep(600);
     if (peer_fault(device, peer, "crash")) raise(SIGSEGV);
+    if (peer_fault(device, peer, "ecc")) return ECC_UNCORRECTABLE;
     if (peer_fault(device, peer, "tail")) size -= 4;
     for (block *at = blocks; at < blocks + BLOCKS && peer_fault(device, peer, "astray"); at++)
         if (at->start && at->device == 0 && at->size == size) to = at->start;

@@ -46,7 +46,7 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t gpu, nvmlClockType_t kind, u
     ENTER(AT(gpu)); *out = kind == NVML_CLOCK_SM ? 1980 : 1; return 0;
 }
 nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t gpu, nvmlEnableState_t *now, nvmlEnableState_t *next) {
-    ENTER(AT(gpu)); *now = NVML_FEATURE_ENABLED, *next = NVML_FEATURE_DISABLED; return 0;
+    ENTER(AT(gpu)); *now = !number("ecc_off", AT(gpu)), *next = NVML_FEATURE_DISABLED; return 0;
 }
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t kind,
                                          nvmlEccCounterType_t counter, unsigned long long *out) {
@@ -56,12 +56,59 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t
     if (kind == NVML_MEMORY_ERROR_TYPE_CORRECTED && counter == NVML_VOLATILE_ECC)
         corrected += number("correcting", AT(gpu));
     *out = wanted ? number("ecc_errors", AT(gpu)) : 1000 + corrected;
+    if (kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_AGGREGATE_ECC)
+        *out = number("lifetime_ecc_errors", AT(gpu));
     return 0;
+}
+/* Older GPUs retire pages instead. */
+#define REMAPS_ROWS(gpu) (number("nvml_sm", AT(gpu)) >= 80)
+nvmlReturn_t nvmlDeviceGetRetiredPages(nvmlDevice_t gpu, nvmlPageRetirementCause_t cause,
+                                       unsigned *count, unsigned long long *addresses) {
+    ENTER(AT(gpu));
+    if (REMAPS_ROWS(gpu)) return NVML_ERROR_NOT_SUPPORTED;
+    int double_bit = cause == NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR;
+    unsigned room = *count;
+    *count = number(double_bit ? "double_bit_pages" : "single_bit_pages", AT(gpu));
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : 0;
+}
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t gpu, nvmlEnableState_t *out) {
+    ENTER(AT(gpu));
+    *out = number("page_pending", AT(gpu));
+    return REMAPS_ROWS(gpu) ? NVML_ERROR_NOT_SUPPORTED : 0;
+}
+/* A field that fails has an undefined value, and so have the bytes beyond its type. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t gpu, int count, nvmlFieldValue_t *fields) {
+    ENTER(AT(gpu));
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        int known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && REMAPS_ROWS(gpu);
+        field->nvmlReturn = known ? 0 : NVML_ERROR_NOT_SUPPORTED;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT, field->value.ullVal = -1;
+        if (known) field->value.uiVal = number("recovery_action", AT(gpu));
+    }
+    return 0;
+}
+/* This header's layout has only the flag. With `versioned`, the layout is that of DCGM's header. */
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t gpu, nvmlUnrepairableMemoryStatus_v1_t *out) {
+    unsigned *words = (unsigned *)out;
+    ENTER(AT(gpu));
+    if (!number("versioned", AT(gpu))) out->bUnrepairableMemory = number("unrepairable", AT(gpu));
+    else if (words[0] == (8 | 1 << 24)) words[1] = number("unrepairable", AT(gpu));
+    else return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    return 0;
+}
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t gpu) {
+    ENTER(AT(gpu)); return number("inforom_corrupt", AT(gpu)) ? NVML_ERROR_CORRUPTED_INFOROM : 0;
+}
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t gpu, nvmlEccSramErrorStatus_t *out) {
+    ENTER(AT(gpu));
+    out->bThresholdExceeded = number("sram_exceeded", AT(gpu));
+    return out->version == nvmlEccSramErrorStatus_v1 ? 0 : NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
 }
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t gpu, unsigned *corrected, unsigned *uncorrected,
                                        unsigned *pending, unsigned *failed) {
     ENTER(AT(gpu));
-    *corrected = 3, *uncorrected = 2;
+    if (!REMAPS_ROWS(gpu)) return NVML_ERROR_NOT_SUPPORTED;
+    *corrected = 600, *uncorrected = atoi(setting("uncorrectable_rows", AT(gpu), "2"));
     *pending = number("remap_pending", AT(gpu)), *failed = number("remap_failed", AT(gpu));
     return 0;
 }

@@ -20,6 +20,7 @@ from dtprobe.core.verdicts import Status
 from dtprobe.documents.verify import CheckResult
 from dtprobe.probe.environment import probe_timeout
 from dtprobe.system import isolation
+from dtprobe.system.drivers import UNCORRECTABLE_ECC, DriverError
 
 
 class _Step(NamedTuple):
@@ -27,7 +28,16 @@ class _Step(NamedTuple):
 
     device: str
     description: str
-    is_opening: bool = False
+    # None while the device is being opened.
+    peer: str | None = None
+
+    @property
+    def is_opening(self) -> bool:
+        return self.peer is None
+
+
+class _EccError(NamedTuple):
+    """The child process sends this before it ends, if that is why the driver refused a step."""
 
 
 def run(gpus: Sequence[Device], options: Options, timeout: float) -> Iterator[CheckResult]:
@@ -38,33 +48,51 @@ def run(gpus: Sequence[Device], options: Options, timeout: float) -> Iterator[Ch
     waiting, at_once = [gpu.id for gpu in gpus], True
     limit = min(timeout, names.COPY_TIMEOUT)
     while waiting:
-        step = _Step(waiting[0], f"opening {waiting[0]}", is_opening=True)
+        step = _Step(waiting[0], f"opening {waiting[0]}")
         latest: dict[str, CheckResult] = {}
+        is_ecc_error = False
         job = partial(_in_child_process, gpus, waiting, options, at_once=at_once, limit=limit)
-        with contextlib.closing(isolation.run({0: job}, timeout, renew=True)) as messages:
+        messages = isolation.run({0: partial(_noting_ecc_errors, job)}, timeout, renew=True)
+        with contextlib.closing(messages):
             for _, message in messages:
                 if isinstance(message, isolation.Failure):
                     break
                 if isinstance(message, _Step):
                     step = message
+                elif isinstance(message, _EccError):
+                    is_ecc_error = True
                 elif isinstance(message, CheckResult):
                     latest[message.device] = message
                     yield message
             else:
                 return
-        if step.is_opening and at_once:
+        if step.is_opening and at_once and not is_ecc_error:
             # Only when the GPUs are opened one by one is it clear which of them is at fault.
             at_once = False
             continue
         reason = message.describe(step.description)
         if message.cause == "refused":
             reason = f"{step.description} failed: {reason}"
-        if step.device in waiting:
-            so_far = latest.get(step.device) or _error(step.device, reason, options, gpus)
+        so_far = latest.get(step.device) or _error(step.device, reason, options, gpus)
+        if is_ecc_error:
+            yield _with_ecc_error(so_far, reason, step, repeat=_repeat(options, gpus))
+        elif step.device in waiting:
             yield _cut_short(so_far, reason)
         if step.is_opening:
             gpus = [gpu for gpu in gpus if gpu.id != step.device]
         waiting = [each for each in waiting if each not in (*latest, step.device)]
+
+
+def _with_ecc_error(
+    so_far: CheckResult, reason: str, step: _Step, *, repeat: str | None
+) -> CheckResult:
+    """Such an error proves a fault, in the memory of one of the step's two GPUs."""
+    peers = (*so_far.faulty_peers, step.peer) if step.peer else ()
+    if so_far.status is not Status.FAIL:
+        so_far = replace(so_far, status=Status.FAIL, behaviour=names.ECC_ERROR, differences=None)
+    else:
+        reason = f"{so_far.reason}; then {reason}"
+    return replace(so_far, reason=reason, faulty_peers=peers, repeat=repeat)
 
 
 def _cut_short(so_far: CheckResult, reason: str) -> CheckResult:
@@ -80,8 +108,21 @@ def _error(device: str, reason: str, options: Options, gpus: Sequence[Device]) -
         via="native",
         status=Status.ERROR,
         reason=reason,
-        repeat=options.command(",".join(gpu.id for gpu in gpus), names.COPY_PEER),
+        repeat=_repeat(options, gpus),
     )
+
+
+def _repeat(options: Options, gpus: Sequence[Device]) -> str:
+    return options.command(",".join(gpu.id for gpu in gpus), names.COPY_PEER)
+
+
+def _noting_ecc_errors(job: isolation.Job[object]) -> Iterator[object]:
+    try:
+        yield from job()
+    except DriverError as cause:
+        if cause.status == UNCORRECTABLE_ECC:
+            yield _EccError()
+        raise
 
 
 def _in_child_process(
@@ -99,12 +140,12 @@ def _in_child_process(
     opened, gpus = opening(partial(open_gpu, options=options), devices), {}
     yield isolation.StepLimit(probe_timeout(len(devices)))
     for device in devices:
-        yield _Step(device.id, f"opening {device.id}", is_opening=True)
+        yield _Step(device.id, f"opening {device.id}")
         gpus[device.id] = next(opened)
     for sender in senders:
         others = [gpu for gpu in gpus.values() if gpu.id != sender]
         if not others:
             yield _error(sender, "no other GPU could be opened", options, devices)
         for message in send_to_each(gpus[sender], others, options):
-            yield _Step(sender, message) if isinstance(message, str) else message
+            yield message if isinstance(message, CheckResult) else _Step(sender, *message)
             yield isolation.StepLimit(limit)

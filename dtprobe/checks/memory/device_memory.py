@@ -97,6 +97,10 @@ class MemoryTest:
         """Return how much the test may take."""
         free = self._runtime.free_bytes()
         if self._device.kind == "gpu":
+            if self._on_host:
+                # The driver counts the page cache as used, though Linux drops it to make room
+                # (NVIDIA's known issues of DGX Spark). The host's share allows for that.
+                free = max(free, self._device.memory_bytes or 0)
             free -= min(_GPU_RESERVE_BYTES, free // 2)
         return min(free, self._memory.host_share) if self._on_host else free
 

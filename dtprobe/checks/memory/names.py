@@ -12,3 +12,5 @@ MEMORY, SHARED_MEMORY, COPY_HOST, COPY_PEER = CHECKS = (
 ON_GPUS = frozenset({SHARED_MEMORY, COPY_HOST, COPY_PEER})
 # Seconds after which a copy of a few megabytes is taken to hang.
 COPY_TIMEOUT = 30
+# The `behaviour` of a check that the driver ended with an uncorrectable ECC error.
+ECC_ERROR = "ecc-error"

@@ -36,17 +36,17 @@ def open_gpu(device: Device, options: Options) -> OpenGpu:
 
 def send_to_each(
     own: OpenGpu, peers: Sequence[OpenGpu], options: Options
-) -> Iterator[str | CheckResult]:
-    """Yield a description before each step, and the result so far after each peer."""
+) -> Iterator[tuple[str, str] | CheckResult]:
+    """Yield a description and the peer before each step, and the result so far after each peer."""
     began, evidence = time.perf_counter(), MemoryEvidence(own.buffer.nbytes)
     sequence = patterns.sequence(options.seed, f"{names.COPY_PEER} {own.id}")
     forms: list[str] = []
     faulty: list[str] = []
     for done, peer in enumerate(peers, 1):
-        yield f"giving {own.id} access to {peer.id}"
+        yield f"giving {own.id} access to {peer.id}", peer.id
         wrong_before = evidence.wrong_words
         for form, transfer in _transfers(own, peer).items():
-            yield form
+            yield form, peer.id
             forms.append(form)
             for pattern in (next(sequence), next(sequence)):
                 evidence.note_written(pattern)

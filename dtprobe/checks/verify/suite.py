@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dtprobe import backends
 from dtprobe.checks.arithmetic import names as arithmetic
 from dtprobe.checks.conversions import names as conversions
+from dtprobe.checks.memory.names import ECC_ERROR
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device
 from dtprobe.core.verdicts import Status
@@ -64,7 +65,7 @@ class VerifySuite(NamedTuple):
             if cause.status != UNCORRECTABLE_ECC:
                 raise
             failure = self.not_run(device, check.name, Status.FAIL, str(cause))
-            yield replace(failure, behaviour="ecc-error")
+            yield replace(failure, behaviour=ECC_ERROR)
 
     def copy_between(self, gpus: Sequence[Device], timeout: float) -> Iterator[CheckResult]:
         from dtprobe.checks.memory import copy_peer

@@ -27,12 +27,7 @@ from dtprobe.core.problems import Exit
     "Default: native, or numpy with --python.",
 )
 @running.python_option
-@click.option(
-    "--min-rate",
-    metavar="SHARE",
-    help="Exit 1 if a rate is below this share of the baseline's, or of the median of like "
-    "devices: 0.8 or 80%.",
-)
+@running.min_rate_option
 @running.strict_option
 @running.timeout_option("120")
 @running.report_options

@@ -17,7 +17,7 @@ from dtprobe.core.problems import Exit
     epilog=options.examples(
         "verify",
         "verify -d gpu -f all --junit report.xml",
-        "verify --memory all --duration 10m",
+        "verify --memory all --duration 10m --min-rate 0.8",
         "verify --baseline good.json",
         "verify --from reports/ --max-age 24h",
         "verify --via torch --python .venv/bin/python",
@@ -50,6 +50,7 @@ from dtprobe.core.problems import Exit
     metavar="DURATION",
     help="Burn in: keep every core and SM doing checked arithmetic for this long, as 90 or 10m.",
 )
+@running.min_rate_option
 @click.option("--seed", type=int, metavar="N", help="The seed of the operands and patterns.")
 @running.strict_option
 @click.option(

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from dtprobe.catalog import health
 from dtprobe.catalog.architectures import gfx_name
 from dtprobe.core.devices import Details, Device, hip_variable
-from dtprobe.core.health import memory_faults
 from dtprobe.core.problems import Problem, error, incomplete, warning
 from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
@@ -45,7 +45,7 @@ def assemble(
         hidden_by=lambda at: variable if at in reached else "ROCR_VISIBLE_DEVICES",
     )
     problems = [*dict.fromkeys(problems), *_override_warning(list(devices.values()))]
-    problems += (fault for gpu in devices.values() for fault in memory_faults(gpu))
+    problems += (fault for gpu in devices.values() for fault in health.warnings(gpu))
     return numbering.finish(devices, problems)
 
 

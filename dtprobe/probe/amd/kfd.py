@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from dtprobe.catalog.architectures import gfx_name
-from dtprobe.catalog.gpus import AMD_MODELS
+from dtprobe.catalog.gpus import AMD_MODELS, is_mi300a
 from dtprobe.core.devices import Details, Device, pci_address
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
@@ -128,6 +128,8 @@ def _gpu(
         uuid=f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else None,
         pci_address=address,
         memory_bytes=sum(video) or facts.get("local_mem_size") or None,
+        # The product name, if there is one, need not say so.
+        integrated=is_mi300a(model) or None,
         details={
             "backend": "kfd",
             "compute_units": facts["simd_count"] // per_unit if per_unit else None,

@@ -16,6 +16,8 @@ from dtprobe.core.problems import Problem, error, warning
 from dtprobe.probe.vendor_query import FieldReader, unread_fields
 
 _NO_PERMISSION = 10
+# AMDSMI_MEM_PAGE_STATUS_RESERVED. Any other bad page is still in use.
+_RETIRED = 0
 
 
 def read(library: str, *folders: str) -> Iterator[Device | Problem | str]:
@@ -76,6 +78,8 @@ def _gpu(smi: Any, handle: Any, name: str) -> Iterator[Device | Problem]:
     model, uuid = asic.get("market_name", ""), places.get("hip_uuid", "")
     ecc_blocks = ask(None, "ecc_enabled")
     ecc_counts = record(None, "total_ecc_count") if ecc_blocks else {}
+    bad_pages = ask(None, "bad_page_info")
+    retired = None if bad_pages is None else sum(p["status"] == _RETIRED for p in bad_pages)
     yield Device(
         name,
         "gpu",
@@ -91,6 +95,10 @@ def _gpu(smi: Any, handle: Any, name: str) -> Iterator[Device | Problem]:
             "compute_units": asic.get("num_compute_units") or None,
             "ecc": None if ecc_blocks is None else bool(ecc_blocks),
             "uncorrected_ecc_errors": ecc_counts.get("uncorrectable_count"),
+            "deferred_ecc_errors": ecc_counts.get("deferred_count"),
+            "retired_pages": retired,
+            "most_retired_pages": ask(None, "bad_page_threshold") if retired else None,
+            "page_retirement_pending": None if retired is None else len(bad_pages) > retired,
             "kfd_node": places.get("hsa_id") or record(None, "kfd_info").get("node_id") or None,
         },
     )

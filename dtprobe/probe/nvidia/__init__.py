@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from dtprobe.catalog import health
 from dtprobe.core.devices import Device, bare_uuid
 from dtprobe.core.fallback import PROHIBITED
-from dtprobe.core.health import memory_faults
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, broken_devices, incomplete, warning
 from dtprobe.core.text import listing
 from dtprobe.probe import masks, numbering
@@ -192,7 +192,7 @@ def _order_unknown(mask: str | None, cuda_unavailable: str | None) -> Problem:
 def _health_warnings(gpus: Iterable[Device]) -> Iterator[Problem]:
     """Warn of states of a GPU that matter to its user, but do not stop the probe."""
     for gpu in gpus:
-        yield from memory_faults(gpu)
+        yield from health.warnings(gpu)
         if gpu.details.get("compute_mode") == PROHIBITED:
             message = f"{gpu.id}: its compute mode is prohibited, so no program can use it"
             hint = "An administrator can change that with `nvidia-smi -c DEFAULT`."

@@ -13,7 +13,7 @@ from dtprobe.catalog.architectures import sm_name
 from dtprobe.core.devices import Details, Device, normal_pci
 from dtprobe.core.fallback import MIG_MODE
 from dtprobe.core.problems import Problem, error
-from dtprobe.probe.nvidia import COMPUTE_MODES
+from dtprobe.probe.nvidia import COMPUTE_MODES, faults
 from dtprobe.probe.vendor_query import FieldReader, unread_fields
 from dtprobe.system.drivers import cuda_version
 from dtprobe.system.hints import SYSTEM_LOG
@@ -40,7 +40,6 @@ _FAULTS = {
 _UNAVAILABLE = (9, 12, 13)
 # An empty MIG slot is NOT_FOUND, or INVALID_ARGUMENT on some drivers (go-nvlib skips both).
 _EMPTY_SLOT = (6, 2)
-_UNCORRECTED_SINCE_LOAD = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
 _LOST = (nvml.NVMLError_GpuIsLost, nvml.NVMLError_ResetRequired)
 
 
@@ -89,8 +88,6 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
     capability = read("architecture", nvml.nvmlDeviceGetCudaComputeCapability, handle)
     mig = (read(None, nvml.nvmlDeviceGetMigMode, handle) or [0])[0] == 1
     ecc = read(None, nvml.nvmlDeviceGetEccMode, handle)
-    # Two counts of rows, whether a remap is pending, and whether one has ever failed.
-    remapped = read(None, nvml.nvmlDeviceGetRemappedRows, handle)
     gpu = replace(
         blank,
         name=read("name", nvml.nvmlDeviceGetName, handle) or None,
@@ -106,11 +103,7 @@ def _gpu(blank: Device, handle: Any, system: FieldReader) -> list[Device | Probl
             **blank.details,
             "clock_mhz": read(None, nvml.nvmlDeviceGetMaxClockInfo, handle, nvml.NVML_CLOCK_SM),
             "ecc": ecc and bool(ecc[0]),
-            "uncorrected_ecc_errors": read(
-                None, nvml.nvmlDeviceGetTotalEccErrors, handle, *_UNCORRECTED_SINCE_LOAD
-            ),
-            "row_remap_pending": remapped and bool(remapped[2]),
-            "row_remap_failed": remapped and bool(remapped[3]),
+            **faults.read(handle, _LOST),
             "compute_mode": COMPUTE_MODES.get(read(None, nvml.nvmlDeviceGetComputeMode, handle)),
         },
     )

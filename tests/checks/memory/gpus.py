@@ -22,3 +22,18 @@ def statuses(run):
 def text(run):
     """The output, with its wrapped lines joined."""
     return " ".join(run.out.split())
+
+
+def running_at(speeds):
+    """A prelude that times each stub GPU's arithmetic by its work, whatever the host's load."""
+    return f"""
+from dtprobe.checks.arithmetic.kernels import LoadedInstruction
+start, launch = LoadedInstruction.__init__, LoadedInstruction._run_items
+def __init__(self, opened, instruction):
+    self.rate = 1e6 * {speeds}[opened.runtime._index]
+    start(self, opened, instruction)
+def _run_items(self, *given, **named):
+    results = launch(self, *given, **named)
+    return results._replace(seconds=results.operations / self.rate)
+LoadedInstruction.__init__, LoadedInstruction._run_items = __init__, _run_items
+"""

@@ -172,3 +172,27 @@ processes._run_together = interrupt
     run = gpus.nvidia(stubs, 2).dtprobe(*PEER, prelude=prelude)
     assert run.code == 130
     assert [result["reason"] for result in run.json["results"]] == ["interrupted"] * 2
+
+
+@pytest.mark.parametrize("api", VENDORS)
+def test_an_ecc_error_in_a_copy_between_gpus_is_a_failure_of_that_pair(stubs, api):
+    run = VENDORS[api](stubs, 3).set(1, bad_peer=2, peer_fault="ecc").dtprobe(*PEER)
+    assert run.code == 1
+    assert list(gpus.statuses(run).values()) == ["pass", "fail", "pass"]
+    failure = run.json["results"][1]
+    assert (failure["behaviour"], failure["faulty_peers"]) == ("ecc-error", [f"{api}:2"])
+    assert f"copy from {api}:1 to {api}:2 failed" in failure["reason"]
+
+
+def test_an_ecc_error_while_the_gpus_are_opened_fails_that_gpu(stubs):
+    prelude = """
+from dtprobe.checks.memory import peer_transfers
+from dtprobe.system.drivers import DriverError
+def open_gpu(device, options, sound=peer_transfers.open_gpu):
+    if device.id == "cuda:1":
+        raise DriverError("an uncorrectable ECC error", 214)
+    return sound(device, options)
+peer_transfers.open_gpu = open_gpu
+"""
+    run = gpus.nvidia(stubs, 3).dtprobe(*PEER, prelude=prelude)
+    assert list(gpus.statuses(run).values()) == ["pass", "fail", "pass"]

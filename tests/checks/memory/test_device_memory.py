@@ -12,6 +12,7 @@ from dtprobe.checks.verify.options import parse_memory
 from dtprobe.core.devices import Device
 from tests.backends.opencl import opencl  # noqa: F401
 from tests.checks.memory import faults, gpus
+from tests.stubs import Amd, Nvidia
 from tests.support import dtprobe
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -124,6 +125,34 @@ def test_all_takes_fragmented_memory_but_for_a_reserve_and_gives_it_back(stubs):
     assert result["bytes_total"] == 80 * GIB
     taken = [nbytes for _, nbytes in stubs.calls("cuMemAlloc") if nbytes <= 7 * MIB]
     assert len(stubs.calls("cuMemFree")) == len(taken)
+
+
+@pytest.mark.parametrize("api", ["cuda", "hip"])
+def test_memory_that_a_gpu_shares_with_the_host_is_sized_as_the_hosts(stubs, api):
+    """The driver leaves out the page cache. Here that is all but 4 MiB of the host's 64."""
+    prelude = f"""
+from dtprobe.backends import driver_runtime, host_memory
+host_memory.free_bytes = lambda: {64 * MIB}
+driver_runtime.DriverRuntime.free_bytes = lambda self: {4 * MIB}
+"""
+    if api == "cuda":
+        spark = Nvidia("NVIDIA GB10", 121, 1, 120)
+        stubs.nvml(spark).cuda(spark).set(integrated=1)
+    else:
+        mi300a = Amd("AMD Instinct MI300A", "gfx942", 1, 128)
+        gpus.amd(stubs).kfd(mi300a).hip(mi300a).smi(mi300a)
+    run = stubs.dtprobe(*MEMORY, "-d", "gpu", "--memory", "all", prelude=prelude)
+    assert run.results["memory"]["bytes"] == 32 * MIB
+
+
+def test_a_gate_does_not_pass_on_the_cpu_in_place_of_an_mi300a(stubs):
+    stubs.kfd(Amd("", "gfx942", 1, 128))
+    properties = stubs.root / "sys/class/kfd/kfd/topology/nodes/1/properties"
+    properties.write_text(f"{properties.read_text()}device_id {0x74A0}\n")
+    (stubs.root / "dev/dri/renderD128").unlink()
+    run = stubs.dtprobe("verify", "--json")
+    assert run.json["snapshot"]["devices"][1]["integrated"]
+    assert ("error", "gpu-unusable") in run.problems
 
 
 def test_more_than_is_free_tests_what_is_free_and_says_so(stubs):
