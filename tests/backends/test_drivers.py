@@ -81,7 +81,7 @@ def test_a_gpu_that_cannot_run_is_an_error_with_the_reason(stubs, api, fault, sa
 
 def test_the_context_is_released_after_running_out_of_memory(stubs):
     with_gpu(stubs, "cuda").set(cuMemAlloc_v2=2).dtprobe(*WIDEN, "-d", "gpu")
-    assert stubs.calls()[-1] == ("cuDevicePrimaryCtxRelease_v2", 0)
+    assert stubs.calls("cu")[-1] == ("cuDevicePrimaryCtxRelease_v2", 0)
 
 
 def test_a_missing_symbol_or_library_is_an_error(stubs):
