@@ -18,10 +18,11 @@ from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.checks.audit import conclusion
 from dtprobe.checks.audit.announcer import Announcer
+from dtprobe.checks.audit.command import command_for
 from dtprobe.checks.audit.program import run_program, temporary_folder
+from dtprobe.checks.audit.report_files import children_watched
 from dtprobe.checks.audit.repro import write_scripts
 from dtprobe.core.problems import InputError, error
-from dtprobe.core.text import quoted_path
 from dtprobe.documents.audit import Audit, AuditResult
 from dtprobe.documents.base import now
 from dtprobe.documents.findings import summarise
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = ["Audit", "audit", "audit_program"]
-
-_LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed", "pytest")
 
 
 def audit_program(
@@ -69,14 +68,23 @@ def audit_program(
         raise InputError("an audit cannot choose devices, since the program does")
     if isinstance(args, str):
         raise InputError(f"args takes a list of words, not {args!r}")
-    program = _program(script, module)
-    interpreter = run.choose_python(python, "torch") or sys.executable
+
+    def choose_python(own: str | None) -> str:
+        if own and python is None:
+            return run.choose_python(own, named_by=f"named by {script}") or own
+        return run.choose_python(python, "torch") or sys.executable
+
+    command = command_for(
+        None if script is None else arguments.path(script, "SCRIPT"),
+        [arguments.path(word, "ARGS") for word in args],
+        module=module,
+        choose_python=choose_python,
+    )
     scripts = None if repro is None else ReproFolder(arguments.path(repro, "--repro"))
-    run.probe(python=interpreter)
+    run.probe(python=command.python)
     with temporary_folder() as folder:
         ending = run_program(
-            [*program, *(arguments.path(word, "ARGS") for word in args)],
-            python=interpreter,
+            command,
             folder=folder,
             options=Options(saved_calls=folder.path if scripts else None, fail_fast=fail_fast),
             on_report=Announcer(on_finding).update,
@@ -86,36 +94,9 @@ def audit_program(
         report = ending.report or Report()
         paths, warnings = write_scripts(report.findings, scripts) if scripts else ({}, [])
     fields = conclusion.document_fields(report, paths)
-    problems = [*conclusion.ending_problems(ending, interpreter), *warnings]
+    problems = [*conclusion.ending_problems(ending, command.python or command.name), *warnings]
     found = run.document(fields.pop("results"), problems, **fields)
-    return run.finish(replace(found, program=program[-1], program_exit_code=ending.exit_code))
-
-
-def _program(script: Path | None, module: str | None) -> list[str]:
-    """Return the words that would follow `python`."""
-    if script is not None and module is not None:
-        raise InputError("give a SCRIPT or a module, not both")
-    if module is not None:
-        if not all(part.replace("-", "_").isidentifier() for part in str(module).split(".")):
-            raise InputError(f"-m takes the name of a module, not {module!r}")
-        return ["-m", module]
-    if script is None:
-        raise InputError("audit needs a SCRIPT to run", "See `dtprobe audit -h`.")
-    path = arguments.path(script, "SCRIPT")
-    if os.path.basename(path) in _LAUNCHERS and not os.path.isdir(path):
-        hint = "Name the script itself, or a module with -m. --python names the interpreter."
-        raise InputError(f"{quoted_path(path)} is not a script that can be audited", hint)
-    if not os.path.exists(path):
-        raise InputError(f"the script {quoted_path(path)} does not exist")
-    if path.endswith(".ipynb"):
-        raise InputError(
-            f"{quoted_path(path)} is a notebook", "Use `with dtprobe.audit():` in its cells."
-        )
-    if os.path.isdir(path) and not os.path.exists(os.path.join(path, "__main__.py")):
-        raise InputError(
-            f"{quoted_path(path)} is a folder with no __main__.py", "Name the script in it."
-        )
-    return [os.path.join(os.curdir, path) if path.startswith("-") else path]
+    return run.finish(replace(found, program=command.name, program_exit_code=ending.exit_code))
 
 
 @contextlib.contextmanager
@@ -137,13 +118,14 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
     announcer = Announcer(show_early)
 
     def announce(report: dict[str, Any]) -> None:
-        announcer.update(msgspec.convert(report, Report))
+        announcer.update(files.joined(msgspec.convert(report, Report)) or Report())
 
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
     found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
     auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce))
     began = time.perf_counter()
-    problems = []
+    problems, cleanup = [], contextlib.ExitStack()
+    files = cleanup.enter_context(children_watched())
     try:
         with watching(auditor):
             yield found
@@ -151,7 +133,8 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
         problems.append(error("program-failed", f"the block ended with {type(cause).__name__}"))
         raise
     finally:
-        report = msgspec.convert(auditor.finish(), Report)
+        with cleanup:
+            report = files.joined(msgspec.convert(auditor.finish(), Report)) or Report()
         fields = conclusion.document_fields(report, {})
         summary = summarise(fields["results"], strict=strict, seconds=time.perf_counter() - began)
         problems += conclusion.report_problems(report)

@@ -113,14 +113,18 @@ class CheckRun(Generic[AnyFindings]):
         raise InputError(cause, f"Add --via {other}, or save another baseline.")
 
     def choose_python(
-        self, named: Path | None, *libraries: str, enough: Callable[[Iterable[bool]], bool] = all
+        self,
+        named: Path | None,
+        *libraries: str,
+        enough: Callable[[Iterable[bool]], bool] = all,
+        named_by: str = interpreters.NAMED,
     ) -> str | None:
         """Return the interpreter of `--python`, or else the first that has the libraries.
 
         The document will say which it is. None stands for dtprobe's own, unless that was named.
         """
         if path := arguments.interpreter(named):
-            choice = interpreters.Choice(path, interpreters.NAMED, searched=(path,))
+            choice = interpreters.Choice(path, named_by, searched=(path,))
         else:
             choice = interpreters.choose(libraries, enough)
         self._python_fields = {

@@ -40,6 +40,13 @@ def listing(names: Sequence[str], limit: int = 8, *, last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Return 'rank 3' or 'ranks 0-2, 5', and nothing for no numbers."""
+    distinct = sorted(set(numbers))
+    spans = ranges([f"#{each}" for each in distinct]).replace("#", "")
+    return spans and f"{noun}{'s' if distinct[1:] else ''} {spans}"
+
+
 def size(count: int) -> str:
     for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >> shift:

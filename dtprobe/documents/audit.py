@@ -29,6 +29,11 @@ class AuditResult(Result):
     repeats: bool | None = None
     # When it first happened: the optimiser's step or else the call of the outermost module, from 1.
     step: int | None = None
+    # The rank on which it began, and all the ranks that have it. None in a single process.
+    rank: int | None = None
+    ranks: tuple[int, ...] = ()
+    # The child process that has it, unless that is a rank: `worker 1`, or `child 2`.
+    process: str | None = None
     phase: Phase | None = None
     # In the backward pass, autograd's name for the gradient: `SqrtBackward0`.
     node: str | None = None
@@ -71,7 +76,8 @@ class AuditResult(Result):
         return self.operation
 
     def fault_location(self) -> str | None:
-        return self.module
+        rank = None if self.rank is None else f"rank {self.rank}"
+        return ", ".join(filter(None, (rank, self.module))) or None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +105,10 @@ class Audit(Findings):
     program: str | None = None
     # Negative for a signal.
     program_exit_code: int | None = None
+    # How many processes computed with torch, which ranks they had, and how many the job has.
+    processes: int = 1
+    ranks: tuple[int, ...] = ()
+    world_size: int = 1
     # How many calls were watched, how many of those were judged, and how many only in part.
     calls: int = 0
     calls_judged: int = 0

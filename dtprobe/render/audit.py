@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from dtprobe.core.text import listing, plural
+from dtprobe.core.text import listing, numbered, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, Audit, AuditResult, HarmlessValue
 from dtprobe.render.kind_text import KindText
@@ -35,8 +35,8 @@ def show_block(audit: Audit) -> None:
 def show_early(result: AuditResult) -> None:
     """Print a finding to stderr while the program still runs."""
     place = f", at {_place(result)}" if result.file else ""
-    screen = Screen(stderr=True)
-    screen.line(f"dtprobe, in step {result.step:,}: {_headline(result)}.", "bold red", hang=2)
+    screen, when = Screen(stderr=True), f"in step {result.step:,}{_on_process(result)}"
+    screen.line(f"dtprobe, {when}: {_headline(result)}.", "bold red", hang=2)
     screen.line(f"{result.name}{place}. {result.reason}.", indent=2)
 
 
@@ -126,6 +126,8 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
     lines = {
         "Operation": operation,
         "Library": torch and result.cause == "wrong-kernel" and f"torch {torch}",
+        "Rank": _ranks(result),
+        "Process": result.process,
         "Module": module,
         "Weight": result.weight,
         "Step": result.step and f"{result.step:,}",
@@ -137,6 +139,18 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
         "Script": result.repro,
     }
     return {label: value for label, value in lines.items() if value}
+
+
+def _ranks(result: AuditResult) -> str:
+    others = numbered("rank", [each for each in result.ranks if each != result.rank])
+    if result.rank is None:
+        return others.partition(" ")[2]
+    return f"{result.rank}" + (others and f", and also {others}")
+
+
+def _on_process(result: AuditResult) -> str:
+    name = result.process or (result.rank is not None and f"rank {result.rank}")
+    return f" of {name}" if name else ""
 
 
 def _place(value: AuditResult | HarmlessValue) -> str:
@@ -157,7 +171,8 @@ def _coverage(audit: Audit) -> list[str]:
     if audit.calls:
         in_part = f" ({audit.calls_judged_in_part:,} in part)" if audit.calls_judged_in_part else ""
         sentences.append(
-            f"Watched {plural(audit.calls, 'call')} for NaNs, overflows and lost gradients, and "
+            f"Watched {plural(audit.calls, 'call')}{_processes(audit)} for NaNs, overflows and "
+            "lost gradients, and "
             f"compared {audit.calls_judged:,} of them with float64{in_part}."
         )
     harmless = [*{(each.operation, _place(each)): each for each in audit.harmless}.items()]
@@ -175,6 +190,14 @@ def _coverage(audit: Audit) -> list[str]:
     if audit.not_seen:
         sentences.append(f"Not seen: {'; '.join(audit.not_seen)}.")
     return sentences
+
+
+def _processes(audit: Audit) -> str:
+    if audit.ranks:
+        if len(audit.ranks) == audit.world_size:
+            return f" on all {audit.world_size:,} ranks"
+        return f" on {numbered('rank', audit.ranks)} of {audit.world_size:,}"
+    return f" in {audit.processes:,} processes" if audit.processes > 1 else ""
 
 
 def _row(result: AuditResult) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from dtprobe.checks.audit.conclusion import fault_of, result_of
+from dtprobe.checks.audit.conclusion import result_of
 from dtprobe.documents.audit import AuditResult
 from dtprobe.worker.audit.report import Report
 
@@ -24,9 +24,8 @@ class Announcer:
     def update(self, report: Report) -> None:
         now = time.monotonic()
         for finding in report.certain_failures():
-            result = result_of(finding, None, report.torch or "")
-            fault = fault_of(result)
+            fault = finding.fault
             is_due = now - self._first_seen.setdefault(fault, now) >= _SECONDS_OF_DELAY
             if is_due and fault not in self._announced and len(self._announced) < _MOST_ANNOUNCED:
                 self._announced.add(fault)
-                self._tell(result)
+                self._tell(result_of(finding, None, report.torch or ""))

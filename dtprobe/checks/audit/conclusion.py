@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from dtprobe.checks.audit.advice import advice
 from dtprobe.checks.audit.program import Ending
 from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error, warning
+from dtprobe.core.text import listing, numbered
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, AuditResult, HarmlessValue
 from dtprobe.system.processes import exit_reason
@@ -18,8 +19,7 @@ from dtprobe.worker.audit.report import Finding, Report
 
 def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
     """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
-    unmerged = (result_of(each, scripts.get(each), report.torch or "") for each in report.findings)
-    findings = _numbered(_merged(unmerged))
+    findings = _numbered(_merged(report, scripts))
     at_fault = {(each.device, each.operation) for each in findings}
     passes = [
         AuditResult(device=device, operation=name, status=Status.PASS, via="torch", calls=count)
@@ -36,9 +36,21 @@ def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str,
         "calls_judged_in_part": sum(each.in_part for each in report.judged),
         "not_judged": tuple(report.not_judged),
         "not_judged_reasons": report.not_judged,
-        "not_seen": report.not_seen,
+        "not_seen": _not_seen(report),
+        "processes": report.processes,
+        "ranks": report.ranks,
+        "world_size": report.world_size,
         "harmless": tuple(harmless),
     }
+
+
+def _not_seen(report: Report) -> tuple[str, ...]:
+    if not report.unfinished:
+        return report.not_seen
+    ranks = [rank for rank in report.ranks if f"rank {rank}" in report.unfinished]
+    children = sorted({*report.unfinished} - {f"rank {rank}" for rank in ranks})
+    names = listing([*filter(None, [numbered("rank", ranks), *children])], 4)
+    return *report.not_seen, f"the last moments of {names}, which did not end normally"
 
 
 def result_of(finding: Finding, script: str | None, torch_version: str) -> AuditResult:
@@ -53,31 +65,29 @@ def _fields_for(record: Any, finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in names if hasattr(finding, name)}
 
 
-def fault_of(each: AuditResult) -> object:
-    """One line that fails in every layer of a model is one fault."""
-    place = (each.file, each.line, each.library_file, each.library_line)
-    return each.device, each.operation, each.format, each.phase, each.cause, each.weight, place
-
-
-def _merged(findings: Iterable[AuditResult]) -> list[AuditResult]:
+def _merged(report: Report, scripts: Mapping[Finding, str]) -> list[AuditResult]:
     merged: dict[object, AuditResult] = {}
-    for each in findings:
-        key = fault_of(each)
-        first = merged.setdefault(key, each)
+    for finding in report.findings:
+        each = result_of(finding, scripts.get(finding), report.torch or "")
+        first = merged.setdefault(finding.fault, each)
         if first is not each:
             modules = dict.fromkeys([*first.other_modules, each.module])
-            others = tuple(name for name in modules if name and name != first.module)
-            merged[key] = replace(first, other_modules=others, calls=first.calls + each.calls)
+            merged[finding.fault] = replace(
+                first,
+                other_modules=tuple(name for name in modules if name and name != first.module),
+                ranks=tuple(sorted({*first.ranks, *each.ranks})),
+                calls=first.calls + each.calls,
+            )
     return list(merged.values())
 
 
 def _numbered(findings: list[AuditResult]) -> list[AuditResult]:
     seen: Counter[tuple[str, str]] = Counter()
-    numbered = []
+    results = []
     for each in findings:
         seen[each.device, each.name] += 1
-        numbered.append(replace(each, occurrence=seen[each.device, each.name]))
-    return numbered
+        results.append(replace(each, occurrence=seen[each.device, each.name]))
+    return results
 
 
 def report_problems(report: Report) -> Iterator[Problem]:
@@ -87,16 +97,16 @@ def report_problems(report: Report) -> Iterator[Problem]:
     if report.error:
         hint = "The program's interpreter needs numpy, and torch 2.2 or later."
         yield error("audit-not-started", f"the audit could not start: {report.error}", hint)
-    elif report.not_seen:
-        yield error(NOT_ALL_SEEN, f"the audit did not see {'; '.join(report.not_seen)}")
+    elif not_seen := _not_seen(report):
+        yield error(NOT_ALL_SEEN, f"the audit did not see {'; '.join(not_seen)}")
     elif not report.judged and not report.findings:
         ran = "no PyTorch operation" + (" that could be judged" if report.torch else "")
         yield error("nothing-ran", f"the program ran {ran}")
 
 
-def ending_problems(ending: Ending, python: str) -> Iterator[Problem]:
+def ending_problems(ending: Ending, command: str) -> Iterator[Problem]:
     if ending.report is None:
-        message = f"{python} {exit_reason(ending.exit_code)}, and left no report"
+        message = f"{command} {exit_reason(ending.exit_code)}, and left no report"
         hint = "It must be Python 3.8 or later, and the temporary folder must have room."
         yield error("audit-not-started", message, hint)
         return

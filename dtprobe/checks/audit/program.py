@@ -10,18 +10,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
-
 from dtprobe.checks.audit import guard, signals
+from dtprobe.checks.audit.command import Command
 from dtprobe.checks.audit.descendants import Descendants
+from dtprobe.checks.audit.report_files import ReportFiles
 from dtprobe.core.problems import InputError
 from dtprobe.system import debug
-from dtprobe.worker.audit import children, launch
+from dtprobe.worker.audit import children, launch, process
 from dtprobe.worker.audit.options import Options, write_options
 from dtprobe.worker.audit.report import Report
 
@@ -86,42 +86,45 @@ def temporary_folder() -> Iterator[Folder]:
 
 
 def run_program(
-    words: Sequence[str],
+    command: Command,
     *,
-    python: str,
     folder: Folder,
     options: Options,
     on_report: Callable[[Report], None],
     stdout: IO[Any] | None,
     timeout: float | None,
 ) -> Ending:
-    """`words` are what would follow `python`. `on_report` gets the report while it runs."""
+    """`on_report` gets the report while it runs."""
     write_options(options, folder.path)
-    command = [python, launch.__file__, folder.path, *words]
-    debug.trace(f"starting {command[:2]}")
+    words, environment, files = [*command.words], None, ReportFiles(folder.path)
+    if command.python:
+        words = [command.python, launch.__file__, folder.path, *words]
+    else:
+        environment = children.environment_for(folder.path)
+    debug.trace(f"starting {words[0]}")
     ignored = {each for each in (signal.SIGINT, signal.SIGTERM) if signals.is_ignored(each)}
-    with contextlib.closing(_Program(command, folder, stdout)) as program:
-        timed_out = not _follow(program, folder, on_report, seconds=timeout or math.inf)
+    with contextlib.closing(_Program(words, folder, stdout=stdout, env=environment)) as program:
+        timed_out = not _follow(program, files, on_report, seconds=timeout or math.inf)
         if timed_out:
             program.end_with_descendants()
     received = set(program.received) - ignored
     return Ending(
-        report=_read_report(folder.path),
+        report=files.joined() or (None if command.python else Report()),
         exit_code=program.process.returncode,
         interrupted=signal.SIGINT in received,
-        terminated=signal.SIGTERM in received or Path(folder.path, launch.TERMINATED).exists(),
+        terminated=signal.SIGTERM in received or Path(folder.path, process.TERMINATED).exists(),
         timed_out=timed_out,
     )
 
 
 def _follow(
-    program: _Program, folder: Folder, on_report: Callable[[Report], None], *, seconds: float
+    program: _Program, files: ReportFiles, on_report: Callable[[Report], None], *, seconds: float
 ) -> bool:
     """Return whether the program has ended within that time."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         has_ended = program.wait(min(_SECONDS_BETWEEN_REPORTS, left))
-        report = _read_report(folder.path) or Report()
+        report = files.joined() or Report()
         if report.stopped:
             # The program may catch `SystemExit`, or have other threads and processes.
             program.wait(_SECONDS_AFTER_TIMEOUT)
@@ -132,26 +135,17 @@ def _follow(
     return False
 
 
-def _read_report(folder: str) -> Report | None:
-    """The children's notes are read last, since `os.exec` can make the program one of them."""
-    path = Path(folder, launch.REPORT)
-    if not path.exists():
-        return None
-    report = msgspec.json.decode(path.read_bytes(), type=Report)
-    return replace(report, not_seen=(*report.not_seen, *children.read_notes(folder)))
-
-
 class _Program:
     """The running program. Until it is closed, the signals that dtprobe gets are meant for it."""
 
-    def __init__(self, command: list[str], folder: Folder, stdout: IO[Any] | None) -> None:
+    def __init__(self, command: list[str], folder: Folder, **options: Any) -> None:
         self._folder, self._relayed, self._stopped = folder, 0, False
         self.received: list[int] = []
         with contextlib.ExitStack() as stack:
             stack.enter_context(signals.caught(self.received, signals.has_default))
             try:
                 # Descriptors are passed on, because an argument may name one, as `<(...)` does.
-                self.process = subprocess.Popen(command, stdout=stdout, close_fds=False)
+                self.process = subprocess.Popen(command, close_fds=False, **options)
             except OSError as cause:
                 raise InputError(f"could not start {command[0]}: {cause.strerror}") from None
             folder.cleaner.tell(self.process.pid)

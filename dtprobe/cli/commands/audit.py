@@ -15,6 +15,7 @@ from dtprobe.core.problems import Exit
     context_settings={"allow_interspersed_args": False},
     epilog=options.examples(
         "audit train.py --epochs 1",
+        "audit torchrun --nproc-per-node 8 train.py",
         "audit --python .venv/bin/python --json -m myproject.generate",
     ),
 )
@@ -34,7 +35,8 @@ def command(*, script: str | None, as_module: bool, **values: Any) -> Exit:
 
     It compares the program's operations with float64, and follows each NaN, overflow and lost
     gradient to its cause: the library, the dtype, the data or the program. Options go before
-    SCRIPT. With --json, the program's own output goes to stderr.
+    SCRIPT, which may also be a launcher, such as torchrun, or pytest. With --json, the program's
+    own output goes to stderr.
     """
     from dtprobe.api.audit import audit_program
     from dtprobe.render.audit import TEXT, show_early

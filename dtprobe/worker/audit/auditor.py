@@ -24,7 +24,8 @@ from .observer import Context, Observer
 from .observers import OBSERVERS
 from .operations import Operation
 from .options import Options
-from .report import Report, joined
+from .ranks import Lineage, current_rank
+from .report import ENDED_ABRUPTLY, Finding, Report, joined
 from .sampling import Sampler
 from .sites import Names, SiteFinder
 from .steps import Steps
@@ -42,6 +43,8 @@ class Settings(Options):
     publish: Callable[[dict[str, Any]], None] | None = None
     # False if the program may have computed with torch before the audit began.
     from_start: bool = True
+    # Ask it late: a process may learn its rank only in `init_process_group`.
+    process_name: Callable[[], str] = Lineage().name
     exact_ranges: bool = False
     more_observers: Sequence[Observer] = ()
 
@@ -74,7 +77,7 @@ class Auditor:
         self._calls, self._scaled, self._stopped = 0, False, False
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
-        self._next_report = 0.0
+        self._next_report, self._published_in_part = 0.0, False
         self._earlier_compiled_runs = COMPILED_RUNS.count
         self._own_errors: dict[str, str] = {}
 
@@ -247,15 +250,24 @@ class Auditor:
     def _publish_if_due(self, now: float) -> None:
         publish = self._settings.publish
         if publish and now > self._next_report:
-            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+            self._next_report, self._published_in_part = now + _SECONDS_BETWEEN_REPORTS, True
             # If this turns out to be the last report, the program has ended without warning.
-            report = self._report("its last moments, because it ended abruptly")
+            report = self._report(ENDED_ABRUPTLY)
             if self._settings.fail_fast and not self._stopped and report.certain_failures():
                 self._stopped = True
                 publish(asdict(self._report()))
                 # Unlike a signal, this closes the program's files, and saves no checkpoint.
                 raise SystemExit(1)
             publish(asdict(report))
+
+    def publish_if_changed(self) -> None:
+        """Publish a whole report, since the process may now be killed without any fault."""
+        with self._lock, self._guarded("publishing a report"), _outside_dispatch():
+            if self._settings.publish and self._published_in_part:
+                self._empty_queue()
+                self._settings.publish(asdict(self._report()))
+                self._published_in_part = False
+                self._report_soon()
 
     def _escaped(self, tensor: Any) -> None:
         frame = sys._getframe(1)
@@ -300,16 +312,23 @@ class Auditor:
         report = joined([observer.report() for observer in self._observers])
         # A value that is still unread might have been dropped, had the program gone on.
         findings = [each for each in report.findings if each.certain or not self._stopped]
-        findings = [replace(e, step=self._steps.corrected(e.step, e.call)) for e in findings]
+        rank = current_rank()
         return replace(
             report,
-            findings=tuple(findings),
+            findings=self._with_steps_corrected(findings),
+            sources=self._with_steps_corrected(report.sources),
             own_errors=self._own_errors,
             not_seen=(*self._not_seen, *also_not_seen),
             calls=self._calls,
             torch=str(torch.__version__),
             stopped=self._stopped,
+            process=self._settings.process_name(),
+            ranks=(rank.number,) if rank else (),
+            world_size=rank.world_size if rank else 1,
         )
+
+    def _with_steps_corrected(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(replace(e, step=self._steps.corrected(e.step, e.call)) for e in findings)
 
 
 def is_on_cpu(tensor: Any) -> bool:

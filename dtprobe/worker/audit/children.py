@@ -1,8 +1,8 @@
-"""Learn whether any process that the program starts computes with torch.
+"""Have the audit start in every Python process that the program starts.
 
 A Python child finds `startup/sitecustomize.py` through PYTHONPATH, and a forked child needs no
-hook. Each leaves a note in the audit's folder at its first operation, and watches its own children
-in the same way. The variables are set with `putenv`, so `os.environ` shows them in no process.
+hook. Each has an audit of its own, and reaches its own children in the same way. The variables are
+set with `putenv`, so `os.environ` shows them in no process.
 """
 
 from __future__ import annotations
@@ -11,39 +11,50 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from .hooks import after_import, wrapped
+from .hooks import wrapped
+from .process import ProcessAudit
+from .ranks import Lineage
 
-STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-# The folders of the audits that this process runs under. There are two if one runs in another.
-FOLDERS = "DTPROBE_AUDIT_FOLDERS"
-# A note is an empty file, named for its process and for one of these.
-_NOTES = {
-    ".computed": "the operations in its child processes",
-    ".unreachable": "a Python child that was started with -I, -E, -S or an environment of its own",
-}
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+# The process's lineage and the audit's folder. There are two entries if one audit runs in another.
+_AUDITS = "DTPROBE_AUDITS"
+_PROGRAM = Lineage()
+# This empty file says that a command started Python without the hook.
+UNREACHABLE = "unreachable"
 # A command that runs Python without the hook: by an option, or by dropping PYTHONPATH.
-_UNREACHABLE = r"""(?x)
+_DROPS_HOOK = r"""(?x)
     \bpython[\d.]*(\.exe)?["']? (\s+-[bBdOPqsu]+)* \s+-[bBdOPqsu]*[IES]
     | (\benv\s+-i\b | \bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)) .* \bpython[\d.]*\s
 """
 
 
-def read_notes(folder: str) -> list[str]:
-    """Return what the audit could not see, in words."""
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    return [text for kind, text in _NOTES.items() if any(name.endswith(kind) for name in names)]
+def _prefixes_for(folder: str, lineage: Lineage) -> dict[str, str]:
+    """Return what must stand first in each of these variables, for the audit to start."""
+    return {"PYTHONPATH": _STARTUP, _AUDITS: ",".join((*lineage, folder))}
+
+
+def _with_prefix(prefix: str, value: Any) -> str:
+    return os.pathsep.join(filter(None, (prefix, os.fsdecode(value))))
+
+
+def environment_for(folder: str) -> dict[str, str]:
+    """Return the environment of a program that is no Python script, but may start one."""
+    environment = dict(os.environ)
+    for name, prefix in _prefixes_for(folder, _PROGRAM).items():
+        environment[name] = _with_prefix(prefix, environment.get(name, ""))
+    return environment
 
 
 class Children:
     """Watches the processes that this one starts, until it is closed."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
-        self._folders = folders
-        self._prefixes = {"PYTHONPATH": STARTUP, FOLDERS: os.pathsep.join(folders)}
+    def __init__(self, folder: str, lineage: Lineage = _PROGRAM) -> None:
+        self._folder, self._lineage, self._started = folder, lineage, 0
+        self._prefixes = _prefixes_for(folder, lineage.child(0))
         self._wrappers = contextlib.ExitStack()
         self._wrap(os, "putenv", self._putenv)
         self._wrap(os, "unsetenv", self._unsetenv)
@@ -65,22 +76,14 @@ class Children:
         self._wrappers.close()
         self._set_variables()
 
-    def watch_this_child(self) -> None:
-        after_import("torch", self._wait_for_operation)
+    def count_child(self) -> None:
+        self._started += 1
+        self._prefixes = _prefixes_for(self._folder, self._lineage.child(self._started))
+        os.putenv(_AUDITS, os.environ.get(_AUDITS, ""))
 
-    def _wait_for_operation(self, _torch: Any) -> None:
-        try:
-            from .first_operation import wait_for_first_operation
-
-            wait_for_first_operation(lambda: self._note(".computed"))
-        except Exception:  # with a torch that is too old to watch, importing it counts as computing
-            self._note(".computed")
-
-    def _note(self, kind: str) -> None:
-        for folder in self._folders:
-            # The folder is gone if this process has outlived the audit.
-            with contextlib.suppress(OSError):
-                open(os.path.join(folder, f"{os.getpid()}{kind}"), "x").close()
+    def become_forked_child(self) -> None:
+        self._lineage, self._started = self._lineage.child(self._started), 0
+        ProcessAudit(self._folder, self._lineage, is_forked=True).start()
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         if hasattr(owner, name):
@@ -96,7 +99,7 @@ class Children:
                 os.putenv(name, "")
 
     def _prefixed(self, name: str, value: Any) -> str:
-        return os.pathsep.join(filter(None, (self._prefixes[name], os.fsdecode(value))))
+        return _with_prefix(self._prefixes[name], value)
 
     def _putenv(self, putenv: Callable[..., None], name: Any, value: Any) -> None:
         text = os.fsdecode(name)
@@ -115,54 +118,68 @@ class Children:
             copy[name] = self._prefixed(name, copy.pop(os.fsencode(name), copy.get(name, "")))
         return copy
 
-    def _check_command(self, command: Any) -> None:
+    def _before_start(self, command: Any) -> None:
+        self.count_child()
         words = command if isinstance(command, (list, tuple)) else [command]
         texts = (os.fsdecode(each) for each in words if isinstance(each, (str, bytes, os.PathLike)))
-        if re.search(_UNREACHABLE, " ".join(texts)):
-            self._note(".unreachable")
+        if re.search(_DROPS_HOOK, " ".join(texts)):
+            # The folder is gone if this process has outlived the audit.
+            with contextlib.suppress(OSError):
+                open(os.path.join(self._folder, UNREACHABLE), "w").close()
 
     def _system(self, system: Callable[..., int], command: Any) -> int:
-        self._check_command(command)
+        self._before_start(command)
         return system(command)
 
     def _execv(self, execv: Callable[..., None], path: Any, argv: Any) -> None:
-        self._check_command(argv)
+        self._before_start(argv)
         execv(path, argv)
 
     def _spawn(self, spawn: Callable[..., Any], path: Any, argv: Any, env: Any, **more: Any) -> Any:
-        self._check_command(argv)
+        self._before_start(argv)
         return spawn(path, argv, self._with_variables(env), **more)
 
     def _fork_exec(self, fork_exec: Callable[..., int], *args: Any) -> int:
         """The sixth argument is None, or a list of `b"NAME=value"`."""
-        self._check_command(args[0])
+        self._before_start(args[0])
         if (env := args[5]) is not None:
             variables = self._with_variables(dict(each.split(b"=", 1) for each in env))
             env = [b"=".join(map(os.fsencode, each)) for each in variables.items()]
         return fork_exec(*args[:5], env, *args[6:])
 
     def _create_process(self, create: Callable[..., Any], *args: Any) -> Any:
-        self._check_command(args[1])
+        self._before_start(args[1])
         return create(*args[:6], self._with_variables(args[6]), *args[7:])
 
 
 _open: list[Children] = []
 
 
+def _before_fork() -> None:
+    for each in _open:
+        each.count_child()
+
+
 def _after_fork() -> None:
     for each in _open:
-        each.watch_this_child()
+        each.become_forked_child()
+
+
+def watch_with_children(folder: str, lineage: Lineage = _PROGRAM) -> None:
+    ProcessAudit(folder, lineage).start()
+    Children(folder, lineage)
 
 
 def start_in_child() -> None:
     """The start-up hook calls this. It gives `os.environ` the values that the parent meant."""
-    paths = [each for each in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if each != STARTUP]
+    paths = [e for e in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if e != _STARTUP]
     if any(paths):
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-    folders = os.environ.pop(FOLDERS, "").split(os.pathsep)
-    if existing := [each for each in dict.fromkeys(folders) if os.path.isdir(each)]:
-        Children(existing).watch_this_child()
+    entries = [each.split(",", 2) for each in os.environ.pop(_AUDITS, "").split(os.pathsep) if each]
+    for folder, lineage in {each[2]: Lineage(*each[:2]) for each in entries}.items():
+        if os.path.isdir(folder):
+            watch_with_children(folder, lineage)
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,7 @@ class Context:
         return Finding(
             call=past_call.number,
             step=site.step,
+            time=time.time(),
             operation=past_call.operation.title,
             device=device_name(subject.device),
             format=format_name(subject.dtype),

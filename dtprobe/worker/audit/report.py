@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 WRONG_KERNEL, INVALID, BAD_INPUT = "wrong-kernel", "invalid", "bad-input"
 OVERFLOW, UNDERFLOW, ROUNDING = "overflow", "underflow", "rounding"
+# Every report but the last has this among what it did not see.
+ENDED_ABRUPTLY = "its last moments, because it ended abruptly"
 
 
 class Situation(str, enum.Enum):
@@ -67,6 +69,16 @@ class Finding:
     calls: int = 1
     # False for a value that no operation has read so far, and that may yet turn out harmless.
     certain: bool = True
+    # When it was first seen, by the machine's clock.
+    time: float = field(default=0.0, compare=False)
+    # Whether the value was there when the tensor came into this process or into torch.
+    from_outside: bool = False
+    # Whether its values have gone to other ranks.
+    sent: bool = False
+    # The first rank that has it, all that have it, and the name of a child that is no rank itself.
+    rank: int | None = None
+    ranks: tuple[int, ...] = ()
+    process: str | None = None
 
     def because(
         self, cause: str | None, reason: str, situation: Situation | None = None
@@ -79,6 +91,13 @@ class Finding:
     @property
     def place(self) -> tuple[object, ...]:
         return self.module, self.file, self.line, self.library_file, self.library_line
+
+    @property
+    def fault(self) -> tuple[object, ...]:
+        """One line that fails in every layer of a model, or on every rank, is one fault."""
+        device = self.device.partition(":")[0] if self.ranks else self.device
+        kind = self.operation, self.format, self.phase, self.cause, self.weight
+        return device, *kind, *self.place[1:]
 
 
 class JudgedCalls(NamedTuple):
@@ -105,6 +124,15 @@ class Report:
     error: str | None = None
     # Whether `--fail-fast` has stopped the program.
     stopped: bool = False
+    # The NaNs and infinities that began here, and that another process may have received.
+    sources: tuple[Finding, ...] = ()
+    # In one process's report: its name, as in `Lineage.name`.
+    process: str = ""
+    ranks: tuple[int, ...] = ()
+    world_size: int = 1
+    # In a joined report: how many processes computed, and the names of those that ended abruptly.
+    processes: int = 0
+    unfinished: tuple[str, ...] = ()
 
     def certain_failures(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.certain and each.status == "fail")
@@ -119,6 +147,7 @@ def joined(reports: Sequence[Report]) -> Report:
     return Report(
         findings=tuple(e for at, e in enumerate(findings) if not _follows_from(e, findings[:at])),
         harmless=tuple(harmless),
+        sources=tuple(each for report in reports for each in report.sources),
         judged=tuple(each for report in reports for each in report.judged),
         not_judged={name: why for report in reports for name, why in report.not_judged.items()},
     )

@@ -227,7 +227,7 @@ def test_a_report_never_replaces_the_script(script):
     [
         ({}, "needs a SCRIPT"),
         ({"script": "absent.py"}, "does not exist"),
-        ({"script": "python"}, "not a script"),
+        ({"script": "absent"}, "no command of that name"),
         ({"script": Path(__file__).parent}, "no __main__.py"),
         ({"module": "train.py --fast"}, "name of a module"),
         ({"script": __file__, "module": "tool"}, "not both"),

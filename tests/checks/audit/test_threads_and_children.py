@@ -1,4 +1,4 @@
-"""An audit sees all of a program's threads, and knows which of its children compute with torch."""
+"""An audit sees all of a program's threads, and all of its children."""
 
 import json
 import sys
@@ -8,7 +8,6 @@ import pytest
 import dtprobe as api
 from tests.support import dtprobe, interpreter, package, run, tool, write
 
-COMPUTED = "the operations in its child processes"
 # One process serves every case. Each prints what the audit of its block found and did not see.
 BLOCKS = """
 import json, os, queue, subprocess, sys, threading, multiprocessing as mp
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader
 
 SCALE = torch.ones(3) / 255
 X = torch.full((4,), 300.0).half()
-COMPUTE = "import torch; torch.ones(3).exp()"
+COMPUTE = "import torch; torch.full((3,), 300.0).half().exp()"
 modes = torch._C._len_torch_dispatch_stack
 
 def overflow(*_):
@@ -42,9 +41,37 @@ def outlive_block(asked, answered):
         asked.get()
     answered.put(overflow())
 
-def in_pool(function):
-    with mp.get_context("fork").Pool(1) as pool:
+def in_pool(function, method="fork"):
+    with mp.get_context(method).Pool(1) as pool:
         return pool.map(function, ["true"])
+
+def compute(_):
+    for _ in range(100):
+        result = SCALE.exp()
+    return result
+
+def return_nan(_):
+    return (SCALE * 0 / 0).tolist()
+
+def use_parents_nan():
+    values = torch.zeros(3) / 0
+    values.nan_to_num()
+    child = mp.get_context("fork").Process(target=lambda: (values + 1).tolist())
+    child.start()
+    child.join()
+
+def kill_child():
+    if not (child := os.fork()):
+        compute(None)
+        os.kill(os.getpid(), 9)
+    os.waitpid(child, 0)
+
+def forked_ranks(target):
+    torch.multiprocessing.start_processes(target, nprocs=8, start_method="fork")
+
+def be_rank_and_overflow(rank):
+    os.environ.update(RANK=str(rank), WORLD_SIZE="8")
+    overflow()
 
 def load(method):
     loader = DataLoader(torch.ones(2), num_workers=1, collate_fn=collate,
@@ -75,6 +102,13 @@ if __name__ == "__main__":
         "idle threads": lambda: None,
         "fork": fork_and_leave_the_block,
         "forked pool": lambda: in_pool(overflow_in_inference_mode),
+        "spawned pool": lambda: in_pool(overflow, "spawn"),
+        "forkserver pool": lambda: in_pool(overflow, "forkserver"),
+        "sound pool": lambda: in_pool(compute),
+        "NaN from a pool": lambda: (torch.tensor(in_pool(return_nan)) + 1).tolist(),
+        "NaN through a fork": use_parents_nan,
+        "killed child": kill_child,
+        "eight ranks": lambda: forked_ranks(be_rank_and_overflow),
         "tokenising pool": lambda: in_pool(tokenise),
         "pool of commands": lambda: in_pool(os.system),
         "forked loader": lambda: load("fork"),
@@ -91,8 +125,9 @@ if __name__ == "__main__":
     for name, case in cases.items():
         with dtprobe.audit(quiet=True) as audit:
             case()
-        causes = [each.cause for each in audit.results if each.cause]
+        causes = [each.cause for each in audit.results if each.status == "fail"]
         answers[name] = causes + list(audit.not_seen)
+        answers[f"{name}: document"] = json.loads(audit.to_json())
     asked.put("go on")
     lasting.join()
     after = (os.system, threading.Thread.start, subprocess.check_output("env"))
@@ -122,9 +157,37 @@ def test_a_block_sees_threads_old_and_new(blocks, case):
     assert blocks[case] == ["overflow"]
 
 
-@pytest.mark.parametrize("case", ["fork", "forked pool", "grandchild"])
-def test_a_child_that_computes_is_unseen_work(blocks, case):
-    assert blocks[case] == [COMPUTED]
+@pytest.mark.parametrize("case", ["forked pool", "spawned pool", "forkserver pool"])
+def test_a_pools_worker_is_watched_and_named(blocks, case):
+    assert blocks[case] == ["overflow"]
+    first = blocks[f"{case}: document"]["results"][0]
+    assert (first["rank"], first["process"].split()[0]) == (None, "worker")
+
+
+@pytest.mark.parametrize(("case", "name"), [("fork", "child 1"), ("grandchild", "child 1.1")])
+def test_a_child_is_watched_and_named(blocks, case, name):
+    assert blocks[case] == ["overflow"]
+    assert blocks[f"{case}: document"]["results"][0]["process"] == name
+
+
+def test_all_calls_of_a_worker_count_although_its_pool_kills_it(blocks):
+    assert blocks["sound pool"] == []
+    assert blocks["sound pool: document"]["calls"] >= 100
+
+
+def test_a_nan_from_another_process_is_not_the_datas(blocks):
+    assert blocks["NaN from a pool"] == ["invalid"]
+    assert blocks["NaN through a fork"] == [None]
+
+
+def test_a_child_that_is_killed_is_no_pass(blocks):
+    assert blocks["killed child"] == ["the last moments of child 1, which did not end normally"]
+
+
+def test_eight_ranks_with_one_fault_make_one_finding(blocks):
+    assert blocks["eight ranks"] == ["overflow"]
+    first = blocks["eight ranks: document"]["results"][0]
+    assert (first["rank"], first["ranks"], first["calls"]) == (0, [*range(8)], 8)
 
 
 @pytest.mark.parametrize("case", ["isolated", "own path"])
@@ -161,21 +224,19 @@ except OSError:
 if child := os.fork():
     os.waitpid(child, 0)
 else:
-    x + x
+    x * x
 os._exit(0)
 """)
-    assert [each.line for each in audit.results if each.cause == "overflow"] == [9, 10, 14]
-    assert audit.not_seen == (COMPUTED,)
-    assert [each.code for each in audit.problems] == ["not-all-seen"]
+    assert [each.line for each in audit.results if each.cause == "overflow"] == [9, 10, 14, 18]
+    assert audit.problems == ()
 
 
 def test_what_replaces_the_program_is_watched_as_a_child_is(audited):
     audit = audited("""
 import os, sys
-os.execl(sys.executable, "python", "-c", "import torch; torch.ones(3).exp()")
+os.execl(sys.executable, "python", "-c", "import torch; torch.zeros(3).log()")
 """)
-    assert audit.exit_code == 3
-    assert [COMPUTED in each.message for each in audit.problems] == [True]
+    assert (audit.results[0].cause, audit.problems) == ("invalid", ())
 
 
 def test_children_keep_their_environment_path_and_own_start_up_file(tmp_path):
@@ -207,4 +268,4 @@ def test_a_child_whose_torch_is_too_old_to_watch_runs_and_is_unseen_work(tmp_pat
     write(tmp_path, {"train.py": f"import subprocess; subprocess.run({command})"})
     done = dtprobe("audit", "--json", tmp_path / "train.py")
     assert done.err.startswith("2.0\n")
-    assert COMPUTED in done.json["problems"][0]["message"]
+    assert "a child process, in which it could not start" in done.json["problems"][0]["message"]

@@ -128,7 +128,8 @@ class Arrivals:
         context, source = self._context, mark.source
         finding = context.finding_at(call.remembered)
         weight = context.names.of_weight([storage_of(tensor)])
-        finding = replace(finding, weight=weight)
+        from_outside = source in (Source.DATA, Source.OTHER_RANK)
+        finding = replace(finding, weight=weight, from_outside=from_outside)
         subject = f"The weight `{weight}`" if weight else f"Its input of shape {list(tensor.shape)}"
         holds = f"{subject} holds {kind_of_value(range_of(tensor))}"
         if source is Source.UNWRITTEN and weight:

@@ -39,6 +39,8 @@ class Origin:
     calls: int = 0
     # The number of tensors that hold its values, and that no operation has read.
     unread: int = 0
+    # Whether a collective has sent its values to other ranks.
+    sent: bool = False
 
     @property
     def matters(self) -> bool:
@@ -102,6 +104,20 @@ class Origins:
 
     def any_matters(self) -> bool:
         return any(origin and origin.matters for origin in self._by_place.values())
+
+    def sources(self) -> tuple[Finding, ...]:
+        """Return those that began in this process, and may have reached another."""
+        return tuple(
+            replace(
+                each.finding,
+                sent=each.sent,
+                calls=each.calls,
+                outcome=each.why_harmless if each.state is State.INTENDED else None,
+            )
+            for each in filter(None, self._by_place.values())
+            if each.matters or (each.sent and each.state is not State.SKIPPED)
+            if each.finding.situation is not Situation.OTHER_RANK
+        )
 
     def report(self) -> Report:
         origins = sorted(filter(None, self._by_place.values()), key=lambda each: each.finding.call)

@@ -34,7 +34,7 @@ def wrong_kernel(examination: Examination, context: Context, focus: Focus | None
         return replace(finding, not_saved="its arguments were too large to save")
     if not judgement.mismatch:
         return replace(finding, not_saved="its result has the wrong shape")
-    path = os.path.join(context.saved_calls, f"{call.number}.pt")
+    path = os.path.join(context.saved_calls, f"{os.getpid()}-{call.number}.pt")
     try:
         # Given a path, torch would report a full disk as a failed assertion of its own.
         with open(path, "wb") as file:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -95,7 +96,7 @@ class Tracer(Observer):
             self._origins.confirm(origin)
 
     def report(self) -> Report:
-        return self._origins.report()
+        return replace(self._origins.report(), sources=self._origins.sources())
 
     def _find_origin(self, call: Call, not_finite: list[int]) -> None:
         """No input has a trace, so this call made the NaN or infinity, or is first to use it."""
