@@ -47,7 +47,7 @@ def flatten(value):
 
 actual, expected = flatten(result)[call["output"]][call["index"]].item(), call["expected"]
 print(f"torch {torch.__version__}, {operation}")
-print(f"Element {list(call['index'])} is {actual}, and float64 gives {expected}.")
+print(f"Element {list(call['index'])} is {actual}, and should be {expected}.")
 both_nan = actual != actual and expected != expected
 sys.exit(0 if actual == expected or both_nan or abs(actual - expected) <= call["allowed"] else 1)
 '''

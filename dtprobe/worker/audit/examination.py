@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 import random
 import sys
 from dataclasses import dataclass, replace
@@ -128,7 +128,7 @@ class Examiner:
             focus = focus and focus._replace(output=0)
         options = {"elementwise": operation.elementwise, "limit": limit, "rng": rng, "focus": focus}
         cut = (part for item in items for part in parts.parts_of(item, **options))  # type: ignore[arg-type]
-        return [part for part in cut if _fits_in_memory(parts.size_of(part) - self._limit)]
+        return [e for e in cut if e.terms or _fits_in_memory(parts.size_of(e) - self._limit)]
 
 
 def _fits_in_memory(elements: int) -> bool:
@@ -168,7 +168,8 @@ def called_again(call: Call) -> Call:
 
 
 def _examine_part(call: Call, part: PlainCall) -> Examination:
-    reference = Reference(part.function, part.args, part.kwargs, record=record_of(part.name))
+    record = record_of(part.name)
+    reference = Reference(part.function, part.args, part.kwargs, record=record, terms=part.terms)
     outputs = outputs_of(part.result)
     if call.operation.has_scratch_outputs:
         outputs = outputs[:1]
@@ -192,7 +193,7 @@ def _examine_part(call: Call, part: PlainCall) -> Examination:
 
 def _is_near_singular(reference: Reference, judgement: Judgement, outputs: list[Any]) -> bool:
     mismatch = judgement.mismatch
-    if judgement.verdict is not Verdict.WRONG or not mismatch or math.isfinite(mismatch.actual):
+    if judgement.verdict is not Verdict.WRONG or not mismatch or cmath.isfinite(mismatch.actual):
         return False
     rng, epsilon = np.random.default_rng(0), torch.finfo(floats_in(outputs)[0].dtype).eps
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..judge.record import Record
-from ..judge.records import is_foreach, record_of
+from ..judge.records import is_elementwise, is_foreach, record_of
 from .tensors import floats_in
 
 
@@ -83,7 +83,7 @@ def describe(function: Any) -> Operation:
     # Attention has this tag for its dropout, which is mostly off.
     random = "nondeterministic_seeded" in tags and not record.is_attention
     only_random = random and not record.has_dropout
-    takes_tensors = any(
+    has_inputs = record.defines_aten or any(
         "Tensor" in str(each.type) for each in schema.arguments[int(unread_first) :]
     )
     written = [
@@ -94,7 +94,6 @@ def describe(function: Any) -> Operation:
     statistics = [at for at, arg in enumerate(schema.arguments) if arg.name.startswith("running_")]
     if random and not (custom or record.plain or (record.has_dropout and record.no_reference)):
         record = record.but(no_reference="its result is random")
-    tagged_elementwise = "pointwise" in tags or is_foreach(function)
     return replace(
         Operation(**vars(record)),
         function=function,
@@ -108,9 +107,9 @@ def describe(function: Any) -> Operation:
         returns_tensors=bool(schema.returns),
         random=random,
         draws_random_numbers="nondeterministic_seeded" in tags,
-        elementwise=tagged_elementwise if record.elementwise is None else record.elementwise,
+        elementwise=is_elementwise(function, record),
         on_lists=record.on_lists or is_foreach(function),
-        judges_floats=record.judges_floats and takes_tensors and not only_random,
+        judges_floats=record.judges_floats and has_inputs and not only_random,
     )
 
 

@@ -141,7 +141,7 @@ class Report:
 def joined(reports: Sequence[Report]) -> Report:
     """Join the observers' reports, with one finding for each cause, the earliest first."""
     findings = [each for report in reports for each in report.findings]
-    findings.sort(key=lambda each: each.call)
+    findings.sort(key=lambda each: (each.call, each.cause != WRONG_KERNEL))
     places = {each.place for each in findings}
     harmless = (each for report in reports for each in report.harmless if each.place not in places)
     return Report(
@@ -154,7 +154,11 @@ def joined(reports: Sequence[Report]) -> Report:
 
 
 def _follows_from(finding: Finding, earlier: Sequence[Finding]) -> bool:
-    if finding.status != "fail" or finding.cause == WRONG_KERNEL:
+    if finding.status != "fail":
+        return False
+    if any(each.call == finding.call and each.cause == WRONG_KERNEL for each in earlier):
+        return True
+    if finding.cause == WRONG_KERNEL:
         return False
     return any(
         each.situation is Situation.DIVERGED

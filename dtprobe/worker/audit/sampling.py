@@ -18,6 +18,8 @@ from .operations import Operation
 
 # Work is counted in elements that are compared with float64, at about 40 ns each.
 _FIRST_BUDGET, _WORK_OF_ANY_JUDGEMENT = 6e6, 2e4
+# A long row is read in full, at this much work for each element.
+_WORK_OF_READING = 0.05
 # Repeats may take this share of the program's own work, which is estimated from its calls.
 _SHARE_FOR_REPEATS = 0.04
 _WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 5e-3, 1e-4
@@ -47,6 +49,7 @@ class Kind:
     # The least and the greatest of the magnitudes at which it has been judged.
     least: float = math.inf
     greatest: float = 0.0
+    seen_not_finite: bool = False
 
 
 def _rounded(signature: Any) -> Hashable:
@@ -86,11 +89,9 @@ class Sampler:
 
         `chosen` is what `is_due` said of it. Another call can be judged only if it is `intact`.
         """
-        if magnitude == math.inf:  # the `Tracer` judges the call that made the NaN
-            _postpone(kind)
-            return False
         if not chosen:
             known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
+            known = known or (magnitude == math.inf and kind.seen_not_finite)
             if known or not magnitude or not self._judges_repeats:
                 return False
             if self._budget < -_FIRST_BUDGET:
@@ -100,7 +101,9 @@ class Sampler:
                 return False
         if not kind.new:
             self._budget -= kind.cost
-        if magnitude:
+        if magnitude == math.inf:
+            kind.seen_not_finite = True
+        elif magnitude:
             kind.least, kind.greatest = min(kind.least, magnitude), max(kind.greatest, magnitude)
         kind.new = kind.rescaled = False
         _postpone(kind)
@@ -114,8 +117,9 @@ class Sampler:
         elements = sum(each.numel() for each in key if isinstance(each, torch.Size))
         on_cpu = all(each.type == "cpu" for each in key if isinstance(each, torch.device))
         work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
+        read = elements * _WORK_OF_READING if operation.in_blocks else 0
         kind = self._kinds[key] = Kind(
-            cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to),
+            cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to) + read,
             credit=_SHARE_FOR_REPEATS * (_WORK_OF_ANY_CALL + work),
         )
         similar = self._rounded_kinds.setdefault(_rounded(key), kind)

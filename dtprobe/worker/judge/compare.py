@@ -11,10 +11,11 @@ import torch
 
 from . import tolerance
 from .behaviours import excuses
+from .integers import judge_integers
 from .output import Output
 from .ranges import explained_by_flushing, explained_by_range, spoiled_by_input
 from .record import Accuracy
-from .reference import Reference, outputs_of
+from .reference import Reference, is_inexact, outputs_of
 from .tolerance import Precision, limits_of
 from .verdicts import Judgement, NoReferenceError, Verdict
 
@@ -45,12 +46,14 @@ def judge(
             # Outside training, only the CPU's batch norm leaves its saved statistics empty.
             if tensor is not None and exact is not None and (exact.size or not position)
         ]
-        if not pairs or any(tensor.is_complex() for _, tensor in pairs):
-            raise NoReferenceError("it returns no real tensor")
+        if not pairs:
+            raise NoReferenceError("it returns no tensor")
+        if any(np.iscomplexobj(reference.results[at]) != each.is_complex() for at, each in pairs):
+            raise NoReferenceError("it casts its result between real and complex numbers")
         if not pairs[0][1].numel():
             pairs = pairs[:1]  # the statistics of an empty row may be anything
-        # Indices that come with values, as from `topk`, may break ties in any way.
-        pairs = [pair for pair in pairs if pair[1].is_floating_point()] or pairs
+        if not reference.record.ties:
+            pairs = [pair for pair in pairs if is_inexact(pair[1])] or pairs
         judgements = [
             _judge_output(Output(reference, *pair), types, lenient=lenient, compiled=compiled)
             for pair in pairs
@@ -68,10 +71,7 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
         shapes = f"{list(output.actual.shape)} and should be {list(output.exact.shape)}"
         return Judgement(Verdict.WRONG, malformed=f"the result's shape is {shapes}")
     if not output.tensor.is_floating_point():
-        differs = output.actual != output.exact
-        if differs.any():
-            return output.judgement(Verdict.WRONG, differs)
-        return Judgement(Verdict.SOUND)
+        return judge_integers(output)
     precision = tolerance.precision_of(input_types, output.tensor, lenient=lenient)
     judgement = _compare(output, precision)
     if judgement.verdict is not Verdict.WRONG:

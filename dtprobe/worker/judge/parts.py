@@ -59,6 +59,7 @@ def parts_of(
         yield call
         return
     call = call._replace(result=outputs_of(call.result))
+    in_blocks = record_of(call.name).in_blocks
     for axes in _ways_to_cut(call, elementwise=elementwise):
         if focus and any(focus.output not in axis.outputs for axis in axes):
             continue
@@ -68,10 +69,19 @@ def parts_of(
             part = call
             for axis in axes:
                 part = _shrink(part, axis, limit=limit // 4, place=place, focus=focus)
-            if size_of(part) <= _LARGEST_WHOLE:
-                yield part
+            summarised = []
+            if in_blocks and size_of(part) > limit:
+                summarised = [*in_blocks(part, _places_in_row(part, rng, focus))]
+            yield from summarised or ([part] if size_of(part) <= _LARGEST_WHOLE else [])
             if part is call:
                 break
+
+
+def _places_in_row(row: PlainCall, rng: random.Random, focus: Focus | None) -> list[float]:
+    if focus is None:
+        return [0.0, 1.0, rng.random()]
+    shape = row.result[focus.output].shape
+    return [max((at / size for at, size in zip(focus.element, shape) if size > 1), default=0.0)]
 
 
 def _shrink(

@@ -9,8 +9,8 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from .definitions import PlainCall
-from .records import is_foreach, operation_name, record_of
+from .definitions import PlainCall, on_arrays, promoting
+from .records import is_elementwise, is_foreach, operation_name, record_of
 
 
 def plain_call(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -> PlainCall:
@@ -22,13 +22,18 @@ def plain_call(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -
     if operation.namespace != "aten":
         # A custom operation named `softmax` must not get the record of aten's.
         name = f"{operation.namespace}::{name}"
-    rewrite = record_of(name).plain
-    if rewrite and not is_foreach(operation):
-        plain: PlainCall = rewrite(named_arguments(operation, args, kwargs), result)
+    record = record_of(name)
+    if record.plain and not is_foreach(operation):
+        plain: PlainCall = record.plain(named_arguments(operation, args, kwargs), result)
         return plain._replace(name=plain.name or name)
     buffers = {each.name for each in operation._schema.arguments if each.is_out}
     function = operation.overloadpacket if buffers else _returning_its_outputs(operation)
     options = {key: value for key, value in kwargs.items() if key not in buffers}
+    if record.definition and record.defines_aten and not is_foreach(operation):
+        definition = record.definition
+        if is_elementwise(operation, record) and not record.casts:
+            definition = promoting(definition, args, result)
+        function = on_arrays(definition)
     return PlainCall(name, function, args, options, result)
 
 

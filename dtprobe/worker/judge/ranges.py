@@ -28,6 +28,8 @@ def explained_by_range(output: Output, allowed: Any, precision: Precision) -> An
         return explained
     not_finite = ~np.isfinite(actual)
     explained |= not_finite & np.isnan(exact)
+    if reference.is_complex or output.is_complex:
+        explained |= _is_complex_infinity(output)
     # PyTorch's 'Numerical accuracy' note allows a step to overflow, but only near the limits.
     accumulator = max(largest, F32.largest)
     if reference.accuracy is Accuracy.FORMULA:
@@ -48,6 +50,17 @@ def explained_by_range(output: Output, allowed: Any, precision: Precision) -> An
     if precision.lenient and skipped.any() and reference.is_contaminated:
         explained |= skipped & _ignores_contamination(output)
     return explained
+
+
+def _is_complex_infinity(output: Output) -> Any:
+    """Mark the complex numbers that are not finite on both sides, in whichever of their parts.
+
+    C's Annex G takes them all for one infinity, and libraries differ in what they compute from it.
+    """
+    largest = limits_of(output.tensor.dtype).largest
+    sides = [~(np.abs(output.exact) <= largest), ~np.isfinite(output.actual)]
+    exact, actual = (each.any(-1, keepdims=True) if output.is_complex else each for each in sides)
+    return exact & actual if output.reference.inputs_are_finite else exact | actual
 
 
 def spoiled_by_input(output: Output, precision: Precision) -> Any:
@@ -101,11 +114,16 @@ def _partial_sums_overflow(output: Output, precision: Precision) -> Any:
 def _ignores_contamination(output: Output) -> Any:
     """Mark the elements that are NaN in float64 only through a product with zero.
 
-    A kernel may skip such products, as attention skips the blocks that its mask hides.
+    A kernel may skip such products, as attention skips the blocks that its mask hides, and a
+    convolution its padding.
     """
+    has_masks = output.reference.record.products is not Products.CONVOLUTION
 
     def with_value(value: float) -> Any:
-        return output.reference.run(lambda _, x: np.where(x < np.inf, x, value))[output.position]
+        def replaced(_: int, x: Any) -> Any:
+            return np.where(x < np.inf if has_masks else np.isfinite(x), x, value)
+
+        return output.reference.run(replaced)[output.position]
 
     return with_value(0.5) == with_value(1.0)
 

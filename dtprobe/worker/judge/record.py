@@ -66,7 +66,10 @@ class Record:
 
     # The operation in numpy, with the arguments of torch's public function. `ops` judges by it.
     definition: Callable[..., Any] | None = None
-    # A `definitions.Rewrite` of an aten call. Without one, `audit` runs the call itself in float64.
+    # The definition takes the arguments of the aten operation too, so `audit` also judges by it.
+    defines_aten: bool = False
+    # Or else, a `definitions.Rewrite` of an aten call. With neither, `audit` runs the call itself
+    # in float64, which does not show a fault that is in every type.
     plain: Callable[..., Any] | None = None
     # Why no call of it can be compared with float64.
     no_reference: str | None = None
@@ -74,6 +77,9 @@ class Record:
     # second is slow, so it is asked only once a result looks wrong.
     is_ambiguous: Callable[[Any], bool] | None = None
     writes_twice: Callable[[Any], bool] | None = None
+    # The `integers.Ties` of its integer results. Without them, indices that come with values are
+    # not judged.
+    ties: Callable[[Any], Any] | None = None
     # The forward operator that `audit` runs again without dropout, to have something to judge.
     dropout_kernel: str | None = None
 
@@ -98,10 +104,12 @@ class Record:
     is_product: bool = False
     is_attention: bool = False
 
-    # The parts of a large call. The two functions take a `PlainCall`.
+    # The parts of a large call. The functions take a `PlainCall`.
 
     # It returns `axes.Ways`. An elementwise operation needs none.
     ways_to_cut: Callable[[Any], Any] | None = None
+    # A `blocks.InBlocks`, for a call that is still too large once it has been cut.
+    in_blocks: Callable[..., Any] | None = None
     # What its reference costs besides its tensors, as a number of elements.
     extra_size: Callable[[Any], int] | None = None
     # None leaves this to torch's `pointwise` tag.
@@ -123,8 +131,6 @@ class Record:
     has_dropout: bool = False
     # False if it does no arithmetic worth judging, as when it fills a tensor.
     judges_floats: bool = True
-    # Off by default: most integer results depend on ties, or on how a Python number is rounded.
-    judges_integers: bool = False
     # It brings in data, as `torch.tensor` and `torch.from_numpy` do.
     brings_data: bool = False
     # It only copies values, or puts them in another order or type.
@@ -173,6 +179,12 @@ class Record:
     def named(self, names: str, **changes: Any) -> dict[str, Record]:
         """Give this record, with some changes, to each of the names in a text."""
         return dict.fromkeys(names.split(), self.but(**changes))
+
+    def defined(
+        self, names: str, definition: Callable[..., Any], **changes: Any
+    ) -> dict[str, Record]:
+        """As `named`, with a definition that both `ops` and `audit` judge by."""
+        return self.named(names, definition=definition, defines_aten=True, **changes)
 
     def backward(self) -> Record:
         """Return what follows from this record for the operation's backward pass."""

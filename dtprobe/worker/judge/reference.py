@@ -19,6 +19,11 @@ from .verdicts import NoReferenceError
 _THOROUGH_DRAWS = 16
 # A shorter row may hold only small values by chance, so it is joined with its neighbours.
 _SHORTEST_ROW = 16
+_PARTS = {
+    torch.complex32: torch.float16,
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+}
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
@@ -44,10 +49,35 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 
 def to_array(tensor: Any) -> Any:
-    """Return a tensor's values as a numpy array, in float64 if they are floating-point."""
+    """Return a tensor's values as a numpy array, in float64 or complex128 unless integers."""
     # It goes to the CPU first, because Apple's GPUs have no float64.
     tensor = tensor.detach().cpu()
-    return (tensor.double() if tensor.is_floating_point() else tensor).resolve_neg().numpy()
+    return tensor.to(_wide_type(tensor.dtype)).resolve_conj().resolve_neg().numpy()
+
+
+def _wide_type(dtype: Any) -> Any:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def is_inexact(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def in_pairs(values: Any) -> Any:
+    """The judge takes a complex array for a real one, with a last dimension for the two parts."""
+    return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
+
+
+def real_type(dtype: Any) -> Any:
+    return _PARTS.get(dtype, dtype)
+
+
+def _sizes(values: Any) -> Any:
+    """Both parts of a complex number are only as accurate as its modulus."""
+    sizes = np.asarray(np.abs(values), float)
+    return np.stack([sizes, sizes], -1) if values.dtype.kind == "c" else sizes
 
 
 def _row_maxima(sizes: Any) -> Any:
@@ -61,13 +91,13 @@ def _row_maxima(sizes: Any) -> Any:
 def widen(value: Any) -> Any:
     """Return one argument as the reference takes it."""
     if isinstance(value, torch.Tensor):
-        if value.is_complex() or value.is_quantized or value.layout != torch.strided:
-            raise NoReferenceError("complex, quantised and sparse tensors are not judged")
-        dtype = torch.float64 if value.is_floating_point() else value.dtype
+        if value.is_quantized or value.layout != torch.strided:
+            raise NoReferenceError("quantised and sparse tensors are not judged")
+        dtype = _wide_type(value.dtype)
         # The copy is contiguous, so that a fault in handling strides cannot reach the reference.
         return value.detach().cpu().to(dtype, copy=True, memory_format=torch.contiguous_format)
-    if isinstance(value, torch.dtype) and value.is_floating_point:
-        return torch.float64
+    if isinstance(value, torch.dtype):
+        return _wide_type(value)
     return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
@@ -75,7 +105,7 @@ class Reference:
     """The float64 form of one call. One reference serves every type, device and back end.
 
     It copies the arguments at once, so make it before a call that changes them. `function` is the
-    operation that `record` describes, or a definition of it.
+    operation that `record` describes, or a definition of it. `terms` is as in a `PlainCall`.
     """
 
     def __init__(
@@ -85,32 +115,43 @@ class Reference:
         kwargs: Mapping[str, Any] | None = None,
         *,
         record: Record,
+        terms: int = 0,
     ) -> None:
         if record.no_reference or (kwargs or {}).get("dropout_p"):
             raise NoReferenceError(record.no_reference or "its dropout is random")
         self.record, self.accuracy = record, record.accuracy
+        self.terms = terms
         self._function = function
         given = (tuple(args), dict(kwargs or {}))
-        self.input_types = frozenset(each.dtype for each in tensors_in(given))
-        self._arguments = map_leaves(widen, given)
+        self.input_types = frozenset(real_type(each.dtype) for each in tensors_in(given))
+        self.arguments = map_leaves(widen, given)
+        self.is_complex = any(each.is_complex() for each in tensors_in(given))
+        if self.is_complex and not record.moves and not self.accuracy.cancels:
+            # Even a product or a modulus of complex numbers takes several steps.
+            self.accuracy = Accuracy.FORMULA
         self._changes: dict[tuple[float, Any], list[Any]] = {}
 
     @cached_property
     def inputs(self) -> list[Any]:
-        """The floating-point arguments, as arrays."""
-        return [each.numpy() for each in tensors_in(self._arguments) if each.is_floating_point()]
+        """The floating-point and complex arguments, as real arrays."""
+        return [in_pairs(to_array(each)) for each in tensors_in(self.arguments) if is_inexact(each)]
+
+    @cached_property
+    def results(self) -> list[Any]:
+        """As `outputs`, but a complex array is not yet in pairs."""
+        return self._results(lambda _, values: values.copy(), None)
 
     @cached_property
     def outputs(self) -> list[Any]:
         """The result's tensors as arrays, with None wherever the result has None."""
-        return self.run(lambda _, values: values.copy())
+        return [None if each is None else in_pairs(each) for each in self.results]
 
     @cached_property
     def scales(self) -> list[Any]:
         """For each output, the size that each element's error is measured against."""
         scales = []
-        for exact in self.outputs:
-            sizes = np.asarray(np.abs(0.0 if exact is None else exact), float)
+        for exact in self.results:
+            sizes = _sizes(np.zeros(()) if exact is None else exact)
             if not np.isfinite(sizes.max(initial=0)):
                 sizes = np.where(np.isfinite(sizes), sizes, 0)
             scales.append(self.spread(sizes))
@@ -129,7 +170,7 @@ class Reference:
 
     @cached_property
     def has_scalars(self) -> bool:
-        args, kwargs = self._arguments
+        args, kwargs = self.arguments
         return any(isinstance(each, float) for each in (*args, *kwargs.values()))
 
     @cached_property
@@ -152,18 +193,23 @@ class Reference:
 
         Python's floats among the arguments are rounded to `scalar_type`, if that is given.
         """
-        positions = iter(range(len(self.inputs)))
+        results = self._results(change, scalar_type)
+        return [None if each is None else in_pairs(each) for each in results]
+
+    def _results(self, change: Callable[[int, Any], Any], scalar_type: Any) -> list[Any]:
+        inputs = enumerate(self.inputs)
 
         def changed(value: Any) -> Any:
             if scalar_type and isinstance(value, float):
                 return torch.tensor(value, dtype=torch.float64, device="cpu").to(scalar_type).item()
             if not isinstance(value, torch.Tensor):
                 return value
-            if not value.is_floating_point():
+            if not is_inexact(value):
                 return value.clone()
-            return torch.from_numpy(np.asarray(change(next(positions), value.numpy())))
+            values = torch.from_numpy(np.asarray(change(*next(inputs))))
+            return torch.complex(*values.unbind(-1)) if value.is_complex() else values
 
-        args, kwargs = map_leaves(changed, self._arguments)
+        args, kwargs = map_leaves(changed, self.arguments)
         try:
             result = self._function(*args, **kwargs)
             return [None if each is None else to_array(each) for each in outputs_of(result)]
@@ -237,10 +283,10 @@ class Reference:
     def distance(self, change: Callable[[int, Any], Any], *, scalar_type: Any = None) -> list[Any]:
         """Return how far each output of `run(change)` lies from the reference."""
         return [
-            np.nan_to_num(np.abs(moved - exact), nan=0, posinf=0)
-            if exact is not None and exact.dtype.kind == "f" and moved.shape == exact.shape
+            np.nan_to_num(_sizes(moved - exact), nan=0, posinf=0)
+            if exact is not None and exact.dtype.kind in "fc" and moved.shape == exact.shape
             else 0.0
-            for moved, exact in zip(self.run(change, scalar_type=scalar_type), self.outputs)
+            for moved, exact in zip(self._results(change, scalar_type), self.results)
         ]
 
 

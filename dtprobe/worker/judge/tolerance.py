@@ -108,7 +108,7 @@ def terms_of(reference: Reference, output: int) -> float:
         if output:
             return float(images[0].size / images[0].shape[1])
         return float(images[-1].size / min(images[-1].shape[:2]))
-    lengths = [1.0]
+    lengths = [1.0, reference.terms]
     for values in reference.inputs:
         lengths += [values.size / max(reference.outputs[output].size, 1), *values.shape]
     return max(lengths)

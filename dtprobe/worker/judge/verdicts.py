@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from typing import Any
 
 
 class Verdict(str, enum.Enum):
@@ -47,8 +48,9 @@ class Mismatch:
     # The position among the call's tensor outputs.
     output: int
     index: tuple[int, ...]
-    expected: float
-    actual: float
+    # Floats, unless the result holds integers, booleans or complex numbers.
+    expected: Any
+    actual: Any
     # The largest difference that would have been sound.
     allowed: float
     count: int
@@ -77,9 +79,15 @@ class Judgement:
             return self.malformed or "it agrees with float64"
         place = f"element {list(mismatch.index)}" if mismatch.index else "the result"
         if self.verdict in (Verdict.WRONG, Verdict.DEVIATES):
-            values = f"{place} is {mismatch.actual:.7g} and should be {mismatch.expected:.7g}"
+            values = (
+                f"{place} is {_shown(mismatch.actual)} and should be {_shown(mismatch.expected)}"
+            )
             if mismatch.total == 1:
                 return values
             verb = "is" if mismatch.count == 1 else "are"
             return f"{mismatch.count:,} of {mismatch.total:,} values {verb} off; {values}"
         return f"{place} is {mismatch.actual:.7g}, where float64 gives {mismatch.expected:.7g}"
+
+
+def _shown(value: Any) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.7g}"

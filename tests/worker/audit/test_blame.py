@@ -59,7 +59,7 @@ ONE_FINDING = [
     ("overflow_inside_a_function_of_torch", "wrong-kernel", "inside-function"),
     ("numpy_writes_between_the_steps", None, None),
     ("beyond_float64", None, None),
-    ("complex_kernel_gives_infinity", None, None),
+    ("complex_kernel_gives_infinity", "wrong-kernel", None),
     ("nan_of_a_custom_kernel", None, "unseen-code"),
     ("unseen_code_fills_a_buffer", None, "unseen-code"),
     ("unseen_code_changes_a_result", None, "unseen-code"),

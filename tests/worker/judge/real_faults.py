@@ -1,4 +1,4 @@
-"""The faults of torch's CPU kernels that `opinfo_sweep.py` finds, each as narrow as it is known."""
+"""The faults of torch's CPU kernels that the sweeps find, each as narrow as it is known."""
 
 import math
 from collections.abc import Callable
@@ -70,3 +70,28 @@ def is_real_fault(reference, dtype, mismatch):
 
 def release(version):
     return tuple(map(int, version.split(".")[:2]))
+
+
+# What `kinds_sweep.py` finds: an operation, its kinds of input, the last release, and the reason.
+FOUND_BY_AUDIT = (
+    ("linalg_matrix_exp", "ties", "2.14", "is nan and"),
+    # pytorch/pytorch#185770.
+    ("gelu", "infinite infinite-bf16", "2.14", "is nan and should be inf"),
+    # With fewer keys than a vector holds, a NaN is lost. The math back end keeps it.
+    (
+        "_scaled_dot_product_flash_attention_for_cpu",
+        "nan infinite infinite-bf16",
+        "2.14",
+        "is 0 and should be nan",
+    ),
+)
+
+
+def is_known_to_audit(finding, kind):
+    return any(
+        finding["operation"] == operation
+        and kind in kinds.split()
+        and release(torch.__version__) <= release(until)
+        and reason in finding["reason"]
+        for operation, kinds, until, reason in FOUND_BY_AUDIT
+    )

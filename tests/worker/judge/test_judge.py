@@ -131,13 +131,9 @@ def test_judging_leaves_the_programs_random_numbers_alone():
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize(
-    ("function", "x"),
-    [(torch.randn_like, torch.ones(2)), (torch.abs, torch.ones(2, dtype=torch.cfloat))],
-)
-def test_a_call_without_one_real_answer_is_not_judged(function, x):
+def test_a_call_without_one_right_answer_is_not_judged():
     with pytest.raises(NoReferenceError):
-        judged(function, x)
+        judged(torch.randn_like, torch.ones(2))
 
 
 def test_pytorchs_own_samples_raise_no_false_alarm():

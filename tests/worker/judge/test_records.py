@@ -19,7 +19,7 @@ from dtprobe.worker.judge.records import RECORDS, operation_name, record_of  # n
 from dtprobe.worker.ops.table import ROWS  # noqa: E402
 
 # Common models call these, and they have the default record.
-WITHOUT_A_RECORD = {"eq", "transformer_encoder_layer_fwd"}
+WITHOUT_A_RECORD = {"transformer_encoder_layer_fwd"}
 # The names of plain forms, and of a forward pass that stands for its backward pass.
 NOT_IN_TORCH = {"attention", "convolution_relu", "optimiser_step", "slow_conv2d"}
 

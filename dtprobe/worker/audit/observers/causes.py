@@ -61,6 +61,8 @@ class Causes:
                 return finding.because(ROUNDING, f"{reason}. In float64 the result is finite")
             if examination.judgement.verdict is Verdict.WRONG and not call.target_lost:
                 return _with_overflow_inside(wrong_kernel(examination, context, focus), call)
+            if tensor.is_complex():
+                return self._complex(finding, examination, tensor.dtype, value)
         except NoReferenceError as why:
             reason = f"It gives {value}, and cannot be repeated in float64: {why}"
             return self._from_unwritten_weight(call, finding) or finding.because(None, reason)
@@ -73,6 +75,12 @@ class Causes:
             tensors = [tensor, *call.arguments_for(call.outputs[output])]
             return replace(explained, weight=context.names.of_updated_weight(call.site, tensors))
         return explained
+
+    def _complex(self, finding: Finding, examined: Examination, dtype: Any, value: str) -> Finding:
+        mismatch = examined.judgement.mismatch
+        if mismatch and examined.judgement.verdict is Verdict.OVERFLOW and examined.inputs_finite:
+            return self._overflow(finding, examined.call, dtype, abs(mismatch.expected))
+        return finding.because(None, f"It gives {value}, and its result is complex")
 
     def _from_values(
         self, finding: Finding, examination: Examination, *, output: int, element: tuple[int, ...]
@@ -214,11 +222,9 @@ def _with_intact_result(call: Call) -> Call:
 
 def _first_not_finite(call: Call, output: int) -> Focus:
     tensor = call.outputs[output]
-    if tensor.is_complex():
-        raise NoReferenceError("its result is complex")
     if is_finite(range_of(tensor)):
         raise NoReferenceError("its result has been overwritten")
-    element = tuple(worst_elements(tensor)[0].tolist())
+    element = tuple(worst_elements(tensor)[0].tolist())[: tensor.ndim]
     return Focus(call.position_of(tensor), element)
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from ...judge.reference import tensors_in
+from ...judge.reference import is_inexact, tensors_in
 from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination
 from ..observer import Context, Observer, device_name, number
 from ..report import OVERFLOW, Finding, JudgedCalls, Report
+from ..tensors import is_dense
 from .saved_calls import wrong_kernel
 
 
@@ -27,11 +29,19 @@ class KernelChecks(Observer):
         self._not_judged: dict[str, str] = {}
 
     def observe(self, call: Call) -> None:
-        if call.sampled and (call.outputs or call.operation.judges_integers):
-            try:
-                self._record(call, self.context.examiner.examine(call))
-            except NoReferenceError as cause:
+        if not call.sampled or not (call.outputs or any(map(_is_whole, tensors_in(call.result)))):
+            return
+        try:
+            examination = self.context.examiner.examine(call)
+        except NoReferenceError as cause:
+            # A step that a GradScaler skips has nothing to judge.
+            if not (call.scaled and call.largest_value == math.inf):
                 self._not_judged.setdefault(call.operation.title, str(cause))
+            return
+        # The `Tracer` explains a NaN or an infinity that the call itself has made.
+        made_it = call.largest_value == math.inf and examination.inputs_finite
+        if not made_it and not examination.near_singular:
+            self._record(call, examination)
 
     def _record(self, call: Call, examination: Examination) -> None:
         tensor, judgement = next(tensors_in(call.result)), examination.judgement
@@ -74,6 +84,11 @@ class KernelChecks(Observer):
             judged=tuple(judged),
             not_judged=dict(self._not_judged),
         )
+
+
+def _is_whole(tensor: Any) -> bool:
+    """An empty result counts, since `nonzero` may have found too little."""
+    return is_dense(tensor) and not (is_inexact(tensor) or tensor.is_meta)
 
 
 def _saturated(tensor: Any, judgement: Judgement) -> bool:

@@ -25,7 +25,9 @@ _ALIGNMENT = 256
 def wrong_kernel(examination: Examination, context: Context, focus: Focus | None = None) -> Finding:
     call, judgement = examination.call, examination.judgement
     finding = context.finding_at(call.remembered)
-    finding = finding.because(WRONG_KERNEL, f"Against float64, {judgement.describe()}")
+    is_whole = not call.outputs or (judgement.mismatch and type(judgement.mismatch.actual) is int)
+    reference = "the reference" if is_whole else "float64"
+    finding = finding.because(WRONG_KERNEL, f"Against {reference}, {judgement.describe()}")
     finding = replace(finding, repeats=context.examiner.is_wrong_again(call, focus))
     if not context.saved_calls:
         return finding

@@ -32,3 +32,9 @@ def record_of(function: Any) -> Record:
 
 def is_foreach(operator: Any) -> bool:
     return bool(operator._schema.name.startswith("aten::_foreach"))
+
+
+def is_elementwise(operator: Any, record: Record) -> bool:
+    if record.elementwise is not None:
+        return record.elementwise
+    return any(tag.name == "pointwise" for tag in operator.tags) or is_foreach(operator)

@@ -11,12 +11,38 @@ import torch
 
 from ..axes import beside_dim
 from ..definitions import PlainCall, defined
+from ..output import Output
 from ..record import EXACT, FORMULA, ROUNDED, SUMMED, Accuracy, Domain
+from ..reference import is_inexact, map_tensors, to_array
 
 
 def _of_each(function: Callable[[float], float]) -> Callable[[Any], Any]:
     """Apply a function of Python's `math` that numpy lacks."""
     return lambda x: np.fromiter(map(function, x.ravel().tolist()), float).reshape(x.shape)
+
+
+def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
+    if rounding_mode != "trunc":
+        return x // y if rounding_mode else x / y
+    return (x - np.fmod(x, y)) // y if np.result_type(x, y).kind in "iu" else np.trunc(x / y)
+
+
+def _divides_by_zero(output: Output) -> Any:
+    """For integers a CPU raises an error, and a GPU returns anything."""
+    return np.asarray(map_tensors(to_array, output.reference.arguments[0][1]) == 0)
+
+
+def power(x: Any, y: Any) -> Any:
+    if np.result_type(x, y).kind == "i":
+        # A negative power is truncated to zero, unless its base is 1 or -1.
+        return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+    # torch takes these for roots, which differ from powers at minus infinity.
+    return np.sqrt(x) ** (2 * y) if isinstance(y, float) and abs(y) == 0.5 else np.power(x, y)
 
 
 def sigmoid(x: Any) -> Any:
@@ -38,7 +64,7 @@ def gelu(x: Any, approximate: str = "none", erfc: Any = None) -> Any:
 
 
 def _nan_to_num(call: Any, result: Any) -> PlainCall:
-    largest = torch.finfo(result.dtype).max
+    largest = torch.finfo(result.dtype).max if is_inexact(result) else 0
     high = largest if call.posinf is None else call.posinf
     low = -largest if call.neginf is None else call.neginf
     return PlainCall("nan_to_num", torch.nan_to_num, (call.self, call.nan, high, low), {}, result)
@@ -68,7 +94,9 @@ _ROOT = Domain("It takes the square root of a negative number", 0, lambda x: x <
 _BY_ROOT = Domain("It divides by the square root of zero or less", 0, lambda x: x <= 0)
 _POWER = Domain("It takes a negative or fractional power of zero or less", 0, lambda x: x <= 0)
 _PROBABILITY = Domain("Its input is not between 0 and 1", 0, lambda x: not 0 < x < 1)
+_SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
 
+_DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero)
 _SUM = FORMULA.but(joins=True, builds_masks=True)
 # These can overflow or leave their domain.
 _UNBOUNDED = ROUNDED.but(needs_its_target=True)
@@ -80,25 +108,25 @@ _CUBE, _EXP = ("pow", "mul"), ("exp",)
 # Gradient clipping caps a ratio that may be infinite.
 _RATIOS = ("mul", "div", "reciprocal", "exp")
 RECORDS = (
-    EXACT.named("abs", definition=np.abs, precedes_comparison=True),
-    EXACT.named("neg", definition=np.negative),
-    EXACT.named("floor", definition=np.floor),
-    EXACT.named("ceil", definition=np.ceil),
-    EXACT.named("maximum", definition=np.maximum),
-    EXACT.named("minimum", definition=np.minimum),
-    EXACT.named("clamp clamp_min clamp_max", definition=np.clip, caps=_RATIOS),
+    EXACT.defined("abs", np.abs, precedes_comparison=True),
+    EXACT.defined("neg", np.negative),
+    EXACT.defined("floor", np.floor),
+    EXACT.defined("ceil", np.ceil),
+    EXACT.defined("maximum", np.maximum),
+    EXACT.defined("minimum", np.minimum),
+    EXACT.defined("clamp clamp_min", clamp, caps=_RATIOS),
+    EXACT.defined("clamp_max", np.minimum, caps=_RATIOS),
     EXACT.named("sign trunc fmax fmin"),
-    SUMMED.named("lt le gt ge", orders=True),
     SUMMED.named("nan_to_num", plain=_nan_to_num),
     # Arithmetic.
-    _SUM.named("add", definition=lambda x, y, alpha=1: x + alpha * y),
-    _SUM.named("sub", definition=lambda x, y, alpha=1: x - alpha * y),
-    _SUM.named("rsub"),
-    ROUNDED.named("mul", definition=np.multiply, builds_masks=True, scales=1),
-    FORMULA.named(
-        "div", definition=np.divide, domain=_BY_ZERO, builds_masks=True, forgives=_EXP, scales=-1
-    ),
-    FORMULA.named("remainder fmod", domain=_BY_ZERO),
+    _SUM.defined("add", lambda x, y, alpha=1: x + alpha * y),
+    _SUM.defined("sub", lambda x, y, alpha=1: x - alpha * y),
+    _SUM.defined("rsub", lambda x, y, alpha=1: y - alpha * x),
+    ROUNDED.defined("mul", np.multiply, builds_masks=True, scales=1),
+    _DIVIDES.defined("div", divide, builds_masks=True, forgives=_EXP, scales=-1),
+    _DIVIDES.defined("remainder", np.remainder),
+    _DIVIDES.defined("fmod", np.fmod),
+    FORMULA.defined("floor_divide", np.floor_divide, elementwise=True, ties=_divides_by_zero),
     FORMULA.named("round", definition=np.rint),
     FORMULA.named("lerp", definition=lambda x, end, share: x + share * (end - x)),
     FORMULA.named("addcmul", definition=lambda x, a, b, value: x + value * a * b),
@@ -107,50 +135,54 @@ RECORDS = (
         definition=lambda x, a, b, value: x + value * a / b,
         domain=_BY_ZERO._replace(argument=2),
     ),
-    FORMULA.named("atan2 hypot floor_divide"),
+    FORMULA.defined("atan2", np.arctan2),
+    FORMULA.defined("hypot", np.hypot),
     # Powers and logarithms.
-    _UNBOUNDED.named(
-        "reciprocal", definition=np.reciprocal, domain=_BY_ZERO._replace(argument=0), forgives=_EXP
+    _UNBOUNDED.defined(
+        "reciprocal", np.reciprocal, domain=_BY_ZERO._replace(argument=0), forgives=_EXP
     ),
-    _UNBOUNDED.named("sqrt", definition=np.sqrt, domain=_ROOT),
-    _UNBOUNDED.named("rsqrt", definition=lambda x: 1 / np.sqrt(x), domain=_BY_ROOT),
-    _UNBOUNDED_FORMULA.named("pow", definition=np.power, domain=_POWER),
-    _UNBOUNDED.named("exp", definition=np.exp, exponentiates=True),
-    _UNBOUNDED.named("exp2", definition=np.exp2, exponentiates=True),
-    _UNBOUNDED.named("expm1", definition=np.expm1, exponentiates=True),
-    _UNBOUNDED.named("log", definition=np.log, domain=_LOGARITHM),
-    _UNBOUNDED.named("log2", definition=np.log2, domain=_LOGARITHM),
-    _UNBOUNDED.named("log10", domain=_LOGARITHM),
-    _UNBOUNDED.named(
-        "log1p", definition=np.log1p, domain=_LOGARITHM._replace(excludes=lambda x: x <= -1)
-    ),
+    _UNBOUNDED.defined("sqrt", np.sqrt, domain=_ROOT),
+    _UNBOUNDED.defined("rsqrt", lambda x: 1 / np.sqrt(x), domain=_BY_ROOT),
+    _UNBOUNDED_FORMULA.defined("pow", power, domain=_POWER),
+    _UNBOUNDED.defined("exp", np.exp, exponentiates=True),
+    _UNBOUNDED.defined("exp2", np.exp2, exponentiates=True),
+    _UNBOUNDED.defined("expm1", np.expm1, exponentiates=True),
+    _UNBOUNDED.defined("log", np.log, domain=_LOGARITHM),
+    _UNBOUNDED.defined("log2", np.log2, domain=_LOGARITHM),
+    _UNBOUNDED.defined("log10", np.log10, domain=_LOGARITHM),
+    _UNBOUNDED.defined("log1p", np.log1p, domain=_LOGARITHM._replace(excludes=lambda x: x <= -1)),
     _UNBOUNDED_FORMULA.named("xlogy", domain=_LOGARITHM._replace(argument=1)),
     _ADDS_ONE.named("logit", domain=_PROBABILITY, needs_its_target=True),
     FORMULA.named("logaddexp", exponentiates=True),
     SUMMED.named("logaddexp2", exponentiates=True),
     # Trigonometry and special functions.
-    ROUNDED.named("sin", definition=np.sin),
-    ROUNDED.named("cos", definition=np.cos),
-    _UNBOUNDED.named("tan", definition=np.tan),
-    ROUNDED.named("atan", definition=np.arctan),
-    ROUNDED.named("asinh"),
-    _UNBOUNDED.named("square sinh cosh"),
-    _UNBOUNDED.named(
-        "acos asin", domain=Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
+    ROUNDED.defined("sin", np.sin),
+    ROUNDED.defined("cos", np.cos),
+    _UNBOUNDED.defined("tan", np.tan),
+    ROUNDED.defined("atan", np.arctan),
+    ROUNDED.defined("asinh", np.arcsinh),
+    _UNBOUNDED.named("square"),
+    _UNBOUNDED.defined("sinh", np.sinh),
+    _UNBOUNDED.defined("cosh", np.cosh),
+    _UNBOUNDED.defined("acos", np.arccos, domain=_SINE),
+    _UNBOUNDED.defined("asin", np.arcsin, domain=_SINE),
+    _UNBOUNDED.defined(
+        "atanh",
+        np.arctanh,
+        domain=Domain("Its input is at or beyond -1 or 1", 0, lambda x: x * x >= 1),
     ),
-    _UNBOUNDED.named(
-        "atanh", domain=Domain("Its input is at or beyond -1 or 1", 0, lambda x: x * x >= 1)
+    _UNBOUNDED.defined(
+        "acosh", np.arccosh, domain=Domain("Its input is below 1", 0, lambda x: x < 1)
     ),
-    _UNBOUNDED.named("acosh", domain=Domain("Its input is below 1", 0, lambda x: x < 1)),
     _ADDS_ONE.named("erf", definition=_of_each(math.erf)),
     _UNBOUNDED_FORMULA.named("erfinv"),
     SUMMED.named("lgamma digamma", needs_its_target=True),
     _ADDS_ONE.named("ndtr special_ndtr", accuracy=Accuracy.SUMMED),
     # Activations.
-    EXACT.named("relu", definition=lambda x: np.maximum(x, 0)),
-    ROUNDED.named("tanh", definition=np.tanh, forgives=_CUBE),
+    EXACT.defined("relu", lambda x: np.maximum(x, 0)),
+    ROUNDED.defined("tanh", np.tanh, forgives=_CUBE),
     ROUNDED.backward().named("tanh_backward", forgives=_CUBE),
-    FORMULA.named("sigmoid", definition=sigmoid, exponentiates=True),
+    FORMULA.defined("sigmoid", sigmoid, exponentiates=True),
     FORMULA.named("silu", definition=silu, plain=defined(silu, "self")),
     FORMULA.named("leaky_relu", definition=lambda x: np.where(x < 0, x / 100, x)),
     FORMULA.named("hardswish", definition=lambda x: x * np.clip(x + 3, 0, 6) / 6, elementwise=True),

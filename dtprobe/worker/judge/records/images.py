@@ -11,6 +11,7 @@ import torch
 
 from ..axes import Axis, along, per_channel
 from ..definitions import PlainCall
+from ..integers import ties_in_image
 from ..record import EXACT, SUMMED, Accuracy, Record
 from ..reference import Reference
 from ..tolerance import Precision
@@ -165,9 +166,10 @@ def _sampling_sensitivity(reference: Reference, output: int, precision: Precisio
 def _of_rank(n: int) -> Iterator[dict[str, Record]]:
     """Yield the records of the operations on images of `n` dimensions."""
     selects, sums = (each.but(ways_to_cut=per_channel(n)) for each in (EXACT, SUMMED))
+    maxima = selects.but(ties=ties_in_image(n))
     for named in (
-        selects.named(f"max_pool{n}d max_pool{n}d_with_indices", definition=max_pool),
-        selects.named(f"adaptive_max_pool{n}d", definition=partial(adaptive_pool, np.max)),
+        maxima.named(f"max_pool{n}d max_pool{n}d_with_indices", definition=max_pool),
+        maxima.named(f"adaptive_max_pool{n}d", definition=partial(adaptive_pool, np.max)),
         selects.named(f"reflection_pad{n}d replication_pad{n}d"),
         sums.named(f"avg_pool{n}d", definition=avg_pool),
         sums.named(f"adaptive_avg_pool{n}d", definition=partial(adaptive_pool, np.mean)),

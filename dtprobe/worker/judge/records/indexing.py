@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..axes import Axis, Ways, along, beside_dim
-from ..definitions import PlainCall
+from ..definitions import PlainCall, on_arrays
 from ..record import EXACT, MOVES, SUMMED, Accuracy, Quirk
 from ..verdicts import Behaviour
 
@@ -26,6 +26,14 @@ def _updated(x: Any, places: Any, values: Any, *, how: Any = None) -> Any:
     else:
         how.at(x, places, values)
     return x
+
+
+def gather(x: Any, dim: int, index: Any, **_: Any) -> Any:
+    return np.atleast_1d(x)[_places(dim, np.atleast_1d(index))].reshape(index.shape)
+
+
+def index_select(x: Any, dim: int, index: Any) -> Any:
+    return x.take(np.atleast_1d(index), dim) if x.ndim else x
 
 
 def scatter(x: Any, dim: int, index: Any, source: Any, how: Any = None) -> Any:
@@ -45,9 +53,17 @@ def index_put(x: Any, places: Any, values: Any, accumulate: bool = False) -> Any
     return _updated(x, places, values, how=np.add if accumulate else None)
 
 
+def cast(x: Any, dtype: Any = None, **_: Any) -> Any:
+    """The judge rounds, truncates or wraps the values to the result's type."""
+    if dtype is None:
+        return x
+    return x.astype(complex) if dtype.is_complex else x != 0 if dtype == torch.bool else x.real
+
+
 def _copy(call: Any, result: Any) -> PlainCall:
     """What the target held before does not matter, and is often uninitialised."""
-    return PlainCall("copy", torch.clone, (call.src.expand(call.self.shape),), {}, result)
+    source = call.src.expand(call.self.shape)
+    return PlainCall("copy", on_arrays(cast, dtype=call.self.dtype), (source,), {}, result)
 
 
 def _index_select_ways(call: PlainCall) -> Ways:
@@ -89,14 +105,14 @@ _MOVES_LOOSELY = MOVES.but(accuracy=Accuracy.SUMMED)
 _cut_embedding = along(Axis({0: -1}, {0: -1}), Axis({1: 0}, {0: 0}))
 RECORDS = (
     EXACT.named("to", definition=lambda x, dtype: x, casts=True),
-    MOVES.named("to_copy", casts=True, elementwise=True, copied_argument=0),
+    MOVES.defined("to_copy", cast, casts=True, elementwise=True, copied_argument=0),
     MOVES.named("copy", plain=_copy, elementwise=True, overwrites=True, copied_argument=1),
     MOVES.named("cat", definition=np.concatenate, ways_to_cut=beside_dim(1, default=0), joins=True),
     MOVES.named("stack", joins=True),
-    MOVES.named("flip", definition=np.flip, ways_to_cut=beside_dim(1)),
+    MOVES.defined("flip", np.flip, ways_to_cut=beside_dim(1)),
     MOVES.named("roll", definition=np.roll),
-    MOVES.named("tril", definition=np.tril),
-    MOVES.named("triu", definition=np.triu),
+    MOVES.defined("tril", np.tril),
+    MOVES.defined("triu", np.triu),
     MOVES.named("where", definition=np.where),
     MOVES.named(
         "masked_fill", definition=lambda x, at, value: np.where(at, value, x), elementwise=True
@@ -107,20 +123,9 @@ RECORDS = (
     EXACT.named("contiguous repeat_interleave take_along_dim pixel_unshuffle unfold im2col"),
     # Gathers.
     _GATHERS.named("index masked_select"),
-    _GATHERS.named(
-        "gather", definition=lambda x, dim, at: x[_places(dim, at)], ways_to_cut=beside_dim(1)
-    ),
-    _GATHERS.named(
-        "index_select",
-        definition=lambda x, dim, at: x.take(at, dim),
-        ways_to_cut=_index_select_ways,
-    ),
-    MOVES.named(
-        "embedding",
-        definition=lambda at, table: table[at],
-        ways_to_cut=_cut_embedding,
-        gathers=True,
-    ),
+    _GATHERS.defined("gather", gather, ways_to_cut=beside_dim(1)),
+    _GATHERS.defined("index_select", index_select, ways_to_cut=_index_select_ways),
+    _GATHERS.named("embedding", definition=lambda at, table: table[at], ways_to_cut=_cut_embedding),
     SUMMED.named("take", gathers=True),
     SUMMED.named("unsafe_index unsafe_masked_index"),
     SUMMED.named("embedding_bag embedding_bag_forward_only", has_scratch_outputs=True),

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..axes import Axis, Ways, along
+from ..blocks import reduced, summary_of_sum
 from ..definitions import PlainCall, defined, on_arrays
 from ..record import DEFAULT, EXACT, Products, Record
 from ..reference import Reference
@@ -30,6 +31,8 @@ def matmul(a: Any, b: Any) -> Any:
 def addmm(
     bias: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1, multiply: Any = matmul
 ) -> Any:
+    if a.dtype.kind in "iu":
+        a, bias, alpha, beta = a.astype(np.int64), bias.astype(np.int64), int(alpha), int(beta)
     # With a `beta` of 0 the bias may be uninitialised memory.
     return alpha * multiply(a, b) + (beta * bias if beta else 0)
 
@@ -102,11 +105,12 @@ _BIASED = _MATMUL.but(definition=addmm, first_without_mask=1, builds_masks=True)
 _plain_mm = defined(np.matmul, "self mat2")
 _plain_addmm = defined(addmm, "self mat1 mat2 beta alpha", multiply=np.matmul)
 _plain_baddbmm = defined(addmm, "self batch1 batch2 beta alpha", multiply=np.matmul)
+_dot_in_blocks = reduced(lambda x, y: summary_of_sum(x * y), lambda sums, count: sums.sum())
 RECORDS = (
     _PRODUCT.named("mm", plain=_plain_mm, ways_to_cut=_cut(0, 1), elementwise=False),
     _PRODUCT.named("bmm", plain=_plain_mm, ways_to_cut=_cut(0, 1, batched=True)),
     _PRODUCT.named("mv", ways_to_cut=along(Axis({0: 0}, {0: 0}))),
-    _PRODUCT.named("dot", products=Products.POSSIBLE),
+    _PRODUCT.named("dot", products=Products.POSSIBLE, in_blocks=_dot_in_blocks),
     _BIASED.named("addmm", plain=_plain_addmm, ways_to_cut=_cut(1, 2, 0)),
     _BIASED.named("baddbmm", plain=_plain_baddbmm, ways_to_cut=_cut(1, 2, 0, batched=True)),
     _MATMUL.named("addmv", first_without_mask=1),
@@ -119,7 +123,6 @@ RECORDS = (
         definition=int_mm,
         plain=defined(int_mm, "self mat2", multiply=np.matmul),
         ways_to_cut=_cut(0, 1),
-        judges_integers=True,
     ),
     DEFAULT.named(
         "scaled_mm scaled_mm_v2",

@@ -52,7 +52,7 @@ _UNREPEATABLE = Record(no_reference="two sound runs of it need not agree")
 _OTHERS_UNREPEATABLE = """
     rand randn randint randperm poisson rrelu dropout dropout2d dropout3d alpha_dropout
     feature_alpha_dropout multi_head_attention_forward fractional_max_pool2d fractional_max_pool3d
-    as_strided as_strided_scatter nextafter histc unique unique2 argsort
+    as_strided as_strided_scatter nextafter argsort
 """
 _ALLOCATIONS = """
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided empty_quantized

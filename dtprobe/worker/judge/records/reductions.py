@@ -4,24 +4,67 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..axes import beside_dim
-from ..record import EXACT, SUMMED, Domain, Quirk
+from ..blocks import InBlocks, reduced, scanned, summary_of_sum
+from ..definitions import PlainCall, Rewrite, on_arrays
+from ..integers import no_ties, ties_along
+from ..record import EXACT, SUMMED, Domain, Quirk, Record
 from ..reference import Reference
 from ..tolerance import Precision, terms_of
 from ..verdicts import Behaviour
+from .indexing import cast
 
 
-def _on_axis(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def _converted(x: Any, dtype: Any) -> Any:
+    """A reduction casts its input to `dtype` first. Integers wrap alike if that is done last."""
+    if dtype is None:
+        return x
+    x = cast(x, dtype)
+    return x + 0.0 if dtype.is_floating_point or dtype.is_complex else x.astype(np.int64)
+
+
+def _on_axis(function: Callable[..., Any], *, empty_is_all: bool = True) -> Callable[..., Any]:
     """Give a numpy reduction torch's arguments."""
-    return lambda x, dim=None, dtype=None: function(x, axis=dim, **options)
+
+    def definition(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+        axis = tuple(dim) if isinstance(dim, (list, tuple)) else dim
+        axis = None if not x.ndim or (empty_is_all and axis == ()) else axis
+        return function(_converted(x, dtype), axis=axis, keepdims=keepdim)
+
+    return definition
+
+
+def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
+    def definition(x: Any, dim: int, dtype: Any = None) -> Any:
+        return function(np.atleast_1d(_converted(x, dtype)), axis=dim).reshape(x.shape)
+
+    return definition
+
+
+def _extreme(pick: Callable[..., Any], locate: Callable[..., Any]) -> Rewrite:
+    """`max` and `min` with a dimension also return an index, which is the first of equal values."""
+    values, indices = _on_axis(pick), _on_axis(locate)
+
+    def definition(x: Any, *dim: Any) -> Any:
+        return (values(x, *dim), indices(x, *dim)) if dim else values(x)
+
+    def rewrite(call: Any, result: Any) -> PlainCall:
+        dim = (call.dim, call.keepdim) if hasattr(call, "dim") else ()
+        return PlainCall("", on_arrays(definition), (call.self, *dim), {}, result)
+
+    return rewrite
 
 
 def vector_norm(x: Any, ord: float = 2, dim: Any = None) -> Any:
-    return np.abs(x).max(dim) if ord == np.inf else (np.abs(x) ** ord).sum(dim) ** (1 / ord)
+    sizes = np.abs(x)
+    if abs(ord) == np.inf:
+        return sizes.max(dim) if ord > 0 else sizes.min(dim)
+    return (sizes**ord).sum(dim) ** (1 / ord) if ord else (sizes != 0).sum(dim, float)
 
 
 def sort(x: Any, dim: int, descending: bool = False) -> Any:
@@ -31,6 +74,79 @@ def sort(x: Any, dim: int, descending: bool = False) -> Any:
 
 def topk(x: Any, k: int, dim: int, largest: bool = True) -> Any:
     return sort(x, dim, descending=largest).take(range(k), dim)
+
+
+def _ordered(x: Any, dim: int, descending: bool, k: int | None = None) -> Any:
+    """Return the values and the indices of a stable sort, or the first `k` of them."""
+    if not x.ndim:
+        return x, 0
+    order = np.argsort(np.flip(x, dim) if descending else x, dim, kind="stable")
+    order = x.shape[dim] - 1 - np.flip(order, dim) if descending else order
+    order = order if k is None else order.take(np.arange(k), dim)
+    return np.take_along_axis(x, order, dim), order
+
+
+def _sort(call: Any, result: Any) -> PlainCall:
+    function = on_arrays(lambda x, dim, stable: _ordered(x, dim, call.descending))
+    stable = {"stable": getattr(call, "stable", False)}
+    return PlainCall("", function, (call.self, call.dim), stable, result)
+
+
+def _topk(call: Any, result: Any) -> PlainCall:
+    function = on_arrays(lambda x, k, dim: _ordered(x, dim, call.largest, k))
+    return PlainCall("", function, (call.self, call.k, call.dim), {}, result)
+
+
+def _in_blocks(summarise: Callable[..., Any], combine: Callable[..., Any]) -> InBlocks:
+    """For a reduction whose only option that matters is `dtype`."""
+    return reduced(
+        lambda x, *_, dtype=None, **__: summarise(_converted(x, dtype)),
+        lambda summaries, *_, **__: combine(summaries),
+    )
+
+
+def _of_blocks(record: Record, names: str, reduce: Any, **changes: Any) -> dict[str, Record]:
+    """Define a reduction that gives the same for the results of its blocks as for all values."""
+    return record.defined(names, _on_axis(reduce), in_blocks=_in_blocks(reduce, reduce), **changes)
+
+
+def _located(locate: Callable[..., Any], *, with_values: bool) -> InBlocks:
+    def summarise(x: Any, *_: Any) -> Any:
+        at = locate(x)
+        return x[at], at, x.size
+
+    def combine(summaries: Any, *dim: Any, count: int) -> Any:
+        block = locate(summaries[:, 0])
+        value, at, _ = summaries[block]
+        index = int(summaries[:block, 2].sum() + at)
+        return index if not with_values else (value, index) if dim else value
+
+    return reduced(summarise, combine)
+
+
+def _moments(x: Any, *_: Any, **__: Any) -> Any:
+    return x.size, x.mean(), x.var()
+
+
+def _spread(power: float, *, with_mean: bool = False) -> InBlocks:
+    """A variance is the mean of its blocks' variances, plus the variance of their means."""
+
+    def combine(moments: Any, *_: Any, count: int, correction: Any = None, **__: Any) -> Any:
+        sizes, means, variances = moments.T
+        mean = (sizes * means).sum() / count
+        squares = (sizes * (variances + np.abs(means - mean) ** 2)).sum().real
+        spread = (squares / (count - (1 if correction is None else correction))) ** power
+        return (spread, mean) if with_mean else spread
+
+    return reduced(_moments, combine)
+
+
+def _norm_of_block(x: Any, ord: Any = 2, *_: Any, **__: Any) -> Any:
+    return vector_norm(x, 2 if ord is None else ord)
+
+
+def _norm_of_norms(norms: Any, ord: Any = 2, *_: Any, **__: Any) -> Any:
+    return _norm_of_block(norms, 1 if ord == 0 else ord)
 
 
 def _logsumexp_backward_sensitivity(reference: Reference, output: int, precision: Precision) -> Any:
@@ -61,33 +177,88 @@ _SCANS = _SUMS.but(
     quirks=(Quirk(_NARROW_SCAN, {"narrow_sums": True}, _is_narrow_on_gpu),), needs_its_target=True
 )
 _SCANS_BACKWARD = _SCANS.backward().but(quirks=_SCANS.quirks)
+_NORMS = SUMMED.but(ways_to_cut=beside_dim(2), in_blocks=reduced(_norm_of_block, _norm_of_norms))
+_logsumexp = np.logaddexp.reduce
+_sum_in_blocks = _in_blocks(summary_of_sum, np.sum)
+_mean_in_blocks = reduced(
+    lambda x, *_, **__: summary_of_sum(x + 0.0), lambda sums, *_, count, **__: sums.sum() / count
+)
 RECORDS = (
-    _SUMS.named("sum", definition=_on_axis(np.sum), totals=True),
-    _SUMS.named("prod", definition=_on_axis(np.prod), is_product=True),
-    _SUMS.named("logsumexp", definition=_on_axis(np.logaddexp.reduce), exponentiates=True),
+    _SUMS.defined("sum", _on_axis(np.sum), in_blocks=_sum_in_blocks, totals=True),
+    _of_blocks(_SUMS, "prod", np.prod, is_product=True),
+    _SUMS.named(
+        "logsumexp",
+        definition=_on_axis(_logsumexp),
+        in_blocks=_in_blocks(lambda x: _logsumexp(x + 0.0), _logsumexp),
+        exponentiates=True,
+    ),
     _SUMS.backward().named("logsumexp_backward", sensitivity=_logsumexp_backward_sensitivity),
-    _AVERAGES.named("mean", definition=_on_axis(np.mean), totals=True),
-    _AVERAGES.named("var", definition=_on_axis(np.var, ddof=1)),
-    _AVERAGES.named("std", definition=_on_axis(np.std, ddof=1)),
-    _SUMS.named("var_mean"),
+    _AVERAGES.named("mean", definition=_on_axis(np.mean), in_blocks=_mean_in_blocks, totals=True),
+    _AVERAGES.named("var", definition=_on_axis(partial(np.var, ddof=1)), in_blocks=_spread(1)),
+    _AVERAGES.named("std", definition=_on_axis(partial(np.std, ddof=1)), in_blocks=_spread(0.5)),
+    _SUMS.named("var_mean", in_blocks=_spread(1, with_mean=True)),
+    _SUMS.named("std_mean", in_blocks=_spread(0.5, with_mean=True), elementwise=False),
+    _SUMS.named(
+        "nansum",
+        in_blocks=_in_blocks(lambda x: summary_of_sum(np.where(x == x, x, 0)), np.sum),
+        elementwise=False,
+    ),
     SUMMED.named("vector_norm", definition=vector_norm, has_kinks=True),
-    SUMMED.named("linalg_vector_norm", ways_to_cut=beside_dim(2)),
-    SUMMED.named("norm powsum linalg__powsum nansum std_mean", elementwise=False),
-    _SELECTS.named("amax max", definition=_on_axis(np.max)),
-    _SELECTS.named("amin min", definition=_on_axis(np.min)),
-    _SELECTS.named("argmax", definition=_on_axis(np.argmax), judges_integers=True),
-    _SELECTS.named("argmin", definition=_on_axis(np.argmin), judges_integers=True),
-    EXACT.named("aminmax cummin kthvalue median"),
-    _SCANS.named("cumsum", definition=_on_axis(np.cumsum)),
-    _SCANS.named("cumprod", definition=_on_axis(np.cumprod), is_product=True),
+    _NORMS.named("linalg_vector_norm norm", elementwise=False),
+    SUMMED.named("powsum linalg__powsum", elementwise=False),
+    _of_blocks(_SELECTS, "amax", np.max),
+    _of_blocks(_SELECTS, "amin", np.min),
+    *(
+        _SELECTS.named(
+            name,
+            definition=_on_axis(pick),
+            plain=_extreme(pick, locate),
+            ties=no_ties,
+            in_blocks=_located(locate, with_values=True),
+        )
+        for name, pick, locate in (("max", np.max, np.argmax), ("min", np.min, np.argmin))
+    ),
+    _SELECTS.defined(
+        "argmax", _on_axis(np.argmax), in_blocks=_located(np.argmax, with_values=False)
+    ),
+    _SELECTS.defined(
+        "argmin", _on_axis(np.argmin), in_blocks=_located(np.argmin, with_values=False)
+    ),
+    _SELECTS.named(
+        "aminmax",
+        in_blocks=_in_blocks(lambda x: (x.min(), x.max()), lambda x: (x.min(), x.max())),
+    ),
+    *(
+        _SELECTS.defined(name, _on_axis(test, empty_is_all=False), in_blocks=_in_blocks(test, test))
+        for name, test in (("any", np.any), ("all", np.all))
+    ),
+    _SELECTS.defined(
+        "count_nonzero", _on_axis(np.count_nonzero), in_blocks=_in_blocks(np.count_nonzero, np.sum)
+    ),
+    EXACT.named("cummin median nanmedian mode", ties=ties_along(1)),
+    EXACT.named("kthvalue", ties=ties_along(2)),
+    _SCANS.defined("cumsum", _scan(np.cumsum), in_blocks=scanned(summary_of_sum, np.cumsum)),
+    _SCANS.defined(
+        "cumprod", _scan(np.cumprod), in_blocks=scanned(np.prod, np.cumprod), is_product=True
+    ),
     _SCANS_BACKWARD.named("cumsum_backward"),
     _SCANS_BACKWARD.named("cumprod_backward", is_product=True),
-    SUMMED.named("logcumsumexp", exponentiates=True),
-    EXACT.named("cummax", definition=_on_axis(np.maximum.accumulate)),
-    EXACT.named("sort", definition=sort, ways_to_cut=beside_dim(1, default=-1)),
+    _SUMS.named(
+        "logcumsumexp", in_blocks=scanned(_logsumexp, np.logaddexp.accumulate), exponentiates=True
+    ),
+    EXACT.named("cummax", definition=_scan(np.maximum.accumulate), ties=ties_along(1)),
+    EXACT.named(
+        "sort",
+        definition=sort,
+        plain=_sort,
+        ties=ties_along(1, distinct=True),
+        ways_to_cut=beside_dim(1, default=-1),
+    ),
     EXACT.named(
         "topk",
         definition=topk,
+        plain=_topk,
+        ties=ties_along(2, distinct=True),
         ways_to_cut=beside_dim(2, default=-1),
         is_ambiguous=lambda call: not call.sorted,
     ),
