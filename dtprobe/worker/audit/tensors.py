@@ -184,7 +184,9 @@ def count_not_finite(tensor: Any) -> int:
 
 
 def worst_elements(tensor: Any) -> Any:
-    """Return the indices of some of a real tensor's NaNs, or else of its worst infinities."""
+    """Return the indices of some of a tensor's NaNs, or else of its worst infinities."""
+    if tensor.is_complex():
+        return worst_elements(comparable(tensor))[:, :-1]
     severity, start = severity_of(range_of(tensor)), [0] * tensor.ndim
     while tensor.numel() > _BLOCK:
         dim, (tensor, rest) = _halves(tensor)

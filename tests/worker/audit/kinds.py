@@ -120,6 +120,12 @@ def swap(result):
 
 # By name: an operation, the output to change, the change, and a function that calls it.
 ALSO_RIGHT = {
+    "LAPACK on a NaN": (
+        "linalg_inv_ex",
+        0,
+        torch.zero_,
+        lambda: torch.linalg.inv_ex(tensor([[math.nan]])),
+    ),
     "order of a sort": ("sort", 1, swap, lambda: tensor([2, 2]).sort()),
     "choice of topk": ("topk", 1, lambda at: at.fill_(2), lambda: tensor([5.0, 1, 5]).topk(1)),
     "unrounded scalar": ("eq", 0, torch.zero_, lambda: tensor([0.1], torch.bfloat16) == 0.1),

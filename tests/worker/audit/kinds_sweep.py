@@ -39,7 +39,7 @@ KINDS = {
     "infinite-complex": (torch.complex64, (math.inf, complex(1, -math.inf))),
     "nan": (torch.float32, (math.nan,)),
 }
-# Given a NaN or an infinity, LAPACK may loop for ever, and these kernels may crash.
+# Given a NaN or an infinity, torch's own kernels for these may crash or loop for ever.
 NEEDS_FINITE = ("linalg.", "svd", "pca", "pinverse", "matrix_exp", "grid_sample", "fractional")
 # Small enough that the samples are cut into parts, and their rows read in blocks.
 IN_PARTS, SMALL_BLOCK = 8, 3

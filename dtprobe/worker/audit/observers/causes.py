@@ -224,7 +224,7 @@ def _first_not_finite(call: Call, output: int) -> Focus:
     tensor = call.outputs[output]
     if is_finite(range_of(tensor)):
         raise NoReferenceError("its result has been overwritten")
-    element = tuple(worst_elements(tensor)[0].tolist())[: tensor.ndim]
+    element = tuple(worst_elements(tensor)[0].tolist())
     return Focus(call.position_of(tensor), element)
 
 
