@@ -155,7 +155,7 @@ class Diagnosis:
         """Yield only what was tried, on this very call, and found right."""
         case = run.case_in(self._row)
         variants = {}
-        if case.compiled and case.function != "triton_cast":
+        if case.uses_torch_compile:
             variants["without torch.compile"] = run._replace(eager=True)
         for at, backend in enumerate(() if case.compiled else self._row.backends):
             if at != run.backend and backend.serves(self._device, run.format):
@@ -164,7 +164,7 @@ class Diagnosis:
             variants["with torch's default back end"] = run._replace(backend=None)
         if case.without_views() != case:
             variants["on contiguous copies"] = run._replace(without_views=True)
-        if self._row.name != "to":
+        if self._row.format_is_a_choice:
             for name in _FINER.get(run.format, ()):
                 variants[f"in {name}"] = run._replace(format=name)
         yield from (way for way, variant in variants.items() if self._status(variant) == "pass")

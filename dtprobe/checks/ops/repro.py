@@ -54,8 +54,7 @@ def repro_code(row: Row, wrong: WrongRun, *, device: str, seed: int, summary: st
         lines += [f"torch.manual_seed({input_seed(seed, at)})"]
         lines += [f"{names[at]} = {_laid_out(values, tensor)}"]
     lines += [f"inputs = [{', '.join(names)}]", "", "", *_run_function(row, wrong, seed), "", ""]
-    compiles = case.compiled and case.function != "triton_cast"
-    actual = f"actual = run(*inputs{', wrap=compiled' if compiles else ''})"
+    actual = f"actual = run(*inputs{', wrap=compiled' if case.uses_torch_compile else ''})"
     if backend:
         lines += [f"with {_call(*backend.context)}:", f"    {actual}"]
     else:
@@ -81,7 +80,7 @@ def _run_function(row: Row, wrong: WrongRun, seed: int) -> list[str]:
     function = case.function or row.function
     if not (function.startswith("F.") or function in _helpers()):
         function = f"torch.{function}"
-    wraps = case.compiled and case.function != "triton_cast"
+    wraps = case.uses_torch_compile
     arguments = argument_list(
         case, lambda at, _: names[at], lambda each: _dtype(each.name or run.format)
     )

@@ -17,9 +17,11 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ..judge.other_paths import Stage, is_under_autocast, never
+from ..judge.records import RECORDS
 from ..judge.reference import tensors_in
 from ..judge.verdicts import NoReferenceError
-from . import dynamo, other_paths
+from . import dynamo
 from .dispatch_keys import has_kernel, key_set
 from .hooks import wrapped
 from .operations import Operation, Role, describe
@@ -137,7 +139,7 @@ def _call_unwatched(function: Any, _keys: Any, given: tuple[Any, Any]) -> Any:
     (args, kwargs), modes = given, _take_off_modes()
     try:
         result = function(*args, **kwargs)
-        why = AUTOCAST_INSIDE if other_paths.is_under_autocast(*args) else None
+        why = AUTOCAST_INSIDE if is_under_autocast(*args) else None
         _show(modes, _as_finished(function, why), given=given, result=result)
         return result
     finally:
@@ -202,6 +204,18 @@ def _step_aside_for(node: Any, function: Any) -> None:
     node.register_hook(dynamo.hide(after))
 
 
+@functools.lru_cache(maxsize=None)
+def _operators_in(stage: Stage) -> dict[str, Callable[..., bool]]:
+    table = {
+        operator: path.applies
+        for name, record in RECORDS.items()
+        if (path := record.other_path) and path.stage is stage
+        for operator in (path.operators or name).split()
+    }
+    # `_make_dual` makes a tangent, and so shows that the program needs the kernels for those.
+    return {**table, "_make_dual": never} if stage is Stage.FORWARD else table
+
+
 def _operator(name: str) -> Any:
     """Return None if this release lacks it, or if it has such a kernel already."""
     packet, _, overload = name.partition(".")
@@ -228,8 +242,8 @@ class _Kernels:
             if self._users == 1 and _CAN_STEP_ASIDE:
                 self._library = torch.library.Library("aten", "IMPL")
                 self._undo.callback(self._library._destroy)
-                self._register(other_paths.FORWARD, _call_unwatched)
-                self._register(other_paths.BACKWARD, _call_with_gradient_unwatched)
+                self._register(Stage.FORWARD, _call_unwatched)
+                self._register(Stage.BACKWARD, _call_with_gradient_unwatched)
 
     def release(self) -> None:
         with self._lock:
@@ -241,10 +255,10 @@ class _Kernels:
         """These are common operations, which only a program with tangents should pay for."""
         with self._lock:
             if self._users and _CAN_STEP_ASIDE:
-                self._register(other_paths.TANGENTS, _call_unwatched)
+                self._register(Stage.TANGENTS, _call_unwatched)
 
-    def _register(self, table: dict[str, Callable[..., bool]], call: Callable[..., Any]) -> None:
-        for name, applies in table.items():
+    def _register(self, stage: Stage, call: Callable[..., Any]) -> None:
+        for name, applies in _operators_in(stage).items():
             if function := _operator(name):
                 kernel = _kernel(function, applies, call)
                 self._library.impl(function, kernel, "PythonTLSSnapshot", with_keyset=True)

@@ -87,6 +87,8 @@ class Record:
 
     accuracy: Accuracy = Accuracy.SUMMED
     products: Products = Products.POSSIBLE
+    # The position of the first of its two factors, if `trial` may multiply them in a wider type.
+    first_factor: int | None = None
     quirks: tuple[Quirk, ...] = ()
     # The judge measures how much rounding the inputs changes a result. `sensitivity` replaces that
     # measure unless it returns None, and `least_sensitivity` is a lower bound on it. Both take a
@@ -140,6 +142,9 @@ class Record:
     gathers: bool = False
     # The position of the argument that it may copy from a GPU to the host.
     copied_argument: int | None = None
+
+    # An `OtherPath`, if watching some of its calls would change their results.
+    other_path: Any = None
 
     # What it does with a NaN or an infinity.
 

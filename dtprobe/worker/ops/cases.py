@@ -60,6 +60,8 @@ class Case:
     # It runs on every back end, even those that are normally tried only after a failure.
     every_backend: bool = False
     compiled: bool = False
+    # It is compiled as a kernel in Triton, and has no eager form.
+    in_triton: bool = False
     # For `--large`: the inputs whose first dimension is the first input's are repeated along it,
     # until the largest has more than this many elements.
     more_than: int = 0
@@ -89,6 +91,10 @@ class Case:
     @property
     def is_slow(self) -> bool:
         return self.compiled or self.more_than > 0
+
+    @property
+    def uses_torch_compile(self) -> bool:
+        return self.compiled and not self.in_triton
 
     def is_repeated(self, tensor: Input) -> bool:
         return bool(self.more_than) and tensor.shape[:1] == self.inputs[0].shape[:1]
@@ -175,6 +181,8 @@ class Row:
     function: str
     make_cases: Callable[[], Iterable[Case]]
     backends: tuple[Backend, ...] = ()
+    # A program can work around a fault by making the same call in a finer format.
+    format_is_a_choice: bool = True
 
     @property
     def name(self) -> str:

@@ -131,7 +131,7 @@ class _Execution:
         if self.case.compiled:
             if not hasattr(torch, "compile"):
                 raise NotImplementedError("it has no torch.compile")
-            if function is not programs.triton_cast:
+            if self.case.uses_torch_compile:
                 torch._dynamo.reset()
                 function = programs.compiled(function)
         result = function(*arguments[0], **arguments[1])

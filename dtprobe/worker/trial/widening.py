@@ -12,15 +12,13 @@ from typing import Any
 import torch
 
 from ..audit.mode import PassiveMode
+from ..judge.record import Products
+from ..judge.records import RECORDS
 
-aten = torch.ops.aten
-# The position of each operation's first factor. The second factor follows it.
-_FIRST_FACTOR = {
-    aten.mm.default: 0,
-    aten.bmm.default: 0,
-    aten.addmm.default: 1,
-    aten.baddbmm.default: 1,
-    aten.convolution.default: 0,
+_RECORDS = {
+    getattr(torch.ops.aten, name).default: record
+    for name, record in RECORDS.items()
+    if record.first_factor is not None
 }
 # The library's own kernels still do this many multiply-adds of a run, for the audit to judge.
 _OWN_KERNELS_WORK = 1.5e8
@@ -39,10 +37,10 @@ class WidenedMatmuls(PassiveMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function not in _FIRST_FACTOR or self._leaves_to_library(function, args):
+        if function not in _RECORDS or self._leaves_to_library(function, args):
             return function(*args, **(kwargs or {}))
         self.widened += 1
-        if function is aten.mm.default and args[1].numel() > _BLOCK:
+        if len(args) == 2 and args[1].ndim == 2 and args[1].numel() > _BLOCK:
             left, columns = args[0].float(), max(_BLOCK // len(args[1]), 1)
             blocks = (left @ each.float() for each in args[1].split(columns, 1))
             return torch.cat([each.to(self._dtype) for each in blocks], 1)
@@ -53,9 +51,9 @@ class WidenedMatmuls(PassiveMode):
         """Choose the first call of each shape, which is the one that the audit judges."""
         if any(isinstance(each, torch.Tensor) and each.dtype != self._dtype for each in args):
             return True
-        left, right = args[_FIRST_FACTOR[function] :][:2]
+        left, right = args[_RECORDS[function].first_factor :][:2]
         shapes = (function, left.shape, right.shape)
-        if function is aten.convolution.default:
+        if _RECORDS[function].products is Products.CONVOLUTION:
             work = left.numel() * right.numel() / max(left.shape[1], 1)
         else:
             work = left.numel() * right.shape[-1]

@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from dtprobe.worker.audit import dynamo, mode, other_paths, stepping_aside
+from dtprobe.worker.audit import dynamo, mode, stepping_aside
 from dtprobe.worker.audit.auditor import Auditor, Settings
 from dtprobe.worker.audit.watching import watching
 from tests.worker.audit.unchanged_cases import subjects
@@ -89,7 +89,9 @@ def quick_sweep():
 
     with noting("_call_unwatched", 0), noting("_step_aside_for", 1):
         changes = changes_under(new_audit)
-    listed = {*other_paths.FORWARD, *other_paths.BACKWARD, *other_paths.TANGENTS}
+    listed = {
+        name for stage in stepping_aside.Stage for name in stepping_aside._operators_in(stage)
+    }
     return {**changes, "never stepped aside": sorted(listed - aside - {"_make_dual"})}
 
 

@@ -18,8 +18,6 @@ from dtprobe.worker.judge.record import DEFAULT, Accuracy  # noqa: E402
 from dtprobe.worker.judge.records import RECORDS, operation_name, record_of  # noqa: E402
 from dtprobe.worker.ops.table import ROWS  # noqa: E402
 
-# Common models call these, and they have the default record.
-WITHOUT_A_RECORD = {"transformer_encoder_layer_fwd"}
 # The names of plain forms, and of a forward pass that stands for its backward pass.
 NOT_IN_TORCH = {"attention", "convolution_relu", "optimiser_step", "slow_conv2d"}
 
@@ -47,7 +45,7 @@ def common_models():
     yield nn.GRUCell(8, 8), torch.randn(2, 8)
 
 
-def test_the_common_operations_that_lack_a_record_are_listed():
+def test_every_common_operation_has_a_record():
     with Names() as names:
         for model, batch in common_models():
             optimiser = torch.optim.AdamW(model.parameters())
@@ -59,7 +57,7 @@ def test_the_common_operations_that_lack_a_record_are_listed():
                 scores.masked_fill(scores == 0, -1e9).topk(2)[0].softmax(1).multinomial(1)
     assert len(names.computed) > 40
     with_record = {*RECORDS, *(f"{name}_backward" for name in RECORDS)}
-    assert names.computed - with_record == WITHOUT_A_RECORD
+    assert names.computed - with_record == set()
 
 
 def test_an_operation_without_a_record_has_the_default():

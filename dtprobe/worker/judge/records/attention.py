@@ -18,6 +18,7 @@ import torch
 from ..axes import Axis, Ways, along
 from ..behaviours import ACCURACY_NOTE
 from ..definitions import PlainCall, on_arrays
+from ..other_paths import under_autocast
 from ..record import Quirk, Record
 from ..verdicts import Behaviour, NoReferenceError
 from .matmuls import matmul
@@ -230,7 +231,11 @@ RECORDS = (
     _FORWARD.named("efficient_attention_forward", plain=_plain_efficient),
     _BACKWARD.named("efficient_attention_backward", plain=_plain_efficient),
     _FORWARD.named("cudnn_attention_forward flash_attention_forward_no_dropout_inplace"),
+    _FORWARD.named("triton_multi_head_attention triton_scaled_dot_attention"),
     _FORWARD.named(
-        "native_multi_head_attention triton_multi_head_attention triton_scaled_dot_attention"
+        "native_multi_head_attention", other_path=under_autocast("_native_multi_head_attention")
+    ),
+    Record().named(
+        "transformer_encoder_layer_fwd", other_path=under_autocast("_transformer_encoder_layer_fwd")
     ),
 )

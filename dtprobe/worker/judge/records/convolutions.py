@@ -147,6 +147,7 @@ RECORDS = (
     ),
     _FORWARD.named(
         "convolution",
+        first_factor=0,
         ways_to_cut=_forward_ways,
         extra_size=lambda call: _size_of_copies(*call.args[:2]),
         first_without_mask=0,

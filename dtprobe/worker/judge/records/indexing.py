@@ -10,6 +10,7 @@ import torch
 
 from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, on_arrays
+from ..other_paths import in_gradient
 from ..record import EXACT, MOVES, SUMMED, Accuracy, Quirk
 from ..verdicts import Behaviour
 
@@ -115,7 +116,10 @@ RECORDS = (
     MOVES.defined("triu", np.triu),
     MOVES.named("where", definition=np.where),
     MOVES.named(
-        "masked_fill", definition=lambda x, at, value: np.where(at, value, x), elementwise=True
+        "masked_fill",
+        definition=lambda x, at, value: np.where(at, value, x),
+        elementwise=True,
+        other_path=in_gradient("masked_fill.Tensor masked_fill_.Tensor"),
     ),
     MOVES.named("clone repeat index_fill masked_scatter constant_pad_nd"),
     MOVES.named("select_backward slice_backward", accuracy=Accuracy.GRADIENT),

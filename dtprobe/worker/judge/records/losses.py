@@ -9,7 +9,9 @@ import numpy as np
 
 from ..axes import Axis, along
 from ..definitions import PlainCall, on_arrays
-from ..record import SUMMED
+from ..other_paths import OtherPath, in_gradient
+from ..record import DEFAULT, SUMMED
+from ..reference import tensors_in
 from .norms import log_softmax
 
 
@@ -57,10 +59,21 @@ def _nll_loss(call: Any, result: Any) -> PlainCall:
     return PlainCall("nll_loss", definition, (picked, weights), {}, result[:1])
 
 
+def _smooths_weighted_labels(*args: Any) -> bool:
+    """`label_smoothing` comes last, and torch leaves out arguments that have their default."""
+    return len(args) == 6 and args[2] is not None
+
+
+def _mixes_types(*args: Any) -> bool:
+    """A step in place keeps the first type, where the copy that replaces it takes the widest."""
+    return len({each.dtype for each in tensors_in(args)}) > 1
+
+
 _LOSS = SUMMED.but(is_loss=True, exponentiates=True)
 _cut_rows = along(Axis({0: 0, 1: 0, 2: 0}, {0: 0}))
 RECORDS = (
     SUMMED.named("cross_entropy", definition=cross_entropy),
+    DEFAULT.named("cross_entropy_loss", other_path=OtherPath(applies=_smooths_weighted_labels)),
     _LOSS.named("nll_loss", definition=nll_loss),
     _LOSS.named("nll_loss_forward", plain=_nll_loss, averages_over_labels=True),
     _LOSS.named("nll_loss2d_forward", averages_over_labels=True),
@@ -78,5 +91,6 @@ RECORDS = (
     SUMMED.named(
         "binary_cross_entropy_with_logits",
         definition=_elementwise(lambda x, y: np.logaddexp(0, x) - x * y),
+        other_path=in_gradient(applies=_mixes_types),
     ),
 )

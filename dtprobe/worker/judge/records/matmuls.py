@@ -11,6 +11,7 @@ import torch
 from ..axes import Axis, Ways, along
 from ..blocks import reduced, summary_of_sum
 from ..definitions import PlainCall, defined, on_arrays
+from ..other_paths import OtherPath, is_under_autocast, under_autocast
 from ..record import DEFAULT, EXACT, Products, Record
 from ..reference import Reference
 from ..tolerance import Precision, relative_tolerance
@@ -91,6 +92,22 @@ def _cut(left: int, right: int, *biases: int, batched: bool = False) -> Callable
     return along(*batch, axis(-2, left), axis(-1, right))
 
 
+def _broadcasts_a_batch(left: Any, right: Any, out: Any = None) -> bool:
+    """Under a mode, `matmul` treats a batch of one as if it needed a gradient."""
+    if left.ndim != 3 or right.ndim != 3 or (len(left) == 1) == (len(right) == 1):
+        return False
+    if out is None and is_under_autocast(left):
+        return False  # autocast makes the call again, once it has cast the factors
+    return not (left if len(left) == 1 else right).requires_grad
+
+
+def _bias_changes_result(rows: Any, _weight: Any, bias: Any = None) -> bool:
+    """`linear` may add its bias in place, so that the result keeps its type and its shape."""
+    if bias is None or (bias.dtype == rows.dtype and bias.ndim < 2):
+        return False
+    return not is_under_autocast(rows)  # autocast makes the call again, with other types
+
+
 def _distance_sensitivity(reference: Reference, output: int, precision: Precision) -> Any:
     """A distance is the root of x.x - 2 x.y + y.y, which cancels for points close together."""
     left, right = (np.square(each).sum(-1) for each in reference.inputs)
@@ -101,22 +118,36 @@ def _distance_sensitivity(reference: Reference, output: int, precision: Precisio
 
 _MATMUL = Record(products=Products.MATMUL)
 _PRODUCT = _MATMUL.but(definition=matmul, first_without_mask=0)
-_BIASED = _MATMUL.but(definition=addmm, first_without_mask=1, builds_masks=True)
+_BIASED = _MATMUL.but(definition=addmm, first_factor=1, first_without_mask=1, builds_masks=True)
 _plain_mm = defined(np.matmul, "self mat2")
 _plain_addmm = defined(addmm, "self mat1 mat2 beta alpha", multiply=np.matmul)
 _plain_baddbmm = defined(addmm, "self batch1 batch2 beta alpha", multiply=np.matmul)
 _dot_in_blocks = reduced(lambda x, y: summary_of_sum(x * y), lambda sums, count: sums.sum())
 RECORDS = (
-    _PRODUCT.named("mm", plain=_plain_mm, ways_to_cut=_cut(0, 1), elementwise=False),
-    _PRODUCT.named("bmm", plain=_plain_mm, ways_to_cut=_cut(0, 1, batched=True)),
+    _PRODUCT.named(
+        "mm",
+        plain=_plain_mm,
+        first_factor=0,
+        ways_to_cut=_cut(0, 1),
+        elementwise=False,
+        other_path=under_autocast("_foreach_mm"),
+    ),
+    _PRODUCT.named("bmm", plain=_plain_mm, first_factor=0, ways_to_cut=_cut(0, 1, batched=True)),
     _PRODUCT.named("mv", ways_to_cut=along(Axis({0: 0}, {0: 0}))),
     _PRODUCT.named("dot", products=Products.POSSIBLE, in_blocks=_dot_in_blocks),
     _BIASED.named("addmm", plain=_plain_addmm, ways_to_cut=_cut(1, 2, 0)),
     _BIASED.named("baddbmm", plain=_plain_baddbmm, ways_to_cut=_cut(1, 2, 0, batched=True)),
     _MATMUL.named("addmv", first_without_mask=1),
     _MATMUL.named("addbmm"),
-    _MATMUL.named("matmul", definition=matmul),
-    _MATMUL.named("linear", definition=lambda x, weight, bias=0: matmul(x, weight.T) + bias),
+    _MATMUL.named(
+        "matmul", definition=matmul, other_path=OtherPath("matmul matmul.out", _broadcasts_a_batch)
+    ),
+    _MATMUL.named(
+        "linear",
+        definition=lambda x, weight, bias=0: matmul(x, weight.T) + bias,
+        other_path=OtherPath(applies=_bias_changes_result),
+    ),
+    DEFAULT.named("trilinear", other_path=under_autocast("_trilinear")),
     _MATMUL.named("einsum", definition=np.einsum),
     EXACT.named(
         "int_mm",

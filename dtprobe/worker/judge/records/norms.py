@@ -12,6 +12,7 @@ import torch
 
 from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, defined, on_arrays
+from ..other_paths import with_tangents
 from ..record import DEFAULT, SUMMED, Accuracy
 from ..reference import Reference
 from ..tolerance import Precision
@@ -227,6 +228,7 @@ RECORDS = (
         "native_layer_norm",
         plain=defined(layer_norm, "input normalized_shape weight bias eps"),
         ways_to_cut=_cut_rows(0, shape_at=1, outputs=3),
+        other_path=with_tangents(),
         first_without_mask=0,
     ),
     _BACKWARD.named(
@@ -240,7 +242,11 @@ RECORDS = (
     SUMMED.named("fused_rms_norm", plain=_rms_norm),
     _BACKWARD.named("fused_rms_norm_backward", plain=_rms_norm_backward),
     SUMMED.named("group_norm", definition=group_norm),
-    SUMMED.named("native_group_norm", ways_to_cut=_group_norm_ways),
+    SUMMED.named(
+        "native_group_norm",
+        ways_to_cut=_group_norm_ways,
+        other_path=with_tangents(),
+    ),
     _BACKWARD.named("native_group_norm_backward", ways_to_cut=_group_norm_backward_ways),
     SUMMED.named(
         "instance_norm",
@@ -252,11 +258,20 @@ RECORDS = (
         "native_batch_norm",
         ways_to_cut=_cut_channels(1, range(1, 5), 1),
         least_sensitivity=_rounded_mean,
+        other_path=with_tangents(),
         first_without_mask=0,
     ),
     _BATCH.named("cudnn_batch_norm", first_without_mask=0),
-    _BATCH.named("native_batch_norm_legit miopen_batch_norm"),
-    _BATCH.named("batch_norm_with_update", plain=partial(_batch_norm, training=True)),
+    _BATCH.named("miopen_batch_norm"),
+    _BATCH.named(
+        "native_batch_norm_legit",
+        other_path=with_tangents("_native_batch_norm_legit _native_batch_norm_legit.no_stats"),
+    ),
+    _BATCH.named(
+        "batch_norm_with_update",
+        plain=partial(_batch_norm, training=True),
+        other_path=with_tangents("_batch_norm_with_update"),
+    ),
     _BATCH.named(
         "batch_norm_no_update native_batch_norm_legit_no_training",
         plain=partial(_batch_norm, training=False),

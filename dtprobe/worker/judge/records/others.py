@@ -1,4 +1,4 @@
-"""RNNs, factorisations, and the operations that make, fill or only look at a tensor."""
+"""RNNs, and the operations that make, fill or only look at a tensor."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from typing import Any
 
 from ..definitions import PlainCall, Rewrite
 from ..record import DEFAULT, MOVES, SUMMED, Accuracy, Products, Record
-from ..reference import tensors_in
 
 
 def _biased(values: Any, bias: Any) -> Any:
@@ -36,30 +35,11 @@ def _cell(definition: Any, state: str, outputs: int) -> Rewrite:
     return rewrite
 
 
-def _is_given_no_number(call: Any) -> bool:
-    given = (value for name, value in vars(call).items() if name in _MATRICES)
-    return not all(each.isfinite().all() for each in tensors_in([*given]))
-
-
-_MATRICES = ("self", "A", "input", "input2")
 _RNN = Record(products=Products.RNN)
 _FUSED_RNN = _RNN.but(no_reference="there is no float64 form of a fused RNN", has_dropout=True)
 _FUSED_RNN_BACKWARDS = """
     cudnn_rnn_backward miopen_rnn_backward mkldnn_rnn_layer_backward thnn_fused_gru_cell_backward
     thnn_fused_lstm_cell_backward_impl
-"""
-# Their answers differ in sign or order from one sound kernel to the next.
-_FACTORISATIONS = """
-    svd linalg_svd svd_lowrank pca_lowrank eig eigh symeig linalg_eig linalg_eigh linalg_eigvals
-    geqrf linalg_qr linalg_lstsq linalg_lu linalg_lu_factor_ex linalg_lu_solve lu_unpack
-    linalg_ldl_factor_ex linalg_ldl_solve
-"""
-# PyTorch's 'Numerical accuracy' note says that LAPACK may do anything with a NaN, and even crash.
-_LAPACK = """
-    cholesky cholesky_inverse cholesky_solve linalg_cholesky_ex linalg_det linalg_eigvalsh
-    linalg_householder_product linalg_inv_ex linalg_matrix_exp linalg_matrix_rank linalg_pinv
-    linalg_slogdet linalg_solve_ex linalg_solve_triangular linalg_svdvals logdet ormqr
-    triangular_solve
 """
 # These draw random numbers, depend on the layout or the exact type, or break ties in any way.
 _UNREPEATABLE = Record(no_reference="two sound runs of it need not agree")
@@ -87,8 +67,6 @@ RECORDS = (
     ),
     _FUSED_RNN.named("cudnn_rnn miopen_rnn mkldnn_rnn_layer", has_scratch_outputs=True),
     _FUSED_RNN.named(_FUSED_RNN_BACKWARDS, accuracy=Accuracy.GRADIENT),
-    DEFAULT.named(_FACTORISATIONS, no_reference="more than one result is right"),
-    DEFAULT.named(_LAPACK, is_ambiguous=_is_given_no_number),
     _UNREPEATABLE.named(_OTHERS_UNREPEATABLE),
     _UNREPEATABLE.named(
         "normal uniform bernoulli exponential random cauchy geometric log_normal", overwrites=True

@@ -11,12 +11,13 @@ import numpy as np
 
 from ..axes import beside_dim
 from ..blocks import InBlocks, reduced, scanned, summary_of_sum
-from ..definitions import PlainCall, Rewrite, on_arrays
+from ..definitions import PlainCall, on_arrays
 from ..integers import no_ties, ties_along
+from ..other_paths import OtherPath, in_gradient
 from ..record import EXACT, SUMMED, Domain, Quirk, Record
 from ..reference import Reference
 from ..tolerance import Precision, terms_of
-from ..verdicts import Behaviour
+from ..verdicts import Behaviour, NoReferenceError
 from .indexing import cast
 
 
@@ -46,7 +47,7 @@ def _scan(function: Callable[..., Any]) -> Callable[..., Any]:
     return definition
 
 
-def _extreme(pick: Callable[..., Any], locate: Callable[..., Any]) -> Rewrite:
+def _extreme(name: str, pick: Any, locate: Any, **changes: Any) -> dict[str, Record]:
     """`max` and `min` with a dimension also return an index, which is the first of equal values."""
     values, indices = _on_axis(pick), _on_axis(locate)
 
@@ -57,7 +58,16 @@ def _extreme(pick: Callable[..., Any], locate: Callable[..., Any]) -> Rewrite:
         dim = (call.dim, call.keepdim) if hasattr(call, "dim") else ()
         return PlainCall("", on_arrays(definition), (call.self, *dim), {}, result)
 
-    return rewrite
+    in_blocks = _located(locate, with_values=True)
+    return _SELECTS.named(
+        name, definition=values, plain=rewrite, ties=no_ties, in_blocks=in_blocks, **changes
+    )
+
+
+def _logsumexp(x: Any, **options: Any) -> Any:
+    if np.iscomplexobj(x):
+        raise NoReferenceError("its complex form is judged only whole")
+    return np.logaddexp.reduce(x + 0.0, **options)
 
 
 def vector_norm(x: Any, ord: float = 2, dim: Any = None) -> Any:
@@ -178,18 +188,19 @@ _SCANS = _SUMS.but(
 )
 _SCANS_BACKWARD = _SCANS.backward().but(quirks=_SCANS.quirks)
 _NORMS = SUMMED.but(ways_to_cut=beside_dim(2), in_blocks=reduced(_norm_of_block, _norm_of_norms))
-_logsumexp = np.logaddexp.reduce
 _sum_in_blocks = _in_blocks(summary_of_sum, np.sum)
 _mean_in_blocks = reduced(
     lambda x, *_, **__: summary_of_sum(x + 0.0), lambda sums, *_, count, **__: sums.sum() / count
 )
 RECORDS = (
     _SUMS.defined("sum", _on_axis(np.sum), in_blocks=_sum_in_blocks, totals=True),
-    _of_blocks(_SUMS, "prod", np.prod, is_product=True),
+    _of_blocks(
+        _SUMS, "prod", np.prod, is_product=True, other_path=in_gradient("prod prod.dim_int")
+    ),
     _SUMS.named(
         "logsumexp",
         definition=_on_axis(_logsumexp),
-        in_blocks=_in_blocks(lambda x: _logsumexp(x + 0.0), _logsumexp),
+        in_blocks=_in_blocks(_logsumexp, _logsumexp),
         exponentiates=True,
     ),
     _SUMS.backward().named("logsumexp_backward", sensitivity=_logsumexp_backward_sensitivity),
@@ -208,16 +219,8 @@ RECORDS = (
     SUMMED.named("powsum linalg__powsum", elementwise=False),
     _of_blocks(_SELECTS, "amax", np.max),
     _of_blocks(_SELECTS, "amin", np.min),
-    *(
-        _SELECTS.named(
-            name,
-            definition=_on_axis(pick),
-            plain=_extreme(pick, locate),
-            ties=no_ties,
-            in_blocks=_located(locate, with_values=True),
-        )
-        for name, pick, locate in (("max", np.max, np.argmax), ("min", np.min, np.argmin))
-    ),
+    _extreme("max", np.max, np.argmax, other_path=in_gradient("max _foreach_max")),
+    _extreme("min", np.min, np.argmin, other_path=in_gradient()),
     _SELECTS.defined(
         "argmax", _on_axis(np.argmax), in_blocks=_located(np.argmax, with_values=False)
     ),
@@ -235,14 +238,18 @@ RECORDS = (
     _SELECTS.defined(
         "count_nonzero", _on_axis(np.count_nonzero), in_blocks=_in_blocks(np.count_nonzero, np.sum)
     ),
-    EXACT.named("cummin median nanmedian mode", ties=ties_along(1)),
+    EXACT.named("cummin mode", ties=ties_along(1)),
+    EXACT.named("median nanmedian", ties=ties_along(1), other_path=in_gradient()),
+    # Under a mode, these do not look for a `q` that is out of range.
+    Record().named("quantile nanquantile", other_path=OtherPath()),
     EXACT.named("kthvalue", ties=ties_along(2)),
     _SCANS.defined("cumsum", _scan(np.cumsum), in_blocks=scanned(summary_of_sum, np.cumsum)),
     _SCANS.defined(
         "cumprod", _scan(np.cumprod), in_blocks=scanned(np.prod, np.cumprod), is_product=True
     ),
     _SCANS_BACKWARD.named("cumsum_backward"),
-    _SCANS_BACKWARD.named("cumprod_backward", is_product=True),
+    # Under a mode, this does not look for zeros.
+    _SCANS_BACKWARD.named("cumprod_backward", is_product=True, other_path=OtherPath()),
     _SUMS.named(
         "logcumsumexp", in_blocks=scanned(_logsumexp, np.logaddexp.accumulate), exponentiates=True
     ),

@@ -40,9 +40,9 @@ def _cases() -> Iterator[Case]:
             in_triton = _cast(source, target).but(
                 function="triton_cast", note="a kernel written in Triton"
             )
-            yield in_triton.but(compiled=True, devices=("cuda", "hip"))
+            yield in_triton.but(compiled=True, in_triton=True, devices=("cuda", "hip"))
     there_and_back = call(normal(7, WIDTH)).but(function="round_trip", definition=_round_to_bf16)
     yield there_and_back.but(compiled=True, formats=("f32",), full_precision=True)
 
 
-ROWS = (Row("Tensor.to", _cases),)
+ROWS = (Row("Tensor.to", _cases, format_is_a_choice=False),)
