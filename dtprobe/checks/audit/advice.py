@@ -45,6 +45,23 @@ _FOR_SITUATION = {
     ),
     Situation.INSIDE_FUNCTION: "Call it in f32, or try a later release of torch.",
 }
+# These take a type that is wide enough.
+_FOR_LOST_UPDATES = {
+    Situation.LOST_UPDATES: (
+        "Keep the weights in {}, and use `torch.autocast` in place of casting the model. Or use "
+        "an optimiser with Kahan summation or stochastic rounding."
+    ),
+    Situation.LOST_OPTIMISER_STATE: (
+        "Keep the optimiser's state in {}. torch's optimisers give it the weights' type, so use "
+        "`torch.autocast` in place of casting the model."
+    ),
+    Situation.LOST_GRADIENT_SUM: (
+        "Add up the gradients in {}. They have the weights' type, so use `torch.autocast` in "
+        "place of casting the model."
+    ),
+    Situation.FROZEN_AVERAGE: "Keep the average in {}, and cast a copy of it where it is used.",
+    Situation.STUCK_TOTAL: "Keep this value in {}, or in an integer type if it counts.",
+}
 
 
 def advice(finding: Finding, torch_version: str) -> str:
@@ -55,6 +72,11 @@ def advice(finding: Finding, torch_version: str) -> str:
             "Run it in a type with more range. If the values keep growing there, lower the "
             "learning rate or the step size."
         )
+    if finding.situation is Situation.LOST_UPDATES and finding.format == "f32":
+        return "Raise the learning rate, or keep the weights in float64."
+    if finding.situation in _FOR_LOST_UPDATES:
+        wider = "float64" if finding.format == "f32" else "f32"
+        return _FOR_LOST_UPDATES[finding.situation].format(wider)
     if finding.situation:
         return _FOR_SITUATION[finding.situation]
     match finding.cause:

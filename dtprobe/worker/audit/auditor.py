@@ -70,6 +70,11 @@ class Auditor:
             watch_escapes=lambda: escapes.listen(self._escaped),
         )
         self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
+        self._intercepts = [
+            each.intercept
+            for each in self._observers
+            if type(each).intercept is not Observer.intercept
+        ]
         self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         # Backward passes on GPUs run in threads of their own.
@@ -144,6 +149,10 @@ class Auditor:
             self._allow_overwriting(targets)
             if tensors := overwritten_inputs(operation, args, targets):
                 call.overwritten = self._keep(call, tensors)
+        if operation.arithmetic:
+            for intercept in self._intercepts:
+                if action := intercept(call):
+                    call.afterwards = (*call.afterwards, action)
         return call
 
     def _keep(self, call: PendingCall, tensors: list[Any]) -> Overwritten:
@@ -167,6 +176,8 @@ class Auditor:
         history.describe((result,), call.description, call.number)
         call.packed = history.add(call.number, call.site, call.description)
         call.versions_written = [*map(history.version_of, call.outputs)]
+        for action in call.afterwards:
+            action(call)
         if operation.makes_new_values:
             for tensor in tensors_in(result):
                 history.keep_copy(tensor)
@@ -301,6 +312,8 @@ class Auditor:
             try:
                 with _outside_dispatch():
                     self._empty_queue()
+                    for observer in self._observers:
+                        observer.ended()
             except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)

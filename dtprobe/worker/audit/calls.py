@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ class PendingCall:
     kind: Kind | None = None
     sampled = scaled = False
     overwritten = Overwritten()
+    # What observers have asked to be done as soon as it has run.
+    afterwards: Sequence[Callable[[PendingCall], None]] = ()
     site: Site
     versions_read: Sequence[Version]
     # These are set when it has run.

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .calls import Call
+from .calls import Call, PendingCall
 from .examination import Examiner
 from .history import History, PastCall
 from .report import Finding, Report
@@ -67,6 +67,16 @@ class Observer:
 
     def observe(self, call: Call) -> None:
         raise NotImplementedError
+
+    def intercept(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
+        """Look at a call of `arithmetic` before it runs, and return what to do once it has run.
+
+        Unlike `observe`, neither comes late on a GPU, so neither may wait for the device.
+        """
+        return None
+
+    def ended(self) -> None:
+        """The audit is over, and no more calls will come."""
 
     def escaped(self, tensor: Any, site: Site) -> None:
         """The program has printed or saved this tensor, or handed it to numpy or to C code."""

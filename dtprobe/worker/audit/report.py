@@ -29,6 +29,11 @@ class Situation(str, enum.Enum):
     CAME_BACK = "came-back"
     OTHER_RANK = "other-rank"
     INSIDE_FUNCTION = "inside-function"
+    LOST_UPDATES = "lost-updates"
+    LOST_OPTIMISER_STATE = "lost-optimiser-state"
+    LOST_GRADIENT_SUM = "lost-gradient-sum"
+    FROZEN_AVERAGE = "frozen-average"
+    STUCK_TOTAL = "stuck-total"
 
 
 @dataclass(frozen=True)

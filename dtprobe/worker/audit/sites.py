@@ -281,8 +281,10 @@ class Names:
 
     def of_updated_weight(self, site: Site, tensors: Sequence[Any]) -> str | None:
         """Name the parameter whose value, gradient or optimiser state is among the tensors."""
+        return self.of_optimised(site, [*map(storage_of, floats_in(tensors))])
+
+    def of_optimised(self, site: Site, storages: Sequence[Any]) -> str | None:
         optimiser = site.optimiser and site.optimiser()
-        storages = [*map(storage_of, floats_in(tensors))]
         for group in optimiser.param_groups if optimiser else ():
             for weight in group["params"]:
                 state = optimiser.state.get(weight, {})

@@ -40,6 +40,21 @@ class Products(enum.Enum):
     POSSIBLE = enum.auto()
 
 
+class Arithmetic(enum.Enum):
+    """The part that an operation can have in updating a weight, an average or a total."""
+
+    ADDS = enum.auto()
+    # It changes each element in another way, as a product or a clamp does.
+    SCALES = enum.auto()
+    COPIES = enum.auto()
+    # It adds to the elements of its first argument that an index names.
+    ADDS_AT_INDICES = enum.auto()
+    # It moves running statistics towards those of a batch.
+    AVERAGES_BATCHES = enum.auto()
+    # It draws uniform random numbers, as stochastic rounding does.
+    DRAWS_NOISE = enum.auto()
+
+
 class Domain(NamedTuple):
     """The inputs for which an operation has no finite result, in any type."""
 
@@ -142,6 +157,7 @@ class Record:
     gathers: bool = False
     # The position of the argument that it may copy from a GPU to the host.
     copied_argument: int | None = None
+    arithmetic: Arithmetic | None = None
 
     # An `OtherPath`, if watching some of its calls would change their results.
     other_path: Any = None

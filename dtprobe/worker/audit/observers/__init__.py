@@ -10,6 +10,7 @@ from .lost_divisors import LostDivisors
 from .lost_gradients import LostGradients
 from .running_statistics import RunningStatistics
 from .tracing import Tracer
+from .updates.lost_updates import LostUpdates
 
 OBSERVERS: list[Callable[[Context], Observer]] = [
     Tracer,
@@ -17,4 +18,5 @@ OBSERVERS: list[Callable[[Context], Observer]] = [
     LostGradients,
     LostDivisors,
     RunningStatistics,
+    LostUpdates,
 ]

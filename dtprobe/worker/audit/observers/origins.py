@@ -136,10 +136,14 @@ class Origins:
         return Report(findings=tuple(findings), harmless=tuple(harmless))
 
 
+def is_intended(finding: Finding) -> bool:
+    return bool(_INTENDED.search(linecache.getline(finding.file or "", finding.line or 0)))
+
+
 def _new_origin(finding: Finding, *, skipped: bool) -> Origin:
     if finding.cause == WRONG_KERNEL:
         return Origin(finding, State.HARMFUL)
-    if _INTENDED.search(linecache.getline(finding.file or "", finding.line or 0)):
+    if is_intended(finding):
         return Origin(finding, State.INTENDED, "A comment marks its line as intended")
     if skipped:
         return Origin(finding, State.SKIPPED, "The GradScaler skips such a step")

@@ -12,7 +12,7 @@ import torch
 from ..axes import beside_dim
 from ..definitions import PlainCall, defined
 from ..output import Output
-from ..record import EXACT, FORMULA, ROUNDED, SUMMED, Accuracy, Domain
+from ..record import EXACT, FORMULA, ROUNDED, SUMMED, Accuracy, Arithmetic, Domain
 from ..reference import is_inexact, map_tensors, to_array
 
 
@@ -97,7 +97,8 @@ _PROBABILITY = Domain("Its input is not between 0 and 1", 0, lambda x: not 0 < x
 _SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
 
 _DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero)
-_SUM = FORMULA.but(joins=True, builds_masks=True)
+_ADDS, _SCALES = FORMULA.but(arithmetic=Arithmetic.ADDS), Arithmetic.SCALES
+_SUM = _ADDS.but(joins=True, builds_masks=True)
 # These can overflow or leave their domain.
 _UNBOUNDED = ROUNDED.but(needs_its_target=True)
 _UNBOUNDED_FORMULA = FORMULA.but(needs_its_target=True)
@@ -109,28 +110,30 @@ _CUBE, _EXP = ("pow", "mul"), ("exp",)
 _RATIOS = ("mul", "div", "reciprocal", "exp")
 RECORDS = (
     EXACT.defined("abs", np.abs, precedes_comparison=True),
-    EXACT.defined("neg", np.negative),
+    EXACT.defined("neg", np.negative, arithmetic=_SCALES),
     EXACT.defined("floor", np.floor),
     EXACT.defined("ceil", np.ceil),
     EXACT.defined("maximum", np.maximum),
     EXACT.defined("minimum", np.minimum),
-    EXACT.defined("clamp clamp_min", clamp, caps=_RATIOS),
-    EXACT.defined("clamp_max", np.minimum, caps=_RATIOS),
+    EXACT.defined("clamp clamp_min", clamp, caps=_RATIOS, arithmetic=_SCALES),
+    EXACT.defined("clamp_max", np.minimum, caps=_RATIOS, arithmetic=_SCALES),
     EXACT.named("sign trunc fmax fmin"),
     SUMMED.named("nan_to_num", plain=_nan_to_num),
     # Arithmetic.
     _SUM.defined("add", lambda x, y, alpha=1: x + alpha * y),
     _SUM.defined("sub", lambda x, y, alpha=1: x - alpha * y),
     _SUM.defined("rsub", lambda x, y, alpha=1: y - alpha * x),
-    ROUNDED.defined("mul", np.multiply, builds_masks=True, scales=1),
-    _DIVIDES.defined("div", divide, builds_masks=True, forgives=_EXP, scales=-1),
+    ROUNDED.defined("mul", np.multiply, builds_masks=True, scales=1, arithmetic=_SCALES),
+    _DIVIDES.defined(
+        "div", divide, builds_masks=True, forgives=_EXP, scales=-1, arithmetic=_SCALES
+    ),
     _DIVIDES.defined("remainder", np.remainder),
     _DIVIDES.defined("fmod", np.fmod),
     FORMULA.defined("floor_divide", np.floor_divide, elementwise=True, ties=_divides_by_zero),
     FORMULA.named("round", definition=np.rint),
-    FORMULA.named("lerp", definition=lambda x, end, share: x + share * (end - x)),
-    FORMULA.named("addcmul", definition=lambda x, a, b, value: x + value * a * b),
-    FORMULA.named(
+    _ADDS.named("lerp", definition=lambda x, end, share: x + share * (end - x)),
+    _ADDS.named("addcmul", definition=lambda x, a, b, value: x + value * a * b),
+    _ADDS.named(
         "addcdiv",
         definition=lambda x, a, b, value: x + value * a / b,
         domain=_BY_ZERO._replace(argument=2),

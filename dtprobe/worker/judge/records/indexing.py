@@ -11,7 +11,7 @@ import torch
 from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, on_arrays
 from ..other_paths import in_gradient
-from ..record import EXACT, MOVES, SUMMED, Accuracy, Quirk
+from ..record import EXACT, MOVES, SUMMED, Accuracy, Arithmetic, Quirk
 from ..verdicts import Behaviour
 
 
@@ -100,14 +100,15 @@ _NARROW_SUMS = Behaviour(
 # These add into the places that an index names. So does the gradient of each gather.
 _ADDS = SUMMED.but(quirks=(Quirk(_NARROW_SUMS, {"narrow_sums": True}),))
 _ADDS_GRADIENTS = _ADDS.but(accuracy=Accuracy.GRADIENT)
+_COPIES = MOVES.but(arithmetic=Arithmetic.COPIES)
 _GATHERS = MOVES.but(gathers=True)
 # These have the tolerance of a sum, since they can also add into their target.
 _MOVES_LOOSELY = MOVES.but(accuracy=Accuracy.SUMMED)
 _cut_embedding = along(Axis({0: -1}, {0: -1}), Axis({1: 0}, {0: 0}))
 RECORDS = (
     EXACT.named("to", definition=lambda x, dtype: x, casts=True),
-    MOVES.defined("to_copy", cast, casts=True, elementwise=True, copied_argument=0),
-    MOVES.named("copy", plain=_copy, elementwise=True, overwrites=True, copied_argument=1),
+    _COPIES.defined("to_copy", cast, casts=True, elementwise=True, copied_argument=0),
+    _COPIES.named("copy", plain=_copy, elementwise=True, overwrites=True, copied_argument=1),
     MOVES.named("cat", definition=np.concatenate, ways_to_cut=beside_dim(1, default=0), joins=True),
     MOVES.named("stack", joins=True),
     MOVES.defined("flip", np.flip, ways_to_cut=beside_dim(1)),
@@ -121,7 +122,8 @@ RECORDS = (
         elementwise=True,
         other_path=in_gradient("masked_fill.Tensor masked_fill_.Tensor"),
     ),
-    MOVES.named("clone repeat index_fill masked_scatter constant_pad_nd"),
+    _COPIES.named("clone"),
+    MOVES.named("repeat index_fill masked_scatter constant_pad_nd"),
     MOVES.named("select_backward slice_backward", accuracy=Accuracy.GRADIENT),
     MOVES.named("split_with_sizes_copy"),
     EXACT.named("contiguous repeat_interleave take_along_dim pixel_unshuffle unfold im2col"),
@@ -149,9 +151,13 @@ RECORDS = (
     MOVES.named("index_copy", writes_twice=lambda call: _has_repeats(call.index)),
     _ADDS.named("put", writes_twice=lambda call: not call.accumulate and _has_repeats(call.index)),
     SUMMED.named("max_unpool2d", writes_twice=lambda call: _has_repeats(call.indices.flatten(-2))),
-    _ADDS.named("scatter_add", definition=partial(scatter, how=np.add)),
+    _ADDS.named(
+        "scatter_add",
+        definition=partial(scatter, how=np.add),
+        arithmetic=Arithmetic.ADDS_AT_INDICES,
+    ),
     _ADDS.named("scatter_reduce", definition=scatter_reduce),
-    _ADDS.named("index_add", definition=index_add),
+    _ADDS.named("index_add", definition=index_add, arithmetic=Arithmetic.ADDS_AT_INDICES),
     _ADDS.named("index_reduce"),
     SUMMED.named("select_scatter slice_scatter diagonal_scatter max_unpool3d"),
     SUMMED.named("unsafe_index_put unsafe_masked_index_put_accumulate"),

@@ -13,7 +13,7 @@ import torch
 from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, defined, on_arrays
 from ..other_paths import with_tangents
-from ..record import DEFAULT, SUMMED, Accuracy
+from ..record import DEFAULT, SUMMED, Accuracy, Arithmetic
 from ..reference import Reference
 from ..tolerance import Precision
 from ..verdicts import NoReferenceError
@@ -215,6 +215,7 @@ def _error_of_confident_row(reference: Reference) -> float:
 
 _BACKWARD = SUMMED.backward().but(sums_over_batch=True)
 _BATCH = SUMMED.but(has_scratch_outputs=True, plain=_batch_norm)
+_RUNNING = _BATCH.but(arithmetic=Arithmetic.AVERAGES_BATCHES)
 _SOFTMAX = SUMMED.but(exponentiates=True, normalises_rows=True, ways_to_cut=beside_dim(1))
 _SOFTMAX_BACKWARD = _SOFTMAX.backward().but(ways_to_cut=beside_dim(2))
 _RELATIVE = _SOFTMAX.but(accuracy=Accuracy.RELATIVE)
@@ -254,20 +255,20 @@ RECORDS = (
         least_sensitivity=partial(_rounded_mean, batched=False),
     ),
     SUMMED.named("batch_norm", definition=batch_norm, least_sensitivity=_rounded_mean),
-    _BATCH.named(
+    _RUNNING.named(
         "native_batch_norm",
         ways_to_cut=_cut_channels(1, range(1, 5), 1),
         least_sensitivity=_rounded_mean,
         other_path=with_tangents(),
         first_without_mask=0,
     ),
-    _BATCH.named("cudnn_batch_norm", first_without_mask=0),
-    _BATCH.named("miopen_batch_norm"),
-    _BATCH.named(
+    _RUNNING.named("cudnn_batch_norm", first_without_mask=0),
+    _RUNNING.named("miopen_batch_norm"),
+    _RUNNING.named(
         "native_batch_norm_legit",
         other_path=with_tangents("_native_batch_norm_legit _native_batch_norm_legit.no_stats"),
     ),
-    _BATCH.named(
+    _RUNNING.named(
         "batch_norm_with_update",
         plain=partial(_batch_norm, training=True),
         other_path=with_tangents("_batch_norm_with_update"),

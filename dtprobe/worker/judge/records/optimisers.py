@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..definitions import PlainCall, Rewrite
-from ..record import Record
+from ..record import Arithmetic, Record
 from ..verdicts import NoReferenceError
 
 
@@ -79,7 +79,7 @@ def _optimiser(step: Callable[..., Any], states: tuple[str, ...], **fixed: Any) 
     return rewrite
 
 
-_STEP = Record(on_lists=True, elementwise=True)
+_STEP = Record(on_lists=True, elementwise=True, arithmetic=Arithmetic.ADDS)
 _ADAM_STATES = ("self", "exp_avgs", "exp_avg_sqs", "max_exp_avg_sqs")
 _SCALER = Record(judges_floats=False)
 RECORDS = (

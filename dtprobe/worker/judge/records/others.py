@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..definitions import PlainCall, Rewrite
-from ..record import DEFAULT, MOVES, SUMMED, Accuracy, Products, Record
+from ..record import DEFAULT, MOVES, SUMMED, Accuracy, Arithmetic, Products, Record
 
 
 def _biased(values: Any, bias: Any) -> Any:
@@ -43,8 +43,9 @@ _FUSED_RNN_BACKWARDS = """
 """
 # These draw random numbers, depend on the layout or the exact type, or break ties in any way.
 _UNREPEATABLE = Record(no_reference="two sound runs of it need not agree")
+_UNIFORM = _UNREPEATABLE.but(arithmetic=Arithmetic.DRAWS_NOISE)
 _OTHERS_UNREPEATABLE = """
-    rand randn randint randperm poisson rrelu dropout dropout2d dropout3d alpha_dropout
+    randn randint randperm poisson rrelu dropout dropout2d dropout3d alpha_dropout
     feature_alpha_dropout multi_head_attention_forward fractional_max_pool2d fractional_max_pool3d
     as_strided as_strided_scatter nextafter argsort
 """
@@ -69,9 +70,12 @@ RECORDS = (
     _FUSED_RNN.named(_FUSED_RNN_BACKWARDS, accuracy=Accuracy.GRADIENT),
     _UNREPEATABLE.named(_OTHERS_UNREPEATABLE),
     _UNREPEATABLE.named(
-        "normal uniform bernoulli exponential random cauchy geometric log_normal", overwrites=True
+        "normal bernoulli exponential random cauchy geometric log_normal", overwrites=True
     ),
-    _UNREPEATABLE.named("rand_like randn_like randint_like", unread_first=True),
+    _UNREPEATABLE.named("randn_like randint_like", unread_first=True),
+    _UNIFORM.named("rand"),
+    _UNIFORM.named("uniform", overwrites=True),
+    _UNIFORM.named("rand_like", unread_first=True),
     _UNREPEATABLE.named("multinomial", asserts_on_nan=True),
     _UNREPEATABLE.named(_ALLOCATIONS, allocates=True),
     _UNREPEATABLE.named("resize resize_as", computes_nothing=True),

@@ -1,0 +1,1 @@
+"""The observer `LostUpdates`, and its parts."""

@@ -1,0 +1,316 @@
+"""Find weights, averages and totals whose updates are too small for their type to take up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...call_queue import current_stream
+from ...calls import Call, PendingCall
+from ...history import History, unpack
+from ...observer import Context, Observer, format_name, number
+from ...report import ROUNDING, Finding, Report, Situation
+from ..origins import is_intended
+from .recurrences import Recurrences
+from .roles import Role
+from .twins import Entry, Run, State, advance, epsilon_of, read_samples
+
+# Samples are read when there are this many, or when the first is this many calls old.
+_BATCH, _LONGEST_WAIT = 64, 1 << 10
+_ROUNDS_BETWEEN_JUDGEMENTS = 4
+_MOST_FINDINGS = 256
+# A value whose steps are this many times its spacing loses nothing, and is left alone for a while.
+_AMPLE_STEP = 16
+# An iteration whose steps have fallen below this share of the largest one has converged.
+_CONVERGED = 1 / 16
+# The share of the meant movement that must be lost: of a group of weights, and of another value.
+_LOST_OF_WEIGHTS, _LOST_OF_A_VALUE = 0.5, 0.1
+# Weights that lose less than this share of their size, which takes f32, hardly change a result.
+_NEGLIGIBLE_FOR_WEIGHTS = 2.0**-20
+# Chance alone may put one element off by this many roundings, beyond the last one.
+_CHANCE_ROUNDINGS = 3
+# An average or an iteration must be bound to end up off by this share of its size. An optimiser's
+# state only scales the steps, and may be further off.
+_WRONG_RESULT, _WRONG_STATE = 0.05, 0.5
+# Steps that exceed their mean by this factor are still warming up, and may yet be large enough.
+_WARMING_UP, _JUDGEMENTS_TO_BE_CERTAIN = 1.1, 4
+# A value that forgets less than this share of itself in a round is no average.
+_LEAST_FORGETTING = 1e-7
+# Among how many sources of its update a value is looked for.
+_CALLS_TO_SEARCH = 128
+
+
+class _Movement(NamedTuple):
+    """Sums over the elements of a value, or of several."""
+
+    meant: float
+    # How far it has fallen short of that. It is negative if it has gone too far.
+    lost: float
+    size: float
+
+    @property
+    def in_effect(self) -> str:
+        return f"{max(1 - self.lost / self.meant, 0):.0%}"
+
+
+class _Account:
+    """The movement of a whole weight in all rounds, estimated from the elements and runs seen."""
+
+    def __init__(self) -> None:
+        self.total = self._earlier = _Movement(0, 0, 0)
+        self._run: Run | None = None
+        self._rounds = self._earlier_rounds = 0
+
+    def enter(self, state: State, run: Run, moved: _Movement) -> None:
+        if run is not self._run:
+            self._run, self._earlier, self._earlier_rounds = run, self.total, self._rounds
+        self._rounds = state.rounds_read
+        elements = state.shape.numel() / len(run.start)
+        # A run also stands for the rounds that passed unseen before it.
+        scale = elements * (self._rounds - self._earlier_rounds) / run.rounds
+        self.total = _Movement(
+            self._earlier.meant + scale * moved.meant,
+            self._earlier.lost + scale * moved.lost,
+            elements * moved.size,
+        )
+
+
+@dataclass
+class _Verdict:
+    """What is known of one group."""
+
+    weights: dict[State, _Account] = field(default_factory=dict)
+    # The first value that was found at fault, and the finding as it was then.
+    witness: State | None = None
+    first: Finding | None = None
+    finding: Finding | None = None
+
+
+def _verdict_of(state: State) -> _Verdict:
+    verdict = state.group.verdict = state.group.verdict or _Verdict()
+    return verdict
+
+
+class LostUpdates(Observer):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._recurrences = Recurrences(self._record)
+        self._entries: list[Entry] = []
+        self._streams: set[Any] = set()
+        self._due = math.inf
+        # Those that have had a finding.
+        self._verdicts: list[_Verdict] = []
+
+    def intercept(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
+        return self._recurrences.before(call)
+
+    def _record(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._streams.add(current_stream(entry.formula.samples[-1].device))
+        is_full = len(self._entries) >= _BATCH
+        self._due = 0 if is_full else min(self._due, entry.call[0] + _LONGEST_WAIT)
+
+    def observe(self, call: Call) -> None:
+        # On a GPU the audit has just waited for the device, so this wait costs little.
+        if call.number > self._due:
+            self.ended()
+
+    def ended(self) -> None:
+        entries, streams = self._entries, self._streams
+        self._entries, self._streams, self._due = [], set(), math.inf
+        for stream in filter(None, streams):
+            stream.synchronize()
+        arrays = read_samples(entries)
+        with np.errstate(all="ignore"):
+            for entry in entries:
+                advance(entry, arrays)
+                if entry.round:
+                    _end_round(entry)
+                run = entry.result.run
+                # A value that is updated in a wider type is judged once it has been stored.
+                if run and run.is_due and entry.result.dtype is run.dtype:
+                    run.is_due = False
+                    self._judge(entry, run)
+
+    def report(self) -> Report:
+        """Where weights lose their updates, so do the optimiser's state and their other copies."""
+        found = [(e.witness, e.finding) for e in self._verdicts if e.witness and e.finding]
+        found.sort(key=lambda each: each[0].role is not Role.WEIGHT)
+        findings: list[Finding] = []
+        explained: set[Any] = set()
+        for state, finding in found:
+            line = finding.format, finding.file, finding.line
+            if line not in explained and (finding.format, state.shape) not in explained:
+                findings.append(finding)
+            explained.add(line)
+            explained.update((finding.format, e.shape) for e in _verdict_of(state).weights)
+        return Report(findings=tuple(findings))
+
+    def _judge(self, entry: Entry, run: Run) -> None:
+        state, twin = entry.state, entry.result
+        exact = twin.real + twin.offsets[1]
+        step = float(np.abs(exact - run.exact).sum())
+        if not math.isfinite(step):
+            twin.real = None
+            return
+        # The share of its value at the start of the run that it has forgotten since.
+        forgotten = 1 - float(twin.offsets[2].sum() / run.nudge.sum())
+        is_average = forgotten > _LEAST_FORGETTING * run.rounds
+        if state.role is Role.PARAMETER:
+            state.role = Role.OTHER if is_average else Role.WEIGHT
+        state.largest_step = max(state.largest_step, step)
+        if step < _CONVERGED * state.largest_step and self._feeds_back(entry):
+            # The twin does not know that its updates would have stopped.
+            twin.offsets[1], run.exact = run.error, twin.real + run.error
+            if state.role is Role.WEIGHT:
+                _rest_if_settled(state)
+            return
+        run.exact, run.error = exact, twin.offsets[1]
+        state.path, state.judgements = state.path + step, state.judgements + 1
+        meant = exact - run.start
+        run.reach = max(run.reach, float(np.abs(meant).sum()))
+        run.size = max(run.size, float(np.abs(exact).sum()))
+        movement = _Movement(run.reach, float(np.sign(meant) @ run.error), run.size)
+        if state.role is Role.WEIGHT:
+            is_steady = step <= _WARMING_UP * state.path / state.judgements
+            is_steady &= state.judgements >= _JUDGEMENTS_TO_BE_CERTAIN
+            self._judge_weights(entry, run, movement, is_steady=is_steady)
+            _rest_if_settled(state)
+        elif self._is_wrong(entry, run, movement, forgotten if is_average else 0):
+            self._blame_value(entry, run, movement, is_average=is_average)
+
+    def _judge_weights(self, entry: Entry, run: Run, moved: _Movement, *, is_steady: bool) -> None:
+        state = entry.state
+        verdict = _verdict_of(state)
+        verdict.weights.setdefault(state, _Account()).enter(state, run, moved)
+        total = _Movement(*map(sum, zip(*(each.total for each in verdict.weights.values()))))
+        was_certain = bool(verdict.finding and verdict.finding.certain)
+        if total.lost <= max(_LOST_OF_WEIGHTS * total.meant, _NEGLIGIBLE_FOR_WEIGHTS * total.size):
+            self._publish(verdict, None)
+            return
+        if verdict.first is None and moved.lost <= _LOST_OF_WEIGHTS * moved.meant:
+            return  # it would be the wrong weight to name
+        count = state.group.count
+        weights = f"these {count:,} weights" if count > 1 else "this weight"
+        reason = (
+            f"{total.in_effect} of the updates to {weights} took effect. The rest were too small "
+            f"beside the weights, so {format_name(run.dtype)} rounded them away"
+        )
+        finding = self._first_finding(verdict, entry, run)
+        finding = finding.because(ROUNDING, reason, Situation.LOST_UPDATES)
+        self._publish(
+            verdict, replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
+        )
+
+    def _is_wrong(self, entry: Entry, run: Run, movement: _Movement, forgotten: float) -> bool:
+        meant, lost, size = movement.meant, abs(movement.lost), movement.size
+        roundings = 1 + _CHANCE_ROUNDINGS / math.sqrt(len(run.start))
+        if lost <= max(_LOST_OF_A_VALUE * meant, roundings * size * epsilon_of(run.dtype) / 2):
+            return False
+        if entry.state.role is Role.OPTIMISER_STATE:
+            return lost > _WRONG_STATE * min(np.abs(run.exact).sum(), size)
+        if lost > _WRONG_RESULT * size:
+            return True
+        # An average that has forgotten a tenth of its start has made a tenth of its final error.
+        return lost > _WRONG_RESULT * size * forgotten and not self._feeds_back(entry)
+
+    def _blame_value(self, entry: Entry, run: Run, moved: _Movement, *, is_average: bool) -> None:
+        state = entry.state
+        verdict = _verdict_of(state)
+        finding = self._first_finding(verdict, entry, run)
+        if state is not verdict.witness:
+            return
+        is_average &= not unpack(entry.call).operation.scales  # it only decays
+        what, situation = _KINDS.get(state.role) or (_AVERAGE if is_average else _TOTAL)
+        at = int(np.abs(run.error).argmax())
+        share = (
+            f"{moved.in_effect} of the updates to {what} took effect"
+            if moved.lost > 0
+            else f"Rounding has moved {what} {-moved.lost / moved.meant:.0%} too far"
+        )
+        subject = "it" if len(run.start) == 1 else "one element"
+        reason = (
+            f"{share}. Over {run.rounds:,} updates {subject} went from {number(run.start[at])} to "
+            f"{number(entry.result.real[at])}, and should have reached {number(run.exact[at])}"
+        )
+        self._publish(
+            verdict, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
+        )
+
+    def _first_finding(self, verdict: _Verdict, entry: Entry, run: Run) -> Finding:
+        if verdict.first is None:
+            call, names = unpack(entry.call), self.context.names
+            memories = (entry.state.home, *entry.state.memories)
+            storages = [storage for each in memories if (storage := each()) is not None]
+            for each in storages:
+                each._fix_weakref()  # torch requires this of a storage that was held weakly
+            weight = names.of_optimised(call.site, storages) or names.of_weight(storages)
+            finding = self.context.finding_at(call)
+            if len(self._verdicts) < _MOST_FINDINGS:
+                self._verdicts.append(verdict)
+            verdict.witness = entry.state
+            verdict.first = replace(finding, format=format_name(run.dtype), weight=weight)
+        return verdict.first
+
+    def _publish(self, verdict: _Verdict, finding: Finding | None) -> None:
+        finding = None if finding and is_intended(finding) else finding
+        earlier, verdict.finding = verdict.finding, finding
+        # New figures can wait for the next report that is due anyway.
+        if (earlier and earlier.certain) != (finding and finding.certain):
+            self.context.notify()
+
+    def _feeds_back(self, entry: Entry) -> bool:
+        state = entry.state
+        if state.feeds_back is None:
+            is_other = state.role is Role.OTHER
+            state.feeds_back = state.role is Role.WEIGHT or (
+                is_other and _is_among_its_sources(self.context.history, entry)
+            )
+        return state.feeds_back
+
+
+def _end_round(entry: Entry) -> None:
+    state, run = entry.state, entry.result.run
+    state.rounds_read = entry.round
+    if run:
+        state.run = run
+        run.rounds, run.dtype = run.rounds + 1, entry.result.narrowest
+        run.is_due = run.rounds % _ROUNDS_BETWEEN_JUDGEMENTS == 0 and not state.is_compensated
+    if entry.round % _ROUNDS_BETWEEN_JUDGEMENTS == 0:
+        latest = state.run
+        if not latest or latest.changes >= _AMPLE_STEP * latest.spacings:
+            state.sleep()
+        if latest:
+            latest.changes = latest.spacings = 0.0
+
+
+def _rest_if_settled(state: State) -> None:
+    """Unlike an average, a weight loses the same share in a short run as in a long one."""
+    finding = _verdict_of(state).finding
+    is_judged = state.rounds_read >= _JUDGEMENTS_TO_BE_CERTAIN * _ROUNDS_BETWEEN_JUDGEMENTS
+    if is_judged and (not finding or finding.certain):
+        state.sleep()
+
+
+def _is_among_its_sources(history: History, entry: Entry) -> bool:
+    """Whether an update stems from the value by way of a call that its twin does not follow."""
+    numbers = [entry.call[0]]
+    for each in numbers:
+        call = history.call(each)
+        writers = {operand.version.writer for operand in call.operands} if call else set()
+        if call and not call.operation.arithmetic and not writers.isdisjoint(entry.state.calls):
+            return True
+        if len(numbers) < _CALLS_TO_SEARCH:
+            numbers += sorted(writers.difference(numbers), reverse=True)
+    return False
+
+
+_KINDS = {
+    Role.OPTIMISER_STATE: ("the optimiser's state", Situation.LOST_OPTIMISER_STATE),
+    Role.GRADIENT: ("this sum of gradients", Situation.LOST_GRADIENT_SUM),
+}
+_AVERAGE, _TOTAL = ("this average", Situation.FROZEN_AVERAGE), ("this value", Situation.STUCK_TOTAL)

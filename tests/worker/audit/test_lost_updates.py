@@ -1,0 +1,105 @@
+"""Each test reads the audit of programs in `updating.py`, beside their runs in float64."""
+
+import re
+
+import pytest
+
+from tests.worker.audit.conftest import printed_by
+
+both_ways = pytest.mark.parametrize("way", ["at once", "queued"])
+
+# By situation, the programs that lose their updates.
+FAULTY = {
+    "lost-updates": """
+        adamw adamw_on_lists adamw_fused adamw_for_six_steps sgd_with_momentum adagrad sgd_in_f16
+        sgd_in_f32 rmsprop by_hand by_hand_through_data by_hand_rebinding_data
+        by_hand_in_f32_without_masters functional_descent measuring_its_steps
+    """,
+    "lost-optimiser-state": "second_moment second_moment_fused",
+    "lost-gradient-sum": "accumulated_gradients",
+    "frozen-average": """
+        ema_by_lerp ema_on_lists ema_by_mul_and_add ema_by_copy ema_rebound ema_through_f32
+        ema_in_f16 ema_in_fp8 averaged_model batch_norm running_mean
+    """,
+    "stuck-total": """
+        total_in_place total_rebound total_with_out total_rounded_up counter_in_f16 counter_in_f32
+        temperature total_in_a_slot histogram oscillator
+    """,
+}
+CASES = [(name, situation) for situation, names in FAULTY.items() for name in names.split()]
+
+
+@pytest.fixture(scope="module")
+def updating(device):
+    return printed_by("updating", device)
+
+
+def only_finding(updating, name, way="at once"):
+    (finding,) = updating[way][name]["findings"]
+    return finding
+
+
+@both_ways
+@pytest.mark.parametrize(("name", "situation"), CASES)
+def test_lost_updates_are_one_finding(updating, way, name, situation):
+    finding = only_finding(updating, name, way)
+    assert (finding["cause"], finding["situation"]) == ("rounding", situation)
+    assert abs(updating["bare"][name]["share"] - 1) > 0.1, "float64 must show the loss too"
+
+
+@both_ways
+def test_sound_programs_have_no_finding(updating, way):
+    sound = set(updating[way]) - {name for name, _ in CASES}
+    assert len(sound) > 30
+    assert {name: updating[way][name]["findings"] for name in sound} == {name: [] for name in sound}
+
+
+def test_sound_programs_move_as_they_do_in_float64(updating):
+    shares = {name: each["share"] for name, each in updating["bare"].items()}
+    differing = {name for name, share in shares.items() if abs(share - 1) > 0.1}
+    # The converged average was meant to move by a hundred thousandth.
+    assert differing - {name for name, _ in CASES} == {"intended", "sound_converged_ema"}
+
+
+@both_ways
+def test_the_audit_neither_fails_nor_changes_a_result(updating, way):
+    for name, report in updating[way].items():
+        assert report["own_errors"] == {}, name
+        assert report["result"] == updating["bare"][name]["result"], name
+
+
+@pytest.mark.parametrize(
+    "name", ["adamw", "adamw_fused", "by_hand", "sgd_in_f16", "total_rebound", "counter_in_f32"]
+)
+def test_the_share_that_took_effect_is_that_of_a_float64_run(updating, name):
+    percent = re.match(r"(\d+)% of the updates", only_finding(updating, name)["reason"])[1]
+    assert int(percent) / 100 == pytest.approx(updating["bare"][name]["share"], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "format"),
+    [
+        ("adamw_on_lists", "up.weight", "bf16"),
+        ("by_hand_rebinding_data", "up.weight", "bf16"),
+        ("by_hand_in_f32_without_masters", "up.weight", "bf16"),
+        ("batch_norm", "0.running_var", "bf16"),
+        ("accumulated_gradients", "0.bias", "bf16"),
+        ("ema_in_fp8", None, "e4m3fn"),
+        ("counter_in_f32", None, "f32"),
+    ],
+)
+def test_a_finding_names_the_weight_and_its_type(updating, name, weight, format):
+    finding = only_finding(updating, name)
+    assert (finding["weight"], finding["format"]) == (weight, format)
+
+
+def test_all_the_weights_are_counted(updating):
+    assert "to these 6 weights took effect" in only_finding(updating, "adamw")["reason"]
+
+
+def test_a_loss_is_announced_during_the_run_but_not_during_a_warm_up(updating):
+    assert updating["at once"]["total_in_place"]["was_announced"]
+    assert updating["at once"]["sgd_in_f16"]["was_announced"]
+    assert not any(
+        report["was_announced"] for report in updating["at once"].values() if not report["findings"]
+    )
