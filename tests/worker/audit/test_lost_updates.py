@@ -12,7 +12,7 @@ both_ways = pytest.mark.parametrize("way", ["at once", "queued"])
 FAULTY = {
     "lost-updates": """
         adamw adamw_on_lists adamw_fused adamw_for_six_steps sgd_with_momentum adagrad sgd_in_f16
-        sgd_in_f32 rmsprop by_hand by_hand_through_data by_hand_rebinding_data
+        large_offsets_in_f32 rmsprop by_hand by_hand_through_data by_hand_rebinding_data
         by_hand_in_f32_without_masters functional_descent measuring_its_steps
     """,
     "lost-optimiser-state": "second_moment second_moment_fused",

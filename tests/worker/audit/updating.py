@@ -159,6 +159,16 @@ def measuring_its_steps(dtype):
     return by_hand(dtype, update, 1e-3)
 
 
+def large_offsets(dtype):
+    offsets = nn.Parameter(full((8,), 5000, dtype))
+    optimiser = torch.optim.Adam([offsets], 2e-4)
+    for _ in range(100):
+        (offsets - 5001).square().sum().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return 5000, flat([offsets])
+
+
 def second_moment(dtype, steps, **options):
     """The gradients shrink, and the second moment should follow them."""
     weight = nn.Parameter(randn(64, dtype=dtype) / 64)
@@ -177,7 +187,7 @@ program("adamw_for_six_steps", BF16, train, lr=1e-5, steps=6)
 program("sgd_with_momentum", BF16, train, make=optim.SGD, lr=1e-4, momentum=0.9, weight_decay=0.01)
 program("adagrad", BF16, train, make=optim.Adagrad, lr=1e-5)
 program("sgd_in_f16", F16, train, make=optim.SGD, lr=1e-4)
-program("sgd_in_f32", F32, train, make=optim.SGD, steps=400, lr=3e-8)
+program("large_offsets_in_f32", F32, large_offsets)
 program("rmsprop", BF16, train, make=optim.RMSprop, lr=1e-6)
 program("by_hand", BF16, by_hand, update=subtract, rate=1e-3)
 program("by_hand_through_data", BF16, by_hand, update=subtract_from_data, rate=1e-3)

@@ -195,7 +195,9 @@ class Recurrences:
         decays = operation.scales and carried and carried.last is place
         if comes_back and (adds or decays):
             trail |= place.considered
-            if new := self._choose(call, place, carrier, home, is_target=in_place):
+            if new := self._choose(
+                call, place, carrier, home, change.position if in_place else None
+            ):
                 sources[new] = {
                     next(at for at, e in enumerate(inputs) if e is carrier): Twin(carrier.dtype)
                 }
@@ -210,14 +212,15 @@ class Recurrences:
         return _Plan(change, note, sources, formula)
 
     def _choose(
-        self, call: PendingCall, place: _Place, tensor: Any, home: Any, *, is_target: bool
+        self, call: PendingCall, place: _Place, tensor: Any, home: Any, position: int | None
     ) -> State | None:
+        """`position` is that of the tensor among the arguments, if it is updated in place."""
         if not tensor.is_floating_point() or tensor.dtype is torch.float64:
             return None
         role = self._roles.of(call.site, tensor, home())
         if len(self._groups) >= _MOST_PLACES:
             self._groups.clear()
-        key = place, role, call.site.optimiser, tensor.dtype, tensor.device
+        key = place, position, role, call.site.optimiser, tensor.dtype, tensor.device
         group = self._groups.setdefault(key, Group())
         if not group.admits(role, tensor.numel()):
             return None
@@ -225,7 +228,7 @@ class Recurrences:
         if role is Role.GRADIENT:
             home = weakref.ref(storage_of(torch._C._current_autograd_node().variable))
         state.home = home
-        if is_target:
+        if position is not None:
             state.updated_in = weakref.ref(storage_of(tensor))
         return state
 
