@@ -19,6 +19,7 @@ from dtprobe.api.check_run import CheckRun, CommonOptions
 from dtprobe.checks.audit import conclusion
 from dtprobe.checks.audit.announcer import Announcer
 from dtprobe.checks.audit.command import command_for
+from dtprobe.checks.audit.nodes import join_nodes
 from dtprobe.checks.audit.program import run_program, temporary_folder
 from dtprobe.checks.audit.report_files import children_watched
 from dtprobe.checks.audit.repro import write_scripts
@@ -55,6 +56,7 @@ def audit_program(
     """
     run = CheckRun(Audit, **common)
     if run.reads_saved:
+        run.saved.join = join_nodes
         return run.judge_saved(
             {
                 "SCRIPT": script,

@@ -109,6 +109,10 @@ class Audit(Findings):
     processes: int = 1
     ranks: tuple[int, ...] = ()
     world_size: int = 1
+    # How many results of `all_reduce` and `all_gather` were compared between ranks.
+    collectives_compared: int = 0
+    # If the job has ranks elsewhere: what `--from` needs to join them. Its form may change.
+    node: str | None = None
     # How many calls were watched, how many of those were judged, and how many only in part.
     calls: int = 0
     calls_judged: int = 0

@@ -86,6 +86,10 @@ def _headline(result: AuditResult) -> str:
         return "A documented deviation: the library is less accurate here than the type allows"
     dtypes = f"the fault is the dtype's, as {result.format}"
     match result.cause:
+        case "wrong-kernel" if result.situation == "ranks-differ":
+            return (
+                "Ranks got different results from one collective: a faulty link or GPU, or a race"
+            )
         case "wrong-kernel" if result.repeats is False:
             return f"Intermittent wrong result on {result.device}: a hardware fault, or a race"
         case "wrong-kernel" if result.repeats or result.situation:
@@ -145,7 +149,8 @@ def _ranks(result: AuditResult) -> str:
     others = numbered("rank", [each for each in result.ranks if each != result.rank])
     if result.rank is None:
         return others.partition(" ")[2]
-    return f"{result.rank}" + (others and f", and also {others}")
+    host = f" on {result.host}" if result.host else ""
+    return f"{result.rank}{host}" + (others and f", and also {others}")
 
 
 def _on_process(result: AuditResult) -> str:
@@ -175,6 +180,8 @@ def _coverage(audit: Audit) -> list[str]:
             "lost gradients, and "
             f"compared {audit.calls_judged:,} of them with float64{in_part}."
         )
+    if count := audit.collectives_compared:
+        sentences.append(f"Compared {plural(count, 'result')} of collectives between ranks.")
     harmless = [*{(each.operation, _place(each)): each for each in audit.harmless}.items()]
     for (operation, place), value in harmless[:_MOST_HARMLESS]:
         where = f"`{operation}`" + (place and f" at {place}")
@@ -195,7 +202,7 @@ def _coverage(audit: Audit) -> list[str]:
 def _processes(audit: Audit) -> str:
     if audit.ranks:
         if len(audit.ranks) == audit.world_size:
-            return f" on all {audit.world_size:,} ranks"
+            return f" on {audit.world_size:,} ranks"
         return f" on {numbered('rank', audit.ranks)} of {audit.world_size:,}"
     return f" in {audit.processes:,} processes" if audit.processes > 1 else ""
 

@@ -23,6 +23,7 @@ _NO_BASELINE = "no-baseline"
 
 # A kind's own look at one host's findings. It is given the host's machine, if that is known.
 Review = Callable[[AnyFindings, Machine | None], AnyFindings]
+Join = Callable[[Iterable[SavedReport[AnyFindings]]], Iterable[SavedReport[AnyFindings]]]
 
 
 class SavedReports(Generic[AnyFindings]):
@@ -35,6 +36,8 @@ class SavedReports(Generic[AnyFindings]):
         self.baseline_path = baseline or ""
         # Whether the run looks only at some of the devices.
         self.devices_chosen = bool(criteria.devices)
+        # A kind whose runs span several hosts sets this, to make one report of each run.
+        self.join: Join[AnyFindings] = lambda reports: reports
         # By host.
         self.baselines: dict[str, ComparableRun] = {}
         # Warnings about the files in a folder that were not read.
@@ -94,7 +97,7 @@ class SavedReports(Generic[AnyFindings]):
     def _rejudged(
         self, paths: Sequence[str], review: Review[AnyFindings] | None
     ) -> Iterator[SavedReport[AnyFindings]]:
-        for report in self._read(paths, keep_cut_off=True):
+        for report in self.join(self._read(paths, keep_cut_off=True)):
             if report.is_cut_off:
                 host = self._hosts_by_file_name.get(saved_files.bare_name(report.path))
                 yield replace(report, machine=Machine(host, ()))

@@ -86,7 +86,7 @@ torch.mps.synchronize = lambda: None
 
 
 def show_to_audit():
-    """An audit leaves tensor subclasses alone, and real MPS tensors are not one."""
+    """An audit looks inside tensor subclasses, and real MPS tensors are not one."""
     sys.modules["dtprobe_worker.worker.audit.mode"]._PLAIN_TYPES |= {OnDevice}
     # The audit turns itself off with this, which would turn the simulated device off too.
     torch._C._DisableTorchDispatch = _disable_current_modes

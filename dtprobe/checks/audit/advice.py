@@ -40,8 +40,12 @@ _FOR_SITUATION = {
         "it with TORCH_COMPILE_DISABLE=1, so that the audit sees it."
     ),
     Situation.OTHER_RANK: (
-        "Read the other ranks' audits. If none names where the value began, the collective's own "
-        "sum overflowed: do it in f32."
+        "If the job has other nodes, join their reports with `--from`. If no rank is named then, "
+        "the collective's own sum may have overflowed: do it in f32."
+    ),
+    Situation.RANKS_DIFFER: (
+        "Run `dtprobe verify` and `dtprobe memory` there, which check the GPUs and their "
+        "links. If they pass, check the network, and that the program waits for the result."
     ),
     Situation.INSIDE_FUNCTION: "Call it in f32, or try a later release of torch.",
 }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from dtprobe.checks.audit.advice import advice
@@ -40,8 +41,18 @@ def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str,
         "processes": report.processes,
         "ranks": report.ranks,
         "world_size": report.world_size,
+        "node": _for_joining(report, scripts),
+        "collectives_compared": report.collectives_compared,
         "harmless": tuple(harmless),
     }
+
+
+def _for_joining(report: Report, scripts: Mapping[Finding, str]) -> str | None:
+    if not 0 < len(report.ranks) < report.world_size:
+        return None
+    # The saved arguments are gone by then, and their script stands for them.
+    findings = tuple(replace(each, saved_call=scripts.get(each)) for each in report.findings)
+    return json.dumps(asdict(replace(report, findings=findings)), separators=(",", ":"))
 
 
 def _not_seen(report: Report) -> tuple[str, ...]:
@@ -99,7 +110,7 @@ def report_problems(report: Report) -> Iterator[Problem]:
         yield error("audit-not-started", f"the audit could not start: {report.error}", hint)
     elif not_seen := _not_seen(report):
         yield error(NOT_ALL_SEEN, f"the audit did not see {'; '.join(not_seen)}")
-    elif not report.judged and not report.findings:
+    elif not (report.judged or report.findings or report.collectives_compared):
         ran = "no PyTorch operation" + (" that could be judged" if report.torch else "")
         yield error("nothing-ran", f"the program ran {ran}")
 

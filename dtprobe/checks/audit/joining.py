@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from dtprobe.checks.audit import collectives
 from dtprobe.worker.audit.report import ENDED_ABRUPTLY, Finding, JudgedCalls, Report, Situation
 
 
@@ -27,6 +28,7 @@ def _attributed(report: Report) -> Report:
         findings=own(report.findings),
         harmless=own(report.harmless),
         sources=own(report.sources),
+        collectives=tuple(replace(e, place=own([e.place])[0]) for e in report.collectives),
         processes=int(bool(report.calls)),
     )
     if name and report.error:
@@ -38,10 +40,15 @@ def _attributed(report: Report) -> Report:
     return report
 
 
-def join(reports: Sequence[Report]) -> Report:
+def join(reports: Sequence[Report], *, clock_skew: float = 0) -> Report:
     """The result can be joined again, as those of a job's nodes are."""
-    unjoined = [each for report in reports for each in report.findings]
-    sources = _merged(each for report in reports for each in report.sources)
+    logs = (each for report in reports for each in report.collectives)
+    compared = collectives.compare(logs, clock_skew=clock_skew)
+    # With more ranks to compare, another may turn out to be the odd one.
+    decided_anew = {each.fault for each in compared.findings}
+    unjoined = [e for report in reports for e in report.findings if e.fault not in decided_anew]
+    unjoined += compared.findings
+    sources = _merged([*compared.findings, *(e for report in reports for e in report.sources)])
     findings = _merged(_without_receivers(unjoined, sources))
     places = {each.place for each in findings}
     harmless = _merged(each for report in reports for each in report.harmless)
@@ -50,6 +57,8 @@ def join(reports: Sequence[Report]) -> Report:
         findings=findings,
         harmless=tuple(each for each in harmless if each.place not in places),
         sources=sources,
+        collectives=tuple(compared.logs),
+        collectives_compared=compared.results,
         judged=_summed(each for report in reports for each in report.judged),
         not_judged={name: why for each in reports for name, why in each.not_judged.items()},
         own_errors={name: why for each in reports for name, why in each.own_errors.items()},
@@ -73,7 +82,9 @@ def _without_receivers(findings: Sequence[Finding], sources: Sequence[Finding]) 
     for finding in findings:
         earlier = [each for each in sources if _may_explain(each, finding)]
         if not earlier:
-            kept.append(finding)
+            # None of the ranks that received it is to blame.
+            is_received = finding.situation is Situation.OTHER_RANK
+            kept.append(replace(finding, rank=None) if is_received else finding)
             continue
         # The sender may have done nothing else with the value, so that it matters only here.
         source = min(earlier, key=lambda each: (each.fault not in reported, not each.sent))
@@ -115,9 +126,9 @@ def _merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def _order(finding: Finding) -> tuple[object, ...]:
     """Ranks run the same calls side by side. The order of other processes is by their names."""
-    if finding.rank is None:
+    if not finding.ranks:
         return 0, finding.process or "", finding.call
-    return finding.step, "", finding.call, finding.rank
+    return finding.step, "", finding.call, finding.ranks
 
 
 def _summed(judged: Iterable[JudgedCalls]) -> tuple[JudgedCalls, ...]:

@@ -23,7 +23,7 @@ from dtprobe.core.problems import InputError
 from dtprobe.system import debug
 from dtprobe.worker.audit import children, launch, process
 from dtprobe.worker.audit.options import Options, write_options
-from dtprobe.worker.audit.report import Report
+from dtprobe.worker.audit.report import Report, Situation
 
 # How long a program has to end by itself when its time has run out, before it is killed.
 _SECONDS_AFTER_TIMEOUT = 10.0
@@ -104,12 +104,14 @@ def run_program(
     debug.trace(f"starting {words[0]}")
     ignored = {each for each in (signal.SIGINT, signal.SIGTERM) if signals.is_ignored(each)}
     with contextlib.closing(_Program(words, folder, stdout=stdout, env=environment)) as program:
-        timed_out = not _follow(program, files, on_report, seconds=timeout or math.inf)
-        if timed_out:
+        deadline = time.monotonic() + (timeout or math.inf)
+        stopped = _follow(program, files, on_report, deadline=deadline, fail_fast=options.fail_fast)
+        timed_out = not stopped and program.process.returncode is None
+        if stopped or timed_out:
             program.end_with_descendants()
     received = set(program.received) - ignored
     return Ending(
-        report=files.joined() or (None if command.python else Report()),
+        report=files.joined(stopped=stopped) or (None if command.python else Report()),
         exit_code=program.process.returncode,
         interrupted=signal.SIGINT in received,
         terminated=signal.SIGTERM in received or Path(folder.path, process.TERMINATED).exists(),
@@ -118,18 +120,24 @@ def run_program(
 
 
 def _follow(
-    program: _Program, files: ReportFiles, on_report: Callable[[Report], None], *, seconds: float
+    program: _Program,
+    files: ReportFiles,
+    on_report: Callable[[Report], None],
+    *,
+    deadline: float,
+    fail_fast: bool,
 ) -> bool:
-    """Return whether the program has ended within that time."""
-    deadline = time.monotonic() + seconds
+    """Return at the program's end or the deadline, or with True if `--fail-fast` ends the run."""
     while (left := deadline - time.monotonic()) > 0:
         has_ended = program.wait(min(_SECONDS_BETWEEN_REPORTS, left))
         report = files.joined() or Report()
         if report.stopped:
             # The program may catch `SystemExit`, or have other threads and processes.
             program.wait(_SECONDS_AFTER_TIMEOUT)
-            program.end_with_descendants()
-        if has_ended or report.stopped:
+        if report.stopped or has_ended:
+            return report.stopped
+        # No rank can know this by itself.
+        if fail_fast and any(e.situation is Situation.RANKS_DIFFER for e in report.findings):
             return True
         on_report(report)
     return False

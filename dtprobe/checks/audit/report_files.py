@@ -29,16 +29,17 @@ class ReportFiles:
         self._known: dict[str, tuple[object, Report | None]] = {}
         self._last: tuple[object, Report | None] = None, None
 
-    def joined(self, *others: Report) -> Report | None:
+    def joined(self, *others: Report, stopped: bool = False) -> Report | None:
         """Return None if no process has written a report."""
         names = sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []
         reports = [self._read(name) for name in names if name.endswith(REPORT_SUFFIX)]
-        state = names, reports, others
+        state = names, reports, others, stopped
         if state != self._last[0]:
             written = [*others, *filter(None, reports)]
             gaps = {_NOT_WRITTEN: None in reports, _NOT_REACHED: UNREACHABLE in names}
-            missing = Report(not_seen=tuple(text for text, applies in gaps.items() if applies))
-            self._last = state, join_processes([*written, missing]) if written else None
+            not_seen = tuple(text for text, applies in gaps.items() if applies)
+            own = Report(not_seen=not_seen, stopped=stopped)
+            self._last = state, join_processes([*written, own]) if written else None
         return self._last[1]
 
     def _read(self, name: str) -> Report | None:

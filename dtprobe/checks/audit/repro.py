@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from dtprobe.core.problems import Problem, warning
 from dtprobe.system.repro_folder import ReproFolder
-from dtprobe.worker.audit.report import WRONG_KERNEL, Finding
+from dtprobe.worker.audit.report import WRONG_KERNEL, Finding, Situation
 
 _SCRIPT = '''\
 # It exits with 1 while the fault is there. The call's arguments are in the .pt file beside it.
@@ -59,7 +59,7 @@ def write_scripts(
     """Return the path of each wrong kernel's script, and a warning for each that has none."""
     paths, problems = {}, []
     for finding in findings:
-        if finding.cause != WRONG_KERNEL:
+        if finding.cause != WRONG_KERNEL or finding.situation is Situation.RANKS_DIFFER:
             continue
         try:
             if not finding.saved_call:

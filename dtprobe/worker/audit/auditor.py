@@ -16,9 +16,12 @@ from ..judge.reference import tensors_in
 from . import escapes
 from .call_queue import CallQueue, current_stream, wait_for
 from .calls import Call, Overwritten, PendingCall, overwritten_inputs
+from .checksums import Checksums
+from .collectives import Exchange, sending
 from .dynamo import COMPILED_RUNS, compiled_graphs
 from .examination import Examiner
 from .history import History, Provenance
+from .hooks import wrapped
 from .interruptions import reraise_interruption
 from .observer import Context, Observer
 from .observers import OBSERVERS
@@ -77,6 +80,8 @@ class Auditor:
         ]
         self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
+        self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
+        self._checksums = Checksums(context, self._waited, self._wrappers)
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
         self._calls, self._scaled, self._stopped = 0, False, False
@@ -85,6 +90,10 @@ class Auditor:
         self._next_report, self._published_in_part = 0.0, False
         self._earlier_compiled_runs = COMPILED_RUNS.count
         self._own_errors: dict[str, str] = {}
+
+    @property
+    def calls(self) -> int:
+        return self._calls
 
     def not_seen(self, what: str) -> None:
         """Note work that the audit cannot watch, so that the run is not called sound."""
@@ -101,13 +110,25 @@ class Auditor:
 
     def exchange(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make a collective call. Its result arrives later, and is checked when it is used."""
+        exchange = sent = None
         with self._lock, self._guarded(operation.title):
-            self._allow_overwriting([*tensors_in(args)])
+            self._allow_overwriting([*tensors_in((args, kwargs))])
+            current_rank()  # it is remembered, since the group may be gone by the next report
+            exchange = Exchange(operation, args, kwargs)
+            if exchange.sent:
+                self.run(sending(operation), exchange.sent, {})
+                sent = self._history.call(self._calls)
         result = operation.function._op(*args, **kwargs)
         with self._lock, self._guarded(operation.title):
-            for tensor in filter(has_values, tensors_in((args, result))):
-                self._history.begin(tensor, Provenance.RECEIVED)
+            if exchange:
+                for tensor in exchange.received(result):
+                    self._history.begin(tensor, Provenance.RECEIVED)
+                self._checksums.note(exchange, result, sent)
         return result
+
+    def _waited(self, tensors: Any) -> None:
+        with self._lock, self._guarded("waiting for a collective"), _outside_dispatch():
+            self._checksums.arrived(tensors)
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make the call. No failure of the audit's own reaches the program."""
@@ -137,6 +158,8 @@ class Auditor:
         call.site = self._sites.current()
         self._history.describe((*args, *kwargs.values()) if kwargs else args, call.description)
         call.versions_read = call.description.versions[:]
+        if self._checksums.awaited.used:
+            self._checksums.before(call)
         if operation.judges_floats:
             call.kind = self._sampler.kind_of(call.description)
             call.sampled = self._sampler.is_due(call.kind)
@@ -205,7 +228,18 @@ class Auditor:
         if not self._queue or (self._queue.device, self._queue.stream) != (device, stream):
             self._empty_queue()
             self._queue = CallQueue(device, stream)
+            if not self._watches_resizing:
+                self._watches_resizing = True
+                self._wrappers.enter_context(wrapped(torch.UntypedStorage, "resize_", self._resize))
         return self._queue
+
+    def _resize(self, resize: Callable[..., Any], storage: Any, size: int) -> Any:
+        """FSDP frees a weight's memory in this way, which no dispatch mode sees."""
+        with self._lock, self._guarded("freeing a tensor"):
+            if self._queue and self._queue.uses(storage):
+                with _outside_dispatch():
+                    self._empty_queue()
+        return resize(storage, size)
 
     def _allow_overwriting(self, targets: list[Any]) -> None:
         if self._queue and not self._queue.allow_overwriting(targets):
@@ -317,6 +351,7 @@ class Auditor:
             except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)
+            self._wrappers.close()
             return asdict(self._report())
 
     def _report(self, *also_not_seen: str) -> Report:
@@ -335,6 +370,7 @@ class Auditor:
             calls=self._calls,
             torch=str(torch.__version__),
             stopped=self._stopped,
+            collectives=self._checksums.logs(self._steps.corrected),
             process=self._settings.process_name(),
             ranks=(rank.number,) if rank else (),
             world_size=rank.world_size if rank else 1,

@@ -12,6 +12,7 @@ import torch
 
 from ..judge.reference import map_tensors
 from .calls import PendingCall
+from .operations import Role
 from .tensors import REAL_TYPES, Range, floats_in, is_freed, range_of, start_measuring, storage_of
 
 # The queue is read after this many calls. In a longer one, objects would live long enough to set
@@ -64,7 +65,8 @@ class CallQueue:
         read = {storage_of(each) for each in call.operation.inputs(call.args, call.kwargs)}
         if call.operation.written:
             self._read.update(read.difference(written))
-        else:
+        # The values that a collective has sent are seldom needed, and often replaced at once.
+        elif call.operation.role is not Role.COLLECTIVE:
             self._read.update(read)
             for each in call.outputs:
                 self._bytes_left -= each.nbytes
@@ -93,6 +95,9 @@ class CallQueue:
             if call and not call.measurements:
                 _measure_before_it_changes(call)
         return True
+
+    def uses(self, storage: Any) -> bool:
+        return storage in self._read or storage in self._unmeasured
 
     def on_its_stream(self) -> Any:
         """Return a context in which work runs after the queued calls, on their stream."""

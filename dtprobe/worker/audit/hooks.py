@@ -17,6 +17,8 @@ from typing import Any
 def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Have `wrapper` called in place of a function, with that function as its first argument."""
     original, active = getattr(owner, name), True
+    # A method of a C++ class is stored in another form than `getattr` returns.
+    stored = vars(owner).get(name, original)
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -32,7 +34,7 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
         active = False
         # If someone has wrapped it again, their wrapper must stay.
         if getattr(owner, name) is replacement:
-            setattr(owner, name, original)
+            setattr(owner, name, stored)
 
 
 def after_import(name: str, action: Callable[[Any], object]) -> Callable[[], None]:

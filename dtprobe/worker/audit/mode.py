@@ -109,23 +109,25 @@ class AuditMode(PassiveMode):
         role = operation.role
         if _get_mode(_FAKE) is not None:  # nothing is computed, as under `torch.export`
             return function(*args, **kwargs)
-        if types and not _PLAIN_TYPES.issuperset(types):
-            if auditor is not None and role is not Role.IGNORED:
-                auditor.not_seen(f"the operations on a {types[0].__name__}")
-            return function(*args, **kwargs)
         if role is Role.OPAQUE:
             if auditor is not None:
                 auditor.not_seen(f"what `{operation.title}` computes")
             return function(*args, **kwargs)
+        if types and not _PLAIN_TYPES.issuperset(types):
+            return self._for_subclass(operation, function, types, given=(args, kwargs))
         # The program's `__torch_function__` has already run, and must not see the audit's work.
         with _without_torch_function():
             if role is Role.IGNORED:
                 return function._op(*args, **kwargs)
             allow_lazy_tensors()
-            if role is Role.COLLECTIVE and auditor is not None:
+            if role is Role.COLLECTIVE and auditor is not None and not _is_capturing(auditor):
                 return auditor.exchange(operation, args, kwargs)
             if role is Role.COMPOSITE and not _has_own_kernel(function, args):
                 return self._run_parts(function, args, kwargs)
+            if role is Role.WRAPPER:
+                device = next(tensors_in(args)).device.type
+                key = torch._C._dispatch_key_parse(torch._C._dispatch_key_for_device(device))
+                return self._run_parts(function, args, kwargs, key)
             if operation.custom and is_caller_under_autocast():
                 operation = _with_callers_keys(function, AUTOCAST_INSIDE)
             if auditor is None or _is_capturing(auditor):
@@ -144,12 +146,38 @@ class AuditMode(PassiveMode):
         if auditor is not None and not _is_capturing(auditor):
             _run(auditor, operation, (args, kwargs))
 
-    def _run_parts(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _run_parts(
+        self, function: Any, args: Any, kwargs: dict[str, Any], key: Any = _COMPOSITE
+    ) -> Any:
         """Run the C++ definition. `decompose` prefers one in Python, which rounds differently."""
+        with self._on_again(), callers_keys(function, is_composite=True):
+            return function._op_dk(key, *args, **kwargs)
+
+    def _for_subclass(
+        self, operation: Operation, function: Any, types: Any, *, given: tuple[Any, Any]
+    ) -> Any:
+        """Have a subclass handle the call with the mode on, so that its own calls arrive here."""
+        auditor, (args, kwargs) = self.auditor, given
+        subclasses = [each for each in types if each not in _PLAIN_TYPES]
+        # One that can be flattened, as a DTensor can, computes on the tensors that it holds.
+        if auditor is None or all(hasattr(each, "__tensor_flatten__") for each in subclasses):
+            return NotImplemented
+        calls = auditor.calls
+        with self._on_again():
+            answers = (
+                each.__torch_dispatch__(function, types, args, kwargs) for each in subclasses
+            )
+            result = next((each for each in answers if each is not NotImplemented), NotImplemented)
+        if operation.role is Role.COMPUTES and auditor.calls == calls:
+            auditor.not_seen(f"the operations on a {subclasses[0].__name__}")
+        return result
+
+    @contextlib.contextmanager
+    def _on_again(self) -> Iterator[None]:
+        """torch takes a mode off while it handles a call."""
         torch._C._push_on_torch_dispatch_stack(self)
         try:
-            with callers_keys(function, is_composite=True):
-                return function._op_dk(_COMPOSITE, *args, **kwargs)
+            yield
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 

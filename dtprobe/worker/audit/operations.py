@@ -20,6 +20,8 @@ class Role(enum.Enum):
     ALLOCATES = enum.auto()
     # It is made of other operations, and arrives whole only under `inference_mode`.
     COMPOSITE = enum.auto()
+    # It only calls other operations, in a kernel for its device.
+    WRAPPER = enum.auto()
     # Its work happens where the audit cannot follow, as in `torch.cond`.
     OPAQUE = enum.auto()
     # It exchanges values with other processes, as an all-reduce does.
@@ -28,7 +30,15 @@ class Role(enum.Enum):
 
 
 _IGNORED_NAMESPACES = ("profiler", "prim")
-_COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+_COLLECTIVES = (
+    "c10d",
+    "_c10d_functional",
+    "c10d_functional",
+    "_c10d_functional_autograd",
+    "_dtensor",
+)
+# FSDP2's operations are Python functions that only call torch's own.
+_WRAPPERS = ("fsdp",)
 # A custom operation may count its calls, draw random numbers, or leave a float64 result unwritten.
 _CUSTOM = Record(
     no_reference="a custom operation is never called again, since that could change the program"
@@ -121,6 +131,8 @@ def _role(function: Any, record: Record, tags: set[str]) -> Role:
         return Role.IGNORED
     if function.namespace in _COLLECTIVES:
         return Role.COLLECTIVE
+    if function.namespace in _WRAPPERS:
+        return Role.WRAPPER
     if not torch._C._dispatch_has_kernel(function.name()):
         return Role.IGNORED
     own_kernels = ("CPU", "CUDA", "MPS", "XPU", "CompositeExplicitAutograd")

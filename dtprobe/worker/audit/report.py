@@ -28,6 +28,7 @@ class Situation(str, enum.Enum):
     UNSEEN_CODE = "unseen-code"
     CAME_BACK = "came-back"
     OTHER_RANK = "other-rank"
+    RANKS_DIFFER = "ranks-differ"
     INSIDE_FUNCTION = "inside-function"
     LOST_UPDATES = "lost-updates"
     LOST_OPTIMISER_STATE = "lost-optimiser-state"
@@ -112,6 +113,27 @@ class JudgedCalls(NamedTuple):
     in_part: int
 
 
+class Checkpoint(NamedTuple):
+    """Totals over the first `results` results of one line's collectives."""
+
+    results: int
+    # Ranks with the same `identity` have added up the same results, and must have one `checksum`.
+    identity: int
+    checksum: int
+    # When the last of them was asked for.
+    step: int
+    call: int
+
+
+@dataclass(frozen=True)
+class CollectiveLog:
+    group: str
+    # The first call, and the time at which its result had arrived.
+    place: Finding
+    first_done: float
+    checkpoints: tuple[Checkpoint, ...]
+
+
 @dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
@@ -131,6 +153,7 @@ class Report:
     stopped: bool = False
     # The NaNs and infinities that began here, and that another process may have received.
     sources: tuple[Finding, ...] = ()
+    collectives: tuple[CollectiveLog, ...] = ()
     # In one process's report: its name, as in `Lineage.name`.
     process: str = ""
     ranks: tuple[int, ...] = ()
@@ -138,6 +161,8 @@ class Report:
     # In a joined report: how many processes computed, and the names of those that ended abruptly.
     processes: int = 0
     unfinished: tuple[str, ...] = ()
+    # In a joined report: how many results of collectives were compared between ranks.
+    collectives_compared: int = 0
 
     def certain_failures(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.certain and each.status == "fail")

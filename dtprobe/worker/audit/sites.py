@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from .steps import Steps
-from .tensors import floats_in, storage_of
+from .tensors import floats_in, local_part, storage_of
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
@@ -289,7 +289,7 @@ class Names:
             for weight in group["params"]:
                 state = optimiser.state.get(weight, {})
                 if _lies_in(storages, [weight, weight.grad, *state.values()]):
-                    return self.of_weight([storage_of(weight)])
+                    return self.of_weight([storage_of(local_part(weight))])
         return None
 
     def _search(self) -> None:
@@ -306,4 +306,5 @@ class Names:
 
 
 def _lies_in(storages: Sequence[Any], values: Sequence[Any]) -> bool:
-    return any(storage_of(each) is storage for each in floats_in(values) for storage in storages)
+    held = floats_in(map(local_part, values))
+    return any(storage_of(each) is storage for each in held for storage in storages)

@@ -73,6 +73,11 @@ def floats_in(values: Iterable[Any]) -> list[Any]:
     return tensors
 
 
+def local_part(value: Any) -> Any:
+    """Return this rank's shard of a DTensor, and any other value as it is."""
+    return getattr(value, "_local_tensor", value)
+
+
 def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 

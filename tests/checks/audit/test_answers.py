@@ -1,6 +1,5 @@
-"""The words of an audit's answer, and the answer of each rank."""
+"""The words of an audit's answer."""
 
-import json
 import sys
 import textwrap
 
@@ -29,26 +28,6 @@ weight = torch.nn.Linear(2, 2).half()
 weight(torch.eye(2).half())[0].sum().backward()
 torch.optim.Adam(weight.parameters()).step()
 torch.zeros(4).log().exp()
-"""
-RANK = """
-import sys, torch, torch.distributed as dist, dtprobe
-rank = int(sys.argv[1])
-dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 1))
-optimiser = torch.optim.AdamW(model.parameters())
-with dtprobe.audit(quiet=True) as audit:
-    for step in range(4):
-        mask = torch.ones(8, 1) * (not (rank == 1 and step == 2))
-        ((model(torch.randn(8, 16)).square() * mask).sum() / mask.sum()).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-with dtprobe.audit(quiet=True) as summed:
-    total = torch.tensor(200.0).half().square()
-    dist.all_reduce(total)
-    total.item()
-assert summed.results[0].situation == "other-rank"
-print(audit.to_json())
-dist.destroy_process_group()
 """
 
 
@@ -125,13 +104,3 @@ def test_the_oldest_python_gets_the_same_causes(tmp_path):
         "overflow",
         "invalid",
     ]
-
-
-def test_a_rank_that_only_received_a_nan_blames_no_one(tmp_path):
-    package("torch")
-    script = write(tmp_path, {"rank.py": RANK}) / "rank.py"
-    both = f'for r in 0 1; do "$0" {script} $r {tmp_path}/store >{tmp_path}/$r.json & done; wait'
-    done = run(["sh", "-c", both, sys.executable], env={"GLOO_SOCKET_IFNAME": "lo"})
-    first = [json.loads((tmp_path / f"{rank}.json").read_text())["results"][0] for rank in (0, 1)]
-    assert (first[0]["cause"], first[0]["situation"]) == (None, "other-rank"), done.err
-    assert (first[1]["cause"], first[1]["operation"], first[1]["line"]) == ("invalid", "div", 10)

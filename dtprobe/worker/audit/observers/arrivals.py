@@ -75,6 +75,14 @@ class Arrivals:
                 inputs.append((tensor, mark))
         return inputs
 
+    def about_to_be_sent(self, call: Call) -> list[tuple[Any, Mark]]:
+        """Return the inputs of a collective that hold this rank's own bad data or weights."""
+        is_unmeasured = any(each.provenance is Provenance.OUTSIDE for each in call.versions_read)
+        if not is_unmeasured and not self.marks.among(call.inputs()):
+            return []
+        inputs = self.inputs_not_finite(call)
+        return [(e, m) for e, m in inputs if not m.is_mask and m.source is not Source.OTHER_RANK]
+
     def received_unnoticed(self, call: Call) -> Any:
         """Return an input from a collective that is not finite, though the call's result is.
 

@@ -43,6 +43,10 @@ class Origin:
     sent: bool = False
 
     @property
+    def began_here(self) -> bool:
+        return self.finding.situation is not Situation.OTHER_RANK
+
+    @property
     def matters(self) -> bool:
         return self.state is State.HARMFUL or (self.state is State.OPEN and self.unread > 0)
 
@@ -93,6 +97,11 @@ class Origins:
         origin.state = State.HARMFUL
         self._notify()
 
+    def mark_sent(self, origin: Origin | None) -> None:
+        if origin and not origin.sent:
+            origin.sent = True
+            self._notify()
+
     def mark_read(self, trace: Trace, why_harmless: str | None = None) -> None:
         origin = trace.origin
         origin.unread -= not trace.read
@@ -103,7 +112,9 @@ class Origins:
                 self._notify()
 
     def any_matters(self) -> bool:
-        return any(origin and origin.matters for origin in self._by_place.values())
+        """Whether one that began in this process does."""
+        own = (e for e in self._by_place.values() if e and e.began_here)
+        return any(each.matters for each in own)
 
     def sources(self) -> tuple[Finding, ...]:
         """Return those that began in this process, and may have reached another."""
@@ -116,7 +127,7 @@ class Origins:
             )
             for each in filter(None, self._by_place.values())
             if each.matters or (each.sent and each.state is not State.SKIPPED)
-            if each.finding.situation is not Situation.OTHER_RANK
+            if each.began_here
         )
 
     def report(self) -> Report:

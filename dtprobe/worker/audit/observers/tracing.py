@@ -19,6 +19,7 @@ import torch
 from ...judge.reference import tensors_in
 from ..calls import Call
 from ..observer import Context, Observer
+from ..operations import Role
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
 from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
 from ..tensors import (
@@ -56,6 +57,9 @@ class Tracer(Observer):
         self._has_escaped = False
 
     def observe(self, call: Call) -> None:
+        if call.operation.role is Role.COLLECTIVE:
+            self._note_sent(call)
+            return
         if call.operation.updates_loss_scale:
             self._end_scaled_step(call)
         not_finite = []
@@ -73,6 +77,16 @@ class Tracer(Observer):
             self._find_origin(call, not_finite)
         if call.operation.written and (self._traces.used or self._arrivals.marks.used):
             self._clear_overwritten(call, not_finite)
+
+    def _note_sent(self, call: Call) -> None:
+        """The ranks that receive a NaN cannot tell where it began."""
+        for tensor, trace in self._traces.among(call.inputs()):
+            if not trace.origin.sent and call.was_not_finite(tensor):
+                self._origins.mark_sent(trace.origin)
+        for tensor, mark in self._arrivals.about_to_be_sent(call):
+            explain = partial(self._arrived, call, tensor, mark)
+            if not self._traces.get(tensor):
+                self._origins.mark_sent(self._origins.get_or_add(call, mark.source, explain))
 
     def _check_received(self, call: Call) -> None:
         tensor, mark = self._arrivals.received_unnoticed(call), Mark(Source.OTHER_RANK)

@@ -1,0 +1,120 @@
+"""Real ranks over gloo give one report, which blames only the rank where a value began."""
+
+import json
+import linecache
+import shutil
+import sys
+
+import pytest
+
+import dtprobe as api
+from tests.support import ROOT, dtprobe, package, run
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    package("torch")
+    path = tmp_path_factory.mktemp("ranks")
+    words = [sys.executable, "-m", "tests.checks.audit.ranks_program", path]
+    done = run(words, cwd=ROOT, env={"OMP_NUM_THREADS": 1})
+    assert done.code == 0, done.err
+    return path
+
+
+@pytest.fixture
+def document(folder):
+    return lambda name: json.loads((folder / f"{name}.json").read_text())
+
+
+def only_finding(document):
+    assert document["problems"] == []
+    (finding,) = [each for each in document["results"] if each["status"] != "pass"]
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "operation", "rank", "step"),
+    [
+        ("ddp_with_an_empty_batch", "invalid", "div", 1, 3),
+        ("fsdp_with_an_empty_batch", "invalid", "div", 2, 2),
+        ("fsdp_queued_as_on_a_gpu", "invalid", "div", 2, 2),
+        ("fsdp_with_a_bad_checkpoint", "bad-input", "add_", 1, 1),
+        ("broadcast_of_bad_data", "bad-input", "broadcast", 2, 1),
+        ("pipeline", "overflow", "mul", 0, 1),
+        ("tensor_parallel_overflow", "overflow", "mm", 1, 1),
+        ("faulty_link_in_ddp", "wrong-kernel", "all_reduce", 1, 3),
+        ("faulty_link_in_a_functional_collective", "wrong-kernel", "all_reduce", 0, 1),
+        ("swapped_parts_in_all_gather", "wrong-kernel", "all_gather", 1, 1),
+    ],
+)
+def test_one_ranks_fault_is_one_finding(document, name, cause, operation, rank, step):
+    finding = only_finding(document(name))
+    assert (finding["cause"], finding["operation"]) == (cause, operation)
+    assert (finding["rank"], finding["ranks"], finding["step"]) == (rank, [rank], step)
+
+
+def test_a_sharded_weight_is_named(document):
+    assert only_finding(document("fsdp_with_a_bad_checkpoint"))["weight"] == "0.weight"
+
+
+@pytest.mark.parametrize("name", ["sound", "sound_with_skipped_steps", "intended"])
+def test_sound_ranks_are_quiet_and_were_compared(document, name):
+    audit = document(name)
+    assert {each["status"] for each in audit["results"]} == {"pass"}
+    assert (audit["problems"], audit["not_judged"], audit["node"]) == ([], [], None)
+    assert audit["ranks"] == [0, 1, 2]
+    assert audit["collectives_compared"] > 0
+
+
+def test_a_value_that_began_in_a_collective_blames_no_rank(document):
+    finding = only_finding(document("sum_overflows"))
+    assert (finding["cause"], finding["situation"]) == (None, "other-rank")
+    assert (finding["rank"], finding["ranks"]) == (None, [0, 1, 2])
+
+
+def test_one_wrong_bit_in_a_long_run_is_found_to_within_a_few_steps(document):
+    audit = document("faulty_link_in_a_long_run")
+    finding = only_finding(audit)
+    assert (finding["rank"], audit["collectives_compared"]) == (2, 600)
+    assert finding["reason"].endswith("in one of steps 289 to 305")
+    assert "dist.all_reduce" in linecache.getline(finding["file"], finding["line"])
+
+
+def test_a_node_that_only_received_a_nan_blames_no_one(document):
+    first = document("ddp_with_an_empty_batch/0")["results"][0]
+    assert (first["cause"], first["situation"], first["rank"]) == (None, "other-rank", None)
+
+
+@pytest.mark.parametrize("name", ["ddp_with_an_empty_batch", "faulty_link_in_ddp", "sum_overflows"])
+def test_joined_nodes_give_the_answer_of_one_machine(folder, document, name):
+    joined = json.loads(api.audit_program(from_=folder / name).to_json())
+    assert only_finding(joined) == only_finding(document(name))
+    assert joined["collectives_compared"] == document(name)["collectives_compared"]
+
+
+def test_the_text_names_the_first_rank(folder):
+    done = dtprobe("audit", "--from", folder / "faulty_link_in_ddp", env={"COLUMNS": 80})
+    assert done.code == 1
+    words = " ".join(done.out.split())
+    assert "Ranks got different results from one collective" in words
+    assert "Rank 1 Step 3" in words
+    assert "The result on rank 1 differs from that on ranks 0, 2." in words
+
+
+def test_two_ranks_that_differ_are_both_named_and_a_missing_node_is_an_error(folder):
+    paths = [folder / "faulty_link_in_ddp" / f"{rank}.json" for rank in range(3)]
+    pair = api.audit_program(from_=paths[:2])
+    assert (pair.results[0].rank, pair.results[0].ranks) == (None, (0, 1))
+    sound = api.audit_program(from_=paths[::2])
+    assert sound.exit_code == 3
+    assert [each.message for each in sound.problems] == ["no report has rank 1"]
+
+
+def test_reports_that_are_not_of_one_job_are_refused(folder, document, tmp_path):
+    for name in ("a.json", "b.json"):
+        shutil.copy(folder / "sum_overflows" / "0.json", tmp_path / name)
+    with pytest.raises(api.InputError, match="both have rank 0"):
+        api.audit_program(from_=tmp_path)
+    (tmp_path / "b.json").write_text(json.dumps({**document("sum_overflows/1"), "node": "{"}))
+    with pytest.raises(api.InputError, match="cannot be read"):
+        api.audit_program(from_=tmp_path)
