@@ -48,6 +48,26 @@ _FOR_SITUATION = {
         "links. If they pass, check the network, and that the program waits for the result."
     ),
     Situation.INSIDE_FUNCTION: "Call it in f32, or try a later release of torch.",
+    Situation.LARGE_ANGLE: (
+        "Keep the positions, the frequencies and their product in {wider}, with autocast off, and "
+        "cast only the sines and cosines."
+    ),
+    Situation.LARGE_OFFSET: (
+        "Remove the common offset before the values are rounded, or keep them in {wider} from "
+        "this step until the norm or softmax."
+    ),
+    Situation.NEAR_ONE: (
+        "Compute the small difference directly, with `log1p`, `expm1`, `logsigmoid` or "
+        "`sigmoid(-x)`, or keep the values in {wider} until after the step that magnifies."
+    ),
+    Situation.CANCELLATION: (
+        "Subtract before the values are rounded, or keep them in {wider} until then. For a "
+        "variance use `var()`, for a distance `(x - y).norm()`, and for times an origin nearby."
+    ),
+    Situation.EXPANDED_DISTANCE: (
+        "Subtract the points' mean first, or give `cdist` the argument "
+        '`compute_mode="donot_use_mm_for_euclid_dist"`.'
+    ),
 }
 # These take a type that is wide enough.
 _FOR_LOST_UPDATES = {
@@ -66,6 +86,7 @@ _FOR_LOST_UPDATES = {
     Situation.FROZEN_AVERAGE: "Keep the average in {}, and cast a copy of it where it is used.",
     Situation.STUCK_TOTAL: "Keep this value in {}, or in an integer type if it counts.",
 }
+_ROUNDED_WEIGHT = " Casting a model casts its parameters and buffers too, so restore `{}` after it."
 
 
 def advice(finding: Finding, torch_version: str) -> str:
@@ -79,10 +100,11 @@ def advice(finding: Finding, torch_version: str) -> str:
     if finding.situation is Situation.LOST_UPDATES and finding.format == "f32":
         return "Raise the learning rate, or keep the weights in float64."
     if finding.situation in _FOR_LOST_UPDATES:
-        wider = "float64" if finding.format == "f32" else "f32"
-        return _FOR_LOST_UPDATES[finding.situation].format(wider)
+        return _FOR_LOST_UPDATES[finding.situation].format(_wider_type(finding))
     if finding.situation:
-        return _FOR_SITUATION[finding.situation]
+        text = _FOR_SITUATION[finding.situation].format(wider=_wider_type(finding))
+        is_cast = finding.cause == "rounding" and finding.operation == "_to_copy"
+        return text + _ROUNDED_WEIGHT.format(finding.weight) if is_cast and finding.weight else text
     match finding.cause:
         case "wrong-kernel":
             return _known_bug(finding, torch_version) + _for_wrong_kernel(finding)
@@ -104,6 +126,10 @@ def advice(finding: Finding, torch_version: str) -> str:
     return (
         "Run the steps before it in a wider type. If the value stays, the dtype is not the cause."
     )
+
+
+def _wider_type(finding: Finding) -> str:
+    return "float64" if finding.format == "f32" else "f32"
 
 
 def _known_bug(finding: Finding, torch_version: str) -> str:
@@ -131,7 +157,7 @@ def _for_narrow_type(finding: Finding) -> str:
     if finding.phase == "optimiser" and finding.format in ("f16", "bf16"):
         return _F32_WEIGHTS
     if finding.cause == "rounding":
-        wider = "float64" if finding.format == "f32" else "f32"
+        wider = _wider_type(finding)
         return (
             f"Compute this step and those after it in {wider}, or use a form that does not cancel, "
             "such as `logsigmoid`, `log1p` or `var`."

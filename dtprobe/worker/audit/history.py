@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Tuple
 
 import torch
 
+from .kept_calls import KeptCalls
 from .operations import Operation
 from .sites import Site
 from .tensors import ByStorage, fills_storage, is_dense, storage_of
@@ -123,6 +124,7 @@ class History:
         self._calls: dict[int, PackedCall] = {}
         self._signatures: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._copies: deque[Any] = deque(maxlen=_COPIES)
+        self.kept = KeptCalls()
 
     def describe(self, values: Iterable[Any], into: Description, writer: int = 0) -> None:
         """Add values to a description. If they are results, `writer` is the call's number."""
@@ -193,7 +195,9 @@ class History:
     def call(self, number: int) -> PastCall | None:
         """Return None if that call has been forgotten."""
         packed = self._calls.get(number % _REMEMBERED_CALLS)
-        return unpack(packed) if packed and packed[0] == number else None
+        if not packed or packed[0] != number:
+            packed = self.kept.packed(number)
+        return unpack(packed) if packed else None
 
     def sources(self, operands: Iterable[Operand], *, depth: int) -> Iterator[Version]:
         """Yield what these operands hold and were computed from, up to `depth` calls back."""

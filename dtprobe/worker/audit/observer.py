@@ -75,11 +75,11 @@ class Observer:
         """
         return None
 
-    def ended(self) -> None:
-        """The audit is over, and no more calls will come."""
-
     def escaped(self, tensor: Any, site: Site) -> None:
         """The program has printed or saved this tensor, or handed it to numpy or to C code."""
+
+    def ended(self) -> None:
+        """The audit is over, and no more calls will come."""
 
     def add_finding(self, finding: Finding) -> None:
         self.findings += (finding,)

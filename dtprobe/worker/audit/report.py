@@ -35,6 +35,11 @@ class Situation(str, enum.Enum):
     LOST_GRADIENT_SUM = "lost-gradient-sum"
     FROZEN_AVERAGE = "frozen-average"
     STUCK_TOTAL = "stuck-total"
+    LARGE_ANGLE = "large-angle"
+    LARGE_OFFSET = "large-offset"
+    NEAR_ONE = "near-one"
+    CANCELLATION = "cancellation"
+    EXPANDED_DISTANCE = "expanded-distance"
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,8 @@ def _follows_from(finding: Finding, earlier: Sequence[Finding]) -> bool:
     return any(
         each.situation is Situation.DIVERGED
         or finding.situation is Situation.CAME_BACK
+        # One rounding may lead to a wrong number, and to a NaN as well.
+        or (finding.cause == ROUNDING == each.cause and finding.call == each.call)
         # The gradient of a line fails for the same reason as the line itself.
         or (finding.phase == "backward" != each.phase and finding.place == each.place)
         # An optimiser's state that is too narrow fails in several of its steps.

@@ -77,10 +77,8 @@ def excuses(
     """Yield each behaviour that applies to a call, with the precision that it leaves."""
     device = result.device.type
     if result.dtype == torch.float32 and record.products is not Products.NONE:
-        for behaviour in _reduced_f32_modes(record.products, device):
-            epsilon = (
-                _TF32_EPSILON if behaviour.name == "tf32" else limits_of(torch.bfloat16).epsilon
-            )
+        for behaviour in reduced_f32_modes(record.products, device):
+            epsilon = epsilon_of(behaviour)
             yield behaviour, precision._replace(storage=max(precision.storage, epsilon))
     for quirk in record.quirks:
         if quirk.applies(result):
@@ -94,7 +92,12 @@ def excuses(
         yield COMPILED_FLUSH, precision._replace(flushes=True)
 
 
-def _reduced_f32_modes(products: Products, device: str) -> Iterator[Behaviour]:
+def epsilon_of(mode: Behaviour) -> float:
+    """`mode` is one of `reduced_f32_modes`."""
+    return _TF32_EPSILON if mode.name == "tf32" else limits_of(torch.bfloat16).epsilon
+
+
+def reduced_f32_modes(products: Products, device: str) -> Iterator[Behaviour]:
     """Yield the switches that are on and let this call round its f32 inputs to fewer bits."""
     family = {Products.CONVOLUTION: "conv", Products.RNN: "rnn"}.get(products)
     if device == "cuda":

@@ -55,6 +55,23 @@ class Arithmetic(enum.Enum):
     DRAWS_NOISE = enum.auto()
 
 
+class Magnifier(enum.Enum):
+    """How an operation can turn a small relative error of its input into a large one."""
+
+    # It is periodic, so only the last digits of a large input count.
+    ANGLE = enum.auto()
+    # It takes an exponential, so an input's absolute error becomes a relative one.
+    EXPONENT = enum.auto()
+    # It adds or subtracts, so nearly equal terms cancel.
+    DIFFERENCE = enum.auto()
+    # Near 1 it depends on the distance from 1, as a logarithm or a high power does.
+    NEAR_ONE = enum.auto()
+    # It subtracts a mean, as a norm or a variance does.
+    SPREAD = enum.auto()
+    # It gives the distances between points, and may itself expand them as x.x - 2 x.y + y.y.
+    DISTANCE = enum.auto()
+
+
 class Domain(NamedTuple):
     """The inputs for which an operation has no finite result, in any type."""
 
@@ -161,6 +178,14 @@ class Record:
 
     # An `OtherPath`, if watching some of its calls would change their results.
     other_path: Any = None
+
+    # What it does with a rounding error.
+
+    magnifies: Magnifier | None = None
+    # It rounds to whole numbers, which a program does on purpose.
+    quantises: bool = False
+    # Its result has only the size of its input, as when a program measures an error.
+    drops_sign: bool = False
 
     # What it does with a NaN or an infinity.
 

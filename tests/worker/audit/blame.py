@@ -280,7 +280,8 @@ def variance_cancels():
 
 @program
 def variance_cancels_out_of_reach():
-    values = 1000 + 0.01 * randn(128, 256)
+    values = (1000 + 0.01 * randn(128, 256, dtype=torch.float64)).float().numpy(force=True)
+    values = torch.from_numpy(values).to(DEVICE)
     variance = (values * values).mean(-1) - values.mean(-1) ** 2
     del values
     (variance + 1e-5).sqrt().sum().item()  # variance_cancels_out_of_reach

@@ -8,6 +8,7 @@ from ..observer import Context, Observer
 from .kernel_checks import KernelChecks
 from .lost_divisors import LostDivisors
 from .lost_gradients import LostGradients
+from .magnified_roundings import MagnifiedRoundings
 from .running_statistics import RunningStatistics
 from .tracing import Tracer
 from .updates.lost_updates import LostUpdates
@@ -17,6 +18,7 @@ OBSERVERS: list[Callable[[Context], Observer]] = [
     KernelChecks,
     LostGradients,
     LostDivisors,
+    MagnifiedRoundings,
     RunningStatistics,
     LostUpdates,
 ]

@@ -15,7 +15,7 @@ from ...judge.verdicts import NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination, called_again
 from ..observer import Context, format_name, number
-from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Situation
+from ..report import INVALID, OVERFLOW, ROUNDING, Finding, Situation
 from ..sites import BACKWARD
 from ..tensors import (
     count_not_finite,
@@ -141,16 +141,9 @@ class Causes:
         return finding.because(None, reason)
 
     def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
-        finding = self._context.finding_at(loss.past_call, loss.result)
-        if loss.cause == ROUNDING:
-            exact, stored = _distinct(loss.exact, loss.stored)
-            what = f"{finding.format} rounds {exact} to {stored}"
-        elif loss.cause == UNDERFLOW:
-            what = f"{finding.format} flushes {number(loss.exact)} to zero"
-        else:
-            what = f"{finding.format} cannot hold {number(loss.exact)}"
+        finding = loss.finding(self._context)
         where = "" if call.site.code == loss.past_call.site.code else call.site.in_words()
-        reason = f"{what}, and `{call.operation.title}`{where} then gives {value}"
+        reason = f"{finding.reason}, and `{call.operation.title}`{where} then gives {value}"
         return finding.because(loss.cause, f"{reason}. In float64 the result is finite")
 
     def _overflow(self, finding: Finding, call: Call, dtype: Any, exact: float | None) -> Finding:
@@ -252,9 +245,3 @@ def _is_logarithm_of_a_mask(call: Call, output: int) -> bool:
 def _ignores_every_label(call: Call) -> bool:
     """The second result of such a loss is the total weight of the labels that count."""
     return call.operation.averages_over_labels and not call.result[1].item()
-
-
-def _distinct(first: float, second: float) -> tuple[str, str]:
-    """Write two numbers with enough digits to tell them apart."""
-    digits = next((n for n in range(4, 17) if number(first, n) != number(second, n)), 17)
-    return number(first, digits), number(second, digits)

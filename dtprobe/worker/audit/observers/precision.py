@@ -5,17 +5,22 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ...judge.behaviours import epsilon_of
+from ...judge.record import Products
+from ...judge.verdicts import Behaviour
 from ..calls import Call
 from ..history import History, Operand, PastCall, Version
-from ..report import OVERFLOW, ROUNDING, UNDERFLOW
-from ..tensors import worst_elements
-from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
+from ..observer import Context, number
+from ..report import OVERFLOW, ROUNDING, UNDERFLOW, Finding
+from ..tensors import MASK, worst_elements
+from .replay import Replay, ReplayError, Value, evaluate, exactly, reduced_mode, rounded
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32
@@ -40,6 +45,29 @@ class Loss(NamedTuple):
     cause: str
     exact: float
     stored: float
+    # The switch, such as TF32, by which the step rounded its inputs.
+    mode: Behaviour | None = None
+
+    def finding(self, context: Context) -> Finding:
+        """Start a finding at this step. Its reason says what the step did to the element."""
+        finding = context.finding_at(self.past_call, self.result)
+        if self.mode:
+            name = self.mode.name.partition("-")[0]
+            finding = replace(finding, format=name, remedy=self.mode.remedy)
+        if self.cause == ROUNDING:
+            exact, stored = distinct(self.exact, self.stored)
+            what = f"rounds {exact} to {stored}"
+        elif self.cause == UNDERFLOW:
+            what = f"flushes {number(self.exact)} to zero"
+        else:
+            what = f"cannot hold {number(self.exact)}"
+        return finding.because(self.cause, f"{finding.format} {what}")
+
+
+def distinct(first: float, second: float) -> tuple[str, str]:
+    """Write two numbers with enough digits to tell them apart."""
+    digits = next((n for n in range(4, 17) if number(first, n) != number(second, n)), 17)
+    return number(first, digits), number(second, digits)
 
 
 def earlier_loss(history: History, call: Call, output: int) -> Loss | NoLoss:
@@ -83,9 +111,7 @@ def _outcome(history: History, value: Value) -> Loss | NoLoss:
         if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
             return NoLoss.RULED_OUT
         return first_loss(value, lambda each: not each.isfinite().all()) or NoLoss.UNKNOWN
-    errors = {
-        each: _error_of(history, each.start, each.dtype) for each in every_value if each.start
-    }
+    errors = {each: error_of(history, each.start, each.dtype) for each in every_value if each.start}
 
     def with_error(sign: float | None, each: Value, elements: Any) -> Any:
         if not errors.get(each):
@@ -97,7 +123,7 @@ def _outcome(history: History, value: Value) -> Loss | NoLoss:
     return NoLoss.RULED_OUT if failing.any() else NoLoss.UNKNOWN
 
 
-def _error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:
+def error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:
     """Estimate how far rounding may have moved any element of a tensor that is not replayed."""
     if not version.writer or not dtype.is_floating_point:
         return 0.0
@@ -108,37 +134,48 @@ def _error_of(history: History, version: Version, dtype: Any, depth: int = _ERRO
         return own
     operation = past_call.operation
     inputs = [each for each in past_call.operands if each.dtype.is_floating_point]
-    if operation.makes_new_values or not inputs:
+    if operation.makes_new_values:
         return 0.0
+    if not inputs:  # whole numbers, as from `arange`, are exact until they lie further apart than 1
+        return own if own > 1 and not (operation.moves and not operation.casts) else 0.0
     if operation.moves and all(torch.finfo(each.dtype).eps >= info.eps for each in inputs):
         own = 0.0
     if not (operation.moves or operation.elementwise):
-        return 2 * own
+        mode = reduced_mode(past_call)
+        own = 2 * (size * epsilon_of(mode) if mode else own)
+        if operation.products is not Products.MATMUL:
+            return own
     inherited = 0.0
     for each in inputs[:4]:
-        error = _error_of(history, each.version, each.dtype, depth - 1)
+        error = error_of(history, each.version, each.dtype, depth - 1)
         if not (operation.moves or operation.joins) and each.version.magnitude:
             error *= size / each.version.magnitude
         inherited = max(inherited, error)
-    return own + inherited
+    return own + inherited if operation.moves or operation.elementwise else max(own, inherited)
 
 
-def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
-    """Round more and more of the steps, the earliest first, until the result is wrong."""
+def first_loss(
+    value: Value, is_wrong: Callable[[Any], bool], among: Callable[[Value, Any], bool] | None = None
+) -> Loss | None:
+    """Round more and more of the steps, the earliest first, until the result is wrong.
+
+    `among` takes a step and its exact elements, and says whether to round that step at all.
+    """
     every_value: dict[Value, Any] = {}
     evaluate(value, exactly, every_value)
     floats = [each for each in every_value if each.past_call and each.dtype.is_floating_point]
-    numbers = sorted({each.past_call.number for each in floats})
+    floats = [each for each in floats if not among or among(each, every_value[each])]
+    numbers, candidates = sorted({each.past_call.number for each in floats}), set(floats)
 
     def fails(last: int, round_last: Any = rounded, known: Any = None) -> bool:
         def change(each: Value, elements: Any) -> Any:
-            number = each.past_call.number if each.past_call else last + 1
+            number = each.past_call.number if each in candidates else last + 1
             chosen = exactly if number > last else rounded if number < last else round_last
             return chosen(each, elements)
 
         return is_wrong(evaluate(value, change, known))
 
-    if not fails(numbers[-1]):
+    if not numbers or not fails(numbers[-1]):
         return None
     while len(numbers) > 1:
         half = len(numbers) // 2
@@ -146,6 +183,7 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
     unrounded: dict[Value, Any] = {}
     fails(numbers[0], exactly, unrounded)
     own = [each for each in floats if each.past_call.number == numbers[0]]
+    own = [each for each in own if each.mode == own[0].mode]
     exact = torch.cat([unrounded[each].flatten() for each in own])
     stored, past_call = rounded(own[0], exact), own[0].past_call
     cause, lost = ROUNDING, stored != exact
@@ -153,11 +191,11 @@ def first_loss(value: Value, is_wrong: Callable[[Any], bool]) -> Loss | None:
         too_large = exact.isfinite() & ~stored.isfinite()
         flushed = lost & (stored == 0)
         cause, lost = (OVERFLOW, too_large) if too_large.any() else (UNDERFLOW, flushed)
-    # The example is the first element that was rounded, or the largest that was out of range.
-    sizes = lost.byte() if cause == ROUNDING else (exact.abs() * lost).nan_to_num()
-    at = int(sizes.argmax())
+    # The example is the element that changed most. A mask's changes mean nothing.
+    changes = (stored - exact if cause == ROUNDING else exact).abs() * lost
+    at = int(changes.masked_fill((exact < MASK) & (cause == ROUNDING), 0).nan_to_num().argmax())
     result = next(each for each in past_call.results if each.dtype == own[0].dtype)
-    return Loss(past_call, result, cause, float(exact[at]), float(stored[at]))
+    return Loss(past_call, result, cause, float(exact[at]), float(stored[at]), own[0].mode)
 
 
 def _only_out_of_range(value: Value, elements: Any) -> Any:

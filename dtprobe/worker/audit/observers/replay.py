@@ -16,10 +16,12 @@ import numpy as np
 import torch
 
 from ...judge import parts
+from ...judge.behaviours import epsilon_of, reduced_f32_modes
 from ...judge.definitions import PlainCall
 from ...judge.plain import plain_call
-from ...judge.reference import map_leaves, outputs_of, tensors_in, widen
-from ...judge.verdicts import NoReferenceError
+from ...judge.record import Products
+from ...judge.reference import map_leaves, map_tensors, outputs_of, tensors_in, widen
+from ...judge.verdicts import Behaviour, NoReferenceError
 from ..calls import Call
 from ..history import FORGOTTEN, History, Operand, PastCall, Version
 from ..interruptions import reraise_interruption
@@ -28,7 +30,8 @@ from ..tensors import locate, storage_of
 # The limits of a replay: the longest chain of steps, all its steps, and all their elements.
 _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
 # A larger call is cut, so that only the rows which hold the wanted elements are computed.
-_WHOLE_UP_TO = 1 << 19
+# Each limit is tried in turn. A part takes about a quarter of it.
+_PART_LIMITS = (1 << 19, 1 << 20, 3 << 21)
 # These options mean nothing for single elements in float64.
 _DROPPED_OPTIONS = ("memory_format", "pin_memory")
 
@@ -48,6 +51,8 @@ class Value:
     dtype: Any = None
     # For a tensor that is read from the program's memory: the version that was read.
     start: Version | None = None
+    # For an input of `past_call`: the switch, such as TF32, by which that call rounds it.
+    mode: Behaviour | None = None
 
 
 # Takes a value and its elements as just computed, and returns the elements to go on with.
@@ -63,7 +68,8 @@ def evaluate(value: Value, change: Change, known: dict[Value, Any] | None = None
         except Exception as failure:  # with other values, `nonzero` gives another shape
             reraise_interruption(failure)
             raise ReplayError from failure
-        known[value] = change(value, computed)
+        is_cast = value.past_call and value.dtype.is_floating_point  # perhaps of integers
+        known[value] = change(value, computed.double() if is_cast else computed)
     return known[value]
 
 
@@ -73,9 +79,32 @@ def exactly(_value: Value, elements: Any) -> Any:
 
 def rounded(value: Value, elements: Any) -> Any:
     """Round a replayed result as the program did."""
+    if value.mode:
+        fraction, exponent = torch.frexp(elements)
+        step = epsilon_of(value.mode) / 2
+        return (fraction / step).round() * step * exponent.double().exp2()
     if value.past_call and value.dtype.is_floating_point:
         return elements.to(value.dtype).double()
     return elements
+
+
+def reduced_mode(past_call: PastCall) -> Behaviour | None:
+    """Return the switch by which a matmul or a convolution rounds its f32 inputs, if it does."""
+    products = past_call.operation.products
+    if products not in (Products.MATMUL, Products.CONVOLUTION):
+        return None
+    result = past_call.results[0]
+    mode = next(reduced_f32_modes(products, result.device.type), None)
+    if mode is None or result.dtype != torch.float32:
+        return None
+    # A device without such arithmetic ignores the switch.
+    probe = torch.full((1, 64, 8, 8), 1 + 2**-13, dtype=torch.float32, device=result.device)
+    identity = torch.eye(64, dtype=torch.float32, device=result.device)
+    if products is Products.MATMUL:
+        product = probe.view(64, 64) @ identity
+    else:
+        product = torch.conv2d(probe, identity[..., None, None])
+    return mode if product.max() == 1 else None
 
 
 class Replay:
@@ -158,7 +187,7 @@ class Replay:
         self, past_call: PastCall, operand: Operand, addresses: Any, *, depth: int
     ) -> Value | None:
         shapes = _Shapes(past_call)
-        plain, output = shapes.part_with(operand, int(addresses.flatten()[0]))
+        plain, output = shapes.part_with(operand, addresses)
         written = outputs_of(plain.result)[output]
         inside, index = locate(written, addresses)
         if not inside.all():
@@ -169,7 +198,7 @@ class Replay:
             self._elements_left -= sum(each.numel() for each in (*given, written))
             if self._elements_left < 0:
                 return None
-        inputs = []
+        inputs, mode = [], reduced_mode(past_call)
         for tensor in given:
             picked = by_element and tensor.ndim > 0
             wanted = shapes.operand_of(tensor.expand(written.shape) if picked else tensor)
@@ -177,6 +206,8 @@ class Replay:
             value = self._input(wanted, _addresses(wanted, at), depth=depth)
             if value is None:
                 return None
+            if mode and tensor.ndim > 1:  # a bias is added in f32
+                value = Value(torch.clone, [value], past_call, wanted.dtype, mode=mode)
             inputs.append(value)
         compute = partial(_run, plain, output, None if by_element else index, addresses.shape)
         return Value(compute, inputs, past_call, operand.dtype)
@@ -236,18 +267,21 @@ class _Shapes:
         whole = self._operands[storage_of(view)]
         return whole._replace(offset=view.storage_offset(), shape=view.shape, stride=view.stride())
 
-    def part_with(self, operand: Operand, address: int) -> tuple[PlainCall, int]:
-        """Return the part of the call that computes this address, and which output holds it."""
+    def part_with(self, operand: Operand, addresses: Any) -> tuple[PlainCall, int]:
+        """Return the part of the call that begins at these addresses, and which output has them."""
         plain, rng = self._whole, random.Random(0)
         if self._operation.on_lists:
             plain = next(parts.items_of(plain, rng, parts.Focus(self._output(plain, operand), ())))
         output = self._output(plain, operand)
-        inside, index = locate(outputs_of(plain.result)[output], address)
-        if inside and not self._operation.elementwise:
-            focus = parts.Focus(output, index)
-            options = {"limit": _WHOLE_UP_TO, "rng": rng, "focus": focus}
-            plain = next(parts.parts_of(plain, elementwise=False, **options))  # type: ignore[arg-type]
-        return plain, output
+        inside, index = locate(outputs_of(plain.result)[output], int(addresses.flatten()[0]))
+        if not inside or self._operation.elementwise:
+            return plain, output
+        focus = parts.Focus(output, index)
+        for limit in _PART_LIMITS:
+            part = next(parts.parts_of(plain, elementwise=False, limit=limit, rng=rng, focus=focus))
+            if locate(outputs_of(part.result)[output], addresses)[0].all():
+                break
+        return part, output
 
     def _output(self, plain: PlainCall, operand: Operand) -> int:
         results = [
@@ -273,7 +307,14 @@ def _run(plain: PlainCall, output: int, index: Any, shape: Sequence[int], *input
         return next(values).clone() if is_input else widen(value)
 
     args, kwargs = map_leaves(argument, (plain.args, plain.kwargs))
-    result = widen(outputs_of(plain.function(*args, **kwargs))[output])
+    result = outputs_of(plain.function(*args, **kwargs))[output]
+    if result.is_floating_point() and result.dtype != torch.float64:
+        # With no float among its arguments, as in `ticks / 1000`, a call picks the default type.
+        if not inputs:
+            kwargs["dtype"] = torch.float64
+        args = map_tensors(torch.Tensor.double, args)
+        result = outputs_of(plain.function(*args, **kwargs))[output]
+    result = widen(result)
     return (result if index is None else result[index]).expand(shape)
 
 

@@ -19,7 +19,7 @@ from ..axes import Axis, Ways, along
 from ..behaviours import ACCURACY_NOTE
 from ..definitions import PlainCall, on_arrays
 from ..other_paths import under_autocast
-from ..record import Quirk, Record
+from ..record import Magnifier, Quirk, Record
 from ..verdicts import Behaviour, NoReferenceError
 from .matmuls import matmul
 
@@ -210,6 +210,7 @@ _FORWARD = Record(
     has_scratch_outputs=True,
     exponentiates=True,
     normalises_rows=True,
+    magnifies=Magnifier.EXPONENT,
 )
 _BACKWARD = _FORWARD.backward().but(quirks=_FORWARD.quirks)
 _cut_forward = along(*_heads(0, 1, 2, 3), Axis({0: 2, 3: 2, 4: 0}, {0: 2}))

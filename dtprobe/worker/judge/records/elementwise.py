@@ -12,7 +12,7 @@ import torch
 from ..axes import beside_dim
 from ..definitions import PlainCall, defined
 from ..output import Output
-from ..record import EXACT, FORMULA, ROUNDED, SUMMED, Accuracy, Arithmetic, Domain
+from ..record import EXACT, FORMULA, ROUNDED, SUMMED, Accuracy, Arithmetic, Domain, Magnifier
 from ..reference import is_inexact, map_tensors, to_array
 
 
@@ -98,10 +98,13 @@ _SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
 
 _DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero)
 _ADDS, _SCALES = FORMULA.but(arithmetic=Arithmetic.ADDS), Arithmetic.SCALES
-_SUM = _ADDS.but(joins=True, builds_masks=True)
+_SUM = _ADDS.but(joins=True, builds_masks=True, magnifies=Magnifier.DIFFERENCE)
+_PERIODIC = ROUNDED.but(magnifies=Magnifier.ANGLE)
 # These can overflow or leave their domain.
 _UNBOUNDED = ROUNDED.but(needs_its_target=True)
 _UNBOUNDED_FORMULA = FORMULA.but(needs_its_target=True)
+_EXPONENTIAL = _UNBOUNDED.but(exponentiates=True, magnifies=Magnifier.EXPONENT)
+_NEAR_ONE = _UNBOUNDED.but(magnifies=Magnifier.NEAR_ONE)
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
 _ADDS_ONE = FORMULA.but(least_error=lambda _: 16)
 # GELU's tanh(x**3) and a sigmoid's 1 / (1 + exp(x)) are right even for an infinity.
@@ -109,15 +112,16 @@ _CUBE, _EXP = ("pow", "mul"), ("exp",)
 # Gradient clipping caps a ratio that may be infinite.
 _RATIOS = ("mul", "div", "reciprocal", "exp")
 RECORDS = (
-    EXACT.defined("abs", np.abs, precedes_comparison=True),
+    EXACT.defined("abs", np.abs, precedes_comparison=True, drops_sign=True),
     EXACT.defined("neg", np.negative, arithmetic=_SCALES),
-    EXACT.defined("floor", np.floor),
-    EXACT.defined("ceil", np.ceil),
+    EXACT.defined("floor", np.floor, quantises=True),
+    EXACT.defined("ceil", np.ceil, quantises=True),
     EXACT.defined("maximum", np.maximum),
     EXACT.defined("minimum", np.minimum),
     EXACT.defined("clamp clamp_min", clamp, caps=_RATIOS, arithmetic=_SCALES),
     EXACT.defined("clamp_max", np.minimum, caps=_RATIOS, arithmetic=_SCALES),
-    EXACT.named("sign trunc fmax fmin"),
+    EXACT.named("sign trunc", quantises=True),
+    EXACT.named("fmax fmin"),
     SUMMED.named("nan_to_num", plain=_nan_to_num),
     # Arithmetic.
     _SUM.defined("add", lambda x, y, alpha=1: x + alpha * y),
@@ -127,10 +131,10 @@ RECORDS = (
     _DIVIDES.defined(
         "div", divide, builds_masks=True, forgives=_EXP, scales=-1, arithmetic=_SCALES
     ),
-    _DIVIDES.defined("remainder", np.remainder),
-    _DIVIDES.defined("fmod", np.fmod),
+    _DIVIDES.defined("remainder", np.remainder, magnifies=Magnifier.ANGLE),
+    _DIVIDES.defined("fmod", np.fmod, magnifies=Magnifier.ANGLE),
     FORMULA.defined("floor_divide", np.floor_divide, elementwise=True, ties=_divides_by_zero),
-    FORMULA.named("round", definition=np.rint),
+    FORMULA.named("round", definition=np.rint, quantises=True),
     _ADDS.named("lerp", definition=lambda x, end, share: x + share * (end - x)),
     _ADDS.named("addcmul", definition=lambda x, a, b, value: x + value * a * b),
     _ADDS.named(
@@ -146,29 +150,32 @@ RECORDS = (
     ),
     _UNBOUNDED.defined("sqrt", np.sqrt, domain=_ROOT),
     _UNBOUNDED.defined("rsqrt", lambda x: 1 / np.sqrt(x), domain=_BY_ROOT),
-    _UNBOUNDED_FORMULA.defined("pow", power, domain=_POWER),
-    _UNBOUNDED.defined("exp", np.exp, exponentiates=True),
-    _UNBOUNDED.defined("exp2", np.exp2, exponentiates=True),
+    _UNBOUNDED_FORMULA.defined(
+        "pow", power, domain=_POWER, drops_sign=True, magnifies=Magnifier.NEAR_ONE
+    ),
+    _EXPONENTIAL.defined("exp", np.exp),
+    _EXPONENTIAL.defined("exp2", np.exp2),
     _UNBOUNDED.defined("expm1", np.expm1, exponentiates=True),
-    _UNBOUNDED.defined("log", np.log, domain=_LOGARITHM),
-    _UNBOUNDED.defined("log2", np.log2, domain=_LOGARITHM),
-    _UNBOUNDED.defined("log10", np.log10, domain=_LOGARITHM),
+    _NEAR_ONE.defined("log", np.log, domain=_LOGARITHM),
+    _NEAR_ONE.defined("log2", np.log2, domain=_LOGARITHM),
+    _NEAR_ONE.defined("log10", np.log10, domain=_LOGARITHM),
     _UNBOUNDED.defined("log1p", np.log1p, domain=_LOGARITHM._replace(excludes=lambda x: x <= -1)),
     _UNBOUNDED_FORMULA.named("xlogy", domain=_LOGARITHM._replace(argument=1)),
     _ADDS_ONE.named("logit", domain=_PROBABILITY, needs_its_target=True),
     FORMULA.named("logaddexp", exponentiates=True),
     SUMMED.named("logaddexp2", exponentiates=True),
     # Trigonometry and special functions.
-    ROUNDED.defined("sin", np.sin),
-    ROUNDED.defined("cos", np.cos),
-    _UNBOUNDED.defined("tan", np.tan),
+    _PERIODIC.defined("sin", np.sin),
+    _PERIODIC.defined("cos", np.cos),
+    SUMMED.named("polar", magnifies=Magnifier.ANGLE),
+    _PERIODIC.defined("tan", np.tan, needs_its_target=True),
     ROUNDED.defined("atan", np.arctan),
     ROUNDED.defined("asinh", np.arcsinh),
     _UNBOUNDED.named("square"),
     _UNBOUNDED.defined("sinh", np.sinh),
     _UNBOUNDED.defined("cosh", np.cosh),
-    _UNBOUNDED.defined("acos", np.arccos, domain=_SINE),
-    _UNBOUNDED.defined("asin", np.arcsin, domain=_SINE),
+    _NEAR_ONE.defined("acos", np.arccos, domain=_SINE),
+    _NEAR_ONE.defined("asin", np.arcsin, domain=_SINE),
     _UNBOUNDED.defined(
         "atanh",
         np.arctanh,

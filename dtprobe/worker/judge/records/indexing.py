@@ -15,6 +15,10 @@ from ..record import EXACT, MOVES, SUMMED, Accuracy, Arithmetic, Quirk
 from ..verdicts import Behaviour
 
 
+def _shift_diagonal(args: Any, first_row: int, _rows: int) -> list[Any]:
+    return [args[0], (args[1] if len(args) > 1 else 0) + first_row]
+
+
 def _places(dim: int, index: Any) -> tuple[Any, ...]:
     places = list(np.indices(index.shape, sparse=True))
     places[dim] = index
@@ -105,6 +109,7 @@ _GATHERS = MOVES.but(gathers=True)
 # These have the tolerance of a sum, since they can also add into their target.
 _MOVES_LOOSELY = MOVES.but(accuracy=Accuracy.SUMMED)
 _cut_embedding = along(Axis({0: -1}, {0: -1}), Axis({1: 0}, {0: 0}))
+_cut_triangle = along(Axis({0: -2}, {0: -2}, cut=_shift_diagonal))
 RECORDS = (
     EXACT.named("to", definition=lambda x, dtype: x, casts=True),
     _COPIES.defined("to_copy", cast, casts=True, elementwise=True, copied_argument=0),
@@ -113,8 +118,8 @@ RECORDS = (
     MOVES.named("stack", joins=True),
     MOVES.defined("flip", np.flip, ways_to_cut=beside_dim(1)),
     MOVES.named("roll", definition=np.roll),
-    MOVES.defined("tril", np.tril),
-    MOVES.defined("triu", np.triu),
+    MOVES.defined("tril", np.tril, ways_to_cut=_cut_triangle),
+    MOVES.defined("triu", np.triu, ways_to_cut=_cut_triangle),
     MOVES.named("where", definition=np.where),
     MOVES.named(
         "masked_fill",

@@ -12,7 +12,7 @@ from ..axes import Axis, Ways, along
 from ..blocks import reduced, summary_of_sum
 from ..definitions import PlainCall, defined, on_arrays
 from ..other_paths import OtherPath, is_under_autocast, under_autocast
-from ..record import DEFAULT, EXACT, Products, Record
+from ..record import DEFAULT, EXACT, Magnifier, Products, Record
 from ..reference import Reference
 from ..tolerance import Precision, relative_tolerance
 from ..verdicts import NoReferenceError
@@ -118,7 +118,16 @@ def _distance_sensitivity(reference: Reference, output: int, precision: Precisio
 
 _MATMUL = Record(products=Products.MATMUL)
 _PRODUCT = _MATMUL.but(definition=matmul, first_without_mask=0)
-_BIASED = _MATMUL.but(definition=addmm, first_factor=1, first_without_mask=1, builds_masks=True)
+_BIASED = _MATMUL.but(
+    definition=addmm,
+    first_factor=1,
+    first_without_mask=1,
+    builds_masks=True,
+    magnifies=Magnifier.DIFFERENCE,
+)
+_DISTANCE = Record(
+    magnifies=Magnifier.DISTANCE, ways_to_cut=along(Axis({0: -2}, {0: -2}), Axis({1: -2}, {0: -1}))
+)
 _plain_mm = defined(np.matmul, "self mat2")
 _plain_addmm = defined(addmm, "self mat1 mat2 beta alpha", multiply=np.matmul)
 _plain_baddbmm = defined(addmm, "self batch1 batch2 beta alpha", multiply=np.matmul)
@@ -162,6 +171,7 @@ RECORDS = (
         ways_to_cut=_cut(0, 1, 2, 3, 4),
     ),
     DEFAULT.named("grouped_mm", plain=_grouped_mm),
-    DEFAULT.named("euclidean_dist", sensitivity=_distance_sensitivity),
+    _DISTANCE.named("euclidean_dist", sensitivity=_distance_sensitivity),
+    _DISTANCE.named("cdist_forward"),
     DEFAULT.backward().named("mkldnn_linear_backward_input mkldnn_linear_backward_weights"),
 )

@@ -13,7 +13,7 @@ import torch
 from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, defined, on_arrays
 from ..other_paths import with_tangents
-from ..record import DEFAULT, SUMMED, Accuracy, Arithmetic
+from ..record import DEFAULT, SUMMED, Accuracy, Arithmetic, Magnifier
 from ..reference import Reference
 from ..tolerance import Precision
 from ..verdicts import NoReferenceError
@@ -214,9 +214,14 @@ def _error_of_confident_row(reference: Reference) -> float:
 
 
 _BACKWARD = SUMMED.backward().but(sums_over_batch=True)
-_BATCH = SUMMED.but(has_scratch_outputs=True, plain=_batch_norm)
+_BATCH = SUMMED.but(has_scratch_outputs=True, plain=_batch_norm, magnifies=Magnifier.SPREAD)
+_SOFTMAX = SUMMED.but(
+    exponentiates=True,
+    normalises_rows=True,
+    ways_to_cut=beside_dim(1),
+    magnifies=Magnifier.EXPONENT,
+)
 _RUNNING = _BATCH.but(arithmetic=Arithmetic.AVERAGES_BATCHES)
-_SOFTMAX = SUMMED.but(exponentiates=True, normalises_rows=True, ways_to_cut=beside_dim(1))
 _SOFTMAX_BACKWARD = _SOFTMAX.backward().but(ways_to_cut=beside_dim(2))
 _RELATIVE = _SOFTMAX.but(accuracy=Accuracy.RELATIVE)
 _STEPS_OF_SYNC_BATCH_NORM = """
@@ -231,6 +236,7 @@ RECORDS = (
         ways_to_cut=_cut_rows(0, shape_at=1, outputs=3),
         other_path=with_tangents(),
         first_without_mask=0,
+        magnifies=Magnifier.SPREAD,
     ),
     _BACKWARD.named(
         "native_layer_norm_backward",
@@ -246,6 +252,7 @@ RECORDS = (
     SUMMED.named(
         "native_group_norm",
         ways_to_cut=_group_norm_ways,
+        magnifies=Magnifier.SPREAD,
         other_path=with_tangents(),
     ),
     _BACKWARD.named("native_group_norm_backward", ways_to_cut=_group_norm_backward_ways),

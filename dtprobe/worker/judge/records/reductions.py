@@ -14,7 +14,7 @@ from ..blocks import InBlocks, reduced, scanned, summary_of_sum
 from ..definitions import PlainCall, on_arrays
 from ..integers import no_ties, ties_along
 from ..other_paths import OtherPath, in_gradient
-from ..record import EXACT, SUMMED, Domain, Quirk, Record
+from ..record import EXACT, SUMMED, Domain, Magnifier, Quirk, Record
 from ..reference import Reference
 from ..tolerance import Precision, terms_of
 from ..verdicts import Behaviour, NoReferenceError
@@ -182,6 +182,7 @@ _NARROW_SCAN = Behaviour(
 
 _SUMS = SUMMED.but(ways_to_cut=beside_dim(1))
 _AVERAGES = _SUMS.but(domain=Domain("It has too few values to work on"))
+_SPREADS = _AVERAGES.but(magnifies=Magnifier.SPREAD)
 _SELECTS = EXACT.but(ways_to_cut=beside_dim(1), elementwise=False)
 _SCANS = _SUMS.but(
     quirks=(Quirk(_NARROW_SCAN, {"narrow_sums": True}, _is_narrow_on_gpu),), needs_its_target=True
@@ -195,7 +196,12 @@ _mean_in_blocks = reduced(
 RECORDS = (
     _SUMS.defined("sum", _on_axis(np.sum), in_blocks=_sum_in_blocks, totals=True),
     _of_blocks(
-        _SUMS, "prod", np.prod, is_product=True, other_path=in_gradient("prod prod.dim_int")
+        _SUMS,
+        "prod",
+        np.prod,
+        is_product=True,
+        magnifies=Magnifier.NEAR_ONE,
+        other_path=in_gradient("prod prod.dim_int"),
     ),
     _SUMS.named(
         "logsumexp",
@@ -205,17 +211,22 @@ RECORDS = (
     ),
     _SUMS.backward().named("logsumexp_backward", sensitivity=_logsumexp_backward_sensitivity),
     _AVERAGES.named("mean", definition=_on_axis(np.mean), in_blocks=_mean_in_blocks, totals=True),
-    _AVERAGES.named("var", definition=_on_axis(partial(np.var, ddof=1)), in_blocks=_spread(1)),
-    _AVERAGES.named("std", definition=_on_axis(partial(np.std, ddof=1)), in_blocks=_spread(0.5)),
-    _SUMS.named("var_mean", in_blocks=_spread(1, with_mean=True)),
-    _SUMS.named("std_mean", in_blocks=_spread(0.5, with_mean=True), elementwise=False),
+    _SPREADS.named("var", definition=_on_axis(partial(np.var, ddof=1)), in_blocks=_spread(1)),
+    _SPREADS.named("std", definition=_on_axis(partial(np.std, ddof=1)), in_blocks=_spread(0.5)),
+    _SUMS.named("var_mean", in_blocks=_spread(1, with_mean=True), magnifies=Magnifier.SPREAD),
+    _SUMS.named(
+        "std_mean",
+        in_blocks=_spread(0.5, with_mean=True),
+        magnifies=Magnifier.SPREAD,
+        elementwise=False,
+    ),
     _SUMS.named(
         "nansum",
         in_blocks=_in_blocks(lambda x: summary_of_sum(np.where(x == x, x, 0)), np.sum),
         elementwise=False,
     ),
     SUMMED.named("vector_norm", definition=vector_norm, has_kinks=True),
-    _NORMS.named("linalg_vector_norm norm", elementwise=False),
+    _NORMS.named("linalg_vector_norm norm", elementwise=False, drops_sign=True),
     SUMMED.named("powsum linalg__powsum", elementwise=False),
     _of_blocks(_SELECTS, "amax", np.max),
     _of_blocks(_SELECTS, "amin", np.min),
@@ -245,7 +256,11 @@ RECORDS = (
     EXACT.named("kthvalue", ties=ties_along(2)),
     _SCANS.defined("cumsum", _scan(np.cumsum), in_blocks=scanned(summary_of_sum, np.cumsum)),
     _SCANS.defined(
-        "cumprod", _scan(np.cumprod), in_blocks=scanned(np.prod, np.cumprod), is_product=True
+        "cumprod",
+        _scan(np.cumprod),
+        in_blocks=scanned(np.prod, np.cumprod),
+        is_product=True,
+        magnifies=Magnifier.NEAR_ONE,
     ),
     _SCANS_BACKWARD.named("cumsum_backward"),
     # Under a mode, this does not look for zeros.
