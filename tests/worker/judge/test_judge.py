@@ -40,6 +40,13 @@ def test_a_sum_that_cancels_is_sound_though_its_steps_were_rounded():
     assert judged(torch.sum, x, change=lambda _: x[0] + x[1] + x[2]).verdict is Verdict.SOUND
 
 
+def test_a_logarithm_of_a_sum_near_one_may_lose_what_rounding_that_sum_loses():
+    x = torch.tensor([0.0, -7.5], dtype=torch.bfloat16)
+    rounded_once = x.double().exp().sum().bfloat16().log()
+    found = judged(torch.logsumexp, x, 0, change=lambda _: rounded_once, lenient=True)
+    assert (rounded_once, found.verdict) == (0, Verdict.SOUND)
+
+
 def test_the_wrong_element_is_pointed_out():
     def spoil(result):
         result[2, 5] = 9

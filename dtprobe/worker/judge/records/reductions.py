@@ -207,6 +207,8 @@ RECORDS = (
         "logsumexp",
         definition=_on_axis(_logsumexp),
         in_blocks=_in_blocks(_logsumexp, _logsumexp),
+        # torch rounds the sum to the stored type, and the logarithm makes that error absolute.
+        least_sensitivity=lambda _, __, precision: precision.storage * precision.lenient,
         exponentiates=True,
     ),
     _SUMS.backward().named("logsumexp_backward", sensitivity=_logsumexp_backward_sensitivity),
