@@ -48,7 +48,8 @@ def diagnose(
     }
     if has_torch:
         steps["casts"] = partial(run_checks, via="torch", python=path)
-        steps["ops"] = partial(check_operations, python=path)
+        # The step before has checked the casts.
+        steps["ops"] = partial(check_operations, python=path, skip="to")
     if has_torch and name:
         steps["trial"] = partial(try_model, name, python=path)
     with sources.already_probed(run.probe(python=path)[0]):

@@ -15,3 +15,9 @@ VIEWS: dict[str, tuple[Any, Any]] = {
     "rows with gaps": (lambda n: (n // WIDTH, WIDTH + 2), lambda values: values[:, :WIDTH]),
     "transposed with gaps": (lambda n: (WIDTH, n // WIDTH * 2), lambda values: values[:, ::2].T),
 }
+# Only torch has these. Each takes a tensor of shape (n, 2, 3, WIDTH).
+TORCH_VIEWS: dict[str, Any] = {
+    "channels last": lambda values: values.permute(0, 3, 1, 2),
+    "repeated rows": lambda values: values.view(1, -1).expand(2, -1),
+    "repeated elements": lambda values: values.view(-1, 1).expand(-1, WIDTH),
+}

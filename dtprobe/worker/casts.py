@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..shared.cast_layouts import LARGE, VIEWS, WIDTH
+from ..shared.cast_layouts import LARGE, TORCH_VIEWS, VIEWS, WIDTH
 from .libraries import Numpy
 
 # The number of elements in the widest vector loop, which is also a good alignment for it.
@@ -31,6 +31,17 @@ def in_view(library: Numpy, bits: Any, plain: Any, *, source: str, target: str, 
     view(held)[...] = bits
     actual = library.download(library.cast(library.upload(held, source), target, view))
     return _differences(bits, plain, actual)
+
+
+def in_torch_view(
+    library: Numpy, bits: Any, plain: Any, *, source: str, target: str, form: str
+) -> Any:
+    """Cast the inputs through one of the `TORCH_VIEWS`."""
+    view, shape = TORCH_VIEWS[form], (len(bits) // WIDTH + 2, 2, 3, WIDTH)
+    order = np.arange(np.prod(shape)).reshape(shape) % len(bits)
+    actual = library.download(library.cast(library.upload(bits[order], source), target, view))
+    order = view(library.module.from_numpy(order)).numpy()
+    return _differences(bits[order], plain[order], actual)
 
 
 def in_large(library: Numpy, bits: Any, plain: Any, ends: Any, *, source: str, target: str) -> Any:

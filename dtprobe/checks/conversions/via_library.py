@@ -24,7 +24,7 @@ from dtprobe.reference import cases
 from dtprobe.reference.rounding import Codes, code_type, stored
 from dtprobe.runner import Check, NotApplicableError, Plan
 from dtprobe.runner.session import CPU_ONLY, Session, skip_or_error
-from dtprobe.shared.cast_layouts import LARGE, VIEWS, WIDTH
+from dtprobe.shared.cast_layouts import LARGE, TORCH_VIEWS, VIEWS, WIDTH
 
 # The short arrays, as slices of one aligned row. They have every length that a loop of 64 elements
 # can leave over, one that fills a GPU's block of threads, every offset up to 16, and a stride.
@@ -97,11 +97,12 @@ class _Casts:
             self._views, self._parts = ["transposed"], ()
         if options.buffer_bytes < _BYTES_FOR_SHAPES:
             self._views, self._parts = ["strided"], ()
+        self._torch_views = list(TORCH_VIEWS) if options.via == "torch" and self._parts else []
         self._large = options.buffer_bytes >= _BYTES_FOR_LARGE
 
     def converter(self) -> Converter:
         conversion, release = self._conversion, self._session.release
-        forms = ["contiguous", *self._views]
+        forms = ["contiguous", *self._views, *self._torch_views]
         if self._parts:
             forms.append("short")
         if self._large:
@@ -168,6 +169,9 @@ class _Casts:
                 yield from differing(
                     form, self._call("in_view", bits[part], plain[part], form=form)
                 )
+        for form in self._torch_views:
+            wrong = self._call("in_torch_view", bits[sensitive], plain[sensitive], form=form)
+            yield from differing(form, wrong)
         if self._large:
             wrong = self._call("in_large", bits, plain, sensitive)
             yield from differing("an array of over 2^20 elements", wrong)

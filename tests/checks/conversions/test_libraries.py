@@ -82,6 +82,9 @@ def test_faults_planted_in_torch_are_found_on_every_path(tmp_path):
         "bf16-to-f32": ("loses-nan", "an array of 97 elements"),
         "bf16-to-f16": (None, "transposed"),
         "bf16-to-e5m2": (None, "rows with gaps"),
+        "e4m3fn-to-f32": (None, "repeated rows"),
+        "e4m3fn-to-f16": (None, "repeated elements"),
+        "e4m3fn-to-bf16": (None, "channels last"),
         "f16-to-bf16": ("loses-nan", "an array of 2 elements, strided"),
         "f16-to-f32": ("loses-nan", "an array of 4,099 elements"),
     }

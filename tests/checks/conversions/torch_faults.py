@@ -56,6 +56,9 @@ FAULTS = {
     (BF16, F32): where(of_length(97), lose_nan, lambda values: values[80:81]),
     (BF16, F16): where(lambda given: given.dim() == 2 and given.stride(0) == 1, flip),
     (BF16, E5M2): where(lambda given: given.dim() == 2 and given.stride(1) == 1, flip),
+    (E4M3, F32): where(lambda given: given.stride(0) == 0, flip),
+    (E4M3, F16): where(lambda given: given.stride(-1) == 0, flip),
+    (E4M3, BF16): where(lambda given: given.dim() == 4 and given.stride(1) == 1, flip),
     (F16, BF16): where(lambda given: given.stride() == (2,), lose_nan),
     (F16, F32): where(of_length(4099), lose_nan, lambda values: values[1023:1024]),
 }

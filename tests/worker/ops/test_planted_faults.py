@@ -48,6 +48,9 @@ def test_each_kind_of_fault_is_found(name, monkeypatch):
     if name == "_scaled_mm":
         # It takes only sizes that are multiples of 16, in one layout.
         faults = [each for each in faults if each not in ("tail", "zero stride")]
+    if name == "to":
+        # `verify --via torch` has the layouts, and its tests plant these.
+        faults = [each for each in faults if each not in ("view", "zero stride")]
     if name == "_int_mm":
         # With oneDNN, torch is really wrong there.
         faults.remove("zero stride")

@@ -1,4 +1,4 @@
-"""Casts, mainly compiled ones. `dtprobe verify --via torch` checks the eager ones in full."""
+"""Casts, mainly compiled ones. `dtprobe verify --via torch` checks eager ones in every layout."""
 
 from __future__ import annotations
 
@@ -29,11 +29,7 @@ def _cast(source: str, target: str) -> Case:
 
 def _cases() -> Iterator[Case]:
     yield from (_cast(*pair) for pair in permutations(FLOATS, 2))
-    narrowing = call(normal(7, WIDTH), Dtype()).with_input(0, dtype="f32")
-    for case in (narrowing, call(normal(7, WIDTH), Dtype("f32"))):
-        precise = case.but(full_precision=True)
-        yield from edges.common_edges(precise, WIDTH, backward=False)
-        yield precise.with_input(0, shape=(2**16 + 7,))
+    yield call(normal(2**16 + 7), Dtype("f32")).but(full_precision=True)
     yield from edges.compiled(*(_cast(*pair) for pair in permutations((*FLOATS, *_FP8), 2)))
     for source in _FP8:
         for target in FLOATS:
