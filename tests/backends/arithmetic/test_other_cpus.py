@@ -39,7 +39,7 @@ def emulated(tmp_path, monkeypatch):
 
 def results(device, opened, options):
     with ExitStack() as cleanup:
-        _, checks = Arithmetic(device, opened, options).checks(cleanup)
+        checks = Arithmetic(device, opened, options, cleanup).checks()
         return {name: [*run()][-1] for name, run, *_ in checks}
 
 
