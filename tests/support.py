@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -75,6 +76,11 @@ def command(*arguments, prelude=None):
         lines = [f"import sys; sys.path.append({str(ROOT)!r})", prelude]
         start = ["-c", "\n".join([*lines, "from dtprobe.__main__ import run", "run()"])]
     return [sys.executable, *start, *map(str, arguments)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def run(words, env=None, stdin=b"", **options):

@@ -18,6 +18,7 @@ SECTIONS = (
     "avx2",
     "ops",
     "audit",
+    "ranks",
     "trial",
     "models",
     "doctor",

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import dtprobe, tool
+from tests.support import dtprobe, free_port, run, tool
 
 FOLDER = Path(__file__).parent / "programs"
-# The other files there are modules that these import.
-PROGRAMS = sorted(path for path in FOLDER.glob("*.py") if "__main__" in path.read_text())
+# The other files there are modules that these import, and `two_ranks.py`.
+PROGRAMS = sorted(path for path in FOLDER.glob("*.py") if "if __name__" in path.read_text())
 ENVIRONMENT = {
     # Otherwise bitsandbytes downloads a kernel when it is imported.
     "HF_HUB_OFFLINE": "1",
@@ -44,6 +44,31 @@ def test_audit_finds_nothing_and_changes_nothing(program):
     audited = dtprobe("audit", "--json", "--python", python, program, env=ENVIRONMENT)
 
     assert audited.err == expected
+    assert_quiet(audited)
+
+
+def test_the_shelf_is_quiet_on_two_ranks_and_their_training_is_unchanged(tmp_path):
+    torchrun, env = tool("shelf/bin/torchrun"), ENVIRONMENT | {"GLOO_SOCKET_IFNAME": "lo"}
+
+    def words(logs):
+        options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        return [*options, "--redirects=1", f"--log-dir={logs}", FOLDER / "two_ranks.py"]
+
+    def printed(logs):
+        return [path.read_text() for path in sorted(logs.rglob("stdout.log"))]
+
+    assert run([torchrun, *words(tmp_path / "alone")], env=env).code == 0
+    audited = dtprobe("audit", "--json", torchrun, *words(tmp_path / "audited"), *PROGRAMS, env=env)
+
+    assert_quiet(audited)
+    assert audited.json["ranks"] == [0, 1]
+    assert audited.json["collectives_compared"] > 0
+    alone = printed(tmp_path / "alone")
+    assert [each.count("random state") for each in alone] == [3, 3]
+    assert [each[-len(alone[0]) :] for each in printed(tmp_path / "audited")] == alone
+
+
+def assert_quiet(audited):
     findings = [each for each in audited.json["results"] if each["status"] != "pass"]
     assert not findings, "\n".join(map(FINDING.format_map, findings))
     errors = [each["message"] for each in audited.json["problems"] if each["severity"] == "error"]

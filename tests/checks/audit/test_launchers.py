@@ -2,13 +2,12 @@
 
 import json
 import signal
-import socket
 import sys
 
 import pytest
 
 import dtprobe as api
-from tests.support import dtprobe, package, tool, write
+from tests.support import dtprobe, free_port, package, tool, write
 
 ENVIRONMENT = {"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": 1}
 # Rank 1 divides by zero in step 2, and the other rank receives the NaN. A word names what follows.
@@ -31,20 +30,14 @@ UNFINISHED = "the last moments of ranks 0-1, which did not end normally"
 
 
 @pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@pytest.fixture
-def torchrun(tmp_path, port):
+def torchrun(tmp_path):
     package("torch")
     write(tmp_path, {"train.py": TRAINING})
     launcher = [
         "torchrun",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     return [*launcher, "train.py"]
 
@@ -87,11 +80,11 @@ def test_fail_fast_stops_every_rank_and_names_the_first(torchrun, tmp_path):
     assert done.problems == [("warning", "stopped-early")]
 
 
-def test_accelerate_by_its_path_runs_in_its_own_interpreter(tmp_path, port):
+def test_accelerate_by_its_path_runs_in_its_own_interpreter(tmp_path):
     accelerate = tool("shelf/bin/accelerate")
     write(tmp_path, {"train.py": TRAINING})
     options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1"]
-    options += [f"--main_process_port={port}"]
+    options += [f"--main_process_port={free_port()}"]
     done = audited(accelerate, "launch", *options, "train.py", "end", cwd=tmp_path)
     assert (done.problems, findings(done.json)) == ([], [("invalid", 1, 2)]), done.err
     assert done.json["python"]["path"].endswith("shelf/bin/python")
