@@ -116,7 +116,7 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
     """Return the labelled lines that stand under a finding's headline."""
     operation = f"{result.operation}({', '.join(result.inputs)}) on {result.device}"
     if result.phase == "backward":
-        operation += f", in the backward pass ({result.node})"
+        operation += ", in the backward pass" + (f" ({result.node})" if result.node else "")
     elif result.phase == "optimiser":
         operation += ", in the optimiser's step"
     module = result.module or ""

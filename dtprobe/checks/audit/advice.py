@@ -47,6 +47,10 @@ _FOR_SITUATION = {
         "Run `dtprobe verify` and `dtprobe memory` there, which check the GPUs and their "
         "links. If they pass, check the network, and that the program waits for the result."
     ),
+    Situation.MISCOMPILED: (
+        "Keep this function uncompiled with `torch.compiler.disable`, or try another release of "
+        "torch. `--repro DIR` writes a script for a bug report."
+    ),
     Situation.INSIDE_FUNCTION: "Call it in f32, or try a later release of torch.",
     Situation.LARGE_ANGLE: (
         "Keep the positions, the frequencies and their product in {wider}, with autocast off, and "

@@ -52,6 +52,66 @@ both_nan = actual != actual and expected != expected
 sys.exit(0 if actual == expected or both_nan or abs(actual - expected) <= call["allowed"] else 1)
 '''
 
+_GRAPH_SCRIPT = '''\
+# It exits with 1 while the fault is there. The graph's inputs are in the .pt file beside it.
+import contextlib
+import math
+import operator
+import pathlib
+import sys
+from math import inf, nan
+
+import torch
+from torch import device
+
+
+GRAPH
+
+
+def run(function):
+    """Return the outputs and then the inputs, or for a backward pass the inputs' gradients."""
+    memory = [each.clone() for each in call["memory"]]
+    args, leaves = list(call["args"]), {}
+    for at, view in enumerate(call["args"]):
+        if isinstance(view, dict):
+            block, layout = memory[view["block"]], (view["offset"], view["shape"], view["stride"])
+            args[at] = block.new_empty(0).set_(block.untyped_storage(), *layout)
+            if at in call["changed"]:
+                leaves[at] = args[at].clone().requires_grad_()
+                args[at].copy_(leaves[at])
+            elif view["requires_grad"]:
+                leaves[at] = args[at].requires_grad_()
+    if call["random_state"] is not None:
+        torch.set_rng_state(call["random_state"])
+    with contextlib.ExitStack() as settings:
+        settings.enter_context(torch.set_grad_enabled(call["has_gradients"]))
+        for kind, dtype in call["autocast"].items():
+            settings.enter_context(torch.autocast(kind, dtype))
+        results = [*function(*args), *args]
+    if not call["gradients"]:
+        return results
+    given = call["gradients"]
+    torch.autograd.backward([results[at] for at in given], list(given.values()))
+    return [leaves[at].grad if at in leaves else None for at in range(len(args))]
+
+
+call = torch.load(pathlib.Path(__file__).with_suffix(".pt"), weights_only=False)
+compiled, wrong = run(torch.compile(graph, **call["options"])), call["mismatch"]
+print(f"torch {torch.__version__}")
+if not wrong:
+    forms = [
+        [(each.dtype, each.shape) for each in results if torch.is_tensor(each)]
+        for results in (compiled, run(graph))
+    ]
+    print(f"Compiled: {forms[0]}\\nEager:    {forms[1]}")
+    sys.exit(forms[0] != forms[1])
+actual = torch.as_tensor(compiled[wrong["output"]])[wrong["index"]].item()
+expected, place = wrong["expected"], f"Element {list(wrong['index'])} of result {wrong['output']}"
+print(f"{place} is {actual}, and eager code gives {expected}.")
+both_nan = actual != actual and expected != expected
+sys.exit(0 if actual == expected or both_nan or abs(actual - expected) <= wrong["allowed"] else 1)
+'''
+
 
 def write_scripts(
     findings: Iterable[Finding], folder: ReproFolder
@@ -65,7 +125,9 @@ def write_scripts(
             if not finding.saved_call:
                 raise OSError(finding.not_saved)
             name = f"audit-{finding.operation}-{finding.format}-{finding.device}"
-            paths[finding] = folder.write(name, _SCRIPT, data=finding.saved_call)
+            graph = finding.graph_source
+            script = _GRAPH_SCRIPT.replace("GRAPH", graph) if graph else _SCRIPT
+            paths[finding] = folder.write(name, script, data=finding.saved_call)
         except OSError as cause:
             message = f"no script was written for {finding.operation}: {cause.strerror or cause}"
             problems.append(warning("repro-not-written", message))

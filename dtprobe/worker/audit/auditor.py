@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,7 +18,7 @@ from .call_queue import CallQueue, current_stream, wait_for
 from .calls import Call, Overwritten, PendingCall, overwritten_inputs
 from .checksums import Checksums
 from .collectives import Exchange, sending
-from .dynamo import COMPILED_RUNS, compiled_graphs
+from .compiled import own_thread
 from .examination import Examiner
 from .history import History, Provenance
 from .hooks import wrapped
@@ -33,6 +33,9 @@ from .sampling import Sampler
 from .sites import Names, SiteFinder
 from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
+
+if TYPE_CHECKING:
+    from .compiled.reference import GraphReference
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -78,6 +81,7 @@ class Auditor:
             for each in self._observers
             if type(each).intercept is not Observer.intercept
         ]
+        self._inner_observers = [each for each in self._observers if each.looks_inside_graphs]
         self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
@@ -88,7 +92,6 @@ class Auditor:
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
         self._next_report, self._published_in_part = 0.0, False
-        self._earlier_compiled_runs = COMPILED_RUNS.count
         self._own_errors: dict[str, str] = {}
 
     @property
@@ -111,7 +114,7 @@ class Auditor:
     def exchange(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make a collective call. Its result arrives later, and is checked when it is used."""
         exchange = sent = None
-        with self._lock, self._guarded(operation.title):
+        with self._lock, self.guarded(operation.title):
             self._allow_overwriting([*tensors_in((args, kwargs))])
             current_rank()  # it is remembered, since the group may be gone by the next report
             exchange = Exchange(operation, args, kwargs)
@@ -119,7 +122,7 @@ class Auditor:
                 self.run(sending(operation), exchange.sent, {})
                 sent = self._history.call(self._calls)
         result = operation.function._op(*args, **kwargs)
-        with self._lock, self._guarded(operation.title):
+        with self._lock, self.guarded(operation.title):
             if exchange:
                 for tensor in exchange.received(result):
                     self._history.begin(tensor, Provenance.RECEIVED)
@@ -127,7 +130,7 @@ class Auditor:
         return result
 
     def _waited(self, tensors: Any) -> None:
-        with self._lock, self._guarded("waiting for a collective"), _outside_dispatch():
+        with self._lock, self.guarded("waiting for a collective"), outside_dispatch():
             self._checksums.arrived(tensors)
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -153,6 +156,53 @@ class Auditor:
             self.own_seconds += called - began + time.perf_counter() - returned
         return result
 
+    def run_graph(
+        self,
+        operation: Operation,
+        args: Any,
+        launch: Callable[[], tuple[Any, Any]],
+        reference: GraphReference,
+    ) -> Any:
+        """`launch` runs a compiled graph. It returns its result, and the tensors that it made."""
+        call = None
+        with self._lock, self.guarded(operation.title), outside_dispatch():
+            self._empty_queue()
+            pending = PendingCall(0, operation, args, {})
+            pending.reference = reference
+            self._before(pending)
+            pending.sampled = reference.keep(args, self._history, sampled=pending.sampled)
+            call = pending
+        result, made = launch()
+        with self._lock, self.guarded(operation.title):
+            self._calls += 1
+            # Autograd's node for the graph, by which its backward pass is placed, exists only now.
+            site = self._sites.current()
+            with outside_dispatch():
+                if call:
+                    call.number, call.site = self._calls, site
+                    self._after(call, made)
+                self._publish_if_due(time.perf_counter())
+        return result
+
+    def run_inside_graph(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make a call for a compiled graph. It is only judged, and only if it is sampled."""
+        call, is_sampled = PendingCall(0, operation, args, kwargs), False
+        call.inside_graph = True
+        with self._lock, self.guarded(operation.title):
+            if operation.judges_floats:
+                is_sampled = self._before(call).sampled
+        result = operation.function._op(*args, **kwargs)
+        if is_sampled:
+            with self._lock, self.guarded(operation.title):
+                call.number = self._calls = self._calls + 1
+                self._after(call, result)
+        return result
+
+    def read_queue(self) -> None:
+        """Call this before code that may write over any tensor unseen."""
+        with self._lock, self.guarded("reading the queue"), outside_dispatch():
+            self._empty_queue()
+
     def _before(self, call: PendingCall) -> PendingCall:
         operation, args, kwargs = call.operation, call.args, call.kwargs
         call.site = self._sites.current()
@@ -172,7 +222,7 @@ class Auditor:
             self._allow_overwriting(targets)
             if tensors := overwritten_inputs(operation, args, targets):
                 call.overwritten = self._keep(call, tensors)
-        if operation.arithmetic:
+        if operation.arithmetic and not call.inside_graph:
             for intercept in self._intercepts:
                 if action := intercept(call):
                     call.afterwards = (*call.afterwards, action)
@@ -184,7 +234,8 @@ class Auditor:
             return Overwritten(tensors)
         if sum(each.numel() for each in tensors) <= self._settings.whole_up_to:
             return Overwritten(tensors, copies={id(each): each.clone() for each in tensors})
-        return Overwritten(tensors, parts=self._examiner.cut_before(call) if call.sampled else None)
+        is_cut = call.sampled and not call.operation.no_reference
+        return Overwritten(tensors, parts=self._examiner.cut_before(call) if is_cut else None)
 
     def _after(self, call: PendingCall, result: Any) -> None:
         operation = call.operation
@@ -210,8 +261,7 @@ class Auditor:
         source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
-        # Nothing is queued beside compiled code, whose kernels and graphs reuse memory unseen.
-        if (self._queue or not on_cpu) and not call.sampled and not compiled_graphs():
+        if (self._queue or not on_cpu) and not call.sampled and not operation.is_graph:
             queue = (on_cpu and self._queue) or self._queue_of(call.outputs[0].device)
             # numpy can write over a result on the CPU without the audit seeing it.
             queue.add(call, measure_now=on_cpu)
@@ -235,9 +285,9 @@ class Auditor:
 
     def _resize(self, resize: Callable[..., Any], storage: Any, size: int) -> Any:
         """FSDP frees a weight's memory in this way, which no dispatch mode sees."""
-        with self._lock, self._guarded("freeing a tensor"):
+        with self._lock, self.guarded("freeing a tensor"):
             if self._queue and self._queue.uses(storage):
-                with _outside_dispatch():
+                with outside_dispatch():
                     self._empty_queue()
         return resize(storage, size)
 
@@ -250,7 +300,7 @@ class Auditor:
         if queue:
             with queue.on_its_stream():
                 for call, ranges in queue.read():
-                    with self._guarded(call.operation.title):
+                    with self.guarded(call.operation.title):
                         self._observe(call, ranges, queued=True)
 
     def _observe(self, pending: PendingCall, ranges: list[Range], *, queued: bool) -> None:
@@ -264,7 +314,7 @@ class Auditor:
             if version.magnitude > largest:
                 largest = version.magnitude
         # Only a call whose inputs and result are still intact can be chosen after it has run.
-        intact = not queued and not pending.overwritten.tensors
+        intact = not queued and not pending.overwritten.tensors and not pending.reference
         sampled = pending.kind is not None and self._sampler.settle(
             pending.kind, largest, chosen=pending.sampled, intact=intact
         )
@@ -283,11 +333,12 @@ class Auditor:
             pending.versions_written,
             largest_input,
             largest,
-            sampled,
+            pending.sampled if pending.reference else sampled,
             pending.scaled,
+            pending.reference,
         )
         try:
-            for observer in self._observers:
+            for observer in self._inner_observers if pending.inside_graph else self._observers:
                 observer.observe(call)
         finally:
             self._examiner.forget_call()
@@ -307,7 +358,7 @@ class Auditor:
 
     def publish_if_changed(self) -> None:
         """Publish a whole report, since the process may now be killed without any fault."""
-        with self._lock, self._guarded("publishing a report"), _outside_dispatch():
+        with self._lock, self.guarded("publishing a report"), outside_dispatch():
             if self._settings.publish and self._published_in_part:
                 self._empty_queue()
                 self._settings.publish(asdict(self._report()))
@@ -316,18 +367,18 @@ class Auditor:
 
     def _escaped(self, tensor: Any) -> None:
         frame = sys._getframe(1)
-        while frame and frame.f_code.co_filename != __file__:
+        while frame and frame.f_code.co_filename not in (__file__, own_thread.__file__):
             frame = frame.f_back  # type: ignore[assignment]
-        # If this file is on the stack, then it is the audit or a kernel that reads the tensor.
+        # If such a file is on the stack, then it is the audit or a kernel that reads the tensor.
         if frame is None and _has_own_memory(tensor):
-            with self._lock, self._guarded("reading a tensor"), _outside_dispatch():
+            with self._lock, self.guarded("reading a tensor"), outside_dispatch():
                 site = self._sites.of_caller()
                 for observer in self._observers:
                     observer.escaped(tensor, site)
                 self._publish_if_due(time.perf_counter())
 
     @contextlib.contextmanager
-    def _guarded(self, title: str) -> Iterator[None]:
+    def guarded(self, title: str) -> Iterator[None]:
         try:
             yield
         except Exception as failure:
@@ -341,10 +392,13 @@ class Auditor:
             self._own_errors.setdefault(title, message)
 
     def finish(self) -> dict[str, Any]:
-        """Read the results that are still queued on a GPU, and return the `Report` as a dict."""
+        return asdict(self.last_report())
+
+    def last_report(self) -> Report:
+        """Read the results that are still queued on a GPU, and end the audit."""
         with self._lock:
             try:
-                with _outside_dispatch():
+                with outside_dispatch():
                     self._empty_queue()
                     for observer in self._observers:
                         observer.ended()
@@ -352,11 +406,9 @@ class Auditor:
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)
             self._wrappers.close()
-            return asdict(self._report())
+            return self._report()
 
     def _report(self, *also_not_seen: str) -> Report:
-        if COMPILED_RUNS.any_since(self._earlier_compiled_runs):
-            self.not_seen("the kernels that `torch.compile` made")
         report = joined([observer.report() for observer in self._observers])
         # A value that is still unread might have been dropped, had the program gone on.
         findings = [each for each in report.findings if each.certain or not self._stopped]
@@ -366,7 +418,7 @@ class Auditor:
             findings=self._with_steps_corrected(findings),
             sources=self._with_steps_corrected(report.sources),
             own_errors=self._own_errors,
-            not_seen=(*self._not_seen, *also_not_seen),
+            not_seen=(*self._not_seen, *report.not_seen, *also_not_seen),
             calls=self._calls,
             torch=str(torch.__version__),
             stopped=self._stopped,
@@ -397,7 +449,7 @@ def _has_own_memory(tensor: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _outside_dispatch() -> Iterator[None]:
+def outside_dispatch() -> Iterator[None]:
     """Hide the audit's own calls from autograd, from every mode and from tensor subclasses."""
     hidden = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction, torch.no_grad
     with contextlib.ExitStack() as stack:

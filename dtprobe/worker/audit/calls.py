@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -15,6 +15,9 @@ from .operations import Operation
 from .sampling import Kind
 from .sites import Site
 from .tensors import Range, is_finite, is_freed, range_of, storage_of
+
+if TYPE_CHECKING:
+    from .compiled.reference import GraphReference
 
 
 class Overwritten(NamedTuple):
@@ -31,7 +34,8 @@ class PendingCall:
     """A call that is running, or whose result is still unmeasured. No observer sees one."""
 
     kind: Kind | None = None
-    sampled = scaled = False
+    sampled = scaled = inside_graph = False
+    reference: GraphReference | None = None
     overwritten = Overwritten()
     # What observers have asked to be done as soon as it has run.
     afterwards: Sequence[Callable[[PendingCall], None]] = ()
@@ -77,6 +81,8 @@ class Call(NamedTuple):
     sampled: bool
     # Whether a GradScaler has scaled the loss, and has not yet updated its scale.
     scaled: bool
+    # For a compiled graph: what repeats it eagerly. Any other call is its own reference.
+    reference: GraphReference | None = None
 
     @property
     def remembered(self) -> PastCall:

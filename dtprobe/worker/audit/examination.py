@@ -100,6 +100,8 @@ class Examiner:
             return None
 
     def _examine(self, call: Call, focus: Focus | None) -> Examination:
+        if call.reference:
+            return _of_graph(call, call.reference.judge())
         _check_repeatable(call)
         call = _without_dropout(call)
         operation, cut = call.operation, None if focus else call.overwritten.parts
@@ -129,6 +131,20 @@ class Examiner:
         options = {"elementwise": operation.elementwise, "limit": limit, "rng": rng, "focus": focus}
         cut = (part for item in items for part in parts.parts_of(item, **options))  # type: ignore[arg-type]
         return [e for e in cut if e.terms or _fits_in_memory(parts.size_of(e) - self._limit)]
+
+
+def _of_graph(call: Call, judgement: Judgement) -> Examination:
+    """Why a graph gives a NaN is found by replaying it, so only the verdict matters here."""
+    return Examination(
+        call=call,
+        judgement=judgement,
+        in_part=False,
+        inputs_finite=True,
+        exact_finite=True,
+        near_singular=False,
+        flushed_share=0.0,
+        largest_flushed=0.0,
+    )
 
 
 def _fits_in_memory(elements: int) -> bool:

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..judge.reference import tensors_in
 from . import dynamo
 from .auditor import Auditor
+from .compiled.captures import CAPTURE
 from .dispatch_keys import (
     allow_lazy_tensors,
     callers_keys,
@@ -31,7 +32,6 @@ if torch.__version__ < "2.2":
     raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
 
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
-_RAN_UNCOMPILED = "compiled code, which torch 2.5 to 2.9 runs uncompiled under an audit"
 _KEY = torch._C.DispatchKey
 _COMPOSITE = _KEY.CompositeImplicitAutograd
 _COMPOSITE_FOR_NESTED = _KEY.CompositeImplicitAutogradNestedTensor
@@ -78,7 +78,7 @@ class PassiveMode(TorchDispatchMode):  # type: ignore[misc]
 
 
 class AuditMode(PassiveMode):
-    def __init__(self, auditor: Auditor) -> None:
+    def __init__(self, auditor: Auditor | None) -> None:
         super().__init__()
         # None in a forked child, and in a thread that has outlived the audit.
         self.auditor: Auditor | None = auditor
@@ -120,7 +120,7 @@ class AuditMode(PassiveMode):
             if role is Role.IGNORED:
                 return function._op(*args, **kwargs)
             allow_lazy_tensors()
-            if role is Role.COLLECTIVE and auditor is not None and not _is_capturing(auditor):
+            if role is Role.COLLECTIVE and auditor is not None and not is_capturing():
                 return auditor.exchange(operation, args, kwargs)
             if role is Role.COMPOSITE and not _has_own_kernel(function, args):
                 return self._run_parts(function, args, kwargs)
@@ -130,10 +130,10 @@ class AuditMode(PassiveMode):
                 return self._run_parts(function, args, kwargs, key)
             if operation.custom and is_caller_under_autocast():
                 operation = _with_callers_keys(function, AUTOCAST_INSIDE)
-            if auditor is None or _is_capturing(auditor):
+            if auditor is None:
                 return operation.function._op(*args, **kwargs)
-            if dynamo.RUNS_UNCOMPILED and dynamo.is_in_compiled_function():
-                auditor.not_seen(_RAN_UNCOMPILED)
+            if is_capturing():
+                return _captured(operation, args, kwargs)
             if role is not Role.ALLOCATES:
                 return _run(auditor, operation, (args, kwargs))
             result = function._op(*args, **kwargs)
@@ -143,7 +143,7 @@ class AuditMode(PassiveMode):
     def show(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> None:
         """Have the auditor look at a call that ran without the mode."""
         auditor = self.auditor
-        if auditor is not None and not _is_capturing(auditor):
+        if auditor is not None and not is_capturing():
             _run(auditor, operation, (args, kwargs))
 
     def _run_parts(
@@ -231,9 +231,14 @@ def _recorded(operation: Operation) -> Operation:
     return replace(operation, function=Substitute(operation.function, call, None))
 
 
-def _is_capturing(auditor: Auditor) -> bool:
+def is_capturing() -> bool:
     """While a CUDA graph is recorded, nothing runs and nothing may wait for the device."""
-    if torch.cuda._initialized and torch._C._cuda_isCurrentStreamCapturing():
-        auditor.not_seen("the operations in CUDA graphs")
-        return True
-    return False
+    return bool(torch.cuda._initialized and torch._C._cuda_isCurrentStreamCapturing())
+
+
+def _captured(operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = operation.function._op(*args, **kwargs)
+    if operation.role is not Role.ALLOCATES:
+        written = result, operation.targets(args, kwargs)
+        CAPTURE.add(read=operation.inputs(args, kwargs), written=written)
+    return result

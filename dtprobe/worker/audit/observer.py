@@ -61,6 +61,8 @@ class Observer:
     """It gets every call, in the program's order, and knows of no other observer."""
 
     findings: tuple[Finding, ...] = ()
+    # Whether it also gets the sampled calls that a compiled graph makes, such as its matmuls.
+    looks_inside_graphs = False
 
     def __init__(self, context: Context) -> None:
         self.context = context

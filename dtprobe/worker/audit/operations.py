@@ -65,6 +65,11 @@ class Operation(Record):
     random: bool = False
     # Unlike `random`, this is true of attention too, which draws them only for its dropout.
     draws_random_numbers: bool = False
+    # It is a whole compiled graph. In the sampler's units: the elements of all its steps, and the
+    # work of repeating those steps if they had none.
+    is_graph: bool = False
+    inner_elements: int = 0
+    inner_work: float = 0.0
 
     @property
     def makes_new_values(self) -> bool:

@@ -40,6 +40,7 @@ class Situation(str, enum.Enum):
     NEAR_ONE = "near-one"
     CANCELLATION = "cancellation"
     EXPANDED_DISTANCE = "expanded-distance"
+    MISCOMPILED = "miscompiled"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Finding:
     # The file that holds the call's arguments for a script that repeats it, or why there is none.
     saved_call: str | None = None
     not_saved: str | None = None
+    # If that call is of a compiled graph: the graph as Python.
+    graph_source: str | None = None
     # For a value that did not matter: why not.
     outcome: str | None = None
     # How many calls gave this finding.
@@ -184,6 +187,7 @@ def joined(reports: Sequence[Report]) -> Report:
         harmless=tuple(harmless),
         sources=tuple(each for report in reports for each in report.sources),
         judged=tuple(each for report in reports for each in report.judged),
+        not_seen=tuple(each for report in reports for each in report.not_seen),
         not_judged={name: why for report in reports for name, why in report.not_judged.items()},
     )
 

@@ -25,7 +25,7 @@ _SHARE_FOR_REPEATS = 0.04
 _WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 5e-3, 1e-4
 # Generation makes new shapes with every token. Past this many kinds of call of one operation, a
 # new kind counts as a repeat, unless one of its sizes has crossed a power of two.
-_EXACT_KINDS = 256
+_EXACT_KINDS, _EXACT_KINDS_OF_A_GRAPH = 256, 4
 _REMEMBERED_KINDS = 1 << 15
 # The gap between judged repeats grows by an eighth each time, up to this many calls.
 _LONGEST_GAP = 1000
@@ -115,14 +115,17 @@ class Sampler:
             self._kinds.clear()
         self._kinds_of[operation] += 1
         elements = sum(each.numel() for each in key if isinstance(each, torch.Size))
+        elements += operation.inner_elements
         on_cpu = all(each.type == "cpu" for each in key if isinstance(each, torch.device))
         work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
         read = elements * _WORK_OF_READING if operation.in_blocks else 0
+        compared = elements if operation.is_graph else min(elements, self._whole_up_to)
         kind = self._kinds[key] = Kind(
-            cost=_WORK_OF_ANY_JUDGEMENT + min(elements, self._whole_up_to) + read,
+            cost=_WORK_OF_ANY_JUDGEMENT + operation.inner_work + compared + read,
             credit=_SHARE_FOR_REPEATS * (_WORK_OF_ANY_CALL + work),
         )
         similar = self._rounded_kinds.setdefault(_rounded(key), kind)
-        if self._kinds_of[operation] > _EXACT_KINDS:
+        exact_kinds = _EXACT_KINDS_OF_A_GRAPH if operation.is_graph else _EXACT_KINDS
+        if self._kinds_of[operation] > exact_kinds:
             kind.new, kind.least, kind.greatest = similar.new, similar.least, similar.greatest
         return kind

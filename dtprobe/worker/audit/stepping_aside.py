@@ -76,17 +76,21 @@ def _as_finished(function: Any, why_not_judged: str | None, suffix: str = "") ->
     )
 
 
+def below_autograd() -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(_ABOVE_PYTHON)
+
+
 def _show(modes: list[Any], operation: Operation, *, given: tuple[Any, Any], result: Any) -> None:
     _FINISHED.result = result
     try:
-        with torch._C._ExcludeDispatchKeyGuard(_ABOVE_PYTHON):
+        with below_autograd():
             for mode in modes:
                 mode.show(operation, *given)
     finally:
         _FINISHED.result = None
 
 
-def _only_audits() -> bool:
+def has_only_audits() -> bool:
     """Under another mode, such as the compiler's, the audit makes no difference to the path."""
     count = torch._C._len_torch_dispatch_stack()
     for at in range(count):
@@ -96,7 +100,7 @@ def _only_audits() -> bool:
 
 
 def _take_off_modes() -> list[Any]:
-    count = torch._C._len_torch_dispatch_stack() if _only_audits() else 0
+    count = torch._C._len_torch_dispatch_stack() if has_only_audits() else 0
     return [torch._C._pop_torch_dispatch_stack(None) for _ in range(count)][::-1]
 
 
@@ -157,7 +161,7 @@ def _kernel(function: Any, applies: Callable[..., bool], call: Callable[..., Any
     def choose(args: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
         if torch._C._is_tracing():  # `torch.jit.trace` would record a look at the arguments
             return _pass_on
-        if not _only_audits():
+        if not has_only_audits():
             # The other mode may be off again when the gradient is computed.
             if call is _call_unwatched:
                 return _pass_on
@@ -235,8 +239,6 @@ class _Kernels:
     def acquire(self) -> None:
         with self._lock:
             self._users += 1
-            if self._users == 1:
-                self._undo.enter_context(dynamo.COMPILED_RUNS.counting())
             if self._users == 1 and _MODE_BREAKS_AS_SUBCLASS:
                 self._undo.enter_context(wrapped(torch.Tensor, "as_subclass", _without_modes))
             if self._users == 1 and _CAN_STEP_ASIDE:

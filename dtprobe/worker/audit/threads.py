@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .compiled.watching import hooks_for_compiled_code
 from .hooks import wrapped
 from .mode import AuditMode
 
@@ -70,6 +71,7 @@ def watch(mode: AuditMode, owner: int | None = None) -> None:
     _stop_inherited()
     wrappers = contextlib.ExitStack()
     wrappers.enter_context(wrapped(threading.Thread, "start", _start_thread))
+    wrappers.enter_context(hooks_for_compiled_code())
     _watches[mode] = _Watch(owner, os.getpid(), wrappers)
     _update(may_empty=True)
     _profile_other_threads(_on_event)

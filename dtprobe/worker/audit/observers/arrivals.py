@@ -15,7 +15,6 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
-from ..dynamo import compiled_graphs
 from ..history import PastCall, Provenance
 from ..observer import Context, number
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
@@ -169,7 +168,7 @@ class Arrivals:
             )
         elif not context.from_start:
             why = "which was loaded, or was computed before the audit began"
-        elif context.not_seen or compiled_graphs():
+        elif context.not_seen:
             why = "which was loaded, or comes from code that the audit cannot see"
         else:
             return finding.because(BAD_INPUT, f"{holds}, which was there when it was loaded")

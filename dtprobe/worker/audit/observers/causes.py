@@ -47,8 +47,12 @@ class Causes:
         context, tensor = self._context, call.outputs[output]
         finding = context.finding_at(call.remembered, tensor)
         value = kind_of_value(call.ranges[output])
+        if call.reference:
+            inside = call.reference.not_finite(call, output, context, has_masks=has_masks)
+            overflowed = inside and inside.cause == OVERFLOW
+            return (inside and overflowed and self._diverged(inside, call, tensor.dtype)) or inside
         if call.operation.custom:
-            reason = f"This custom operation gives {value}, and the audit cannot see into it"
+            reason = f"It gives {value}, and the audit cannot see into it"
             return finding.because(None, reason, Situation.UNSEEN_CODE)
         try:
             call = _with_intact_result(call)

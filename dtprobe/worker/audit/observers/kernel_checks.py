@@ -13,12 +13,15 @@ from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examination
 from ..observer import Context, Observer, device_name, number
+from ..operations import Operation
 from ..report import OVERFLOW, Finding, JudgedCalls, Report
 from ..tensors import is_dense
 from .saved_calls import wrong_kernel
 
 
 class KernelChecks(Observer):
+    looks_inside_graphs = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         # Each kernel that is wrong, deviates or saturates.
@@ -27,8 +30,13 @@ class KernelChecks(Observer):
         self._judged: Counter[tuple[str, str]] = Counter()
         self._judged_in_part: Counter[tuple[str, str]] = Counter()
         self._not_judged: dict[str, str] = {}
+        # Why no call of a compiled graph could be judged, or None once one has been.
+        self._graphs: dict[Operation, str | None] = {}
 
     def observe(self, call: Call) -> None:
+        if call.sampled and call.reference:
+            self._judge_graph(call, call.reference)
+            return
         if not call.sampled or not (call.outputs or any(map(_is_whole, tensors_in(call.result)))):
             return
         try:
@@ -42,6 +50,16 @@ class KernelChecks(Observer):
         made_it = call.largest_value == math.inf and examination.inputs_finite
         if not made_it and not examination.near_singular:
             self._record(call, examination)
+
+    def _judge_graph(self, call: Call, reference: Any) -> None:
+        try:
+            if next(tensors_in(call.result), None) is not None:
+                self._record(call, self.context.examiner.examine(call))
+            self._graphs[call.operation] = None
+            if loss := reference.hidden_loss(call, self.context):
+                self.add_finding(loss)
+        except NoReferenceError as cause:
+            self._graphs.setdefault(call.operation, str(cause))
 
     def _record(self, call: Call, examination: Examination) -> None:
         tensor, judgement = next(tensors_in(call.result)), examination.judgement
@@ -79,8 +97,10 @@ class KernelChecks(Observer):
             JudgedCalls(*kernel, calls, self._judged_in_part[kernel])
             for kernel, calls in self._judged.items()
         )
+        unseen = (f"inside the {each.title}, as {why}" for each, why in self._graphs.items() if why)
         return Report(
-            findings=tuple(self._by_kernel.values()),
+            not_seen=tuple(dict.fromkeys(unseen)),
+            findings=(*self._by_kernel.values(), *self.findings),
             judged=tuple(judged),
             not_judged=dict(self._not_judged),
         )

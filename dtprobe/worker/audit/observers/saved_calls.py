@@ -17,13 +17,15 @@ from ..interruptions import reraise_interruption
 from ..observer import Context
 from ..report import WRONG_KERNEL, Finding
 
-_MOST_BYTES = 1 << 30
+MOST_BYTES = 1 << 30
 # A kernel may take another path for an unaligned tensor, so its offset is kept modulo this.
 _ALIGNMENT = 256
 
 
 def wrong_kernel(examination: Examination, context: Context, focus: Focus | None = None) -> Finding:
     call, judgement = examination.call, examination.judgement
+    if call.reference:
+        return call.reference.wrong_kernel(call, judgement, context)
     finding = context.finding_at(call.remembered)
     is_whole = not call.outputs or (judgement.mismatch and type(judgement.mismatch.actual) is int)
     reference = "the reference" if is_whole else "float64"
@@ -32,15 +34,19 @@ def wrong_kernel(examination: Examination, context: Context, focus: Focus | None
     if not context.saved_calls:
         return finding
     size = sum(_without_repeats(each).nbytes for each in tensors_in((call.args, call.kwargs)))
-    if call.target_lost or size > _MOST_BYTES:
+    if call.target_lost or size > MOST_BYTES:
         return replace(finding, not_saved="its arguments were too large to save")
     if not judgement.mismatch:
         return replace(finding, not_saved="its result has the wrong shape")
-    path = os.path.join(context.saved_calls, f"{os.getpid()}-{call.number}.pt")
+    return saved(finding, {**_describe(call), **vars(judgement.mismatch)}, context.saved_calls)
+
+
+def saved(finding: Finding, contents: dict[str, Any], folder: str) -> Finding:
+    path = os.path.join(folder, f"{os.getpid()}-{finding.call}.pt")
     try:
         # Given a path, torch would report a full disk as a failed assertion of its own.
         with open(path, "wb") as file:
-            torch.save({**_describe(call), **vars(judgement.mismatch)}, file)
+            torch.save(contents, file)
     except (OSError, RuntimeError, MemoryError) as failure:
         with contextlib.suppress(OSError):
             os.remove(path)
