@@ -30,7 +30,7 @@ from .options import Options
 from .ranks import Lineage, current_rank
 from .report import ENDED_ABRUPTLY, Finding, Report, joined
 from .sampling import Sampler
-from .sites import Names, SiteFinder
+from .sites import Names, Site, SiteFinder
 from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 
@@ -184,10 +184,10 @@ class Auditor:
                 self._publish_if_due(time.perf_counter())
         return result
 
-    def run_inside_graph(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run_inside_graph(self, operation: Operation, args: Any, kwargs: Any, site: Site) -> Any:
         """Make a call for a compiled graph. It is only judged, and only if it is sampled."""
         call, is_sampled = PendingCall(0, operation, args, kwargs), False
-        call.inside_graph = True
+        call.site, call.inside_graph = site, True
         with self._lock, self.guarded(operation.title):
             if operation.judges_floats:
                 is_sampled = self._before(call).sampled
@@ -198,6 +198,10 @@ class Auditor:
                 self._after(call, result)
         return result
 
+    def current_site(self) -> Site:
+        with self._lock:
+            return self._sites.current()
+
     def read_queue(self) -> None:
         """Call this before code that may write over any tensor unseen."""
         with self._lock, self.guarded("reading the queue"), outside_dispatch():
@@ -205,7 +209,8 @@ class Auditor:
 
     def _before(self, call: PendingCall) -> PendingCall:
         operation, args, kwargs = call.operation, call.args, call.kwargs
-        call.site = self._sites.current()
+        if not call.inside_graph:
+            call.site = self._sites.current()
         self._history.describe((*args, *kwargs.values()) if kwargs else args, call.description)
         call.versions_read = call.description.versions[:]
         if self._checksums.awaited.used:

@@ -80,7 +80,7 @@ def test_the_first_line_says_what_was_sampled_and_what_was_unseen(tmp_path):
             for _ in range(1000):
                 torch.ones(4) * 2
         with dtprobe.audit() as audit:
-            torch.compile(lambda x: x * x, backend="eager")(torch.ones(4) * 2)
+            torch.cond(torch.ones(()) > 0, torch.sin, torch.cos, [torch.ones(4) * 2])
         print(audit.exit_code.value)
         """)
     done = run([sys.executable, write(tmp_path, {"train.py": program}) / "train.py"])

@@ -81,11 +81,8 @@ def test_a_sound_program_runs_as_it_would_alone(torch_script, tmp_path):
     audited = dtprobe("audit", "--json", "--python", python, *arguments, stdin="typed")
     assert "1 graph" in alone.out
     assert alone.out in audited.err
-    assert audited.problems == [("error", "not-all-seen")]
-    assert audited.json["program_exit_code"] == 0
-    assert audited.json["not_judged"] == []
-    (unseen,) = audited.json["not_seen"]
-    assert "torch.compile" in unseen
+    assert (audited.code, audited.problems, audited.json["not_judged"]) == (0, [], [])
+    assert "compiled <lambda>" in [each["operation"] for each in audited.json["results"]]
 
 
 def test_the_answer_follows_the_programs_output_and_survives_an_exception(torch_script, tmp_path):

@@ -146,9 +146,11 @@ def _as_if_on_a_gpu():
 
 
 def kept_on_a_gpu(*, compiled):
-    graphs = mock.patch.object(auditor, "compiled_graphs", return_value=int(compiled))
-    with _as_if_on_a_gpu(), graphs, audited():
-        return weakref.ref(torch.ones(4) * 2)() is not None
+    graph = torch.compile(lambda x: x + 1, backend="aot_eager") if compiled else torch.sin
+    with _as_if_on_a_gpu(), audited():
+        queued = weakref.ref(torch.ones(4) * 2)
+        graph(torch.ones(4))
+        return queued() is not None
 
 
 def waits_on_a_gpu():

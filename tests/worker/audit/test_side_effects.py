@@ -41,7 +41,7 @@ def test_the_methods_of_a_tensor_are_put_back(observed):
     assert observed["methods"] == [True, False]
 
 
-def test_a_gpus_tensors_are_not_kept_once_the_program_has_compiled_a_graph(observed):
+def test_a_gpus_tensors_leave_the_queue_before_a_compiled_graph_can_reuse_their_memory(observed):
     assert observed["kept"] == [True, False]
 
 

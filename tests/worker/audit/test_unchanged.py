@@ -90,15 +90,9 @@ def test_torch_compile_makes_the_same_graphs(outcomes):
     assert compiled["results"][0] == compiled["results"][1]
 
 
-def test_compiled_code_that_an_old_torch_runs_uncompiled_is_named(outcomes):
-    compiled = outcomes["compiled_code"]
-    assert any("runs uncompiled" in each for each in compiled["old"])
-    assert not any("runs uncompiled" in each for each in compiled["old, eager"])
-
-
-def test_compiled_code_is_unseen_only_if_it_runs_during_the_audit(outcomes):
+def test_compiled_code_is_unseen_only_if_it_was_compiled_before_the_audit(outcomes):
     unseen = outcomes["compiled_code_that_counts_as_unseen"]
-    assert unseen == ["backward", "forward", "another back end"]
+    assert unseen == ["backward", "forward"]
 
 
 def test_a_profile_has_the_programs_operations_and_none_of_the_audits(outcomes):

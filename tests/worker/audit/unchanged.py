@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from dtprobe.worker.audit import dynamo, mode, stepping_aside
+from dtprobe.worker.audit import mode, stepping_aside
 from dtprobe.worker.audit.auditor import Auditor, Settings
 from dtprobe.worker.audit.watching import watching
 from tests.worker.audit.unchanged_cases import subjects
@@ -279,10 +279,7 @@ def compiled_code():
 
     program()
     audited(program)
-    with mock.patch.object(dynamo, "RUNS_UNCOMPILED", True):
-        old = audited(program)["not_seen"]
-        old_without_compiling = audited(lambda: torch.ones(2) + 1)["not_seen"]
-    return {"graphs": graphs, "results": results, "old": old, "old, eager": old_without_compiling}
+    return {"graphs": graphs, "results": results}
 
 
 @scenario
@@ -299,7 +296,8 @@ def compiled_code_that_counts_as_unseen():
         "export": lambda: torch.export.export(nn.ReLU(), (torch.ones(2),), strict=True),
         "backward": lambda: product.backward(torch.ones(4, 4)),
         "forward": lambda: square(weight),
-        "another back end": lambda: sine(weight),
+        "a back end that calls torch": lambda: sine(weight),
+        "compiled in the audit": lambda: torch.compile(lambda x: x @ x.t())(weight),
         "forced eager": torch.compiler.set_stance("force_eager")(lambda: sine(weight)),
     }
     return [name for name, program in programs.items() if audited(program)["not_seen"]]

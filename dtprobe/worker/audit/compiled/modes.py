@@ -21,14 +21,14 @@ class _InsideGraph(Auditor):
     """Stands for the auditor while a graph runs, which calls torch for matmuls and the like."""
 
     def __init__(self, auditor: Auditor, forward: Forward | None) -> None:
-        self._auditor, self._forward = auditor, forward
+        self._auditor, self._forward, self._site = auditor, forward, auditor.current_site()
 
     @property
     def calls(self) -> int:
         return self._auditor.calls
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
-        result = self._auditor.run_inside_graph(operation, args, kwargs)
+        result = self._auditor.run_inside_graph(operation, args, kwargs, self._site)
         if operation.random and (forward := self._forward):
             with self._auditor.guarded(operation.title):
                 forward.draws.add(operation.function, result, keeps_results=forward.is_sampled)

@@ -36,12 +36,12 @@ class GraphReference:
         if mismatch:
             what = f"{run.names()[mismatch.output]} is wrong: {what}"
         repeats = run.is_wrong_again()
-        finding = context.finding_at(call.remembered, tensor).because(
+        finding = _finding_at(call, context, tensor).because(
             WRONG_KERNEL,
             f"Against the same code run eagerly, {what}",
             None if repeats is False else Situation.MISCOMPILED,
         )
-        finding = replace(finding, repeats=repeats, node=None)
+        finding = replace(finding, repeats=repeats)
         folder = context.saved_calls
         return self._with_saved_call(finding, judgement, folder) if folder else finding
 
@@ -72,7 +72,7 @@ class GraphReference:
         if call.operation in graph.replayed:
             return None
         graph.replayed.add(call.operation)
-        whole = context.finding_at(call.remembered)
+        whole = _finding_at(call, context)
         for each in replay(self._run, call.site, has_masks=True).findings:
             if each.cause in (OVERFLOW, UNDERFLOW, ROUNDING) and each.phase == _pass_of(call):
                 return _inside(each, whole, graph.function)
@@ -82,7 +82,7 @@ class GraphReference:
         self, call: Call, output: int, context: Context, *, has_masks: bool
     ) -> Finding | None:
         name, extremes = self._run.forward.graph.function, call.ranges[output]
-        whole = replace(context.finding_at(call.remembered, call.outputs[output]), node=None)
+        whole = _finding_at(call, context, call.outputs[output])
         gives = f"The compiled `{name}` gives {kind_of_value(extremes)}"
         may_be_mask = severity_of(extremes) is Severity.NEGATIVE_INFINITY
         try:
@@ -107,6 +107,14 @@ class GraphReference:
         return whole.because(None, reason, Situation.UNSEEN_CODE)
 
 
+def _finding_at(call: Call, context: Context, tensor: Any = None) -> Finding:
+    """Leave out the names that only the compiler's wrappers have."""
+    finding = context.finding_at(call.remembered, tensor)
+    parts = (finding.module or "").split(".")
+    module = ".".join(each for each in parts if each not in ("OptimizedModule", "_orig_mod"))
+    return replace(finding, node=None, module=module or None)
+
+
 def _pass_of(call: Call) -> str:
     return BACKWARD if call.site.phase == BACKWARD else FORWARD
 
@@ -117,8 +125,9 @@ def _is_one_number(call: Call, output: int) -> bool:
 
 def _inside(origin: Finding, whole: Finding, function: str) -> Finding:
     """Give a finding of the eager run its place in the program."""
+    # The outermost module is known by its class, and is no part of a path.
     outer = whole.module if whole.module and not whole.module[0].isupper() else ""
-    module = ".".join(filter(None, (outer.replace("_orig_mod", "").strip("."), origin.module)))
+    module = ".".join(filter(None, (outer, origin.module)))
     return replace(
         origin.adding(f"This is inside the compiled `{function}`, which the audit ran eagerly"),
         call=whole.call,

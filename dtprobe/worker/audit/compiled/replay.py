@@ -32,10 +32,12 @@ def replay(run: Run, site: Site, *, has_masks: bool) -> Report:
     def convert(values: Any) -> Any:
         with torch._C._DisableTorchDispatch():
             values = base.convert(values)
-            masked = values == -math.inf if has_masks and values.dtype in REAL_TYPES else None
-            is_mask = masked is not None and masked.any()
+            if not has_masks or values.dtype not in REAL_TYPES or not values.isneginf().any():
+                return values
+            masked = values.isneginf()
+            values.masked_fill_(masked, 0)
         # To the audit, an infinity is a mask if it sees the program write it.
-        return values.masked_fill_(masked, -math.inf) if is_mask else values
+        return values.masked_fill_(masked, -math.inf)
 
     def audit() -> Report:
         auditor = Auditor(Settings(from_start=False))

@@ -88,7 +88,10 @@ def _compile(call: Callable[..., Any], backend: Any, module: Any, *args: Any, **
     if graph is None or not callable(compiled) or getattr(compiled, "__self__", compiled) is module:
         return compiled
     graph.compiled = compiled
-    return functools.wraps(compiled)(lambda *args: _run_forward(graph, args))
+    watched = functools.wraps(compiled)(lambda *args: _run_forward(graph, args))
+    # Dynamo would follow this attribute, and call the compiled code itself.
+    vars(watched).pop("_torchdynamo_orig_callable", None)
+    return watched
 
 
 def _traced_function() -> str:
