@@ -293,11 +293,11 @@ def compiled_code_that_counts_as_unseen():
     product = square(weight)
     programs = {
         "nothing compiled": lambda: torch.optim.SGD([weight], lr=0.0).step(),
-        "export": lambda: torch.export.export(nn.ReLU(), (torch.ones(2),), strict=True),
         "backward": lambda: product.backward(torch.ones(4, 4)),
         "forward": lambda: square(weight),
         "a back end that calls torch": lambda: sine(weight),
         "compiled in the audit": lambda: torch.compile(lambda x: x @ x.t())(weight),
+        "export": lambda: torch.export.export(nn.ReLU(), (torch.ones(2),), strict=True),
         "forced eager": torch.compiler.set_stance("force_eager")(lambda: sine(weight)),
     }
     return [name for name, program in programs.items() if audited(program)["not_seen"]]

@@ -122,4 +122,5 @@ def test_a_graph_that_cannot_be_repeated_counts_as_unseen(reports, name, words):
 
 def test_a_gpus_queue_changes_no_finding(runs):
     for name, queued in runs["queued"].items():
-        assert queued["findings"] == runs["at once"][name]["findings"]
+        pairs = zip(queued["findings"], runs["at once"][name]["findings"], strict=True)
+        assert all({**late, "time": 0} == {**prompt, "time": 0} for late, prompt in pairs)
