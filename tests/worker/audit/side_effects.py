@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import json
+import os
 import re
 import signal
 import tempfile
@@ -184,7 +185,7 @@ def saved_values(name, call):
 def repro_on_a_full_disk():
     with tempfile.TemporaryDirectory() as folder:
         values = torch.randn(1 << 16)
-        Path(folder, "1.pt").symlink_to("/dev/full")
+        Path(folder, f"{os.getpid()}-1.pt").symlink_to("/dev/full")
         with WrongKernel("tanh"), audited(saved_calls=folder) as report:
             values.tanh()
         return report["findings"], report["own_errors"], [*map(str, Path(folder).iterdir())]
