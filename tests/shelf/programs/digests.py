@@ -1,6 +1,7 @@
 """What the programs share: seeds, and output in which any changed bit shows."""
 
 import hashlib
+import os
 import random
 import sys
 
@@ -23,8 +24,18 @@ def show(name, *tensors):
     print(f"  {name}: {digest(*tensors)}")
 
 
+def _compile_modules(backend):
+    """Every module that eager code calls then runs compiled, as after its `compile()`."""
+    torch._dynamo.config.cache_size_limit = 64
+    torch.nn.Module._compiled_call_impl = torch.compile(
+        lambda module, *args, **kwargs: module._call_impl(*args, **kwargs), backend=backend
+    )
+
+
 def run(*parts):
     """Run each part from the same seeds. Arguments on the command line choose parts by name."""
+    if backend := os.environ.get("SHELF_BACKEND"):
+        _compile_modules(backend)
     by_name = {part.__name__: part for part in parts}
     for name in sys.argv[1:] or by_name:
         random.seed(0)

@@ -100,6 +100,7 @@ class _Comparison:
 
 
 def _numbers(tensor: Any) -> Any:
+    tensor = tensor.cpu() if tensor.is_mps else tensor  # Apple's GPUs have no float64
     wide = torch.complex128 if tensor.is_complex() else torch.float64
     return tensor.to(wide if is_inexact(tensor) else torch.int64).flatten()
 
