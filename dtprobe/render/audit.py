@@ -87,9 +87,7 @@ def _headline(result: AuditResult) -> str:
     dtypes = f"the fault is the dtype's, as {result.format}"
     match result.cause:
         case "wrong-kernel" if result.situation == "ranks-differ":
-            return (
-                "Ranks got different results from one collective: a faulty link or GPU, or a race"
-            )
+            return "Ranks got different results from a collective: a faulty link or GPU, or a race"
         case "wrong-kernel" if result.repeats is False:
             return f"Intermittent wrong result on {result.device}: a hardware fault, or a race"
         case "wrong-kernel" if result.repeats or result.situation:
@@ -109,6 +107,8 @@ def _headline(result: AuditResult) -> str:
             return "Invalid operation: the fault is the program's, and no dtype would help"
         case "bad-input":
             return f"Bad input: the fault is the {'checkpoint' if result.weight else 'data'}'s"
+        case None if result.situation == "other-rank":
+            return "A NaN or an infinity began on another rank, or in a collective"
     return "A NaN or an infinity whose cause could not be shown"
 
 
@@ -130,7 +130,7 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
     lines = {
         "Operation": operation,
         "Library": torch and result.cause == "wrong-kernel" and f"torch {torch}",
-        "Rank": _ranks(result),
+        "Seen on" if result.rank is None else "Rank": _ranks(result),
         "Process": result.process,
         "Module": module,
         "Weight": result.weight,
@@ -148,7 +148,7 @@ def _details(result: AuditResult, *, torch: str | None = None) -> dict[str, str]
 def _ranks(result: AuditResult) -> str:
     others = numbered("rank", [each for each in result.ranks if each != result.rank])
     if result.rank is None:
-        return others.partition(" ")[2]
+        return others
     host = f" on {result.host}" if result.host else ""
     return f"{result.rank}{host}" + (others and f", and also {others}")
 

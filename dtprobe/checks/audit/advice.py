@@ -44,8 +44,8 @@ _FOR_SITUATION = {
         "the collective's own sum may have overflowed: do it in f32."
     ),
     Situation.RANKS_DIFFER: (
-        "Run `dtprobe verify` and `dtprobe memory` there, which check the GPUs and their "
-        "links. If they pass, check the network, and that the program waits for the result."
+        "Run `dtprobe verify` there, which checks the GPUs and the copies between them. If that "
+        "passes, check the network, and that the program waits for the result."
     ),
     Situation.MISCOMPILED: (
         "Keep this function uncompiled with `torch.compiler.disable`, or try another release of "

@@ -91,7 +91,9 @@ class Auditor:
         self._calls, self._scaled, self._stopped = 0, False, False
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
-        self._next_report, self._published_in_part = 0.0, False
+        self._next_report = 0.0
+        # The count of calls in the last report, if that one was whole.
+        self._published_whole: int | None = 0
         self._own_errors: dict[str, str] = {}
 
     @property
@@ -351,7 +353,7 @@ class Auditor:
     def _publish_if_due(self, now: float) -> None:
         publish = self._settings.publish
         if publish and now > self._next_report:
-            self._next_report, self._published_in_part = now + _SECONDS_BETWEEN_REPORTS, True
+            self._next_report, self._published_whole = now + _SECONDS_BETWEEN_REPORTS, None
             # If this turns out to be the last report, the program has ended without warning.
             report = self._report(ENDED_ABRUPTLY)
             if self._settings.fail_fast and not self._stopped and report.certain_failures():
@@ -364,11 +366,10 @@ class Auditor:
     def publish_if_changed(self) -> None:
         """Publish a whole report, since the process may now be killed without any fault."""
         with self._lock, self.guarded("publishing a report"), outside_dispatch():
-            if self._settings.publish and self._published_in_part:
+            if self._settings.publish and self._published_whole != self._calls:
                 self._empty_queue()
                 self._settings.publish(asdict(self._report()))
-                self._published_in_part = False
-                self._report_soon()
+                self._published_whole = self._calls
 
     def _escaped(self, tensor: Any) -> None:
         frame = sys._getframe(1)

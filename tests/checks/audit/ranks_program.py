@@ -23,10 +23,16 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import parallel
 
 import dtprobe
-from dtprobe.worker.audit import auditor
+from dtprobe.worker.audit import auditor, checksums
 
 RANKS = 3
 PROGRAMS = {}
+ON_NODES = (
+    "ddp_with_an_empty_batch",
+    "faulty_link_in_ddp",
+    "faulty_link_in_a_long_run",
+    "sum_overflows",
+)
 
 
 def program(function):
@@ -170,6 +176,28 @@ def sound():
 
 
 @program
+def sound_as_with_nccl():
+    """A synchronous call returns no `Work`, and its checksum reaches the host some time later."""
+    library = torch.library.Library("c10d", "IMPL")
+    gloo = dist.group.WORLD._get_backend(torch.device("cpu"))
+
+    def all_reduce(tensors, *_):
+        gloo.allreduce(tensors).wait()
+        return tensors, dist.Work.boxed(None)
+
+    library.impl("allreduce_", all_reduce, "CPU")
+    stream = mock.Mock(spec=["record_event"])
+    stream.record_event.return_value = event = mock.Mock(spec=["query"])
+    event.query.return_value = False
+    with mock.patch.object(checksums, "current_stream", return_value=stream):
+        for _ in range(3):
+            dist.all_reduce(values := torch.randn(100))
+            values.numpy()[dist.get_rank()] = 0
+            values.sum()
+    event.query.return_value = True
+
+
+@program
 def sound_with_skipped_steps():
     model = nn.parallel.DistributedDataParallel(mlp())
     optimiser = torch.optim.SGD(model.parameters(), 0.01)
@@ -197,6 +225,7 @@ def faulty_link_in_a_long_run():
     for _ in range(600):
         model(torch.ones(100))
         dist.all_reduce(torch.ones(100))
+    assert dist.group.WORLD._get_sequence_number_for_group() == 600, "the audit adds no collective"
 
 
 @program
@@ -250,7 +279,7 @@ def main(folder, *names):
         with dtprobe.audit(quiet=True) as audit:
             fork_ranks(be_rank, name, folder / f"{name}.store")
         (folder / f"{name}.json").write_text(audit.to_json())
-    for name in () if names else ("ddp_with_an_empty_batch", "faulty_link_in_ddp", "sum_overflows"):
+    for name in () if names else ON_NODES:
         (folder / name).mkdir()
         fork_ranks(be_node, name, folder / name)
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import dtprobe as api
-from tests.support import ROOT, dtprobe, package, run
+from tests.support import ROOT, dtprobe, package, run, write
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,9 @@ def test_a_sharded_weight_is_named(document):
     assert only_finding(document("fsdp_with_a_bad_checkpoint"))["weight"] == "0.weight"
 
 
-@pytest.mark.parametrize("name", ["sound", "sound_with_skipped_steps", "intended"])
+@pytest.mark.parametrize(
+    "name", ["sound", "sound_as_with_nccl", "sound_with_skipped_steps", "intended"]
+)
 def test_sound_ranks_are_quiet_and_were_compared(document, name):
     audit = document(name)
     assert {each["status"] for each in audit["results"]} == {"pass"}
@@ -80,6 +82,31 @@ def test_one_wrong_bit_in_a_long_run_is_found_to_within_a_few_steps(document):
     assert "dist.all_reduce" in linecache.getline(finding["file"], finding["line"])
 
 
+def test_a_long_runs_checksums_take_bounded_room(document):
+    (log,) = json.loads(document("faulty_link_in_a_long_run/0")["node"])["collectives"]
+    assert log["checkpoints"][-1][0] == 600
+    assert len(log["checkpoints"]) <= 68
+
+
+def test_fail_fast_stops_ranks_that_differ(tmp_path):
+    package("torch")
+    program = f"""
+from tests.checks.audit.ranks_program import *
+
+@program
+def endless():
+    _fault = flip_a_bit(rank=1, call=2)
+    while True:
+        dist.all_reduce(torch.ones(4))
+
+fork_ranks(be_rank, "endless", {str(tmp_path / "store")!r})
+"""
+    script = write(tmp_path, {"endless.py": program}) / "endless.py"
+    env = {"PYTHONPATH": ROOT, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+    done = dtprobe("audit", "--json", "--fail-fast", script, env=env)
+    assert (done.json["results"][0]["rank"], done.problems) == (1, [("warning", "stopped-early")])
+
+
 def test_a_node_that_only_received_a_nan_blames_no_one(document):
     first = document("ddp_with_an_empty_batch/0")["results"][0]
     assert (first["cause"], first["situation"], first["rank"]) == (None, "other-rank", None)
@@ -96,7 +123,7 @@ def test_the_text_names_the_first_rank(folder):
     done = dtprobe("audit", "--from", folder / "faulty_link_in_ddp", env={"COLUMNS": 80})
     assert done.code == 1
     words = " ".join(done.out.split())
-    assert "Ranks got different results from one collective" in words
+    assert "Ranks got different results from a collective" in words
     assert "Rank 1 Step 3" in words
     assert "The result on rank 1 differs from that on ranks 0, 2." in words
 
