@@ -16,7 +16,7 @@ from dtprobe import __version__
 from dtprobe.api import arguments
 from dtprobe.api.arguments import Path
 from dtprobe.api.check_run import CheckRun, CommonOptions
-from dtprobe.checks.audit import conclusion
+from dtprobe.checks.audit import comparison, conclusion
 from dtprobe.checks.audit.announcer import Announcer
 from dtprobe.checks.audit.command import command_for
 from dtprobe.checks.audit.nodes import join_nodes
@@ -45,6 +45,8 @@ def audit_program(
     python: Path | None = None,
     repro: Path | None = None,
     fail_fast: bool = False,
+    record: Path | None = None,
+    against: Path | None = None,
     on_finding: Callable[[AuditResult], None] = lambda finding: None,
     stdout: IO[Any] | None = None,
     **common: Unpack[CommonOptions],
@@ -63,6 +65,8 @@ def audit_program(
                 "-m": module,
                 "--python": python,
                 "--repro": repro,
+                "--record": record,
+                "--against": against,
                 "--fail-fast": fail_fast or None,
             }
         )
@@ -82,13 +86,16 @@ def audit_program(
         module=module,
         choose_python=choose_python,
     )
+    traces = _traces(record, against)
     scripts = None if repro is None else ReproFolder(arguments.path(repro, "--repro"))
     run.probe(python=command.python)
     with temporary_folder() as folder:
         ending = run_program(
             command,
             folder=folder,
-            options=Options(saved_calls=folder.path if scripts else None, fail_fast=fail_fast),
+            options=Options(
+                saved_calls=folder.path if scripts else None, fail_fast=fail_fast, **traces
+            ),
             on_report=Announcer(on_finding).update,
             stdout=stdout,
             timeout=run.timeout,
@@ -101,8 +108,23 @@ def audit_program(
     return run.finish(replace(found, program=command.name, program_exit_code=ending.exit_code))
 
 
+def _traces(record: Path | None, against: Path | None) -> dict[str, Any]:
+    traces = {}
+    if record is not None:
+        traces["record"] = comparison.path_to_record(arguments.path(record, "--record"))
+    if against is not None:
+        traces["against"] = comparison.path_to_compare(arguments.path(against, "--against"))
+    return traces
+
+
 @contextlib.contextmanager
-def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
+def audit(
+    *,
+    strict: bool = False,
+    quiet: bool = False,
+    record: Path | None = None,
+    against: Path | None = None,
+) -> Iterator[Audit]:
     """Check the PyTorch operations that run inside a `with` block.
 
     The document that it gives is filled in when the block ends, also by an exception. Unless
@@ -124,7 +146,8 @@ def audit(*, strict: bool = False, quiet: bool = False) -> Iterator[Audit]:
 
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
     found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
-    auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce))
+    traces = _traces(record, against)
+    auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce, **traces))
     began = time.perf_counter()
     problems, cleanup = [], contextlib.ExitStack()
     files = cleanup.enter_context(children_watched())

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dtprobe.documents.comparison import Comparison, Phase, RecordedTrace
 from dtprobe.documents.findings import Findings, Result
 
 NOT_ALL_SEEN = "not-all-seen"
 
 Cause = Literal["wrong-kernel", "overflow", "underflow", "rounding", "invalid", "bad-input"]
-Phase = Literal["forward", "backward", "optimiser"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,3 +123,7 @@ class Audit(Findings):
     # The parts of the program that the audit could not look into.
     not_seen: tuple[str, ...] = ()
     harmless: tuple[HarmlessValue, ...] = ()
+    # What `--record` wrote: a trace for each process that computed.
+    traces: tuple[RecordedTrace, ...] = ()
+    # What `--against` found. None if no call could be paired.
+    comparison: Comparison | None = None

@@ -8,6 +8,8 @@ import re
 from dtprobe.core.text import listing, numbered, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, Audit, AuditResult, HarmlessValue
+from dtprobe.documents.comparison import TOO_LITTLE_PAIRED, TWO_RUNS
+from dtprobe.render import comparison
 from dtprobe.render.kind_text import KindText
 from dtprobe.render.summary import problem_sentence
 from dtprobe.render.terminal import Screen
@@ -43,6 +45,8 @@ def show_early(result: AuditResult) -> None:
 def _show_answer(screen: Screen, audit: Audit) -> None:
     findings = [each for each in audit.results if each.status is not Status.PASS]
     findings.sort(key=lambda each: each.status is not Status.FAIL)
+    findings = [each for each in findings if each.situation != TWO_RUNS]
+    _show_comparison(screen, audit)
     if sentence := _nothing_found(audit):
         screen.line(sentence, "bold")
         screen.line()
@@ -64,6 +68,21 @@ def _show_answer(screen: Screen, audit: Audit) -> None:
         screen.line(sentence, hang=2)
 
 
+def _show_comparison(screen: Screen, audit: Audit) -> None:
+    too_little = any(each.code == TOO_LITTLE_PAIRED for each in audit.problems)
+    if too_little:
+        screen.line("Too little of the two runs could be compared, so this is no pass.", "bold")
+        screen.line()
+    if (compared := audit.comparison) and not too_little:
+        style = "bold red" if compared.verdict == "differs" else "bold"
+        screen.line(f"{comparison.headline(compared)}.", style)
+        advice = next((each.advice for each in audit.results if each.situation == TWO_RUNS), None)
+        if details := comparison.details(compared, advice, _line):
+            screen.details(details, script=None, indent=2)
+        screen.line()
+        comparison.show_chart(screen, compared)
+
+
 def _nothing_found(audit: Audit) -> str | None:
     """The first line claims no more than was seen, and than was compared."""
     if any(each.status is Status.FAIL for each in audit.results):
@@ -82,6 +101,8 @@ def _nothing_found(audit: Audit) -> str | None:
 
 def _headline(result: AuditResult) -> str:
     """Return the cause and whose fault it is, as a sentence without its full stop."""
+    if result.situation == TWO_RUNS:
+        return f"The runs differ by more than rounding. {result.reason}"
     if result.behaviour:
         return "A documented deviation: the library is less accurate here than the type allows"
     dtypes = f"the fault is the dtype's, as {result.format}"
@@ -160,10 +181,11 @@ def _on_process(result: AuditResult) -> str:
 
 def _place(value: AuditResult | HarmlessValue) -> str:
     """Return `train.py:12`, with a path that is short if the file is below this folder."""
-    if not value.file:
-        return ""
-    path = value.file.removeprefix(os.getcwd() + os.sep)
-    return f"{_within_package(path)}:{value.line}"
+    return _line(value.file, value.line) if value.file else ""
+
+
+def _line(file: str, line: int | None) -> str:
+    return f"{_within_package(file.removeprefix(os.getcwd() + os.sep))}:{line}"
 
 
 def _within_package(path: str) -> str:
@@ -172,7 +194,7 @@ def _within_package(path: str) -> str:
 
 def _coverage(audit: Audit) -> list[str]:
     """Say how much was checked, and what was not."""
-    sentences = []
+    sentences = comparison.coverage(audit.comparison, audit.traces)
     if audit.calls:
         in_part = f" ({audit.calls_judged_in_part:,} in part)" if audit.calls_judged_in_part else ""
         sentences.append(

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any
 
+from dtprobe.checks.audit import comparison
 from dtprobe.checks.audit.advice import advice
 from dtprobe.checks.audit.program import Ending
 from dtprobe.core.problems import RUN_INTERRUPTED, Problem, error, warning
@@ -20,7 +21,7 @@ from dtprobe.worker.audit.report import Finding, Report
 
 def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
     """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
-    findings = _numbered(_merged(report, scripts))
+    findings = _numbered([*_merged(report, scripts), *comparison.results_of(report)])
     at_fault = {(each.device, each.operation) for each in findings}
     passes = [
         AuditResult(device=device, operation=name, status=Status.PASS, via="torch", calls=count)
@@ -44,6 +45,8 @@ def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str,
         "node": _for_joining(report, scripts),
         "collectives_compared": report.collectives_compared,
         "harmless": tuple(harmless),
+        "traces": comparison.recorded_traces(report),
+        "comparison": comparison.comparison_of(report),
     }
 
 
@@ -105,6 +108,7 @@ def report_problems(report: Report) -> Iterator[Problem]:
     """To have checked nothing, or only a part, is no pass."""
     for operation, cause in report.own_errors.items():
         yield error("call-not-checked", f"the audit failed on a call of {operation}: {cause}")
+    yield from comparison.problems_of(report)
     if report.error:
         hint = "The program's interpreter needs numpy, and torch 2.2 or later."
         yield error("audit-not-started", f"the audit could not start: {report.error}", hint)

@@ -16,6 +16,7 @@ from dtprobe.core.problems import Exit
     epilog=options.examples(
         "audit train.py --epochs 1",
         "audit torchrun --nproc-per-node 8 train.py",
+        "audit --against a100.trace generate.py",
         "audit --python .venv/bin/python --json -m myproject.generate",
     ),
 )
@@ -25,6 +26,18 @@ from dtprobe.core.problems import Exit
 @running.python_option
 @running.repro_option("Write a script for each wrong kernel, with the tensors that it was given.")
 @click.option("--fail-fast", is_flag=True, help="Stop the program at the first finding.")
+@click.option(
+    "--record",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Save a small trace of this run's values.",
+)
+@click.option(
+    "--against",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Say where this run parts from that trace.",
+)
 @running.strict_option
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="Stop the program after this long, and report."

@@ -33,6 +33,8 @@ from .sampling import Sampler
 from .sites import Names, Site, SiteFinder
 from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
+from .two_runs.comparer import Comparer
+from .two_runs.recorder import Recorder
 
 if TYPE_CHECKING:
     from .compiled.reference import GraphReference
@@ -74,6 +76,7 @@ class Auditor:
             from_start=settings.from_start,
             notify=self._report_soon,
             watch_escapes=lambda: escapes.listen(self._escaped),
+            process_name=settings.process_name,
         )
         self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
         self._intercepts = [
@@ -82,6 +85,11 @@ class Auditor:
             if type(each).intercept is not Observer.intercept
         ]
         self._inner_observers = [each for each in self._observers if each.looks_inside_graphs]
+        self._recorder = Recorder(context, settings.record) if settings.record else None
+        if settings.against:
+            self._observers.append(Comparer(context, settings.against))
+        # The recorder gets each call at once, since a result may be overwritten in a queue.
+        self._reporters = [*self._observers, *filter(None, [self._recorder])]
         self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
@@ -237,7 +245,7 @@ class Auditor:
 
     def _keep(self, call: PendingCall, tensors: list[Any]) -> Overwritten:
         """Copy what a call is about to overwrite, if an observer will need it."""
-        if not call.sampled and not call.operation.needs_its_target:
+        if not (call.sampled or call.operation.needs_its_target or self._settings.against):
             return Overwritten(tensors)
         if sum(each.numel() for each in tensors) <= self._settings.whole_up_to:
             return Overwritten(tensors, copies={id(each): each.clone() for each in tensors})
@@ -264,11 +272,14 @@ class Auditor:
                 history.keep_copy(tensor)
         call.scaled = self._scaled or call.site.in_grad_scaler
         self._scaled = call.scaled and not operation.updates_loss_scale
+        if self._recorder:
+            self._recorder.observe(call)
         on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
         source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
-        if (self._queue or not on_cpu) and not call.sampled and not operation.is_graph:
+        may_wait = not (call.sampled or operation.is_graph or self._settings.against)
+        if (self._queue or not on_cpu) and may_wait:
             queue = (on_cpu and self._queue) or self._queue_of(call.outputs[0].device)
             # numpy can write over a result on the CPU without the audit seeing it.
             queue.add(call, measure_now=on_cpu)
@@ -406,7 +417,7 @@ class Auditor:
             try:
                 with outside_dispatch():
                     self._empty_queue()
-                    for observer in self._observers:
+                    for observer in self._reporters:
                         observer.ended()
             except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
@@ -415,7 +426,7 @@ class Auditor:
             return self._report()
 
     def _report(self, *also_not_seen: str) -> Report:
-        report = joined([observer.report() for observer in self._observers])
+        report = joined([observer.report() for observer in self._reporters])
         # A value that is still unread might have been dropped, had the program gone on.
         findings = [each for each in report.findings if each.certain or not self._stopped]
         rank = current_rank()

@@ -34,6 +34,8 @@ class Context:
     notify: Callable[[], None]
     # Call this to get `escaped`, which costs a little from then on.
     watch_escapes: Callable[[], None]
+    # Returns a name such as "rank 3", or nothing for the first process.
+    process_name: Callable[[], str]
 
     def finding_at(self, past_call: PastCall, tensor: Any = None) -> Finding:
         """Start a finding with the call's place. `tensor` is the output that it is about."""

@@ -19,6 +19,9 @@ class Options:
     saved_calls: str | None = None
     # Stop the program at the first finding that is certain.
     fail_fast: bool = False
+    # The trace to write, and the one to compare this run with.
+    record: str | None = None
+    against: str | None = None
 
 
 def write_options(options: Options, folder: str) -> None:

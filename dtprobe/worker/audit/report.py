@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from .two_runs.outcome import Outcome, Recording
+
 WRONG_KERNEL, INVALID, BAD_INPUT = "wrong-kernel", "invalid", "bad-input"
 OVERFLOW, UNDERFLOW, ROUNDING = "overflow", "underflow", "rounding"
 # Every report but the last has this among what it did not see.
@@ -171,6 +173,10 @@ class Report:
     unfinished: tuple[str, ...] = ()
     # In a joined report: how many results of collectives were compared between ranks.
     collectives_compared: int = 0
+    # One for each process that recorded or compared, and why a trace could not be used, by its path.
+    recordings: tuple[Recording, ...] = ()
+    comparisons: tuple[Outcome, ...] = ()
+    trace_errors: dict[str, str] = field(default_factory=dict)
 
     def certain_failures(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.certain and each.status == "fail")
@@ -189,6 +195,9 @@ def joined(reports: Sequence[Report]) -> Report:
         judged=tuple(each for report in reports for each in report.judged),
         not_seen=tuple(each for report in reports for each in report.not_seen),
         not_judged={name: why for report in reports for name, why in report.not_judged.items()},
+        recordings=tuple(each for report in reports for each in report.recordings),
+        comparisons=tuple(each for report in reports for each in report.comparisons),
+        trace_errors={path: why for each in reports for path, why in each.trace_errors.items()},
     )
 
 

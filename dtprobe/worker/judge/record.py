@@ -172,6 +172,8 @@ class Record:
     casts: bool = False
     # It picks elements of its first argument by their indices, and reads no others.
     gathers: bool = False
+    # It returns the indices of the largest or smallest elements along its `dim`.
+    picks_by_size: bool = False
     # The position of the argument that it may copy from a GPU to the host.
     copied_argument: int | None = None
     arithmetic: Arithmetic | None = None

@@ -232,13 +232,21 @@ RECORDS = (
     SUMMED.named("powsum linalg__powsum", elementwise=False),
     _of_blocks(_SELECTS, "amax", np.max),
     _of_blocks(_SELECTS, "amin", np.min),
-    _extreme("max", np.max, np.argmax, other_path=in_gradient("max _foreach_max")),
-    _extreme("min", np.min, np.argmin, other_path=in_gradient()),
+    _extreme(
+        "max", np.max, np.argmax, picks_by_size=True, other_path=in_gradient("max _foreach_max")
+    ),
+    _extreme("min", np.min, np.argmin, picks_by_size=True, other_path=in_gradient()),
     _SELECTS.defined(
-        "argmax", _on_axis(np.argmax), in_blocks=_located(np.argmax, with_values=False)
+        "argmax",
+        _on_axis(np.argmax),
+        in_blocks=_located(np.argmax, with_values=False),
+        picks_by_size=True,
     ),
     _SELECTS.defined(
-        "argmin", _on_axis(np.argmin), in_blocks=_located(np.argmin, with_values=False)
+        "argmin",
+        _on_axis(np.argmin),
+        in_blocks=_located(np.argmin, with_values=False),
+        picks_by_size=True,
     ),
     _SELECTS.named(
         "aminmax",
@@ -275,6 +283,7 @@ RECORDS = (
         "sort",
         definition=sort,
         plain=_sort,
+        picks_by_size=True,
         ties=ties_along(1, distinct=True),
         ways_to_cut=beside_dim(1, default=-1),
     ),
@@ -282,6 +291,7 @@ RECORDS = (
         "topk",
         definition=topk,
         plain=_topk,
+        picks_by_size=True,
         ties=ties_along(2, distinct=True),
         ways_to_cut=beside_dim(2, default=-1),
         is_ambiguous=lambda call: not call.sorted,

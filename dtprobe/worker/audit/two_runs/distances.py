@@ -1,0 +1,190 @@
+"""Measure how far a tensor is from a recorded value, also if one of them is part of a batch."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..tensors import MASK, range_of
+from . import sketches
+from .trace import Value, sketch_length
+
+# The most places in a batch at which one input is looked for.
+_MOST_PLACES = 512
+# f16's lowest number is -65504, and a score that is added to it may leave it a little higher.
+_F16_MASK = -65000.0
+# Sums of the same values differ by this much at most, if a device adds them in another order.
+_SAME_SUMS = 1e-4
+
+
+class Distance(NamedTuple):
+    # The root mean square of the parts' relative differences. It is infinite for a NaN in one run.
+    size: float
+    # How many independent numbers that rests on. It is low if a few elements hold the difference.
+    samples: float = 1.0
+    identical: bool = False
+
+
+def lowest_value(dtype: Any) -> float:
+    """Anything lower is a mask, whose size depends on the type and means nothing."""
+    return _F16_MASK if dtype == torch.float16 else MASK
+
+
+def lengths_of(parts: Any) -> Any:
+    runs = parts.split(1 << 14, -1)
+    wide = torch.float32 if parts.device.type == "mps" else torch.float64
+    lengths = [torch.linalg.vector_norm(each.to(wide), dim=-1) for each in runs]
+    return np.linalg.norm(torch.stack(lengths).cpu().numpy().astype(np.float64), axis=0)
+
+
+def scales_of(lengths: Any) -> Any:
+    """Each part counts alike, or one token's huge activations would hide all the others'."""
+    used = lengths[lengths > 0]
+    return np.maximum(lengths, np.median(used)) if used.size else lengths
+
+
+def relative(differences: Any, scales: Any) -> Any:
+    """Where this run has only zeros, anything else is a difference of 1."""
+    with np.errstate(all="ignore"):
+        shares = differences / scales if scales.any() else np.sign(differences)
+    return np.where(np.isfinite(shares), shares, math.inf)
+
+
+def distance_of(shares: Any) -> Distance:
+    squares = np.square(np.minimum(np.abs(shares), 1e30))
+    if not np.isfinite(shares).all() or not squares.any():
+        return Distance(math.inf if squares.any() else 0.0, shares.size)
+    # A normal distribution's fourth moment is three times the square of its second.
+    samples = 3 / np.square(squares / squares.sum()).sum() - 2
+    return Distance(math.sqrt(squares.mean()), min(float(samples), shares.size))
+
+
+def recorded_sums(sums: bytes) -> Any:
+    return np.frombuffer(sums, "<f4").astype(np.float64)
+
+
+class Sketch:
+    """This run's side of a comparison: a contiguous tensor, or each of its rows."""
+
+    def __init__(self, tensor: Any, count: int = 0, rows: int = 0) -> None:
+        self._tensor = tensor
+        self._parts = sketches.parts_of(tensor, count or sketch_length(tensor.numel()), rows)
+
+    @functools.cached_property
+    def sums(self) -> Any:
+        return sketches.signed_sums(self._parts).cpu().numpy().astype(np.float64).ravel()
+
+    @functools.cached_property
+    def scales(self) -> Any:
+        return scales_of(lengths_of(self._parts).ravel())
+
+    @functools.cached_property
+    def digest(self) -> int:
+        return sketches.digest_of(self._tensor)
+
+    @functools.cached_property
+    def has_mask(self) -> bool:
+        low, high = range_of(self._tensor)
+        return low <= lowest_value(self._tensor.dtype) and high < math.inf
+
+    def distance(self, sums: Any) -> Distance | None:
+        """Return None if the sums say nothing, because of a mask or of NaNs in both runs."""
+        if self.has_mask or not (np.isfinite(self.sums).all() or np.isfinite(sums).all()):
+            return None
+        with np.errstate(invalid="ignore"):
+            return distance_of(relative(self.sums - sums, self.scales))
+
+    def distance_to(self, value: Value) -> Distance | None:
+        same_hash = self.digest == value.digest
+        if not value.sketch:
+            return Distance(0.0 if same_hash else math.inf, identical=same_hash)
+        if same_hash and self.sums.astype("<f4").tobytes() == value.sketch:
+            return Distance(0.0, identical=True)
+        distance = self.distance(recorded_sums(value.sketch))
+        # The hash alone misses an even number of changed signs.
+        if same_hash and (distance is None or distance.size < _SAME_SUMS):
+            return Distance(0.0, identical=True)
+        return distance
+
+
+class Measured:
+    """One of this run's tensors."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.is_discrete = tensor, sketches.is_discrete(tensor)
+        self.values = sketches.real(tensor)
+        self.shape = tuple(self.values.shape)
+        self._sketches: dict[tuple[int, ...], Sketch] = {}
+
+    def sketch(self, order: Sequence[int] | None = None) -> Sketch:
+        """By default the elements are taken as they lie in memory."""
+        order = sketches.memory_order(self.values) if order is None else tuple(order)
+        if order not in self._sketches:
+            self._sketches[order] = Sketch(sketches.in_order(self.values, order))
+        return self._sketches[order]
+
+    def distance_to(self, value: Value) -> Distance | None:
+        """Return None unless the two are alike in kind and in size."""
+        if self.is_discrete == bool(value.sketch) or math.prod(value.shape) != self.values.numel():
+            return None
+        return self.sketch(value.order if value.shape == self.shape else None).distance_to(value)
+
+
+class Batches:
+    """Finds one input in a batch. Either run may be the one with the batch."""
+
+    def __init__(self) -> None:
+        # By the two sizes of a dimension: where the input last began.
+        self._starts: dict[tuple[int, int], int] = {}
+
+    def distance(self, tensor: Measured, value: Value, enough: float) -> Distance | None:
+        """Return the least distance at any place. The search ends at one below `enough`."""
+        if tensor.is_discrete or not value.sketch or len(value.shape) != len(tensor.shape):
+            return None
+        best: tuple[Distance, Any] | None = None
+        for distance, starts in self._distances(tensor, value):
+            if distance and (best is None or distance.size < best[0].size):
+                best = distance, starts
+                if distance.size <= enough:
+                    break
+        if best and best[0].size <= max(enough, 0.3):
+            self._starts.update(best[1])
+        return best and best[0]
+
+    def _distances(self, tensor: Measured, value: Value) -> Iterator[tuple[Distance | None, Any]]:
+        if all(ours >= theirs for ours, theirs in zip(tensor.shape, value.shape)):
+            for window, starts in self._places(tensor.shape, value.shape):
+                part = sketches.in_order(tensor.values[window], value.order)
+                yield Sketch(part).distance_to(value), starts
+        elif value.rows:
+            *leading, count = value.rows_shape
+            ours, rest = tensor.shape[: len(leading)], tensor.shape[len(leading) :]
+            if rest == value.shape[len(leading) :]:
+                sketch = Sketch(tensor.values.contiguous(), count, math.prod(ours))
+                sums = recorded_sums(value.rows).reshape(value.rows_shape)
+                for window, starts in self._places(leading, ours):
+                    yield sketch.distance(sums[window].ravel()), starts
+
+    def _places(self, whole: Sequence[int], part: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+        sizes = [*zip(whole, part)]
+        choices = [
+            sorted(_starts(*each), key=lambda start: start != self._starts.get(each))
+            for each in sizes
+        ]
+        for starts in itertools.islice(itertools.product(*choices), _MOST_PLACES):
+            window = tuple(slice(start, start + size) for start, size in zip(starts, part))
+            yield window, zip(sizes, starts)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _starts(whole: int, part: int) -> Sequence[int]:
+    """A dimension may hold several inputs of one length, each padded on its left or its right."""
+    lengths = [each for each in range(whole, part - 1, -1) if whole % each == 0]
+    begins = ((begin, length) for length in lengths for begin in range(0, whole, length))
+    return [*dict.fromkeys(begin + pad for begin, length in begins for pad in (0, length - part))]

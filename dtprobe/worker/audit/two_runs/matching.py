@@ -1,0 +1,186 @@
+"""Find the recorded call and the recorded values that one call of this run corresponds to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..calls import Call
+from ..sites import FORWARD
+from .allowance import Replay, margin, own_rounding
+from .distances import Batches, Distance, Measured
+from .flow import Read
+from .recorded_run import RecordedRun, scope_of
+from .trace import Entry
+
+# Unrelated tensors differ by 1.4. Beyond this, only the flow of data can show that two are partners.
+_MOST_FOR_CONTENTS = 0.5
+# A gradient is computed from the forward pass's rounded results, which adds errors of its own.
+_FOR_GRADIENTS = 2.0
+# How much a call that cannot be repeated, such as a custom one, may magnify a difference.
+_UNKNOWN_GAIN = 4.0
+# A compiled graph is taken to round at least this many times.
+_CALLS_IN_A_GRAPH = 256
+
+
+class Match(NamedTuple):
+    # The nearest recorded value, or None if there is none to compare with.
+    value: int | None
+    distance: Distance | None
+    # The difference that rounding would typically give, and the most that it explains.
+    expected: float
+    explained: float
+    agrees: bool
+    # The distance to the same call's result, and to each of the module's results.
+    to_partner: Distance | None
+    misses: dict[int, float]
+
+
+class Pairing:
+    """`partner` is the recorded call with the same key.
+
+    It is a `twin` if it also reads the partners of this call's inputs, which leaves no doubt.
+    """
+
+    def __init__(
+        self, run: RecordedRun, entry: Entry, reads: Sequence[Read], batches: Batches | None
+    ) -> None:
+        self.run, self.entry, self.reads, self._batches = run, entry, reads, batches
+        self.scope = scope_of(entry)
+        ours, calls = [each.note.partner for each in reads], run.next_calls(entry)
+        fitting = (call for call in calls if _fit(ours, run.entries[call].reads))
+        self.partner = next(fitting, None)
+        self.is_twin = self.partner is not None and None not in ours
+        if self.partner is None and calls:
+            self.partner = calls[0]
+        self.recorded = None if self.partner is None else run.entries[self.partner]
+        # The recorded run made this call inside a compiled graph, if at all.
+        self.is_in_graph = self.scope[:2] in run.compiled and self.partner is None
+        theirs = run.roundoffs.get(self.scope, 0.0)
+        if self.is_twin and self.recorded:
+            theirs = self.recorded.roundoff
+        elif self.is_in_graph or entry.compiled:
+            theirs = run.roundoffs.get(self.scope[:2], 0.0)
+        self.rounding = own_rounding(max(entry.roundoff, theirs))
+        self._replay: Replay | None = None
+
+    def value_at(self, position: int) -> int | None:
+        values = () if self.partner is None else self.run.values_of(self.partner)
+        return values[position] if position < len(values) else None
+
+    def is_resized(self, tensor: Measured, position: int) -> bool:
+        """Whether the partner's result has another size, as one input's has beside a batch's."""
+        own = self.value_at(position)
+        return own is not None and math.prod(self.run.values[own].shape) != tensor.values.numel()
+
+    def distance(self, tensor: Measured, number: int | None, enough: float) -> Distance | None:
+        if number is None:
+            return None
+        value = self.run.values[number]
+        if self._batches and value.shape != tensor.shape and len(value.shape) == len(tensor.shape):
+            return self._batches.distance(tensor, value, enough) or tensor.distance_to(value)
+        return tensor.distance_to(value)
+
+    def match(self, tensor: Measured, at: int, level: float, call: Call | None = None) -> Match:
+        """`level` is the inputs' largest difference. The call is repeated only if that is too low."""
+        expected, own = math.hypot(level, self.rounding), self.value_at(at)
+        if self.entry.compiled:
+            calls = max(self.run.calls[self.scope[:2]], _CALLS_IN_A_GRAPH)
+            expected = math.hypot(level * _UNKNOWN_GAIN, self.rounding * math.sqrt(calls))
+        enough = min(self._explained(expected, math.inf), _MOST_FOR_CONTENTS)
+        distances = {own: self.distance(tensor, own, enough)}
+        results = []
+        if not self._best(distances, own, expected).agrees:
+            results = self._results(tensor, own)
+            for other in (*results, *self._lookalikes(tensor, at)):
+                if other not in distances:
+                    distances[other] = self.distance(tensor, other, enough)
+        match = self._best(distances, own, expected)
+        if not match.agrees and call and not (self.is_in_graph or self.entry.compiled):
+            match = self._after_replay(call, tensor, distances, own, expected)
+        misses = {each: d.size for each in results if (d := distances[each])}
+        return match._replace(misses=misses)
+
+    def _results(self, tensor: Measured, own: int | None) -> list[int]:
+        """Return the recorded values that this one must equal if it leaves its module."""
+        if self.is_in_graph or self.entry.compiled:
+            return self.run.results_of_pass(self.scope, tensor.shape, of_graphs=self.is_in_graph)
+        results = self.run.exports(self.scope)
+        if (overshot := self.overshot()) is not None:
+            results.append(overshot)
+        return [own, *results] if self.is_twin and own and self.run.is_export(own) else results
+
+    def overshot(self) -> int | None:
+        """Return the recorded module's result, if this call goes on from there."""
+        for note in (each.note for each in self.reads if each.note.scope == self.scope):
+            value = note.partner if note.agrees else note.overshot
+            if value is not None and value not in self.run.delivered and self.run.is_export(value):
+                return value
+        return None
+
+    def _lookalikes(self, tensor: Measured, at: int) -> list[int | None]:
+        """Other code may compute the same value by other calls, or in another order."""
+        later = [self.run.values_of(each) for each in self.run.next_calls(self.entry)[:3]]
+        others: list[int | None] = [] if self.is_twin else [e[at] for e in later if at < len(e)]
+        anywhere = self.partner is None or self.entry.phase != FORWARD or self.entry.compiled
+        size = tensor.values.numel()
+        return [*others, self.run.nearest(tensor.sketch(), size, self.scope, anywhere=anywhere)]
+
+    def _after_replay(
+        self,
+        call: Call,
+        tensor: Measured,
+        distances: dict[int | None, Distance | None],
+        own: int | None,
+        expected: float,
+    ) -> Match:
+        position = call.position_of(tensor.tensor)
+        self._replay = self._replay or Replay(call, self._levels(call))
+        movement = self._replay.movement(position)
+        movement = expected * _UNKNOWN_GAIN if movement is None else movement
+        match = self._best(distances, own, max(expected, math.hypot(movement, self.rounding)))
+        distance = distances[own]
+        if not match.agrees and distance and self.is_twin and call.operation.elementwise:
+            jump = self._replay.jump(position, self._explained(1.0, math.inf)) or 0.0
+            if distance.size <= jump * margin(distance.samples) < math.inf:
+                return Match(own, distance, distance.size, jump, True, distance, {})
+        return match
+
+    def _levels(self, call: Call) -> list[tuple[object, float]]:
+        """Even equal inputs are moved, to see how the rounding inside a sum is magnified."""
+        floats = [each for each in self.reads if each.tensor.is_floating_point()]
+        if call.operation.elementwise and all(each.note.identical for each in floats):
+            if self.recorded and self.recorded.roundoff == self.entry.roundoff:
+                return [(each.tensor, 0.0) for each in floats]
+        return [(each.tensor, max(each.note.level, self.rounding / 2)) for each in floats]
+
+    def _explained(self, expected: float, samples: float) -> float:
+        leeway = 1.0 if self.entry.phase == FORWARD else _FOR_GRADIENTS
+        return expected * margin(samples) * leeway
+
+    def _best(
+        self, distances: dict[int | None, Distance | None], own: int | None, expected: float
+    ) -> Match:
+        matches = []
+        for number, distance in distances.items():
+            if distance:
+                explained = self._explained(expected, distance.samples)
+                is_certain = self.is_twin and number == own
+                limit = explained if is_certain else min(explained, _limit(distance.samples))
+                agrees = distance.size <= limit and math.isfinite(distance.size)
+                match = Match(number, distance, expected, explained, agrees, distances[own], {})
+                if agrees and is_certain:
+                    return match
+                matches.append(match)
+        nothing = Match(None, None, expected, self._explained(expected, 64), False, None, {})
+        return min(matches, key=lambda e: (not e.agrees, e.distance), default=nothing)
+
+
+def _limit(samples: float) -> float:
+    """A few sums can be near another tensor's by chance."""
+    return _MOST_FOR_CONTENTS * min(samples / 16, 1.0)
+
+
+def _fit(ours: Sequence[int | None], theirs: Sequence[int]) -> bool:
+    return len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs))

@@ -1,0 +1,152 @@
+"""Write a sketch of each of the program's values to a trace."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...judge.record import Products
+from ..call_queue import current_stream
+from ..observer import Context, format_name
+from ..report import Report
+from ..sites import FORWARD, Site
+from . import sketches, trace
+from .flow import Flow, Read
+from .outcome import Recording
+from .trace import COMPLETE, FULL, Entry, TraceError, TraceWriter, Value
+
+# A block is written at each new step, and at the latest after this many values or seconds.
+_MOST_VALUES, _MOST_SECONDS = 512, 1.0
+# A matrix with no more rows than this may hold one pooled vector for each input of a batch.
+_FEW_ROWS = 16
+
+
+class Recorder(Flow[int]):
+    """Its note on a value is that value's number in the trace.
+
+    It gets each call at once, also on a GPU, where the sums stay until a block is written.
+    """
+
+    def __init__(self, context: Context, path: str) -> None:
+        super().__init__(context, path)
+        self._recording: Recording | None = None
+        # The entries of the next block. Their values hold tensors, in place of bytes and digests.
+        self._entries: list[Entry] = []
+        self._streams: set[Any] = set()
+        self._values = self._written_values = self._calls = self._step = 0
+        self._due = 0.0
+
+    def begin(self, process: str) -> None:
+        self.path = trace.path_of_process(self.path, process)
+        self._writer = TraceWriter(self.path, str(torch.__version__))
+
+    def source(self, entry: Entry, tensor: Any, site: Site, earlier: int | None) -> int:
+        return self._add(entry, [tensor])[0]
+
+    def computed(
+        self, entry: Entry, call: Any, reads: Sequence[Read], outputs: Sequence[Any]
+    ) -> Sequence[int]:
+        self._calls += 1
+        by_row = entry.phase == FORWARD and (
+            call.operation.products in (Products.MATMUL, Products.CONVOLUTION)
+            or call.operation.is_attention
+            or any(each.is_weight for each in reads)
+            or (outputs[0].ndim == 2 and outputs[0].shape[0] <= _FEW_ROWS)
+        )
+        return self._add(entry._replace(reads=[each.note for each in reads]), outputs, by_row)
+
+    def updated(
+        self, entry: Entry, weights: Sequence[Any], site: Site, earlier: Sequence[int | None]
+    ) -> Sequence[int]:
+        return self._add(entry, weights)
+
+    def _add(self, entry: Entry, tensors: Sequence[Any], by_row: bool = False) -> Sequence[int]:
+        values = [_start(each, by_row and not at) for at, each in enumerate(tensors)]
+        self._streams.update(current_stream(each.device) for each in tensors if not each.is_cpu)
+        self._entries.append(entry._replace(values=values))
+        first, self._values = self._values, self._values + len(values)
+        full = self._values - self._written_values >= _MOST_VALUES
+        if full or entry.step > self._step or time.monotonic() > self._due:
+            self._step = max(self._step, entry.step)
+            self._write()
+        return range(first, self._values)
+
+    def _write(self, ending: str | None = None) -> None:
+        if not self.is_following:
+            return
+        for stream in filter(None, self._streams):
+            stream.synchronize()
+        entries = _finished(self._entries)
+        self._entries, self._streams, self._written_values = [], set(), self._values
+        self._due = time.monotonic() + _MOST_SECONDS
+        try:
+            self._writer.write(entries, ending)
+            if ending is None and self._writer.size >= trace.MOST_BYTES:
+                ending = FULL
+                self._writer.write([], FULL)
+        except OSError as cause:
+            self.error = f"cannot be written: {cause.strerror}"
+        except TraceError as cause:
+            self.error = str(cause)
+        self.is_following = ending != FULL and not self.error
+        self._recording = Recording(
+            file=self.path,
+            calls=self._calls,
+            steps=self._step,
+            bytes=self._writer.size,
+            full=ending == FULL,
+        )
+
+    def finish(self) -> None:
+        self.end_update()
+        if self._values:
+            self._write(COMPLETE)
+
+    def report(self) -> Report:
+        if self.error:
+            return Report(trace_errors={self.path: self.error})
+        return Report(recordings=(self._recording,) if self._recording else ())
+
+
+def _start(tensor: Any, by_row: bool) -> Value:
+    values = sketches.real(tensor)
+    order = sketches.memory_order(values)
+    parts = sketches.parts_of(sketches.in_order(values, order), trace.sketch_length(values.numel()))
+    sketch: Any = None
+    rows: Any = None
+    rows_shape: Sequence[int] = ()
+    if not sketches.is_discrete(tensor):
+        sketch = sketches.signed_sums(parts)
+        if by_row and (rows_shape := sketches.rows_shape(values.shape)):
+            count = torch.Size(rows_shape[:-1]).numel()
+            rows = sketches.parts_of(values.contiguous(), rows_shape[-1], count)
+            rows = sketches.signed_sums(rows).view(-1)
+    hashes = sketches.hash_sums(parts)
+    return Value(format_name(tensor.dtype), values.shape, order, hashes, sketch, rows, rows_shape)
+
+
+def _finished(entries: Sequence[Entry]) -> list[Entry]:
+    """Bring the sums to the host, with one copy for each device and type."""
+    groups: dict[Any, list[Any]] = defaultdict(list)
+    for value in (value for entry in entries for value in entry.values):
+        sums: Any
+        for sums in (value.digest, value.sketch, value.rows):
+            if sums is not None:
+                groups[sums.device, sums.dtype].append(sums)
+    copied = {id(None): b""}
+    for group in groups.values():
+        joined, at = torch.cat(group).cpu().numpy().tobytes(), 0
+        for sums in group:
+            end = at + sums.nbytes
+            copied[id(sums)], at = joined[at:end], end
+
+    def finished(value: Value) -> Value:
+        hashes, sketch, rows = (copied[id(each)] for each in value[3:6])
+        return Value(*value[:3], zlib.crc32(hashes), sketch, rows, value.rows_shape)
+
+    return [entry._replace(values=[*map(finished, entry.values)]) for entry in entries]

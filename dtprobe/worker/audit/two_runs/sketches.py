@@ -1,0 +1,113 @@
+"""Reduce a tensor to a hash and to a few signed sums, on its own device and without waiting.
+
+The signs look random and never change, so the distance between two tensors' sums estimates the
+distance between the tensors. They are part of the trace's format.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..tensors import comparable
+from .trace import sketch_length
+
+# Longer parts are summed this many elements at a time, so that the products stay in the cache.
+_RUN = 1 << 12
+_SHIFTS, _SHIFT_OF_A_RUN = 1 << 12, 67
+_TABLE_LENGTH = _RUN + _SHIFTS + 64
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# A tensor's rows share this many sums.
+_SUMS_OF_ROWS, _SUMS_OF_A_ROW = 512, 16
+
+
+@functools.lru_cache(maxsize=None)
+def table(dtype: Any, device: Any) -> Any:
+    """Return signs for f32, and odd multipliers for a type of integer. The mixing is SplitMix64's."""
+    bits = np.arange(1, _TABLE_LENGTH + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    numbers = torch.from_numpy(bits.view(np.int64))
+    numbers = numbers.sign() if dtype.is_floating_point else numbers | 1
+    return numbers.to(dtype).to(device)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _factors(dtype: Any, device: Any, shape: tuple[int, int], run: int) -> Any:
+    """Each part takes the table from another start, so that an error in every row is no one draw."""
+    return table(dtype, device).as_strided(shape, (1, 1), run * _SHIFT_OF_A_RUN % _SHIFTS)
+
+
+def is_discrete(tensor: Any) -> bool:
+    return not (tensor.dtype.is_floating_point or tensor.dtype.is_complex)
+
+
+def memory_order(tensor: Any) -> tuple[int, ...]:
+    if tensor.is_contiguous():
+        return ()
+    strides = tensor.stride()
+    return tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
+
+
+def real(tensor: Any) -> Any:
+    """Return the tensor in a type that can be summed. A complex one gains a dimension."""
+    return tensor.int() if is_discrete(tensor) else comparable(tensor).resolve_neg()
+
+
+def in_order(tensor: Any, order: Sequence[int]) -> Any:
+    """This copies nothing if that is the order in which the elements lie in memory."""
+    return (tensor.permute(order) if order else tensor).contiguous()
+
+
+def parts_of(tensor: Any, count: int, rows: int = 0) -> Any:
+    """View a contiguous tensor, or each of its rows, as equal parts. They overlap by what is left."""
+    width = tensor.numel() // (rows or 1)
+    stride = width // count
+    shape = count, width - (count - 1) * stride
+    if rows:
+        return tensor.as_strided((rows, *shape), (width, stride, 1))
+    return tensor.as_strided(shape, (stride, 1))
+
+
+def _weighted_sums(parts: Any, dtype: Any) -> Any:
+    *_, count, length = parts.shape
+    if length <= _RUN:
+        return (parts * _factors(dtype, parts.device, (count, length), 0)).sum(-1, dtype=dtype)
+    sums = [
+        (each * _factors(dtype, parts.device, (count, each.shape[-1]), run)).sum(-1, dtype=dtype)
+        for run, each in enumerate(parts.split(_RUN, -1))
+    ]
+    return torch.stack(sums).sum(0, dtype=dtype)
+
+
+def signed_sums(parts: Any) -> Any:
+    """A matmul would be quicker, but the program may have set it to round to TF32."""
+    return _weighted_sums(parts, torch.float32)
+
+
+def hash_sums(parts: Any) -> Any:
+    """Sums of integers wrap around, and so are the same in any order and on any device."""
+    dtype = _INTEGERS[parts.element_size()]
+    return _weighted_sums(parts.view(dtype), dtype)
+
+
+def digest_of(tensor: Any) -> int:
+    """Return a contiguous tensor's hash. This waits for its device."""
+    return zlib.crc32(hash_sums(parts_of(tensor, sketch_length(tensor.numel()))).cpu().numpy())
+
+
+def rows_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape of the sums of a tensor's rows, or nothing if it has one row or too many."""
+    leading = tuple(shape[:-1])
+    while math.prod(leading) > _SUMS_OF_ROWS:
+        leading = leading[:-1]
+    if (rows := math.prod(leading)) == 1:
+        return ()
+    most = min(_SUMS_OF_ROWS // rows, _SUMS_OF_A_ROW)
+    return (*leading, sketch_length(math.prod(shape) // rows, most))

@@ -1,0 +1,235 @@
+"""The trace's file format, which is released: later versions must read what this one writes.
+
+dtprobe's own process reads traces too, so this file needs neither torch nor numpy.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple
+
+FORMAT = 1
+# Recording stops when the file has reached this size.
+MOST_BYTES = 64 << 20
+# What stands in place of an operation for a tensor that no recorded call made.
+INPUT, WEIGHT, UPDATE = "<input>", "<weight>", "<update>"
+# How a trace ends. One that says neither was cut off, as by a crash.
+COMPLETE, FULL = "complete", "full"
+SKETCH_LENGTH = 64
+
+# What follows the name of a trace if a process other than the first one wrote it.
+OF_A_PROCESS = re.compile(r"\.(rank|child)[\d.]+")
+
+_MAGIC = b"dtprobe trace "
+# A block begins with its length and that length's CRC, so that damage is not taken for a crash.
+_BLOCK_START = struct.Struct("<II")
+_LARGEST_BLOCK = 64 << 20
+
+
+class TraceError(Exception):
+    """Its message is what follows the file's name in a sentence."""
+
+
+class Value(NamedTuple):
+    """What is kept of one tensor."""
+
+    format: str
+    shape: Sequence[int]
+    # Its dimensions, from the outermost in memory to the innermost. Empty if they are in order.
+    order: Sequence[int]
+    digest: int
+    # Signed sums in f32, of equal parts of the tensor. Integers and booleans have none.
+    sketch: bytes
+    # The same for each row, and the shape of those sums, so that one input of a batch can be found.
+    rows: bytes
+    rows_shape: Sequence[int]
+
+
+class Entry(NamedTuple):
+    """One call. Its key is the first four fields, and its order among entries that share them."""
+
+    step: int
+    phase: str
+    # Empty outside any module.
+    module: str
+    operation: str
+    # The file's name without its folder.
+    file: str
+    line: int
+    # A hash of the arguments that are numbers, and of which part of each tensor was read.
+    arguments: int
+    # The unit roundoff of the coarsest type that took part.
+    roundoff: float
+    # Whether a GradScaler had scaled the loss, and whether the call is a whole compiled graph.
+    scaled: bool
+    compiled: bool
+    # For a call that draws random numbers, a hash of the generator's state.
+    generator: int
+    # The values that it read. A trace's values are numbered from 0.
+    reads: Sequence[int]
+    values: Sequence[Value]
+
+
+class Trace(NamedTuple):
+    entries: list[Entry]
+    torch: str
+    ending: str | None
+
+
+def path_of_process(path: str, process: str) -> str:
+    """`process` is empty for the first one, and else a name such as "rank 3"."""
+    return f"{path}.{process.replace(' ', '')}" if process else path
+
+
+def trace_of_process(path: str, process: str) -> str:
+    """A single process and rank 0 may stand for each other."""
+    names = [process, *{"": ["rank 0"], "rank 0": [""]}.get(process, [])]
+    paths = [path_of_process(path, each) for each in names]
+    return next(filter(os.path.exists, paths), paths[0])
+
+
+def sketch_length(elements: int, most: int = SKETCH_LENGTH) -> int:
+    """Each sum has four terms or more, so that the sums do not give the tensor away."""
+    return max(min(elements // 4, most), 1)
+
+
+def check_replaceable(path: str) -> None:
+    """Only a trace, or an empty file, may be replaced."""
+    if not os.path.exists(path):
+        return
+    if not os.path.isfile(path):
+        raise TraceError("is not a regular file")
+    try:
+        with open(path, "rb") as file:
+            start = file.read(len(_MAGIC))
+    except OSError as cause:
+        raise TraceError(f"cannot be read: {cause.strerror}") from None
+    if start not in (b"", _MAGIC):
+        raise TraceError("exists, and is not a trace")
+
+
+class TraceWriter:
+    """An older trace stays until this one has its first block. Each later block is appended."""
+
+    def __init__(self, path: str, torch: str) -> None:
+        self.path, self._torch = os.path.realpath(path), torch
+        self.size = 0
+
+    def write(self, entries: Sequence[Entry], ending: str | None = None) -> None:
+        block = _block(entries, self._torch, ending)
+        if self.size:
+            with open(self.path, "ab") as file:
+                file.write(block)
+        else:
+            check_replaceable(self.path)
+            block, new = b"%s%d\n%s" % (_MAGIC, FORMAT, block), f"{self.path}.{os.getpid()}.new"
+            try:
+                with open(new, "wb") as file:
+                    file.write(block)
+                os.replace(new, self.path)
+            finally:
+                if os.path.exists(new):
+                    os.remove(new)
+        self.size += len(block)
+
+
+def _block(entries: Sequence[Entry], torch: str, ending: str | None) -> bytes:
+    described = [
+        [*entry[:-1], [[*value[:4], len(value.sketch), value.rows_shape] for value in entry.values]]
+        for entry in entries
+    ]
+    text = json.dumps(
+        {"torch": torch, "ending": ending, "entries": described}, separators=(",", ":")
+    )
+    sums = b"".join(value.sketch + value.rows for entry in entries for value in entry.values)
+    # The sums look random, and would only slow the compression down.
+    packed = zlib.compress(text.encode(), 3) + sums
+    body = packed + struct.pack("<I", zlib.crc32(packed))
+    return _BLOCK_START.pack(len(body), _crc_of(len(body))) + body
+
+
+def _crc_of(length: int) -> int:
+    return zlib.crc32(struct.pack("<I", length))
+
+
+def read_trace(path: str) -> Trace:
+    entries: list[Entry] = []
+    torch, ending, values = None, None, 0
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise TraceError("is not a regular file")
+        with open(path, "rb") as file:
+            _check_start(file)
+            for described, sums in _blocks(file):
+                torch, ending = _checked(described["torch"], str), described["ending"]
+                for entry in _entries(described["entries"], sums):
+                    if not all(0 <= _checked(each, int) < values for each in entry.reads):
+                        raise ValueError
+                    values += len(entry.values)
+                    entries.append(entry)
+    except OSError as cause:
+        raise TraceError(f"cannot be read: {cause.strerror}") from None
+    except (ValueError, TypeError, KeyError, RecursionError, zlib.error):
+        raise TraceError("is damaged") from None
+    if torch is None:
+        raise TraceError("is damaged: it is cut off before its first call")
+    return Trace(entries, torch, ending if ending in (COMPLETE, FULL) else None)
+
+
+def _check_start(file: IO[bytes]) -> None:
+    line = file.readline(len(_MAGIC) + 10)
+    if not line.startswith(_MAGIC):
+        raise TraceError("is not a trace" if line else "is empty")
+    if (version := int(line[len(_MAGIC) :])) != FORMAT:
+        raise TraceError(f"is a trace of format {version}, which needs a later dtprobe")
+    if os.fstat(file.fileno()).st_size > MOST_BYTES + _LARGEST_BLOCK:
+        raise TraceError("is damaged: it is larger than any trace")
+
+
+def _blocks(file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
+    """A crash may have cut the last block off, which is then left out."""
+    while len(start := file.read(_BLOCK_START.size)) == _BLOCK_START.size:
+        length, crc = _BLOCK_START.unpack(start)
+        if crc != _crc_of(length) or length > _LARGEST_BLOCK:
+            raise ValueError
+        if len(body := file.read(length)) < length:
+            return
+        if body[-4:] != struct.pack("<I", zlib.crc32(body[:-4])):
+            raise ValueError
+        inflater = zlib.decompressobj()
+        yield json.loads(inflater.decompress(body[:-4], _LARGEST_BLOCK)), inflater.unused_data
+
+
+_FIELD_TYPES = (int, str, str, str, str, int, int, float, bool, bool, int, list)
+
+
+def _entries(described: Any, sums: bytes) -> Iterator[Entry]:
+    at = 0
+    for *fields, described_values in described:
+        values = []
+        for name, shape, order, digest, length, rows_shape in described_values:
+            if any(_checked(each, int) < 1 for each in (*shape, *rows_shape)):
+                raise ValueError
+            if order and sorted(order) != [*range(len(shape))]:
+                raise ValueError
+            if length not in (0, 4 * sketch_length(math.prod(shape))):
+                raise ValueError
+            end = at + length + (4 * math.prod(rows_shape) if rows_shape else 0)
+            parts = sums[at : at + length], sums[at + length : end]
+            shape, digest, at = tuple(shape), _checked(digest, int), end
+            values.append(Value(_checked(name, str), shape, order, digest, *parts, rows_shape))
+        yield Entry._make([*map(_checked, fields, _FIELD_TYPES), values])
+    if at != len(sums):
+        raise ValueError
+
+
+def _checked(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError
+    return value

@@ -1,0 +1,383 @@
+"""Pairs of small runs, and what comparing them must show. One process runs them all."""
+
+import contextlib
+import copy
+import json
+import os
+import sys
+import tempfile
+from dataclasses import asdict
+from unittest import mock
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import dtprobe
+from dtprobe.worker.audit import auditor
+from tests.worker.audit.planting import WrongKernel
+
+BF16, F16 = torch.bfloat16, torch.float16
+TOKENS = torch.randint(1, 200, (3, 20), generator=torch.Generator().manual_seed(1))
+
+
+class Attention(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.is_fused, self.scale = True, 0.25
+
+    def forward(self, x, allowed):
+        q, k, v = self.qkv(x).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4)
+        if self.is_fused:
+            mixed = F.scaled_dot_product_attention(q, k, v, allowed, scale=self.scale)
+        else:
+            scores = (q @ k.mT * self.scale).masked_fill(~allowed, torch.finfo(x.dtype).min)
+            mixed = scores.softmax(-1) @ v
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm1, self.attention = nn.LayerNorm(width), Attention(width)
+        self.norm2, self.up = nn.LayerNorm(width), nn.Linear(width, 4 * width)
+        self.act, self.down = nn.GELU(), nn.Linear(4 * width, width)
+        self.drop = nn.Dropout(0.0)
+
+    def forward(self, x, allowed):
+        x = x + self.attention(self.norm1(x), allowed)
+        return x + self.drop(self.down(self.act(self.up(self.norm2(x)))))
+
+
+class Model(nn.Module):
+    def __init__(self, width=64):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(200, width), nn.Embedding(64, width)
+        self.blocks = nn.ModuleList(Block(width) for _ in range(3))
+        self.head = nn.Linear(width, 200)
+        self.skips_padding = True
+
+    def forward(self, tokens):
+        used = tokens > 0
+        counted = used if self.skips_padding else torch.ones_like(used)
+        x = self.tokens(tokens) + self.positions((counted.cumsum(1) - 1).clamp(min=0))
+        same = torch.eye(tokens.shape[1], dtype=torch.bool)
+        allowed = (used[:, None, None] & same.cumsum(0).bool()) | same
+        for block in self.blocks:
+            x = block(x, allowed)
+        return self.head(x)
+
+
+def model(dtype=torch.float32, change=None, seed=0):
+    torch.manual_seed(seed)
+    made = Model().to(dtype)
+    if change:
+        with torch.no_grad():
+            change(made)
+    return made
+
+
+def infer(made=None, tokens=TOKENS, within=contextlib.nullcontext):
+    made = made or model()
+
+    def run():
+        with torch.no_grad(), within():
+            return made(tokens)
+
+    return run
+
+
+def train(made=None, steps=3, make=torch.optim.AdamW, within=contextlib.nullcontext, **options):
+    made, labels = made or model(), options.pop("labels", TOKENS.roll(1))
+    scale, seed = options.pop("scale", None), options.pop("seed", 0)
+    optimiser = make(made.parameters(), **{"lr": 1e-3, **options})
+
+    def run():
+        torch.manual_seed(seed)
+        scaler = torch.amp.GradScaler("cpu", init_scale=scale or 1, enabled=bool(scale))
+        for _ in range(steps):
+            with within():
+                loss = F.cross_entropy(made(TOKENS).float().flatten(0, 1), labels.flatten())
+            optimiser.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimiser)
+            scaler.update()
+
+    return run
+
+
+def generate(made, tokens=TOKENS[:, :4], steps=24, choose=lambda logits: logits.argmax(-1)):
+    @torch.no_grad()
+    def run():
+        torch.manual_seed(0)
+        text = tokens
+        for _ in range(steps):
+            text = torch.cat([text, choose(made(text)[:, -1]).view(-1, 1).clamp(min=1)], 1)
+        return text
+
+    return run
+
+
+def setting(path, value):
+    owner, _, name = path.rpartition(".")
+    return lambda made: setattr(made.get_submodule(owner), name, value)
+
+
+def unfused(made):
+    for block in made.blocks:
+        block.attention.is_fused = False
+
+
+def scaled_output(name, factor):
+    return lambda made: made.get_submodule(name).register_forward_hook(lambda *a: a[2] * factor)
+
+
+def scaled_gradient(made):
+    def hook(module, inputs, output):
+        output.register_hook(lambda gradient: gradient * 1.01)
+
+    made.blocks[1].up.register_forward_hook(hook)
+
+
+def padded(side):
+    batch = TOKENS.clone()
+    batch[1] = F.pad(TOKENS[1, :9], (11, 0) if side == "left" else (0, 11))
+    return batch
+
+
+ALONE = TOKENS[1:2, :9].clone()
+
+
+def pooling(rows):
+    torch.manual_seed(0)
+    embed, conv = nn.Embedding(200, 16, padding_idx=0), nn.Conv1d(16, 16, 3, padding=1)
+    head = nn.Linear(32, 1)
+
+    @torch.no_grad()
+    def run():
+        hidden = conv(embed(rows).mT).tanh()
+        return head(torch.cat([hidden.amax(2), hidden.mean(2)], 1))
+
+    return run
+
+
+def convolutions(layout=torch.contiguous_format, dtype=torch.float32):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(2)]
+    layers += [nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.AdaptiveAvgPool2d(1)]
+    made = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 5)).to(dtype, memory_format=layout)
+    images = torch.randn(8, 3, 24, 24).to(dtype, memory_format=layout)
+    optimiser = torch.optim.SGD(made.parameters(), 0.01, 0.9)
+
+    def run():
+        for _ in range(3):
+            optimiser.zero_grad()
+            F.cross_entropy(made(images), torch.arange(8) % 5).backward()
+            optimiser.step()
+
+    return run
+
+
+def functions(parts=1, factor=1.0):
+    torch.manual_seed(0)
+    x, weight = torch.randn(16, 256), torch.randn(256, 256)
+    pairs = [*zip(x.chunk(parts, 1), weight.chunk(parts))]
+    return lambda: (sum(a @ b for a, b in pairs).tanh() * factor).softmax(-1)
+
+
+def built_inside(seed):
+    """The first weights are random, and a checkpoint then replaces them."""
+    saved = copy.deepcopy(model().state_dict())
+
+    def run():
+        made = model(seed=seed)
+        made.load_state_dict(saved)
+        infer(made)()
+
+    return run
+
+
+def autocast(dtype=BF16):
+    return lambda: torch.autocast("cpu", dtype)
+
+
+def math_attention():
+    return sdpa_kernel(SDPBackend.MATH)
+
+
+def wrong_gelu():
+    return infer(within=contextlib.nullcontext), WrongKernel("gelu", from_call=2)
+
+
+def queued(run):
+    """Calls wait in the queue as a GPU's do."""
+    return run, mock.patch.object(auditor, "is_on_cpu", return_value=False)
+
+
+def near_tie(made):
+    """Two tokens score alike, and above all the others."""
+    made.head.weight[7] = made.head.weight[9] * (1 + 1e-3 * torch.randn(64))
+    made.head.bias[[7, 9]] = 9
+
+
+def sample(logits):
+    return torch.multinomial(logits.float().softmax(-1), 1)
+
+
+def through_python(logits):
+    return torch.tensor(logits.argmax(-1).tolist())
+
+
+def overflowing(made):
+    made.blocks[1].down.weight.mul_(3e5)
+
+
+def pairs():
+    """Yield a name, the recorded run, the other run, and fields of the comparison."""
+    same, rounds = {"verdict": "identical"}, {"verdict": "rounding", "flip": None}
+
+    def differs(cause, module, operation=None, **more):
+        named = {"operation": operation} if operation else {}
+        return {"verdict": "differs", "cause": cause, "module": module, **named, **more}
+
+    def both_ways(name, first, second, expected):
+        yield name, first(), second(), expected
+        yield f"{name}, reversed", second(), first(), expected
+
+    def changed(name, change, expected, dtype=torch.float32):
+        yield from both_ways(name, infer, lambda: infer(model(dtype, change)), expected)
+
+    yield "twice", infer(), infer(), same
+    yield "trained twice", train(), train(), {**same, "steps": 3}
+    yield "recorded in a queue", queued(convolutions()), convolutions(), same
+    yield "compared in a queue", convolutions(), queued(convolutions()), same
+    yield "inference mode", infer(), infer(within=torch.inference_mode), same
+    yield "other initial weights", built_inside(1), built_inside(2), same
+    for dtype in (BF16, F16, torch.float64):
+        yield from changed(str(dtype), None, rounds, dtype)
+    yield from changed("unfused", unfused, {**rounds, "module": "blocks.0.attention"})
+    yield from changed("unfused in bf16", unfused, rounds, BF16)
+    yield from both_ways("math", train, lambda: train(within=math_attention), rounds)
+    yield from both_ways("unfused training", train, lambda: train(model(change=unfused)), rounds)
+    yield from both_ways("autocast", train, lambda: train(within=autocast()), rounds)
+    yield from both_ways("bf16 training", train, lambda: train(model(BF16)), rounds)
+    yield from both_ways("scaler", train, lambda: train(within=autocast(F16), scale=256), rounds)
+    yield "foreach", train(foreach=False), train(fused=True), rounds
+    yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
+    yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
+    yield from both_ways("partial sums", functions, lambda: functions(4), rounds)
+    for side in ("left", "right"):
+        for dtype in (torch.float32, BF16):
+            for change in (None, unfused):
+                yield from both_ways(
+                    f"padded {side} in {dtype}{', unfused' * bool(change)}",
+                    lambda d=dtype: infer(model(d), ALONE),
+                    lambda d=dtype, s=side, c=change: infer(model(d, c), padded(s)),
+                    {"is_pass": True},
+                )
+
+    for dtype in (torch.float32, BF16):
+        up, act = "blocks.1.up", "blocks.2.act"
+        yield from changed(f"scaled {dtype}", scaled_output(up, 1.1), differs("code", up), dtype)
+        yield from changed(f"ReLU {dtype}", setting(act, nn.ReLU()), differs("code", act), dtype)
+    norm, attention = "blocks.1.norm2", "blocks.1.attention"
+    yield from changed("epsilon", setting(f"{norm}.eps", 1e-3), differs("code", norm))
+    yield from changed("scale", setting(f"{attention}.scale", 0.3), differs("code", attention))
+    yield from changed(
+        "scale, unfused",
+        lambda made: (unfused(made), setting(f"{attention}.scale", 0.3)(made)),
+        differs("code", attention),
+    )
+    yield from changed(
+        "weight",
+        lambda made: made.blocks[2].down.weight[5].mul_(1.01),
+        differs("weights", "blocks.2.down", weight="blocks.2.down.weight"),
+    )
+    yield "data", infer(), infer(tokens=TOKENS.flip(1)), differs("data", "Model")
+    yield "labels", train(), train(labels=TOKENS), differs("data", None)
+    yield "factor", functions(), functions(factor=1.01), differs("code", None, "mul")
+    dropping = setting("blocks.1.drop.p", 0.1)
+    yield "same seed", train(model(change=dropping)), train(model(change=dropping)), same
+    yield (
+        "other seed",
+        train(model(change=dropping)),
+        train(model(change=dropping), seed=1),
+        differs("random-numbers", "blocks.1.drop"),
+    )
+    yield (
+        "gradient",
+        train(),
+        train(model(change=scaled_gradient)),
+        differs("code", "blocks.1.up", phase="backward", step=1),
+    )
+    yield "rate", train(steps=1), train(steps=1, lr=2e-3), differs("update", None, "AdamW.step")
+    wrong = differs("result", "blocks.1.act", "gelu")
+    yield "wrong kernel", infer(), wrong_gelu(), {**wrong, "right_run": "recorded"}
+    yield "wrong kernel, reversed", wrong_gelu(), infer(), {**wrong, "right_run": "this"}
+    yield from both_ways(
+        "overflow",
+        lambda: infer(model(change=overflowing)),
+        lambda: infer(model(change=overflowing).half()),
+        {"verdict": "differs", "module": "blocks.1.down"},
+    )
+    yield from both_ways(
+        "padding is pooled",
+        lambda: pooling(ALONE),
+        lambda: pooling(padded("right")),
+        differs("batch", None, "amax"),
+    )
+    counts_padding = setting("skips_padding", False)
+    yield from both_ways(
+        "padding moves the positions",
+        lambda: infer(model(change=counts_padding), ALONE),
+        lambda: infer(model(change=counts_padding), padded("left")),
+        {"verdict": "differs"},
+    )
+
+    flips = {"verdict": "rounding", "has_stopped": True}
+    for name, options in {
+        "greedy": {},
+        "through Python": {"choose": through_python},
+        "sampled": {"choose": sample, "steps": 10, "tokens": TOKENS.view(-1, 1)},
+    }.items():
+        change = None if name == "sampled" else near_tie
+        runs = (generate(model(dtype, change), **options) for dtype in (torch.float32, BF16))
+        yield f"flip, {name}", *runs, flips
+    alone = generate(model(change=near_tie), TOKENS[1:2, :4])
+    yield "flip in a batch", alone, generate(model(BF16, near_tie)), flips
+    yield "another model", infer(), convolutions(), {"exit": 3}
+
+
+def compare(first, second, path):
+    """Each run is a function, or a function and a context that lies below the audit."""
+    for run, option in ((first, "record"), (second, "against")):
+        function, below = run if isinstance(run, tuple) else (run, contextlib.nullcontext())
+        with below, dtprobe.audit(quiet="--show" not in sys.argv, **{option: path}) as found:
+            function()
+    comparison = asdict(found.comparison) if found.comparison else {}
+    return {
+        **comparison,
+        "exit": int(found.exit_code),
+        "is_pass": found.exit_code == 0,
+        "has_stopped": bool(comparison.get("stopped") and comparison["flip"]),
+        "problems": [each.message for each in found.problems],
+    }
+
+
+def main():
+    torch.set_num_threads(1)
+    names = [each for each in sys.argv[2:] if not each.startswith("--")]
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "run.trace")
+        outcomes = {
+            name: {"found": compare(first, second, path), "expected": expected}
+            for name, first, second, expected in pairs()
+            if not names or name in names
+        }
+    print(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    main()
