@@ -79,8 +79,8 @@ class Comparison(Place):
     rank: int | None = None
     trace: str
     recorded_torch: str
-    # This run's calls in the steps that were compared. A call that is not `paired` is `bridged` if a
-    # later result that depends on it agrees.
+    # This run's calls in the steps that were compared. A call that is not `paired` is `bridged` if
+    # a later result that depends on it agrees.
     calls: int
     paired: int
     bridged: int

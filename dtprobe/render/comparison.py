@@ -49,6 +49,7 @@ def details(
         line = f", at {line_of(place.file, place.line)}" if place.file else ""
         return f"`{place.operation}`{module}{line}, in {_pass(place.step, place.phase)}"
 
+    lines: dict[str, object]
     if comparison.verdict == "differs":
         lines = {
             "Operation": f"{comparison.operation}, in {_pass(comparison.step, comparison.phase)}",
@@ -81,9 +82,8 @@ def _tie(flip: FlippedChoice) -> str:
     if flip.gap is None:
         return ""
     where = f" at {list(flip.index)}" if flip.index and any(flip.index) else ""
-    choice = f"This run chose {flip.chosen}{where}, and the recorded run {flip.runner_up}"
-    if not flip.confirmed:
-        choice = f"The nearest tie is{where}{',' * bool(where)} between {flip.chosen} and {flip.runner_up}"
+    other = "the recorded run" if flip.confirmed else "its nearest rival is"
+    choice = f"This run chose {flip.chosen}{where}, and {other} {flip.runner_up}"
     gap = f"are {flip.gap:.2g} apart" if flip.gap else "are equal"
     return f" {choice}. Their scores {gap}, and rounding moves a score by about {flip.noise:.2g}."
 
@@ -134,8 +134,8 @@ def _bars(comparison: Comparison) -> list[tuple[str, float, bool]]:
 
 def _joined(layers: Sequence[tuple[str, float]]) -> tuple[str, float]:
     first, last = layers[0][0], layers[-1][0]
-    shared = len(os.path.commonprefix([first, last]).rpartition(".")[0])
-    name = first if first == last else f"{first} to {last[shared:].lstrip('.')}"
+    shared = first[: first.rfind(".") + 1]
+    name = first if first == last else f"{first} to {last.removeprefix(shared)}"
     return name, max(difference for _, difference in layers)
 
 

@@ -1,4 +1,4 @@
-"""Check the paths of traces, and turn what the worker found with them into the document's fields."""
+"""Check the paths of traces, and turn what the worker found into the document's fields."""
 
 from __future__ import annotations
 

@@ -173,7 +173,7 @@ class Report:
     unfinished: tuple[str, ...] = ()
     # In a joined report: how many results of collectives were compared between ranks.
     collectives_compared: int = 0
-    # One for each process that recorded or compared, and why a trace could not be used, by its path.
+    # One for each process that recorded or compared. The errors are by the trace's path.
     recordings: tuple[Recording, ...] = ()
     comparisons: tuple[Outcome, ...] = ()
     trace_errors: dict[str, str] = field(default_factory=dict)

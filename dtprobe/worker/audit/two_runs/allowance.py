@@ -54,17 +54,17 @@ class Replay:
     def movement(self, position: int) -> float | None:
         """Return how far noise in the inputs moves a result. None if the call cannot be repeated.
 
-        A cast errs in proportion to each element, and a sum in proportion to the whole row.
+        A cast errs in proportion to each element, and a sum in proportion to its neighbours.
         """
-        return self._largest(position, [(_noise_by_element, 1.0), (_noise_by_row, 1.0)])
+        return self._largest(position, [(_noise_by_element, 1.0), (_noise_by_part, 1.0)])
 
     def jump(self, position: int, times: float) -> float | None:
-        """Move all elements one way, which finds each that lies near a step, as in ReLU's gradient."""
-        return self._largest(position, [(_row_sizes, times), (_row_sizes, -times)])
+        """Move all elements one way, to find each that lies near a step, as ReLU's zero is."""
+        return self._largest(position, [(_typical_sizes, times), (_typical_sizes, -times)])
 
     def _largest(self, position: int, moves: Sequence[Any]) -> float | None:
         base, *moved = (self._result(*each) for each in [(None, 0.0), *moves])
-        sizes = [base and each and _difference(base[position], each[position]) for each in moved]
+        sizes = [_difference(base[position], each[position]) for each in moved if base and each]
         return max((each for each in sizes if each is not None), default=None)
 
     def _result(self, noise: Callable[[Any, int], Any] | None, times: float) -> list[Any] | None:
@@ -77,7 +77,8 @@ class Replay:
         return self._results.get((noise, times))
 
     def _repeated(self, noise: Callable[[Any, int], Any] | None, times: float) -> Call:
-        call, moved = self._call, {}
+        call = self._call
+        moved: dict[int, Any] = {}
         # Most CPUs only emulate 16-bit matmuls.
         widens = call.operation.products in (Products.MATMUL, Products.CONVOLUTION)
 
@@ -120,15 +121,16 @@ def _noise_by_element(values: Any, draw: int) -> Any:
     return values.abs() * _signs(values, draw)
 
 
-def _noise_by_row(values: Any, draw: int) -> Any:
-    return _row_sizes(values, draw) * _signs(values, draw)
+def _noise_by_part(values: Any, draw: int) -> Any:
+    return _typical_sizes(values, draw) * _signs(values, draw)
 
 
-def _row_sizes(values: Any, draw: int) -> Any:
-    if not values.ndim:
-        return values.abs()
-    sizes = torch.linalg.vector_norm(values, dim=-1, keepdim=True) / math.sqrt(values.shape[-1])
-    return sizes.maximum(sizes.median())
+def _typical_sizes(values: Any, draw: int) -> Any:
+    """Give each element the size by which the difference of its part of the tensor is measured."""
+    parts = sketches.parts_of(values.contiguous(), sketch_length(values.numel()))
+    sizes = torch.from_numpy(scales_of(lengths_of(parts)) / math.sqrt(parts.shape[1])).to(values)
+    spread = sizes.repeat_interleave(values.numel() // len(sizes))
+    return torch.cat([spread, sizes[-1:].expand(values.numel() - len(spread))]).view(values.shape)
 
 
 def _moved(tensor: Any, change: Any) -> Any:

@@ -13,12 +13,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
-from ...judge.behaviours import reduced_f32_epsilon
+from ...judge.behaviours import epsilon_of, reduced_f32_modes
 from ...judge.record import Products
 from ...judge.reference import tensors_in
 from ..observer import Context, Observer
 from ..sites import FORWARD, OPTIMISER, Site
-from ..tensors import ByStorage, fills_storage, has_values, is_freed
+from ..tensors import ByStorage, fills_storage, has_values, is_freed, local_part
 from .sketches import is_discrete
 from .trace import INPUT, UPDATE, WEIGHT, Entry
 
@@ -98,7 +98,7 @@ class Flow(Observer, Generic[Note]):
         return self._has_begun
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
-        """Return the note on a tensor that comes in. `earlier` is on what its memory held so far."""
+        """Return the note on a tensor that comes in. `earlier` is on what its memory held."""
         raise NotImplementedError
 
     def computed(
@@ -143,7 +143,8 @@ class Flow(Observer, Generic[Note]):
             self._keep(outputs[0], reads[0].note, in_model=in_model).roundoff = roundoff
             return
         if operation.products is not Products.NONE and outputs[0].dtype == torch.float32:
-            roundoff = max(roundoff, reduced_f32_epsilon(operation, outputs[0].device.type) / 2)
+            for mode in reduced_f32_modes(operation.products, outputs[0].device.type):
+                roundoff = max(roundoff, epsilon_of(mode) / 2)
         entry = _entry(site, module, operation.title)._replace(
             arguments=_hash_of_arguments(given, tensors),
             roundoff=roundoff,
@@ -162,7 +163,7 @@ class Flow(Observer, Generic[Note]):
         if known is not None and known.version in call.versions_read:
             return known
         contents = self._keep(tensor, None, in_model=False)
-        contents.earlier = known and _latest_note(known)
+        contents.earlier = _latest_note(known) if known else None
         return contents
 
     def _keep(self, tensor: Any, note: Note | None, *, in_model: bool) -> _Contents[Note]:
@@ -196,7 +197,7 @@ class Flow(Observer, Generic[Note]):
         if site is None or optimiser is None or not self.is_following:
             return
         weights, earlier = [], []
-        for weight in (each for group in optimiser.param_groups for each in group["params"]):
+        for weight in (local_part(e) for group in optimiser.param_groups for e in group["params"]):
             known = self._contents.get(weight) if _can_be_sketched(weight) else None
             # A weight that the optimiser left alone, or that the model never read, is left out.
             if known is not None and known.version.replaced:

@@ -14,7 +14,7 @@ from .flow import Read
 from .recorded_run import RecordedRun, scope_of
 from .trace import Entry
 
-# Unrelated tensors differ by 1.4. Beyond this, only the flow of data can show that two are partners.
+# Unrelated tensors differ by 1.4. Beyond this, only the flow of data can pair two values.
 _MOST_FOR_CONTENTS = 0.5
 # A gradient is computed from the forward pass's rounded results, which adds errors of its own.
 _FOR_GRADIENTS = 2.0
@@ -35,6 +35,14 @@ class Match(NamedTuple):
     # The distance to the same call's result, and to each of the module's results.
     to_partner: Distance | None
     misses: dict[int, float]
+
+    @property
+    def size(self) -> float:
+        return self.distance.size if self.distance else math.inf
+
+    @property
+    def nearest_miss(self) -> float | None:
+        return min(self.misses.values(), default=None)
 
 
 class Pairing:
@@ -82,8 +90,24 @@ class Pairing:
             return self._batches.distance(tensor, value, enough) or tensor.distance_to(value)
         return tensor.distance_to(value)
 
+    def as_measured(self, tensor: Measured, at: int) -> Match:
+        """Accept any finite difference from the partner. A discrete value has none but 0."""
+        distance = self.distance(tensor, own := self.value_at(at), 0.0)
+        size = distance.size if distance else math.inf
+        level = size if size < math.inf else 0.0
+        return Match(own, distance, level, level, size < math.inf, distance, {})
+
+    def results_if_unread(self, match: Match, at: int) -> dict[int, float]:
+        """A value that nothing reads stands for its twin's, or for its module's last result."""
+        last = self.run.last_results.get(self.scope)
+        results = {e: size for e, size in match.misses.items() if e == last or self.entry.compiled}
+        own = self.value_at(at)
+        if self.is_twin and match.to_partner and own is not None and self.run.values[own].sketch:
+            results[own] = match.to_partner.size
+        return results
+
     def match(self, tensor: Measured, at: int, level: float, call: Call | None = None) -> Match:
-        """`level` is the inputs' largest difference. The call is repeated only if that is too low."""
+        """`level` is the inputs' largest difference. If that is too low, the call is repeated."""
         expected, own = math.hypot(level, self.rounding), self.value_at(at)
         if self.entry.compiled:
             calls = max(self.run.calls[self.scope[:2]], _CALLS_IN_A_GRAPH)
@@ -109,12 +133,16 @@ class Pairing:
         results = self.run.exports(self.scope)
         if (overshot := self.overshot()) is not None:
             results.append(overshot)
-        return [own, *results] if self.is_twin and own and self.run.is_export(own) else results
+        return (
+            [own, *results]
+            if self.is_twin and own is not None and self.run.is_export(own)
+            else results
+        )
 
     def overshot(self) -> int | None:
         """Return the recorded module's result, if this call goes on from there."""
         for note in (each.note for each in self.reads if each.note.scope == self.scope):
-            value = note.partner if note.agrees else note.overshot
+            value: int | None = note.partner if note.agrees else note.overshot
             if value is not None and value not in self.run.delivered and self.run.is_export(value):
                 return value
         return None
@@ -150,9 +178,9 @@ class Pairing:
     def _levels(self, call: Call) -> list[tuple[object, float]]:
         """Even equal inputs are moved, to see how the rounding inside a sum is magnified."""
         floats = [each for each in self.reads if each.tensor.is_floating_point()]
-        if call.operation.elementwise and all(each.note.identical for each in floats):
-            if self.recorded and self.recorded.roundoff == self.entry.roundoff:
-                return [(each.tensor, 0.0) for each in floats]
+        is_same_type = self.recorded and self.recorded.roundoff == self.entry.roundoff
+        if call.operation.elementwise and is_same_type and all(e.note.identical for e in floats):
+            return [(each.tensor, 0.0) for each in floats]
         return [(each.tensor, max(each.note.level, self.rounding / 2)) for each in floats]
 
     def _explained(self, expected: float, samples: float) -> float:

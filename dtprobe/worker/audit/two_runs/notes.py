@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .outcome import Flip, Layer, Parting
 from .recorded_run import Scope
@@ -37,13 +37,17 @@ class Note:
     # Whether a module has had a part in it. What comes before that only sets the program up.
     from_model: bool = False
     # A weight's signed sums, which show how far the optimiser moves it.
-    sums: object = None
+    sums: Any = None
 
     # The rest is for a value that does not agree.
     origin: Origin | None = None
     # The most that rounding explains, and how far it is from each recorded result that it could be.
     explained: float = 0.0
     misses: dict[int, float] = field(default_factory=dict)
+    # The same for the recorded values that it stands for if nothing reads it.
+    results: dict[int, float] = field(default_factory=dict)
+    # Whether the recorded run computed it inside a compiled graph, if at all.
+    is_in_graph: bool = False
     # A result of the recorded module that this run reached, and then went on to change.
     overshot: int | None = None
     # Its inputs that do not agree either, and whether its call is still to be vouched for.
@@ -60,11 +64,10 @@ class Tally:
         self._passes: dict[tuple[int, str], dict[str, float]] = {}
         self._open: list[Note] = []
 
-    def count(self, notes: Iterable[Note], *, is_paired: bool) -> None:
+    def count(self, note: Note) -> None:
         self.calls += 1
-        self.paired += is_paired
-        if not is_paired:
-            next(iter(notes)).is_open_call = True
+        self.paired += note.agrees
+        note.is_open_call = not note.agrees
 
     def leave_open(self, note: Note, inputs: Iterable[Note]) -> None:
         note.inputs = [each for each in inputs if not each.agrees]
@@ -79,9 +82,9 @@ class Tally:
             left += note.inputs
             note.inputs, note.is_open_call = (), False
 
-    def chart(self, scope: Scope, difference: float) -> None:
+    def chart(self, scope: Scope, difference: float | None) -> None:
         step, phase, module = scope
-        if module:
+        if module and difference is not None:
             layers = self._passes.setdefault((step, phase), {})
             layers.pop(module, None)
             layers[module] = difference

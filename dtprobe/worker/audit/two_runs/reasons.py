@@ -36,7 +36,20 @@ def only_recorded(entry: Entry) -> Parting:
     return Parting(recorded_place(entry), reason, CODE)
 
 
-def first_bits(pairing: Pairing, call: Call, formats: tuple[str, str]) -> str:
+def in_recorded_graph(entry: Entry) -> Parting:
+    reason = "The recorded run's compiled graph gives another result than this run's calls"
+    return Parting(recorded_place(entry), reason)
+
+
+def first_bits_of_source(is_weight: bool, formats: tuple[str, str]) -> str:
+    ours, theirs = formats
+    subject = "Its weights" if is_weight else "Its inputs"
+    if ours == theirs:
+        return f"{subject} differ in their last bits"
+    return f"{subject} are {ours} in this run, and {theirs} in the recorded one"
+
+
+def first_bits(pairing: Pairing, formats: tuple[str, str]) -> str:
     """Say why the first value that is not identical is not."""
     ours, theirs = formats
     if ours != theirs:

@@ -102,7 +102,7 @@ class Recorder(Flow[int]):
             full=ending == FULL,
         )
 
-    def finish(self) -> None:
+    def ended(self) -> None:
         self.end_update()
         if self._values:
             self._write(COMPLETE)

@@ -29,7 +29,7 @@ _SUMS_OF_ROWS, _SUMS_OF_A_ROW = 512, 16
 
 @functools.lru_cache(maxsize=None)
 def table(dtype: Any, device: Any) -> Any:
-    """Return signs for f32, and odd multipliers for a type of integer. The mixing is SplitMix64's."""
+    """Return signs for f32, and odd multipliers for integers. The mixing is SplitMix64's."""
     bits = np.arange(1, _TABLE_LENGTH + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
@@ -40,7 +40,7 @@ def table(dtype: Any, device: Any) -> Any:
 
 @functools.lru_cache(maxsize=1 << 12)
 def _factors(dtype: Any, device: Any, shape: tuple[int, int], run: int) -> Any:
-    """Each part takes the table from another start, so that an error in every row is no one draw."""
+    """Each part starts elsewhere in the table, so that an error in all rows gives many samples."""
     return table(dtype, device).as_strided(shape, (1, 1), run * _SHIFT_OF_A_RUN % _SHIFTS)
 
 
@@ -66,7 +66,7 @@ def in_order(tensor: Any, order: Sequence[int]) -> Any:
 
 
 def parts_of(tensor: Any, count: int, rows: int = 0) -> Any:
-    """View a contiguous tensor, or each of its rows, as equal parts. They overlap by what is left."""
+    """View a contiguous tensor, or each of its rows, as equal parts. They may overlap a little."""
     width = tensor.numel() // (rows or 1)
     stride = width // count
     shape = count, width - (count - 1) * stride

@@ -134,11 +134,13 @@ def scaled_output(name, factor):
     return lambda made: made.get_submodule(name).register_forward_hook(lambda *a: a[2] * factor)
 
 
-def scaled_gradient(made):
-    def hook(module, inputs, output):
-        output.register_hook(lambda gradient: gradient * 1.01)
+class SteeperGradient(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: gradient * 1.01)
 
-    made.blocks[1].up.register_forward_hook(hook)
+
+def scaled_gradient(made):
+    made.blocks[1].up.register_forward_hook(lambda *given: SteeperGradient.apply(given[2]))
 
 
 def padded(side):
@@ -183,7 +185,7 @@ def convolutions(layout=torch.contiguous_format, dtype=torch.float32):
 def functions(parts=1, factor=1.0):
     torch.manual_seed(0)
     x, weight = torch.randn(16, 256), torch.randn(256, 256)
-    pairs = [*zip(x.chunk(parts, 1), weight.chunk(parts))]
+    pairs = [*zip(x.chunk(parts, 1), weight.chunk(parts), strict=True)]
     return lambda: (sum(a @ b for a, b in pairs).tanh() * factor).softmax(-1)
 
 
@@ -340,7 +342,7 @@ def pairs():
     for name, options in {
         "greedy": {},
         "through Python": {"choose": through_python},
-        "sampled": {"choose": sample, "steps": 10, "tokens": TOKENS.view(-1, 1)},
+        "sampled": {"choose": sample, "steps": 12, "tokens": TOKENS.view(-1, 1)},
     }.items():
         change = None if name == "sampled" else near_tie
         runs = (generate(model(dtype, change), **options) for dtype in (torch.float32, BF16))

@@ -1,0 +1,105 @@
+"""Trace a value that has no equal in the recorded run back to where it began to differ."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from ..calls import Call
+from ..sites import Names, Site
+from ..tensors import storage_of
+from . import reasons
+from .allowance import margin
+from .choices import describe_flip
+from .distances import Measured
+from .matching import Match, Pairing
+from .notes import Note, Origin, finite
+from .outcome import DATA, RANDOM, WEIGHTS, Flip, Parting, Place
+from .trace import WEIGHT
+from .verdict import Verdict
+
+
+class Origins:
+    def __init__(self, verdict: Verdict, names: Names) -> None:
+        self._verdict, self._names, self._order = verdict, names, itertools.count(1)
+
+    def of_source(
+        self,
+        pairing: Pairing,
+        match: Match,
+        *,
+        tensor: Any,
+        site: Site,
+        at: Place,
+        earlier: Note | None,
+    ) -> Origin | None:
+        """`earlier` is the note on the value before it came in, if the program computed it."""
+        made, is_weight = earlier.origin if earlier else None, pairing.entry.operation == WEIGHT
+        if not match.to_partner:
+            return made
+        if earlier and made and made.is_shown and (earlier.from_model or not is_weight):
+            return made
+        name, cause, reason = None, DATA, "It is given other data"
+        if is_weight or _is_buffer(tensor, site):
+            name = self._names.of_weight([storage_of(tensor)])
+            cause, reason = WEIGHTS, f"{name or 'A weight'} has other values"
+            if made and made.parting.cause == RANDOM:
+                reason += ", which were drawn at random"
+        elif self._verdict.first_bits:
+            reason += ". If that was computed outside torch, rounding may have changed it"
+        size = finite(match.to_partner.size)
+        parting = Parting(at, reason, cause, size, size and match.explained, name)
+        return Origin(next(self._order), pairing.scope, parting, is_shown=True)
+
+    def of_result(
+        self, pairing: Pairing, match: Match, *, call: Call, tensor: Measured, in_batch: bool
+    ) -> Origin | None:
+        """Keep the origin of an input, unless this call shows more than that does."""
+        origins: list[Origin] = [e.note.origin for e in pairing.reads if e.note.origin]
+        shown = min((each for each in origins if each.is_shown), default=None)
+        is_shown = pairing.is_twin and match.to_partner is not None
+        # A token that is picked after a sort has flipped says more than the sort.
+        if shown and not (shown.flip and tensor.is_discrete and call.operation.picks_by_size):
+            return shown
+        if tensor.is_discrete and (flip := self._flip(pairing, match, call, tensor)):
+            return Origin(next(self._order), pairing.scope, Parting(flip.place, ""), True, flip)
+        if shown:
+            return shown
+        in_module = [each for each in origins if each.scope[2] == pairing.entry.module]
+        if not is_shown and (in_module or tensor.is_discrete or tensor.sketch().has_mask):
+            return min(in_module, default=None)
+        parting = reasons.parting_at(pairing, call, match, in_batch=in_batch)
+        is_shown |= parting.cause == RANDOM and pairing.recorded is None
+        return Origin(next(self._order), pairing.scope, parting, is_shown)
+
+    def _flip(self, pairing: Pairing, match: Match, call: Call, tensor: Measured) -> Flip | None:
+        """Return the flip if rounding can explain a discrete result that has no equal."""
+        operation, recorded = call.operation, pairing.recorded
+        scores = [each.note for each in pairing.reads if each.tensor.is_floating_point()]
+        if not scores or not recorded or recorded.generator != pairing.entry.generator:
+            return None
+        is_rounded = pairing.is_twin and not all(each.identical for each in scores)
+        if not (is_rounded or operation.picks_by_size):
+            return None
+        theirs = None
+        if match.to_partner and match.value is not None:
+            theirs = pairing.run.values[match.value]
+        level, place = (
+            max(each.level for each in scores),
+            reasons.place_of(pairing.entry, call.site),
+        )
+        flip = describe_flip(call, tensor.tensor, theirs, level, place)
+        if flip.gap is not None and flip.gap > (flip.noise or 0.0) * margin(1):
+            return None
+        if operation.picks_by_size or operation.random:
+            self._verdict.latest_flip = flip
+            # A whole sorted order changes at any near tie, which seldom matters.
+            if theirs and tensor.values.numel() < call.args[0].numel():
+                self._verdict.flip = self._verdict.flip or flip
+        return flip
+
+
+def _is_buffer(tensor: Any, site: Site) -> bool:
+    module = site.module and site.module()
+    buffers = () if module is None else module._buffers.values()
+    return any(each is not None and storage_of(each) is storage_of(tensor) for each in buffers)

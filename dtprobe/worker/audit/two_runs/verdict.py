@@ -1,0 +1,140 @@
+"""Decide when a value without an equal means that the runs differ, and when to stop comparing.
+
+Such a value is no finding yet, since other code may reach the same result by other steps. The runs
+differ once it leaves its module, or is left unread, while the recorded module's result is missing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..sites import FORWARD
+from . import reasons
+from .allowance import margin, own_rounding
+from .distances import recorded_sums
+from .flow import Read
+from .notes import Note, Origin, finite
+from .outcome import DATA, DIFFERS, IDENTICAL, ROUNDING, Flip, Parting
+from .recorded_run import RecordedRun
+from .trace import Entry
+
+
+class Verdict:
+    def __init__(self, run: RecordedRun, notify: Callable[[], None]) -> None:
+        self._run, self._notify = run, notify
+        # Where the bits first differ, and where rounding no longer explains the difference.
+        self.first_bits: Parting | None = None
+        self.parting: Parting | None = None
+        self.stopped: str | None = None
+        # The choice to report, and the latest one that rounding has changed or may have changed.
+        self.flip: Flip | None = None
+        self.latest_flip: Flip | None = None
+        # The values of this step that have no equal, and that no call has read so far.
+        self._unread: dict[Note, None] = {}
+        # By result of a recorded graph: this run's value that comes nearest.
+        self._nearest: dict[int, Note] = {}
+
+    @property
+    def is_final(self) -> bool:
+        return bool(self.parting or self.stopped)
+
+    @property
+    def name(self) -> str:
+        return DIFFERS if self.parting else ROUNDING if self.first_bits or self.flip else IDENTICAL
+
+    def where(self) -> Parting | None:
+        tie = (
+            Parting(self.flip.place, "The runs break an exact tie otherwise") if self.flip else None
+        )
+        return self.parting or self.first_bits or tie
+
+    def differ(self, parting: Parting) -> None:
+        if not self.is_final:
+            self.parting, self.flip = parting, None
+            self._notify()
+
+    def stop(self, why: str) -> None:
+        if not self.is_final:
+            self.stopped = why
+
+    def confirm(self, note: Note, difference: float | None = None) -> None:
+        """This value should have had an equal."""
+        if note.origin is None or self.is_final:
+            return
+        parting = note.origin.parting
+        # A token may leave torch as a number, and come back as data.
+        if flip := note.origin.flip or (self.latest_flip if parting.cause == DATA else None):
+            self.flip = flip
+            self.stop("the runs go separate ways after that choice")
+        elif parting.difference is None and (size := finite(difference)):
+            self.differ(replace(parting, difference=size, explained=note.explained))
+        else:
+            self.differ(parting)
+
+    def expect_a_reader(self, note: Note) -> None:
+        """If nothing reads this value, then it is a result of the step, as the logits are."""
+        self._unread[note] = None
+
+    def offer_to_graphs(self, note: Note) -> None:
+        for result, size in note.misses.items():
+            if result not in self._nearest or size < self._nearest[result].misses[result]:
+                self._nearest[result] = note
+
+    def check_reads(self, reader: Entry, reads: Sequence[Read]) -> None:
+        """Judge the values that other modules pass to a call."""
+        # Autograd's views and sums belong to no certain module. A call that reads a weight does.
+        is_anchor = reader.phase == FORWARD or any(each.is_weight for each in reads)
+        for note in (each.note for each in reads):
+            self._unread.pop(note, None)
+            _, phase, module = note.scope
+            if phase != reader.phase or module == reader.module:
+                continue
+            if note.agrees and note.partner is not None:
+                self._run.delivered.add(note.partner)
+                self._check_for_later_calls(note, note.partner)
+            elif is_anchor and not note.is_in_graph:
+                self._confirm_if_missed(note)
+
+    def _check_for_later_calls(self, note: Note, partner: int) -> None:
+        """The recorded module may have gone on, and changed the value that is final in this run."""
+        run = self._run
+        last = run.last_results.get(note.scope)
+        if last is None or last in run.claimed or note.scope[1] != FORWARD:
+            return
+        if run.is_export(partner) or (first := run.first_call_between(partner, last)) is None:
+            return
+        before, after = run.values[partner], run.values[last]
+        if (before.shape, before.order) != (after.shape, after.order):
+            return
+        if before.sketch and after.sketch:
+            sums = recorded_sums(before.sketch)
+            size = math.dist(sums, recorded_sums(after.sketch)) / (math.hypot(*sums) or 1.0)
+            expected = math.hypot(note.level, own_rounding(run.roundoffs[note.scope]))
+            if (explained := expected * margin(len(sums))) < size < math.inf:
+                parting = reasons.only_recorded(first)
+                self.differ(replace(parting, difference=size, explained=explained))
+
+    def _confirm_if_missed(self, note: Note) -> None:
+        run = self._run
+        misses = [
+            size
+            for result, size in note.misses.items()
+            if result not in (run.delivered if result == note.overshot else run.claimed)
+        ]
+        if misses and note.from_model and min(misses) > note.explained:
+            self.confirm(note, min(misses))
+
+    def check_results(self) -> None:
+        """Judge what a step has left: its unread values, and the results of recorded graphs."""
+        for note in self._unread:
+            note.misses = note.results
+            self._confirm_if_missed(note)
+        for result, note in self._nearest.items():
+            if result not in self._run.claimed and note.misses[result] > note.explained:
+                if not note.origin or not note.origin.is_shown:
+                    parting = reasons.in_recorded_graph(self._run.maker(result))
+                    note.origin = Origin(0, note.scope, parting, is_shown=True)
+                self.confirm(note, note.misses[result])
+        self._unread, self._nearest = {}, {}
