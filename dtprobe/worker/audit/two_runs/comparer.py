@@ -48,8 +48,13 @@ class Comparer(Flow[Note]):
         except TraceError as cause:
             self.error, self.is_following = str(cause), False
         else:
-            self._verdict = Verdict(self._run, self.context.notify)
+            self._verdict = Verdict(self._run, self._on_parting)
             self._origins = Origins(self._verdict, self.context.names)
+
+    def _on_parting(self, parting: Parting) -> None:
+        step, phase, module = parting.place.step, parting.place.phase, parting.place.module
+        self._tally.chart((step, phase, module or ""), parting.difference or math.inf)
+        self.context.notify()
 
     def observe(self, call: Call) -> None:
         if self.has_begun() and self.is_following and call.site.step > self._step:
@@ -105,9 +110,9 @@ class Comparer(Flow[Note]):
         levels = (max(each.note.level, self._highest * each.is_pieced) for each in reads)
         match = self._match(pairing, measured, at, max(levels, default=0.0), call)
         note = self._note(pairing, match, at, [each.note for each in reads])
-        if not at and not measured.is_discrete and (match.agrees or not pairing.is_in_graph):
-            self._tally.chart(pairing.scope, match.size if match.agrees else match.nearest_miss)
         if match.agrees:
+            if not at and not measured.is_discrete:
+                self._tally.chart(pairing.scope, match.size)
             if note.from_model and (formats := self._first_bits(note, tensor)):
                 place = reasons.place_of(pairing.entry, call.site)
                 reason = reasons.first_bits(pairing, formats)
@@ -132,9 +137,12 @@ class Comparer(Flow[Note]):
         # A gradient follows its forward pass's choices, such as a pooling's, however they fell.
         origins = (each.note.origin for each in pairing.reads)
         follows_flip = pairing.entry.phase == BACKWARD and any(e and e.flip for e in origins)
-        # After the runs have parted, the rest of the step is measured only for the chart.
-        if tensor.is_discrete or self._verdict.parting or (follows_flip and pairing.is_twin):
+        if tensor.is_discrete or (follows_flip and pairing.is_twin):
             return pairing.as_measured(tensor, at)
+        # After the runs have parted, the rest of the step is measured only for the chart.
+        if self._verdict.parting:
+            is_sure = pairing.is_twin or any(each.is_weight for each in pairing.reads)
+            return pairing.as_measured(tensor, at) if is_sure else pairing.match(tensor, at, 1.0)
         return pairing.match(tensor, at, level, call)
 
     def _note(self, pairing: Pairing, match: Match, at: int, inputs: Sequence[Note]) -> Note:

@@ -17,6 +17,7 @@ from .trace import Value, sketch_length
 
 # The most places in a batch at which one input is looked for.
 _MOST_PLACES = 512
+_MOST_ORDERS = 24
 # f16's lowest number is -65504, and a score that is added to it may leave it a little higher.
 _F16_MASK = -65000.0
 # Sums of the same values differ by this much at most, if a device adds them in another order.
@@ -134,6 +135,15 @@ class Measured:
         if self.is_discrete == bool(value.sketch) or math.prod(value.shape) != self.values.numel():
             return None
         return self.sketch(value.order if value.shape == self.shape else None).distance_to(value)
+
+    def in_any_order(self, value: Value) -> Distance | None:
+        """Return the least distance over every order of its dimensions."""
+        if self.is_discrete or not value.sketch or math.prod(value.shape) != self.values.numel():
+            return None
+        values = self.values.squeeze()
+        orders = itertools.islice(itertools.permutations(range(values.ndim)), _MOST_ORDERS)
+        distances = (Sketch(sketches.in_order(values, each)).distance_to(value) for each in orders)
+        return min(filter(None, distances), default=None)
 
 
 class Batches:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..calls import Call
 from ..sites import FORWARD
+from ..tensors import storage_of
 from .allowance import Replay, margin, own_rounding
 from .distances import Batches, Distance, Measured
 from .flow import Read
@@ -15,11 +16,13 @@ from .recorded_run import RecordedRun, scope_of
 from .trace import Entry
 
 # Unrelated tensors differ by 1.4. Beyond this, only the flow of data can pair two values.
-_MOST_FOR_CONTENTS = 0.5
+MOST_FOR_CONTENTS = 0.5
 # A gradient is computed from the forward pass's rounded results, which adds errors of its own.
 _FOR_GRADIENTS = 2.0
 # How much a call that cannot be repeated, such as a custom one, may magnify a difference.
 _UNKNOWN_GAIN = 4.0
+# A slice, such as the last position, counts as at least this share of its tensor.
+_LEAST_SHARE_OF_A_VIEW = 1 / 16
 # A compiled graph is taken to round at least this many times.
 _CALLS_IN_A_GRAPH = 256
 
@@ -39,10 +42,6 @@ class Match(NamedTuple):
     @property
     def size(self) -> float:
         return self.distance.size if self.distance else math.inf
-
-    @property
-    def nearest_miss(self) -> float | None:
-        return min(self.misses.values(), default=None)
 
 
 class Pairing:
@@ -70,7 +69,8 @@ class Pairing:
             theirs = self.recorded.roundoff
         elif self.is_in_graph or entry.compiled:
             theirs = run.roundoffs.get(self.scope[:2], 0.0)
-        self.rounding = own_rounding(max(entry.roundoff, theirs))
+        self.roundoff = max(entry.roundoff, theirs)
+        self.rounding = own_rounding(self.roundoff)
         self._replay: Replay | None = None
 
     def value_at(self, position: int) -> int | None:
@@ -112,7 +112,7 @@ class Pairing:
         if self.entry.compiled:
             calls = max(self.run.calls[self.scope[:2]], _CALLS_IN_A_GRAPH)
             expected = math.hypot(level * _UNKNOWN_GAIN, self.rounding * math.sqrt(calls))
-        enough = min(self._explained(expected, math.inf), _MOST_FOR_CONTENTS)
+        enough = min(self._explained(expected, math.inf), MOST_FOR_CONTENTS)
         distances = {own: self.distance(tensor, own, enough)}
         results = []
         if not self._best(distances, own, expected).agrees:
@@ -167,13 +167,29 @@ class Pairing:
         self._replay = self._replay or Replay(call, self._levels(call))
         movement = self._replay.movement(position)
         movement = expected * _UNKNOWN_GAIN if movement is None else movement
-        match = self._best(distances, own, max(expected, math.hypot(movement, self.rounding)))
+        expected = max(expected, math.hypot(movement, self.rounding), self._in_a_part(call, tensor))
+        match = self._best(distances, own, expected)
         distance = distances[own]
         if not match.agrees and distance and self.is_twin and call.operation.elementwise:
             jump = self._replay.jump(position, self._explained(1.0, math.inf)) or 0.0
             if distance.size <= jump * margin(distance.samples) < math.inf:
                 return Match(own, distance, distance.size, jump, True, distance, {})
         return match
+
+    def _in_a_part(self, call: Call, result: Measured) -> float:
+        """A call may read just that part of an input in which the runs differ.
+
+        Training moves only the rows of an embedding that it uses. A cast's error is spread evenly.
+        """
+        largest = 0.0
+        for read in self.reads:
+            share = read.tensor.nbytes / storage_of(read.tensor).nbytes()
+            share = max(share, _LEAST_SHARE_OF_A_VIEW)
+            if call.operation.gathers:
+                share = result.values.numel() / read.tensor.numel()
+            if share < 1 and read.note.level > self.roundoff:
+                largest = max(largest, read.note.level / math.sqrt(share))
+        return largest
 
     def _levels(self, call: Call) -> list[tuple[object, float]]:
         """Even equal inputs are moved, to see how the rounding inside a sum is magnified."""
@@ -207,7 +223,7 @@ class Pairing:
 
 def _limit(samples: float) -> float:
     """A few sums can be near another tensor's by chance."""
-    return _MOST_FOR_CONTENTS * min(samples / 16, 1.0)
+    return MOST_FOR_CONTENTS * min(samples / 16, 1.0)
 
 
 def _fit(ours: Sequence[int | None], theirs: Sequence[int]) -> bool:

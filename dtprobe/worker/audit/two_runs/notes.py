@@ -82,9 +82,9 @@ class Tally:
             left += note.inputs
             note.inputs, note.is_open_call = (), False
 
-    def chart(self, scope: Scope, difference: float | None) -> None:
+    def chart(self, scope: Scope, difference: float) -> None:
         step, phase, module = scope
-        if module and difference is not None:
+        if module:
             layers = self._passes.setdefault((step, phase), {})
             layers.pop(module, None)
             layers[module] = difference

@@ -65,7 +65,9 @@ class Origins:
             return Origin(next(self._order), pairing.scope, Parting(flip.place, ""), True, flip)
         if shown:
             return shown
-        in_module = [each for each in origins if each.scope[2] == pairing.entry.module]
+        # Outside any module, a gradient may be the first value to show what its loss left open.
+        key = slice(1 if pairing.entry.module else 2, None)
+        in_module = [each for each in origins if each.scope[key] == pairing.scope[key]]
         if not is_shown and (in_module or tensor.is_discrete or tensor.sketch().has_mask):
             return min(in_module, default=None)
         parting = reasons.parting_at(pairing, call, match, in_batch=in_batch)

@@ -17,6 +17,8 @@ from .trace import INPUT, WEIGHT, Entry
 
 # Only one call of a run is judged for the comparison, so it can be a large one.
 _JUDGED_WHOLE_UP_TO = 1 << 25
+# If the inputs are not identical, the recorded run is blamed only this far beyond rounding.
+_BEYOND_DOUBT = 10
 
 
 def place_of(entry: Entry, site: Site, operation: str | None = None) -> Place:
@@ -100,7 +102,9 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
             reason += ". The trace cannot show whether that begins here or a little later"
         return replace(parting, cause=BATCH, reason=reason)
     if is_same_call(pairing) and distance:
-        return _judged(call, parting, is_finite=math.isfinite(distance.size))
+        is_certain = all(each.note.identical for each in pairing.reads)
+        is_certain |= distance.size > _BEYOND_DOUBT * match.explained
+        return _judged(call, parting, is_finite=math.isfinite(distance.size), is_certain=is_certain)
     if recorded.arguments == entry.arguments:
         reason = "Its inputs differ already, in a mask or another part that could not be compared"
         return replace(parting, cause=None, reason=reason)
@@ -131,7 +135,7 @@ def _other_inputs(pairing: Pairing, recorded: Entry, parting: Parting) -> Partin
     return replace(parting, reason="From this call on, the runs compute the result otherwise")
 
 
-def _judged(call: Call, parting: Parting, *, is_finite: bool) -> Parting:
+def _judged(call: Call, parting: Parting, *, is_finite: bool, is_certain: bool) -> Parting:
     """The same call has another result, so ask the judge about this run's."""
     parting = replace(parting, cause=RESULT)
     try:
@@ -146,6 +150,9 @@ def _judged(call: Call, parting: Parting, *, is_finite: bool) -> Parting:
     if examination.in_part:
         reason = "This run's result agrees with float64 in the part that could be judged"
         return replace(parting, reason=reason)
+    if not is_certain:
+        reason = "This run's result agrees with float64. The recorded run's inputs differ a little"
+        return replace(parting, reason=f"{reason}, so that its result is not shown to be wrong")
     theirs = "is the wrong one" if is_finite else "has a NaN or an infinity"
     reason = f"This run's result agrees with float64, so the recorded run's {theirs}"
     return replace(parting, reason=reason, right_run="this")

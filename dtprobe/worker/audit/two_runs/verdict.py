@@ -13,8 +13,9 @@ from dataclasses import replace
 from ..sites import FORWARD
 from . import reasons
 from .allowance import margin, own_rounding
-from .distances import recorded_sums
+from .distances import Measured, recorded_sums
 from .flow import Read
+from .matching import MOST_FOR_CONTENTS
 from .notes import Note, Origin, finite
 from .outcome import DATA, DIFFERS, IDENTICAL, ROUNDING, Flip, Parting
 from .recorded_run import RecordedRun
@@ -22,8 +23,8 @@ from .trace import Entry
 
 
 class Verdict:
-    def __init__(self, run: RecordedRun, notify: Callable[[], None]) -> None:
-        self._run, self._notify = run, notify
+    def __init__(self, run: RecordedRun, on_parting: Callable[[Parting], None]) -> None:
+        self._run, self._on_parting = run, on_parting
         # Where the bits first differ, and where rounding no longer explains the difference.
         self.first_bits: Parting | None = None
         self.parting: Parting | None = None
@@ -53,7 +54,7 @@ class Verdict:
     def differ(self, parting: Parting) -> None:
         if not self.is_final:
             self.parting, self.flip = parting, None
-            self._notify()
+            self._on_parting(parting)
 
     def stop(self, why: str) -> None:
         if not self.is_final:
@@ -86,7 +87,8 @@ class Verdict:
         """Judge the values that other modules pass to a call."""
         # Autograd's views and sums belong to no certain module. A call that reads a weight does.
         is_anchor = reader.phase == FORWARD or any(each.is_weight for each in reads)
-        for note in (each.note for each in reads):
+        for read in reads:
+            note = read.note
             self._unread.pop(note, None)
             _, phase, module = note.scope
             if phase != reader.phase or module == reader.module:
@@ -94,8 +96,20 @@ class Verdict:
             if note.agrees and note.partner is not None:
                 self._run.delivered.add(note.partner)
                 self._check_for_later_calls(note, note.partner)
-            elif is_anchor and not note.is_in_graph:
+            elif is_anchor and not note.is_in_graph and not self._agrees_as_read(read):
                 self._confirm_if_missed(note)
+
+    def _agrees_as_read(self, read: Read) -> bool:
+        """Other code may leave a result in another layout, which the reader's view undoes."""
+        note, measured = read.note, Measured(read.tensor)
+        for result in note.misses:
+            distance = measured.in_any_order(self._run.values[result])
+            if distance and distance.size <= min(note.explained, MOST_FOR_CONTENTS):
+                note.agrees, note.origin = True, None
+                note.partner, note.level = result, distance.size
+                self._run.claimed.add(result)
+                return True
+        return False
 
     def _check_for_later_calls(self, note: Note, partner: int) -> None:
         """The recorded module may have gone on, and changed the value that is final in this run."""
