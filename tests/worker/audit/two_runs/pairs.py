@@ -266,7 +266,7 @@ def pairs():
     yield from both_ways("autocast", train, lambda: train(within=autocast()), rounds)
     yield from both_ways("bf16 training", train, lambda: train(model(BF16)), rounds)
     yield from both_ways("scaler", train, lambda: train(within=autocast(F16), scale=256), rounds)
-    yield "foreach", train(foreach=False), train(fused=True), rounds
+    yield "foreach", train(foreach=False), train(foreach=True), {"is_pass": True}
     yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
     yield from both_ways("partial sums", functions, lambda: functions(4), rounds)
