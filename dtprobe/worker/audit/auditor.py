@@ -272,7 +272,7 @@ class Auditor:
                 history.keep_copy(tensor)
         call.scaled = self._scaled or call.site.in_grad_scaler
         self._scaled = call.scaled and not operation.updates_loss_scale
-        if self._recorder:
+        if self._recorder and not call.inside_graph:
             self._recorder.observe(call)
         on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
         source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)

@@ -149,7 +149,7 @@ class Flow(Observer, Generic[Note]):
             arguments=_hash_of_arguments(given, tensors),
             roundoff=roundoff,
             scaled=call.scaled,
-            compiled=getattr(operation, "is_graph", False),
+            compiled=operation.is_graph,
             generator=_generator_state(outputs[0].device) if operation.random else 0,
         )
         kept = outputs[:1] if operation.has_scratch_outputs else outputs
