@@ -226,17 +226,12 @@ class LostUpdates(Observer):
             return
         is_average &= not unpack(entry.call).operation.scales  # it only decays
         what, situation = _KINDS.get(state.role) or (_AVERAGE if is_average else _TOTAL)
-        at = int(np.abs(run.error).argmax())
         share = (
             f"{moved.in_effect} of the updates to {what} took effect"
             if moved.lost > 0
             else f"Rounding has moved {what} {-moved.lost / moved.meant:.0%} too far"
         )
-        subject = "it" if len(run.start) == 1 else "one element"
-        reason = (
-            f"{share}. Over {run.rounds:,} updates {subject} went from {number(run.start[at])} to "
-            f"{number(entry.result.real[at])}, and should have reached {number(run.exact[at])}"
-        )
+        reason = f"{share}. {_example(run, entry.result.real)}"
         self._publish(
             verdict, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
         )
@@ -271,6 +266,16 @@ class LostUpdates(Observer):
                 is_other and _is_among_its_sources(self.context.history, entry)
             )
         return state.feeds_back
+
+
+def _example(run: Run, real: Any) -> str:
+    at = int(np.abs(run.error).argmax())
+    # A clock that stands at 100,000 needs more digits than usual to show an error of 0.5.
+    digits = max(4, 2 + math.ceil(math.log10(1 + abs(run.exact[at] / run.error[at]))))
+    start, end, meant = (number(each[at], digits) for each in (run.start, real, run.exact))
+    subject = "it" if len(real) == 1 else "one element"
+    went = f"stayed at {end}" if start == end else f"went from {start} to {end}"
+    return f"Over {run.rounds:,} updates {subject} {went}, and should have reached {meant}"
 
 
 def _end_round(entry: Entry) -> None:

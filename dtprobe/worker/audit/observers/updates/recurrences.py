@@ -35,8 +35,8 @@ _MOST_PLACES, _MOST_VIEWS = 1 << 11, 1 << 10
 # New recurring values are looked for now and then: after the run has grown by this factor, or by
 # this many calls. In between, only the values that are being followed cost any time.
 _GROWTH, _LONGEST_REST = 8, 1 << 19
-# A look lasts this many steps of an optimiser, or else this many calls at each place.
-_STEPS_TO_LOOK, _CALLS_TO_LOOK, _CALLS_TO_LOOK_IN_MODULE = 3, 1 << 12, 1 << 8
+# At each place, a look lasts for this many steps or this many calls.
+_STEPS_TO_LOOK, _CALLS_TO_LOOK, _CALLS_TO_LOOK_IN_MODULE = 3, 1 << 13, 1 << 8
 # For its first rounds a value is followed everywhere, and then only on the ways that led back.
 _ROUNDS_TO_LEARN = 3
 # It is given up if it has gone through this many calls without coming back.
@@ -50,13 +50,13 @@ _ADDING = (Arithmetic.ADDS, Arithmetic.ADDS_AT_INDICES, Arithmetic.AVERAGES_BATC
 class _Place:
     """One operation on one line."""
 
-    __slots__ = ("calls", "considered", "first_step", "is_on_a_route", "look", "passed")
+    __slots__ = ("calls", "considered", "is_on_a_route", "look", "passed", "step", "steps")
 
     def __init__(self, number: int) -> None:
         # Its two bits in a trail: the value has passed it, and it has chosen whether to follow it.
         self.passed, self.considered = 2 << 2 * number, 4 << 2 * number
-        # The number of its latest look, the step in which that began, and its calls since.
-        self.look = self.first_step = self.calls = 0
+        # The number of its latest look, the latest step in that, and the steps and calls so far.
+        self.look = self.step = self.steps = self.calls = 0
         self.is_on_a_route = False
 
 
@@ -101,7 +101,7 @@ class Recurrences:
         if site.phase == BACKWARD:
             if not (site.node or "").endswith("AccumulateGrad"):
                 return None
-        elif site.module_call and call.args and getattr(call.args[0], "grad_fn", None):
+        elif site.module_call and call.args and not getattr(call.args[0], "is_leaf", True):
             return None  # an activation
         key = call.operation, site.line, site.library_line, site.file
         place = self._places.get(key)
@@ -133,11 +133,16 @@ class Recurrences:
                 _GROWTH * call.number + _CALLS_TO_LOOK, _LONGEST_REST
             )
         if place.look != self._look:
-            place.look, place.first_step, place.calls = self._look, site.step, 0
-        if site.optimiser:
-            return site.step < place.first_step + _STEPS_TO_LOOK
+            place.look, place.step, place.steps, place.calls = self._look, 0, 0, 0
+        if place.step != site.step:
+            place.step, place.steps = site.step, place.steps + 1
         place.calls += 1
-        return place.calls <= (_CALLS_TO_LOOK_IN_MODULE if site.module_call else _CALLS_TO_LOOK)
+        if site.module_call:
+            return place.steps <= _STEPS_TO_LOOK and place.calls <= _CALLS_TO_LOOK_IN_MODULE
+        if place.steps <= _STEPS_TO_LOOK and place.calls <= _CALLS_TO_LOOK:
+            return True
+        # A total may begin at any time, and a program has few.
+        return not site.optimiser and getattr(call.args[0], "ndim", None) == 0
 
     def _holds_followed(self, values: Iterable[Any]) -> bool:
         for each in values:
