@@ -75,3 +75,23 @@ def assert_quiet(audited):
     assert not errors, "\n".join(errors)
     assert audited.json["calls_judged"] > 0
     assert audited.code == 0
+
+
+def test_the_same_optimiser_without_kahan_summation_loses_its_updates(tmp_path):
+    program = tmp_path / "plain.py"
+    program.write_text(
+        "import optimi, torch\n"
+        "from narrow_optimisers import movement\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(32, 32)).bfloat16()\n"
+        "movement(model, optimi.AdamW, kahan_sum=False)\n"
+    )
+    environment = ENVIRONMENT | {"PYTHONPATH": str(FOLDER)}
+
+    audited = dtprobe(
+        "audit", "--json", "--python", tool("shelf/bin/python"), program, env=environment
+    )
+
+    (finding,) = (each for each in audited.json["results"] if each["status"] != "pass")
+    assert (finding["situation"], finding["weight"]) == ("lost-updates", "0.weight")
+    assert "Keep the weights in f32" in finding["advice"]
+    assert audited.code == 1

@@ -71,6 +71,8 @@ def _as_finished(function: Any, why_not_judged: str | None, suffix: str = "") ->
         operation,
         function=Substitute(function, lambda *_, **__: _FINISHED.result, why_not_judged),
         role=Role.COMPUTES,
+        # It is too late to see what the call was given.
+        arithmetic=None,
         title=operation.title + suffix,
         written=() if suffix else operation.written,
     )

@@ -11,7 +11,8 @@ both_ways = pytest.mark.parametrize("way", ["at once", "queued"])
 # By situation, the programs that lose their updates.
 FAULTY = {
     "lost-updates": """
-        adamw adamw_on_lists adamw_fused adamw_for_six_steps sgd_with_momentum adagrad sgd_in_f16
+        adamw adamw_on_lists adamw_fused adamw_for_six_steps sgd_with_momentum adagrad_fused
+        slow_warm_up second_of_two_rates sgd_in_f16
         large_offsets_in_f32 rmsprop by_hand by_hand_through_data by_hand_rebinding_data
         by_hand_in_f32_without_masters functional_descent measuring_its_steps
     """,
@@ -19,11 +20,11 @@ FAULTY = {
     "lost-gradient-sum": "accumulated_gradients",
     "frozen-average": """
         ema_by_lerp ema_on_lists ema_by_mul_and_add ema_by_copy ema_rebound ema_through_f32
-        ema_in_f16 ema_in_fp8 averaged_model batch_norm running_mean
+        ema_in_f16 ema_in_fp8 averaged_model batch_norm running_mean rebound_buffer
     """,
     "stuck-total": """
         total_in_place total_rebound total_with_out total_rounded_up counter_in_f16 counter_in_f32
-        temperature total_in_a_slot histogram oscillator
+        temperature total_in_a_slot histogram oscillator total_after_training clock
     """,
 }
 CASES = [(name, situation) for situation, names in FAULTY.items() for name in names.split()]
@@ -84,6 +85,7 @@ def test_the_share_that_took_effect_is_that_of_a_float64_run(updating, name):
         ("by_hand_in_f32_without_masters", "up.weight", "bf16"),
         ("batch_norm", "0.running_var", "bf16"),
         ("accumulated_gradients", "0.bias", "bf16"),
+        ("rebound_buffer", "0.usage", "bf16"),
         ("ema_in_fp8", None, "e4m3fn"),
         ("counter_in_f32", None, "f32"),
     ],
@@ -93,13 +95,25 @@ def test_a_finding_names_the_weight_and_its_type(updating, name, weight, format)
     assert (finding["weight"], finding["format"]) == (weight, format)
 
 
-def test_all_the_weights_are_counted(updating):
-    assert "to these 6 weights took effect" in only_finding(updating, "adamw")["reason"]
+@pytest.mark.parametrize("name", ["adamw", "sgd_with_momentum", "by_hand_rebinding_data"])
+def test_all_the_weights_are_counted(updating, name):
+    assert "to these 6 weights took effect" in only_finding(updating, name)["reason"]
+
+
+def test_a_large_value_gets_enough_digits_to_show_its_error(updating):
+    reason = only_finding(updating, "clock")["reason"]
+    assert "stayed at 100,000, and should have reached 100,000.5" in reason
+
+
+def test_nothing_grows_with_the_run(updating):
+    _, second, third = updating["objects"]
+    assert third - second < 500
 
 
 def test_a_loss_is_announced_during_the_run_but_not_during_a_warm_up(updating):
     assert updating["at once"]["total_in_place"]["was_announced"]
     assert updating["at once"]["sgd_in_f16"]["was_announced"]
+    assert not updating["at once"]["slow_warm_up"]["was_announced"]
     assert not any(
         report["was_announced"] for report in updating["at once"].values() if not report["findings"]
     )

@@ -5,6 +5,7 @@ whether its updates were really lost. The result is printed as JSON.
 """
 
 import copy
+import gc
 import json
 import sys
 from functools import partial
@@ -14,7 +15,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from dtprobe.worker.audit import auditor
+from dtprobe.worker.audit import auditor, history
 from dtprobe.worker.audit.watching import watching
 
 BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
@@ -185,7 +186,9 @@ program("adamw_on_lists", BF16, train, lr=1e-5, foreach=True)
 program("adamw_fused", BF16, train, lr=1e-5, fused=True)
 program("adamw_for_six_steps", BF16, train, lr=1e-5, steps=6)
 program("sgd_with_momentum", BF16, train, make=optim.SGD, lr=1e-4, momentum=0.9, weight_decay=0.01)
-program("adagrad", BF16, train, make=optim.Adagrad, lr=1e-5)
+program("adagrad_fused", BF16, train, make=optim.Adagrad, lr=1e-5, fused=DEVICE == "cpu")
+program("slow_warm_up", BF16, train, lr=2e-5, steps=40, schedule=lambda step: step / 40)
+program("second_of_two_rates", BF16, lambda dtype: [train(dtype, lr=e) for e in (1e-2, 1e-5)][1])
 program("sgd_in_f16", F16, train, make=optim.SGD, lr=1e-4)
 program("large_offsets_in_f32", F32, large_offsets)
 program("rmsprop", BF16, train, make=optim.RMSprop, lr=1e-6)
@@ -200,6 +203,7 @@ program("second_moment_fused", BF16, second_moment, steps=800, fused=True)
 
 program("sound_adamw", F32, train, lr=1e-5)
 program("sound_adamw_fused", F32, train, lr=1e-5, fused=True)
+program("sound_sgd_fused", F32, train, make=optim.SGD, lr=1e-3, momentum=0.9, fused=True)
 program("sound_large_rate", BF16, train, lr=3e-3, steps=100)
 program("sound_large_rate_by_hand", BF16, by_hand, update=subtract_from_data, rate=0.3)
 program("sound_tiny_decay", F32, train, lr=1e-6, weight_decay=0.01, steps=60)
@@ -279,6 +283,22 @@ def batch_norm(dtype, momentum, mean):
     return 1, flat([norm[0].running_var])
 
 
+class Codebook(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("usage", torch.ones(32))
+
+    def forward(self, inputs):
+        self.usage = self.usage * 0.999 + 0.001 * inputs.abs().sum(0)
+
+
+def rebound_buffer(dtype):
+    model = nn.Sequential(Codebook()).to(DEVICE, dtype)
+    for _ in range(150):
+        model(randn(2, 32, dtype=dtype) / 4)
+    return 1, flat([model[0].usage])
+
+
 def running_mean(dtype):
     mean = full((), 0, dtype)
     for count in range(1, 1500):
@@ -296,6 +316,7 @@ program("ema_in_f16", F16, average, update=lerp, decay=0.9999)
 program("ema_in_fp8", torch.float8_e4m3fn, in_fp8)
 program("averaged_model", BF16, averaged_model, decay=0.9995)
 program("batch_norm", BF16, batch_norm, momentum=0.001, mean=0)
+program("rebound_buffer", BF16, rebound_buffer)
 program("running_mean", BF16, running_mean)
 
 program("sound_ema", F32, average, update=copy_formula)
@@ -313,6 +334,11 @@ def total(dtype, update, first=0.0, amount=2.25, steps=1500):
     for _ in range(steps):
         value = update(value, amount)
     return first, flat([value])
+
+
+def after_training(dtype):
+    train(F32, lr=1e-3, steps=20)
+    return total(dtype, torch.add, steps=700)
 
 
 def in_a_slot(dtype):
@@ -423,6 +449,8 @@ program("counter_in_f16", F16, total, update=torch.add, first=1900, amount=1, st
 program("counter_in_f32", F32, total, update=torch.add, first=2**24 - 64, amount=1, steps=600)
 program("temperature", BF16, total, update=lambda value, _: value * 0.999, first=1, steps=300)
 program("total_in_a_slot", BF16, in_a_slot)
+program("total_after_training", BF16, after_training)
+program("clock", F32, total, update=torch.add, first=1e5, amount=1e-3, steps=500)
 program("histogram", BF16, histogram)
 program("accumulated_gradients", BF16, accumulated_gradients, batches=600)
 program("oscillator", BF16, oscillator)
@@ -441,6 +469,23 @@ program("sound_warm_solver", F32, solver, warm=True)
 program("sound_oscillator", F32, oscillator)
 program("sound_residual_stream", BF16, residual_stream)
 program("sound_quantised", BF16, quantised)
+
+
+def objects_alive_over_a_long_run():
+    """Count Python's objects after each stretch of updates, once the history is full."""
+    counts = []
+    with (
+        mock.patch.object(history, "_REMEMBERED_CALLS", 64),
+        watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
+    ):
+        lasting = full((8,), 1, BF16)
+        for _ in range(3):
+            for _ in range(100):
+                total(BF16, torch.add, steps=10)
+                lasting = lasting + 1e-3
+            gc.collect()
+            counts.append(len(gc.get_objects()))
+    return counts
 
 
 def audit(function, dtype):
@@ -479,6 +524,7 @@ def main():
         mock.patch.object(auditor.Sampler, "is_due", return_value=False),
     ):
         reports["queued"] = {name: audit(*each) for name, each in chosen.items()}
+    reports["objects"] = objects_alive_over_a_long_run()
     print(json.dumps(reports))
 
 

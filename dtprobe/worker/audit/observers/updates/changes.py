@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ....judge.record import Arithmetic
+from ...call_queue import current_stream
 from ...calls import PendingCall
 
 _SAMPLED_ELEMENTS = 128
@@ -16,6 +17,9 @@ _SAMPLED_ELEMENTS = 128
 _GOLDEN_RATIO = 0.6180339887498949
 # A larger call of `index_add_` is not followed, since that takes a copy in f32.
 _MOST_INDEXED = 1 << 20
+# The lists that a fused optimiser may write besides the weights and their state.
+_STEPS = "state_steps"
+_NOT_UPDATED = ("grads", _STEPS)
 
 
 class Change(NamedTuple):
@@ -40,13 +44,13 @@ def changes_of(call: PendingCall) -> Iterator[Change]:
     elif not operation.on_lists:
         yield Change(args, args[0] if operation.written else None, 0)
     else:
-        lists = next(each for each in args if isinstance(each, list))
-        for item in range(len(lists)):
+        lengths = (len(each) for each in args if isinstance(each, list) and each)
+        for item in range(min(lengths, default=0)):
             items = [each[item] if isinstance(each, list) and each else each for each in args]
             if not operation.written:
                 yield Change(items, None, item)
             for at, name in operation.written:
-                if args[at] and name != "grads":
+                if args[at] and name not in _NOT_UPDATED:
                     yield Change(items, items[at], at)
 
 
@@ -58,18 +62,19 @@ def result_of(call: PendingCall, change: Change) -> Any:
 
 def sample_of(tensor: Any) -> Any:
     """Copy the same elements of every tensor of this size, without waiting for the device."""
-    indices = _indices(tensor.numel(), tensor.device)
+    indices = _indices(tensor.numel(), tensor.device, current_stream(tensor.device))
     if tensor.element_size() == 1 and tensor.is_floating_point():  # fp8 has no `take`
         return tensor.view(torch.uint8).take(indices).view(tensor.dtype).float()
     return tensor.take(indices)
 
 
 @functools.lru_cache(maxsize=256)
-def _indices(size: int, device: Any) -> Any:
+def _indices(size: int, device: Any, _stream: Any) -> Any:
+    """Each stream has its own, since it could otherwise read them before they are written."""
     indices = torch.arange(min(size, _SAMPLED_ELEMENTS), device=device)
     if size <= _SAMPLED_ELEMENTS:
         return indices
-    # The square keeps a step that divides the size from meeting the same elements again.
+    # The square breaks the stride, which could otherwise stay in one column.
     return (indices * int(size * _GOLDEN_RATIO) + indices * indices) % size
 
 
@@ -117,7 +122,7 @@ def formula_before(call: PendingCall, change: Change, inputs: Sequence[Any]) -> 
     for key in operation.buffers:
         options[key] = torch.empty(0, dtype=torch.float64, device="cpu")
     returned = change.position if operation.written and not operation.buffers else None
-    repeat = _Repeat(operation.function._op, slots, listed, options, named, returned)
+    repeat = _Repeat(operation.function, slots, listed, options, named, returned)
     return Formula(repeat, samples)
 
 
@@ -134,7 +139,7 @@ def _is_scalar(call: PendingCall, position: int) -> bool:
     """Whether a tensor stands for one number, as a fused optimiser's count of steps does."""
     operation = call.operation
     if len(operation.written) > 1:
-        return position not in operation.changes
+        return position not in operation.changes or (position, _STEPS) in operation.written
     return operation.on_lists and not isinstance(call.args[position], list)
 
 
@@ -182,7 +187,7 @@ def _indexed_sum(call: PendingCall, args: Sequence[Any]) -> Formula | None:
         return None
     zeros = torch.zeros_like(target, dtype=torch.float32)
     try:
-        added = call.operation.function._op(zeros, dim, index, source.float(), **call.kwargs)
+        added = call.operation.function(zeros, dim, index, source.float(), **call.kwargs)
     except (IndexError, RuntimeError):  # the program's own call is about to raise it
         return None
     return Formula(torch.add, [sample_of(target), sample_of(added)])

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ...call_queue import current_stream
 from ...calls import Call, PendingCall
 from ...history import History, unpack
-from ...observer import Context, Observer, format_name, number
+from ...observer import Context, Observer, format_name
 from ...report import ROUNDING, Finding, Report, Situation
 from ..origins import is_intended
 from .recurrences import Recurrences
 from .roles import Role
 from .twins import Entry, Run, State, advance, epsilon_of, read_samples
+from .verdicts import Movement, Verdict, example, verdict_of
 
 # Samples are read when there are this many, or when the first is this many calls old.
 _BATCH, _LONGEST_WAIT = 64, 1 << 10
@@ -42,57 +43,11 @@ _WARMING_UP, _JUDGEMENTS_TO_BE_CERTAIN = 1.1, 4
 _LEAST_FORGETTING = 1e-7
 # Among how many sources of its update a value is looked for.
 _CALLS_TO_SEARCH = 128
-
-
-class _Movement(NamedTuple):
-    """Sums over the elements of a value, or of several."""
-
-    meant: float
-    # How far it has fallen short of that. It is negative if it has gone too far.
-    lost: float
-    size: float
-
-    @property
-    def in_effect(self) -> str:
-        return f"{max(1 - self.lost / self.meant, 0):.0%}"
-
-
-class _Account:
-    """The movement of a whole weight in all rounds, estimated from the elements and runs seen."""
-
-    def __init__(self) -> None:
-        self.total = self._earlier = _Movement(0, 0, 0)
-        self._run: Run | None = None
-        self._rounds = self._earlier_rounds = 0
-
-    def enter(self, state: State, run: Run, moved: _Movement) -> None:
-        if run is not self._run:
-            self._run, self._earlier, self._earlier_rounds = run, self.total, self._rounds
-        self._rounds = state.rounds_read
-        elements = state.shape.numel() / len(run.start)
-        # A run also stands for the rounds that passed unseen before it.
-        scale = elements * (self._rounds - self._earlier_rounds) / run.rounds
-        self.total = _Movement(
-            self._earlier.meant + scale * moved.meant,
-            self._earlier.lost + scale * moved.lost,
-            elements * moved.size,
-        )
-
-
-@dataclass
-class _Verdict:
-    """What is known of one group."""
-
-    weights: dict[State, _Account] = field(default_factory=dict)
-    # The first value that was found at fault, and the finding as it was then.
-    witness: State | None = None
-    first: Finding | None = None
-    finding: Finding | None = None
-
-
-def _verdict_of(state: State) -> _Verdict:
-    verdict = state.group.verdict = state.group.verdict or _Verdict()
-    return verdict
+_KINDS = {
+    Role.OPTIMISER_STATE: ("the optimiser's state", Situation.LOST_OPTIMISER_STATE),
+    Role.GRADIENT: ("this sum of gradients", Situation.LOST_GRADIENT_SUM),
+}
+_AVERAGE, _TOTAL = ("this average", Situation.FROZEN_AVERAGE), ("this value", Situation.STUCK_TOTAL)
 
 
 class LostUpdates(Observer):
@@ -103,7 +58,7 @@ class LostUpdates(Observer):
         self._streams: set[Any] = set()
         self._due = math.inf
         # Those that have had a finding.
-        self._verdicts: list[_Verdict] = []
+        self._verdicts: list[Verdict] = []
 
     def intercept(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
         return self._recurrences.before(call)
@@ -147,7 +102,7 @@ class LostUpdates(Observer):
             if line not in explained and (finding.format, state.shape) not in explained:
                 findings.append(finding)
             explained.add(line)
-            explained.update((finding.format, e.shape) for e in _verdict_of(state).weights)
+            explained.update((finding.format, e.shape) for e in verdict_of(state).weights)
         return Report(findings=tuple(findings))
 
     def _judge(self, entry: Entry, run: Run) -> None:
@@ -174,7 +129,7 @@ class LostUpdates(Observer):
         meant = exact - run.start
         run.reach = max(run.reach, float(np.abs(meant).sum()))
         run.size = max(run.size, float(np.abs(exact).sum()))
-        movement = _Movement(run.reach, float(np.sign(meant) @ run.error), run.size)
+        movement = Movement(run.reach, float(np.sign(meant) @ run.error), run.size)
         if state.role is Role.WEIGHT:
             is_steady = step <= _WARMING_UP * state.path / state.judgements
             is_steady &= state.judgements >= _JUDGEMENTS_TO_BE_CERTAIN
@@ -183,11 +138,10 @@ class LostUpdates(Observer):
         elif self._is_wrong(entry, run, movement, forgotten if is_average else 0):
             self._blame_value(entry, run, movement, is_average=is_average)
 
-    def _judge_weights(self, entry: Entry, run: Run, moved: _Movement, *, is_steady: bool) -> None:
+    def _judge_weights(self, entry: Entry, run: Run, moved: Movement, *, is_steady: bool) -> None:
         state = entry.state
-        verdict = _verdict_of(state)
-        verdict.weights.setdefault(state, _Account()).enter(state, run, moved)
-        total = _Movement(*map(sum, zip(*(each.total for each in verdict.weights.values()))))
+        verdict = verdict_of(state)
+        total = verdict.add_weight(state, run, moved)
         was_certain = bool(verdict.finding and verdict.finding.certain)
         if total.lost <= max(_LOST_OF_WEIGHTS * total.meant, _NEGLIGIBLE_FOR_WEIGHTS * total.size):
             self._publish(verdict, None)
@@ -206,7 +160,7 @@ class LostUpdates(Observer):
             verdict, replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
         )
 
-    def _is_wrong(self, entry: Entry, run: Run, movement: _Movement, forgotten: float) -> bool:
+    def _is_wrong(self, entry: Entry, run: Run, movement: Movement, forgotten: float) -> bool:
         meant, lost, size = movement.meant, abs(movement.lost), movement.size
         roundings = 1 + _CHANCE_ROUNDINGS / math.sqrt(len(run.start))
         if lost <= max(_LOST_OF_A_VALUE * meant, roundings * size * epsilon_of(run.dtype) / 2):
@@ -218,9 +172,9 @@ class LostUpdates(Observer):
         # An average that has forgotten a tenth of its start has made a tenth of its final error.
         return lost > _WRONG_RESULT * size * forgotten and not self._feeds_back(entry)
 
-    def _blame_value(self, entry: Entry, run: Run, moved: _Movement, *, is_average: bool) -> None:
+    def _blame_value(self, entry: Entry, run: Run, moved: Movement, *, is_average: bool) -> None:
         state = entry.state
-        verdict = _verdict_of(state)
+        verdict = verdict_of(state)
         finding = self._first_finding(verdict, entry, run)
         if state is not verdict.witness:
             return
@@ -231,12 +185,12 @@ class LostUpdates(Observer):
             if moved.lost > 0
             else f"Rounding has moved {what} {-moved.lost / moved.meant:.0%} too far"
         )
-        reason = f"{share}. {_example(run, entry.result.real)}"
+        reason = f"{share}. {example(run, entry.result.real)}"
         self._publish(
             verdict, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
         )
 
-    def _first_finding(self, verdict: _Verdict, entry: Entry, run: Run) -> Finding:
+    def _first_finding(self, verdict: Verdict, entry: Entry, run: Run) -> Finding:
         if verdict.first is None:
             call, names = unpack(entry.call), self.context.names
             memories = (entry.state.home, *entry.state.memories)
@@ -251,7 +205,7 @@ class LostUpdates(Observer):
             verdict.first = replace(finding, format=format_name(run.dtype), weight=weight)
         return verdict.first
 
-    def _publish(self, verdict: _Verdict, finding: Finding | None) -> None:
+    def _publish(self, verdict: Verdict, finding: Finding | None) -> None:
         finding = None if finding and is_intended(finding) else finding
         earlier, verdict.finding = verdict.finding, finding
         # New figures can wait for the next report that is due anyway.
@@ -266,16 +220,6 @@ class LostUpdates(Observer):
                 is_other and _is_among_its_sources(self.context.history, entry)
             )
         return state.feeds_back
-
-
-def _example(run: Run, real: Any) -> str:
-    at = int(np.abs(run.error).argmax())
-    # A clock that stands at 100,000 needs more digits than usual to show an error of 0.5.
-    digits = max(4, 2 + math.ceil(math.log10(1 + abs(run.exact[at] / run.error[at]))))
-    start, end, meant = (number(each[at], digits) for each in (run.start, real, run.exact))
-    subject = "it" if len(real) == 1 else "one element"
-    went = f"stayed at {end}" if start == end else f"went from {start} to {end}"
-    return f"Over {run.rounds:,} updates {subject} {went}, and should have reached {meant}"
 
 
 def _end_round(entry: Entry) -> None:
@@ -295,7 +239,7 @@ def _end_round(entry: Entry) -> None:
 
 def _rest_if_settled(state: State) -> None:
     """Unlike an average, a weight loses the same share in a short run as in a long one."""
-    finding = _verdict_of(state).finding
+    finding = verdict_of(state).finding
     is_judged = state.rounds_read >= _JUDGEMENTS_TO_BE_CERTAIN * _ROUNDS_BETWEEN_JUDGEMENTS
     if is_judged and (not finding or finding.certain):
         state.sleep()
@@ -312,10 +256,3 @@ def _is_among_its_sources(history: History, entry: Entry) -> bool:
         if len(numbers) < _CALLS_TO_SEARCH:
             numbers += sorted(writers.difference(numbers), reverse=True)
     return False
-
-
-_KINDS = {
-    Role.OPTIMISER_STATE: ("the optimiser's state", Situation.LOST_OPTIMISER_STATE),
-    Role.GRADIENT: ("this sum of gradients", Situation.LOST_GRADIENT_SUM),
-}
-_AVERAGE, _TOTAL = ("this average", Situation.FROZEN_AVERAGE), ("this value", Situation.STUCK_TOTAL)

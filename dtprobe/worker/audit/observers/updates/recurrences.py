@@ -93,6 +93,8 @@ class Recurrences:
         self._groups: dict[Hashable, Group] = {}
         self._roles = Roles()
         self._look, self._next_look = 0, 0
+        # Up to this step, a new value's route may lead through any place.
+        self._learns_until = 0
         # Weak references to those that have been seen.
         self._optimisers: set[Any] = set()
 
@@ -114,7 +116,9 @@ class Recurrences:
         changes: Iterable[Change]
         if self._is_looking(place, call):
             changes = changes_of(call)
-        elif place.is_on_a_route and self._holds_followed(call.args):
+        elif (place.is_on_a_route or site.step <= self._learns_until) and self._holds_followed(
+            call.args
+        ):
             changes = [each for each in changes_of(call) if self._holds_followed(each.args)]
         else:
             return None
@@ -129,9 +133,8 @@ class Recurrences:
             self._optimisers = {each for each in self._optimisers if each()} | {site.optimiser}
         if is_new or call.number >= self._next_look:
             self._look += 1
-            self._next_look = call.number + min(
-                _GROWTH * call.number + _CALLS_TO_LOOK, _LONGEST_REST
-            )
+            rest = min(_GROWTH * call.number + _CALLS_TO_LOOK, _LONGEST_REST)
+            self._next_look = call.number + rest
         if place.look != self._look:
             place.look, place.step, place.steps, place.calls = self._look, 0, 0, 0
         if place.step != site.step:
@@ -200,12 +203,10 @@ class Recurrences:
         decays = operation.scales and carried and carried.last is place
         if comes_back and (adds or decays):
             trail |= place.considered
-            if new := self._choose(
-                call, place, carrier, home, change.position if in_place else None
-            ):
-                sources[new] = {
-                    next(at for at, e in enumerate(inputs) if e is carrier): Twin(carrier.dtype)
-                }
+            position = change.position if in_place else None
+            if new := self._choose(call, place, carrier, home, position):
+                at = next(at for at, each in enumerate(inputs) if each is carrier)
+                sources[new] = {at: Twin(carrier.dtype)}
         place.is_on_a_route |= bool(sources or drawn)
         formula = None
         for state in sources:
@@ -227,8 +228,9 @@ class Recurrences:
             self._groups.clear()
         key = place, position, role, call.site.optimiser, tensor.dtype, tensor.device
         group = self._groups.setdefault(key, Group())
-        if not group.admits(role, tensor.numel()):
+        if not group.admits(role, tensor.numel(), self._look):
             return None
+        self._learns_until = call.site.step + _ROUNDS_TO_LEARN
         state = State(group, role, place, tensor.shape)
         if role is Role.GRADIENT:
             home = weakref.ref(storage_of(torch._C._current_autograd_node().variable))

@@ -33,16 +33,19 @@ class Group:
     """The recurring values of one type at one place, such as all the weights of a model."""
 
     def __init__(self) -> None:
-        self.count = self._next = self._largest = 0
+        self.count = self._seen = self._first_look = self._next = self._largest = 0
         self.verdict: Any = None
 
-    def admits(self, role: Role, size: int) -> bool:
-        self.count += 1
+    def admits(self, role: Role, size: int, look: int) -> bool:
+        self._seen += 1
+        # A value that gets new memory with each update is met as a new one in every look.
+        self._first_look = self._first_look or look
+        self.count += look == self._first_look
         # The tensors of an optimiser's state all suffer alike.
-        if self.count >= self._next and (role is not Role.OPTIMISER_STATE or self.count == 1):
+        if self._seen >= self._next and (role is not Role.OPTIMISER_STATE or self._seen == 1):
             first = _FIRST_SCALARS if size == 1 else _FIRST_TENSORS
-            gap = 1 if self.count < first else min(self.count * 2 // 3, _LONGEST_GAP)
-            self._next = self.count + gap
+            gap = 1 if self._seen < first else min(self._seen * 2 // 3, _LONGEST_GAP)
+            self._next = self._seen + gap
         elif size < 2 * self._largest:
             return False
         self._largest = max(self._largest, size)
@@ -181,7 +184,10 @@ def advance(entry: Entry, arrays: dict[int, Any]) -> None:
         twin.run = _run_from(twin)
     for at, twin in sources.items():
         rows[at] += _offsets_left(twin, inputs[at])
-    exact = entry.formula.function(*torch.from_numpy(rows)).numpy()
+    try:
+        exact = entry.formula.function(*torch.from_numpy(rows)).numpy()
+    except NotImplementedError:  # before torch 2.4, fused optimisers run only on GPUs
+        return
     result.real, result.offsets = real, exact - real
     residual = result.offsets[0].copy()
     result.offsets[0] = 0
