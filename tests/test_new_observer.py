@@ -27,6 +27,7 @@ def test_the_recipe_gives_a_finding_with_its_line(tmp_path):
     assert done.code == 1, done.err
     assert "Rounding: the fault is the dtype's" in done.out
     assert "count.py:3" in done.out
+    assert "bf16 stops counting at 256" in done.out
 
 
 def test_no_file_imports_an_observer_but_their_list():

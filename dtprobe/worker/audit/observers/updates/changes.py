@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -143,7 +144,8 @@ def _is_scalar(call: PendingCall, position: int) -> bool:
     return operation.on_lists and not isinstance(call.args[position], list)
 
 
-class _Repeat(NamedTuple):
+@dataclass
+class _Repeat:
     """Makes a call again, with samples in place of its tensors."""
 
     function: Any

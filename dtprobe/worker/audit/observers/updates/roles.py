@@ -25,7 +25,7 @@ class Role(enum.Enum):
 class Roles:
     def __init__(self) -> None:
         # The `id`s of the storages of one optimiser's weights in one step.
-        self._weights: tuple[Hashable, set[int]] = None, set()
+        self._weights: tuple[Hashable, set[int | None]] = None, set()
         # By line, the role of the first tensor that it updated through an alias such as `data`.
         self._by_line: dict[Hashable, Role] = {}
 
