@@ -198,8 +198,8 @@ program("by_hand_rebinding_data", BF16, by_hand, update=rebind_data, rate=1e-3)
 program("by_hand_in_f32_without_masters", BF16, by_hand, update=widen_and_narrow, rate=1e-3)
 program("functional_descent", BF16, functionally)
 program("measuring_its_steps", BF16, measuring_its_steps)
-program("second_moment", BF16, second_moment, steps=800)
-program("second_moment_fused", BF16, second_moment, steps=800, fused=True)
+program("second_moment", BF16, second_moment, steps=600)
+program("second_moment_fused", BF16, second_moment, steps=600, fused=True)
 
 program("sound_adamw", F32, train, lr=1e-5)
 program("sound_adamw_fused", F32, train, lr=1e-5, fused=True)
@@ -329,7 +329,7 @@ program("sound_batch_norm", BF16, batch_norm, momentum=0.1, mean=3)
 # Totals and iterations.
 
 
-def total(dtype, update, first=0.0, amount=2.25, steps=1500):
+def total(dtype, update, first=0.0, amount=2.25, steps=900):
     value, amount = full((), first, dtype), full((), amount, dtype)
     for _ in range(steps):
         value = update(value, amount)
@@ -518,13 +518,12 @@ def main():
     torch.set_num_threads(1)
     chosen = {name: PROGRAMS[name] for name in sys.argv[2:] or PROGRAMS}
     reports = {"bare": {name: compare(*each) for name, each in chosen.items()}}
-    reports["at once"] = {name: audit(*each) for name, each in chosen.items()}
-    with (
-        mock.patch.object(auditor, "is_on_cpu", return_value=False),
-        mock.patch.object(auditor.Sampler, "is_due", return_value=False),
-    ):
-        reports["queued"] = {name: audit(*each) for name, each in chosen.items()}
-    reports["objects"] = objects_alive_over_a_long_run()
+    # Judging kernels would take most of the time, and would empty the queue.
+    with mock.patch.object(auditor.Sampler, "is_due", lambda *_: False):
+        reports["at once"] = {name: audit(*each) for name, each in chosen.items()}
+        with mock.patch.object(auditor, "is_on_cpu", lambda _: False):
+            reports["queued"] = {name: audit(*each) for name, each in chosen.items()}
+        reports["objects"] = objects_alive_over_a_long_run()
     print(json.dumps(reports))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...sites import BACKWARD, Site
-from ...tensors import has_values, storage_of
+from ...tensors import has_values, local_part, storage_of
 
 
 class Role(enum.Enum):
@@ -59,6 +59,7 @@ def _role_of_leaf(tensor: Any) -> Role:
 
 
 def _memory(tensor: Any) -> int | None:
+    tensor = local_part(tensor)
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and has_values(tensor)
     return id(storage_of(tensor)) if is_plain and torch._C._has_storage(tensor) else None
 
