@@ -95,7 +95,8 @@ def _nothing_found(audit: Audit) -> str | None:
     extent = "in the part that ran" if cut_short else "in this run"
     sample = f"a sample of {audit.calls_judged:,} of its {plural(audit.calls, 'call')}"
     return (
-        f"No NaN, overflow or lost gradient that matters {extent}, and no wrong kernel in {sample}."
+        f"No NaN, overflow, lost gradient or rounding that matters was found {extent}, "
+        f"and no wrong kernel in {sample}."
     )
 
 
@@ -199,8 +200,8 @@ def _coverage(audit: Audit) -> list[str]:
         in_part = f" ({audit.calls_judged_in_part:,} in part)" if audit.calls_judged_in_part else ""
         sentences.append(
             f"Watched {plural(audit.calls, 'call')}{_processes(audit)} for NaNs, overflows and "
-            "lost gradients, and "
-            f"compared {audit.calls_judged:,} of them with float64{in_part}."
+            "lost gradients, sampled them for lost updates and magnified roundings, and compared "
+            f"{audit.calls_judged:,} with float64{in_part}."
         )
     if count := audit.collectives_compared:
         sentences.append(f"Compared {plural(count, 'result')} of collectives between ranks.")

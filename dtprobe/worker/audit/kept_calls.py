@@ -59,10 +59,10 @@ class KeptCalls:
             self._add(_Kept(packed, (), written, (*kept.earlier, source.writer), _BYTES_OF_A_CALL))
 
     def _add(self, kept: _Kept) -> None:
+        if self._bytes + kept.size > _MOST_BYTES:
+            self._forget_half()
         self._calls[kept.packed[0]] = kept
         self._bytes += kept.size
-        if self._bytes > _MOST_BYTES:
-            self._forget_half()
 
     def _forget_half(self) -> None:
         """Forget first the oldest whose results are gone, and then the largest of the others."""

@@ -82,6 +82,8 @@ def long_table_in_f16(dtype):
 @faulty(BF16, "large-angle")
 def frequencies_were_cast_long_before(dtype):
     model = RotaryAttention().to(DEVICE, dtype)  # rounded
+    for _ in range(12):  # more casts than are kept
+        torch.zeros(1 << 17).half()
     counter = torch.zeros((), device=DEVICE)
     for _ in range(8300):  # more calls than the history holds
         counter.zero_()
@@ -140,6 +142,18 @@ def time_of_day_from_unix_time(dtype):
 def positions_in_fp8(dtype):
     positions = arange(200.0).to(dtype)  # rounded
     return time_embedding(positions.float(), F32)
+
+
+@faulty(F32, "large-angle")
+def positions_enter_a_tf32_matmul(dtype):
+    frequencies = 1e4 ** -arange(0, 1, 1 / 16, dtype=dtype)
+    angles = arange(8192, dtype=dtype)[:, None] @ frequencies[None]  # rounded
+    return angles.cos()
+
+
+@sound(F32)
+def short_text_in_tf32(dtype):
+    return RotaryAttention().to(DEVICE, dtype)(randn(1, 256, 32, dtype=dtype))
 
 
 @sound(BF16)
@@ -220,6 +234,15 @@ def norm_after_a_large_bias(dtype):
 def batch_norm_of_air_pressure(dtype):
     pressures = (1013 + 0.2 * randn(128, 6)).to(dtype)  # rounded
     return nn.BatchNorm1d(6).to(DEVICE, dtype)(pressures)
+
+
+@faulty(BF16, "large-offset")
+def offset_deep_in_a_large_model(dtype):
+    blocks = [nn.Sequential(nn.Linear(256, 256), nn.LayerNorm(256), nn.GELU()) for _ in range(6)]
+    blocks[4][0].bias.data += 200
+    with torch.no_grad():
+        model = nn.Sequential(*blocks).to(DEVICE, dtype)
+        return model(randn(2048, 256, dtype=dtype))[:8]  # rounded
 
 
 @sound(BF16)
@@ -425,3 +448,78 @@ def gradients_of_a_transformer(dtype):
     x = randn(12, 2, 32, dtype=dtype).requires_grad_()
     (layer(x) * randn(32, dtype=dtype)).sum().backward()
     return x.grad
+
+
+@faulty(F32, "cancellation")
+def timestamps_in_a_list(dtype):
+    seconds = [1.7e9 + 7.3 * each for each in range(200)]
+    times = torch.tensor(seconds, dtype=dtype)  # rounded
+    return times[1:] - times[:-1]
+
+
+@sound(F32)
+def dates_in_a_list(dtype):
+    return torch.tensor([1.7e9 + 86_400 * (day // 4) for day in range(200)], dtype=dtype).diff()
+
+
+@faulty(BF16, "cancellation")
+def variance_from_running_sums(dtype):
+    total = squares = 0
+    for batch in (50 + randn(4, 100, 8)).to(dtype):
+        total, squares = total + batch.sum(0), squares + (batch * batch).sum(0)  # rounded
+    return (squares / 400 - (total / 400) ** 2).abs().sqrt()
+
+
+@faulty(BF16, "near-one")
+def compound_interest(dtype):
+    yearly = 1 + torch.full((8,), 0.002, dtype=dtype, device=DEVICE)  # rounded
+    return yearly**365
+
+
+@faulty(BF16, "near-one")
+def saturated_sigmoid_in_a_loss(dtype):
+    chances = (8 + randn(64)).to(dtype).sigmoid()  # rounded
+    return functional.binary_cross_entropy(chances, torch.zeros_like(chances))
+
+
+@sound(BF16)
+def tails_of_gelu(dtype):
+    x = 2 * randn(64, 64, dtype=dtype) - 2
+    return 0.5 * x * (1 + (0.79788 * (x + 0.044715 * x**3)).tanh())
+
+
+@sound(BF16)
+def cosine_loss_converges(dtype):
+    target = randn(16, 32, dtype=dtype)
+    weights = (target + 0.03 * randn(16, 32, dtype=dtype)).requires_grad_()
+    loss = (1 - functional.cosine_similarity(weights, target)).mean()
+    loss.backward()
+    loss.item()
+    return weights
+
+
+@sound(F32)
+def progress_is_watched(dtype):
+    x, y, before = randn(64, 4, dtype=dtype), randn(64, dtype=dtype), 9.0
+    weights = torch.zeros(4, dtype=dtype, device=DEVICE)
+    for _ in range(60):
+        residuals = x @ weights - y
+        loss = (residuals * residuals).mean()
+        (before - loss).item()
+        before, weights = loss, weights - 0.3 * x.T @ residuals / 64
+    return weights
+
+
+@sound(BF16)
+def approximations_are_compared(dtype):
+    x = randn(500, dtype=dtype)
+    difference = functional.gelu(x) - functional.gelu(x, approximate="tanh")
+    difference.abs().max().item()
+    (difference.norm() / x.norm()).item()
+    return functional.gelu(x)
+
+
+@sound(BF16)
+def noise_is_meant(dtype):
+    seeds = (arange(4096) * 12.9898).to(dtype)  # dtprobe: intended
+    return seeds.sin().abs().mean()

@@ -63,3 +63,9 @@ def test_a_finding_names_both_modules(audits):
     finding = only_finding(audits, "norm_after_a_large_bias")
     assert finding["module"] == "1"
     assert "`native_layer_norm`, in module `2`" in finding["reason"]
+
+
+def test_tf32_is_named_with_the_switch_that_turns_it_off(audits):
+    finding = only_finding(audits, "positions_enter_a_tf32_matmul")
+    assert (finding["format"], finding["operation"]) == ("tf32", "mm")
+    assert "precision" in finding["remedy"]

@@ -97,7 +97,8 @@ def _relative_error(history: History, call: Call) -> float:
 def _difference_left(call: Call) -> float:
     """Return how much is left of a term, as a share of it, where the terms cancel most."""
     # The target of `sub_` is gone, but a term that cancels it is as large.
-    terms = [e for e in call.inputs() if not any(e is lost for lost in call.overwritten.tensors)]
+    terms = call.inputs() if call.operation.joins else call.inputs()[:1]  # `addmm` has one
+    terms = [e for e in terms if not any(e is lost for lost in call.overwritten.tensors)]
     if subtracts_a_constant(call):
         constant = next(each for each in call.args[:2] if not isinstance(each, torch.Tensor))
         return float(_sample(call.outputs[0]).abs().min()) / abs(constant) if constant else math.inf

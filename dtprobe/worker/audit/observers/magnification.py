@@ -168,7 +168,9 @@ def _replayed(history: History, call: Call, elements: Any) -> _Block:
             terms = min(terms, 1)
         # What is left of a true zero is a measure of the error, such as Kahan's compensation.
         known = size > _ZERO * terms
-        known &= _is_certain(history, value, exact, lost=known & (error > LOST * size))
+        is_norm = magnifier is Magnifier.SPREAD and call.args[0].shape == call.outputs[0].shape
+        if not is_norm:  # a norm's result is never a residual
+            known &= _is_certain(history, value, exact, lost=known & (error > LOST * size))
     lost = known & (error > LOST * size)
     return _Block(value, elements, actual, torch.where(known, exact, actual), lost)
 

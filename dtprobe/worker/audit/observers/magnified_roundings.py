@@ -19,10 +19,11 @@ from ..interruptions import reraise_interruption
 from ..observer import Context, Observer, number
 from ..report import ROUNDING, Finding, Situation
 from ..sites import FORWARD, Site
-from ..tensors import has_values, is_freed
+from ..tensors import ByStorage, has_values, is_freed
 from .coarse_data import CoarseData, coarse_data
 from .conditioning import has_large_offset, may_magnify, subtracts_a_constant
 from .magnification import Magnification, RightValues, magnification
+from .origins import is_intended
 from .twins import Twins
 
 # A line that was replayed is replayed again once the program has run this many times as long, or
@@ -63,6 +64,7 @@ class MagnifiedRoundings(Observer):
         self._replayed: dict[Any, _Replayed] = {}
         self._suspects: list[_Suspect] = []
         self._reported: set[Any] = set()
+        self._escapes: ByStorage[tuple[Any, Any, Site]] = ByStorage()
 
     def observe(self, call: Call) -> None:
         operation = call.operation
@@ -70,8 +72,8 @@ class MagnifiedRoundings(Observer):
             return
         if call.site.phase != FORWARD or call.site.node:
             return
-        for suspect in [*self._suspects]:
-            self._follow(suspect, call)
+        if self._suspects:
+            self._follow(call)
         if not call.outputs or not call.versions_read:
             return
         if operation.casts:
@@ -82,10 +84,16 @@ class MagnifiedRoundings(Observer):
             self._examine(call)
 
     def escaped(self, tensor: Any, site: Site) -> None:
-        if self._suspects and has_values(tensor) and not is_freed(tensor):
-            for suspect in [*self._suspects]:
-                if suspect.twins.is_wrong_in_memory(tensor):
-                    self._report(suspect, f"is in what the program reads{site.in_words()}")
+        if has_values(tensor) and not is_freed(tensor):
+            # On a GPU, the call that computed it may still be in the queue.
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            self._escapes.set(tensor, (tensor.dtype, layout, site))
+            self._report_if_wrong(tensor, site)
+
+    def _report_if_wrong(self, tensor: Any, site: Site) -> None:
+        for suspect in [*self._suspects]:
+            if suspect.twins.is_wrong_in_memory(tensor):
+                self._report(suspect, f"is in what the program reads{site.in_words()}")
 
     def ended(self) -> None:
         # The code after a block may use what the block has computed. Nothing follows a program.
@@ -149,21 +157,27 @@ class MagnifiedRoundings(Observer):
         lines = _line_of(origin.site, origin.operation), line
         if lines[0] not in self._reported:
             self.context.watch_escapes()
-            others = [each for each in self._suspects if not each.twins.are_gone()]
             suspect = _Suspect(explain(), Twins(history, call, right), lines)
-            self._suspects = [*others[1 - _MOST_SUSPECTS :], suspect]
+            self._suspects = [*self._suspects[1 - _MOST_SUSPECTS :], suspect]
 
-    def _follow(self, suspect: _Suspect, call: Call) -> None:
-        try:
-            outcome = suspect.twins.follow(call)
-        except Exception as failure:  # with other values, a boolean index gives another shape
-            reraise_interruption(failure)
-            return
-        if outcome:
-            self._report(suspect, outcome)
+    def _follow(self, call: Call) -> None:
+        for suspect in [*self._suspects]:
+            try:
+                outcome = suspect.twins.follow(call)
+            except Exception as failure:  # with other values, a boolean index gives another shape
+                reraise_interruption(failure)
+                continue
+            if outcome:
+                self._report(suspect, outcome)
+        for tensor, (dtype, layout, site) in self._escapes.among(call.outputs):
+            self._escapes.set(tensor, None)
+            if dtype == tensor.dtype:
+                self._report_if_wrong(tensor.as_strided(*layout), site)
+        if call.sampled:
+            self._suspects = [each for each in self._suspects if not each.twins.are_gone()]
 
     def _report(self, suspect: _Suspect, outcome: str) -> None:
-        if suspect.lines[0] not in self._reported:
+        if suspect.lines[0] not in self._reported and not is_intended(suspect.finding):
             self.add_finding(suspect.finding.adding(f"The error {outcome}"))
         self._reported.update(suspect.lines)
         self._suspects = [each for each in self._suspects if each is not suspect]

@@ -101,7 +101,7 @@ def reduced_mode(past_call: PastCall) -> Behaviour | None:
     probe = torch.full((1, 64, 8, 8), 1 + 2**-13, dtype=torch.float32, device=result.device)
     identity = torch.eye(64, dtype=torch.float32, device=result.device)
     if products is Products.MATMUL:
-        product = probe.view(64, 64) @ identity
+        product = torch.mm(probe.view(64, 64), identity)
     else:
         product = torch.conv2d(probe, identity[..., None, None])
     return mode if product.max() == 1 else None
