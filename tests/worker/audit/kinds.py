@@ -120,6 +120,12 @@ def swap(result):
 
 # By name: an operation, the output to change, the change, and a function that calls it.
 ALSO_RIGHT = {
+    "gradient at a NaN": (
+        "hardtanh_backward",
+        0,
+        lambda gradient: gradient.fill_(0.5),
+        lambda: torch.ops.aten.hardtanh_backward(tensor([1.0]), tensor([math.nan]), -1, 1),
+    ),
     "LAPACK on a NaN": (
         "linalg_inv_ex",
         0,

@@ -64,8 +64,8 @@ def test_the_reported_bugs_that_this_release_still_has_are_named():
     done = run([sys.executable, "-m", "tests.worker.audit.tracker_bugs"], cwd=ROOT)
     assert done.code == 0, done.err
     unnamed = {number for number, kernels in json.loads(done.out).items() if not kernels}
-    # The first is reported as an overflow. The second is a slope at a kink, where two are right.
-    assert unnamed <= {"48010", "136345"}
+    # An overflow; a gradient at a kink, and one at a NaN; and the sign of a zero.
+    assert unnamed <= {"48010", "136345", "195075", "195851"}
 
 
 @pytest.mark.parametrize(

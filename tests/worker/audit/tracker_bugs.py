@@ -116,6 +116,47 @@ def integer_matmul_of_an_expanded_row():
     return torch._int_mm(row, torch.ones(64, 32, dtype=torch.int8)).tolist() != [[64] * 32]
 
 
+@bug(37743)
+def remainder_beyond_its_divisor():
+    return not 0 <= torch.remainder(torch.tensor([1e9]), math.pi).item() < math.pi
+
+
+@bug(81138)
+def hard_shrinking_loses_a_nan():
+    return F.hardshrink(torch.full([65], math.nan))[0].item() == 0
+
+
+@bug(138385)
+def soft_shrinking_loses_a_nan():
+    return F.softshrink(torch.tensor(math.nan, dtype=torch.float64), 1.0).item() == 0
+
+
+@bug(141128)
+def attention_loses_a_nan():
+    query, key, value = torch.randn(3, 2, 4, 16, 8)
+    return F.scaled_dot_product_attention(query + math.nan, key, value)[0, 0, 0, 0].item() == 0
+
+
+@bug(191763)
+def fused_descent_skips_whole_vectors():
+    weight = torch.ones(64, dtype=torch.bfloat16, requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    torch.optim.SGD([weight], lr=0.5, fused=True).step()
+    return weight[0].item() != 0.5
+
+
+@bug(195075)
+def gradient_at_a_nan_depends_on_its_place():
+    x = torch.full([65], math.nan, requires_grad=True)
+    F.hardtanh(x).backward(torch.ones(65))
+    return x.grad[0].item() != x.grad[-1].item()
+
+
+@bug(195851)
+def running_sum_loses_the_sign_of_zero():
+    return math.copysign(1, torch.tensor([-0.0, -0.0]).cumsum(0)[1].item()) > 0
+
+
 def main():
     warnings.simplefilter("ignore")
     named = {}

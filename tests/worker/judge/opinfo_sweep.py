@@ -67,6 +67,8 @@ def reference_of(name, function, args, kwargs):
 
 def forward_calls(operation, sample):
     args, name = (sample.input, *sample.args), operation.name.rpartition(".")[2]
+    if name == "histc":
+        raise NoReferenceError("only its plain form allows for values at the edges of bins")
     reference = reference_of(name, operation, args, sample.kwargs)
     return [(reference, operation(*args, **sample.kwargs))]
 

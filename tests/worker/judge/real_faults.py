@@ -77,7 +77,10 @@ FOUND_BY_AUDIT = (
     ("linalg_matrix_exp", "ties", "2.14", "is nan and"),
     # pytorch/pytorch#185770.
     ("gelu", "infinite infinite-bf16", "2.14", "is nan and should be inf"),
+    # pytorch/pytorch#138385.
+    ("softshrink", "nan", "2.5", "is 0 and should be nan"),
     # With fewer keys than a vector holds, a NaN is lost. The math back end keeps it.
+    # pytorch/pytorch#141128 had it for any length.
     (
         "_scaled_dot_product_flash_attention_for_cpu",
         "nan infinite infinite-bf16",

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from ...judge.record import Accuracy
 from ...judge.reference import is_inexact, tensors_in
 from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..calls import Call
@@ -15,7 +16,7 @@ from ..examination import Examination
 from ..observer import Context, Observer, device_name, number
 from ..operations import Operation
 from ..report import OVERFLOW, Finding, JudgedCalls, Report
-from ..tensors import is_dense
+from ..tensors import is_dense, range_of
 from .saved_calls import wrong_kernel
 
 
@@ -38,6 +39,8 @@ class KernelChecks(Observer):
             self._judge_graph(call, call.reference)
             return
         if not call.sampled or not (call.outputs or any(map(_is_whole, tensors_in(call.result)))):
+            return
+        if call.largest_value == math.inf and _is_gradient_at_a_nan(call):
             return
         try:
             examination = self.context.examiner.examine(call)
@@ -106,6 +109,12 @@ class KernelChecks(Observer):
         )
 
 
+def _is_gradient_at_a_nan(call: Call) -> bool:
+    """PyTorch's 'Autograd mechanics' note calls such a gradient arbitrary."""
+    is_gradient = call.operation.accuracy is Accuracy.GRADIENT
+    return is_gradient and any(math.isnan(range_of(each)[1]) for each in call.inputs())
+
+
 def _is_whole(tensor: Any) -> bool:
     """An empty result counts, since `nonzero` may have found too little."""
     return is_dense(tensor) and not (is_inexact(tensor) or tensor.is_meta)
@@ -116,4 +125,4 @@ def _saturated(tensor: Any, judgement: Judgement) -> bool:
     mismatch = judgement.mismatch
     if judgement.verdict is not Verdict.OVERFLOW or not mismatch or tensor.element_size() > 1:
         return False
-    return abs(mismatch.expected) > 1.25 * abs(mismatch.actual)
+    return bool(abs(mismatch.expected) > 1.25 * abs(mismatch.actual))

@@ -259,7 +259,9 @@ RECORDS = (
     _SELECTS.defined(
         "count_nonzero", _on_axis(np.count_nonzero), in_blocks=_in_blocks(np.count_nonzero, np.sum)
     ),
-    EXACT.named("cummin mode", ties=ties_along(1)),
+    EXACT.named("cummin", ties=ties_along(1)),
+    # Of equally common values, a GPU need not pick the one that the CPU does.
+    EXACT.named("mode", ties=ties_along(1), is_ambiguous=lambda call: not call.self.is_cpu),
     EXACT.named("median nanmedian", ties=ties_along(1), other_path=in_gradient()),
     # Under a mode, these do not look for a `q` that is out of range.
     Record().named("quantile nanquantile", other_path=OtherPath()),
