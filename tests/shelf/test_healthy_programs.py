@@ -21,11 +21,11 @@ ENVIRONMENT = {
 FINDING = "{file}:{line}: {cause} in {operation}, module {module}: {reason}"
 
 
-def output_without_audit(python, program):
+def output_without_audit(python, *program, env=ENVIRONMENT):
     """Return stdout and stderr together, which is how `audit --json` passes them on."""
     done = subprocess.run(
-        [python, program],
-        env=os.environ | ENVIRONMENT,
+        [python, *program],
+        env=os.environ | env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -45,6 +45,19 @@ def test_audit_finds_nothing_and_changes_nothing(program):
 
     assert audited.err == expected
     assert_quiet(audited)
+
+
+def test_compiled_training_is_quiet_and_unchanged():
+    """`SHELF_BACKEND=inductor` does this for every program, which takes far longer."""
+    python, env = tool("shelf/bin/python"), ENVIRONMENT | {"SHELF_BACKEND": "aot_eager"}
+    program = FOLDER / "torch_training.py"
+    expected = output_without_audit(python, program, env=env)
+
+    audited = dtprobe("audit", "--json", "--python", python, program, env=env)
+
+    assert audited.err == expected
+    assert_quiet(audited)
+    assert any(each["operation"].startswith("compiled ") for each in audited.json["results"])
 
 
 def test_the_shelf_is_quiet_on_two_ranks_and_their_training_is_unchanged(tmp_path):

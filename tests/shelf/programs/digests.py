@@ -27,9 +27,14 @@ def show(name, *tensors):
 def _compile_modules(backend):
     """Every module that eager code calls then runs compiled, as after its `compile()`."""
     torch._dynamo.config.cache_size_limit = 64
-    torch.nn.Module._compiled_call_impl = torch.compile(
-        lambda module, *args, **kwargs: module._call_impl(*args, **kwargs), backend=backend
-    )
+    compiled = torch.compile(lambda call, *args, **kwargs: call(*args, **kwargs), backend=backend)
+
+    def call(module, *args, **kwargs):
+        if torch.compiler.is_compiling() or isinstance(module, torch.fx.GraphModule):
+            return module._call_impl(*args, **kwargs)
+        return compiled(module._call_impl, *args, **kwargs)
+
+    torch.nn.Module._compiled_call_impl = call
 
 
 def run(*parts):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -206,4 +205,4 @@ def _error_of_result(operation: Operation, result: Any, inputs: list[Any]) -> fl
     terms = max(inputs[0].numel() / result.numel(), *inputs[0].shape[-1:], 1)
     accumulator = min(limits_of(result.dtype).epsilon, F32.epsilon)
     in_sum = error_of_sum(terms, one_sign=not is_product) / _LAST_PLACES
-    return _rounding(result) + math.ceil(in_sum) * accumulator
+    return _rounding(result) + float(in_sum) * accumulator

@@ -35,7 +35,8 @@ class Capture:
 
     def tensors(self) -> tuple[list[Any], list[Any], list[Any]]:
         """Return those that are only read, those that are changed, and those only written."""
-        read, changed, made = [], [], []
+        read: list[Any] = []
+        changed: list[Any] = []
         for storage, layout in list(self.read.items()):
             (changed if storage in self.written else read).append(_tensor(storage, layout))
         made = [_tensor(*each) for each in list(self.written.items()) if each[0] not in self.read]

@@ -29,7 +29,7 @@ class Draws:
 
     def __init__(self) -> None:
         self.happened = False
-        self.seeds: list[int] | Any = []
+        self.seeds: Any = ()
         self.results: dict[Hashable, list[Any]] = defaultdict(list)
 
     def add(self, function: Any, result: Any, *, keeps_results: bool) -> None:

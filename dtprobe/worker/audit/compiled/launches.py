@@ -50,7 +50,7 @@ def replay_cuda_graph(replay: Callable[[Any], None], graph: Any) -> None:
     with outside_dispatch():
         read, changed, made = vars(graph).get("dtprobe_capture", CAPTURE).tensors()
 
-    def launch() -> list[Any]:
+    def launch() -> Any:
         replay(graph)
         return made
 

@@ -50,7 +50,7 @@ def replay(run: Run, site: Site, *, has_masks: bool) -> Report:
             report = auditor.last_report()
         return report
 
-    report: Report = repeated(audit)
+    report = repeated(audit)
     return replace(report, findings=tuple(map(_without_shell, report.findings)))
 
 

@@ -23,7 +23,7 @@ from .draws import Draws
 from .graph import Graph
 from .inputs import Inputs
 from .memory import Allowance
-from .own_thread import in_own_thread
+from .own_thread import Result, in_own_thread
 
 # Of a call that is not sampled, this many elements are copied, to explain a NaN that it may give.
 _ELEMENTS_ALWAYS_COPIED = 1 << 16
@@ -212,7 +212,7 @@ def as_result(value: Any) -> Any:
     return value.detach() if is_dense else None
 
 
-def repeated(work: Callable[[], Any]) -> Any:
+def repeated(work: Callable[[], Result]) -> Result:
     """Do work that repeats some of the program's. Raise NoReferenceError if it fails."""
     try:
         with warnings.catch_warnings():
