@@ -131,6 +131,36 @@ def wide_pooling_beside_a_norm(image):
     return pooled, functional.batch_norm(image, None, None, training=True)
 
 
+@bug(197091, lambda: [torch.randn(3, 4).half(), torch.randn(3, 4)])
+def scaled_by_powers(mantissas, exponents):
+    return torch.ldexp(mantissas, exponents)
+
+
+@bug(189518, list)
+def positions_in_bf16():
+    return torch.ones(2, 4, 4, dtype=torch.bool).cumsum(1, dtype=torch.bfloat16)
+
+
+@bug(105264, lambda: [torch.tensor(128, dtype=torch.uint8)])
+def widened_after_wrapping(byte):
+    return (byte + byte).to(torch.int16)
+
+
+@bug(98149, lambda: [torch.tensor([4], dtype=torch.uint8)])
+def cosine_after_wrapping(byte):
+    return byte.pow(5).cos()
+
+
+@bug(189799, lambda: [-torch.rand(3)])
+def inverse_of_a_zero(fractions):
+    return (fractions.ceil() + torch.zeros_like(fractions)).reciprocal()
+
+
+@bug(183765, lambda: [torch.linspace(88.8, 89.3, 32)])
+def largest_cosh(values):
+    return values.cosh()
+
+
 def outcome(thread, *, compiled):
     function, make_inputs = BUGS[thread]
     torch._dynamo.reset()
