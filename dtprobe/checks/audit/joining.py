@@ -93,7 +93,8 @@ def _without_receivers(findings: Sequence[Finding], sources: Sequence[Finding]) 
         source = min(earlier, key=lambda each: (each.fault not in reported, not each.sent))
         if source.fault not in reported and not source.outcome:
             added[source.fault] = replace(source, certain=False)
-        if finding.certain and source.sent:
+        # What was sent may be the gradient of the same line.
+        if finding.certain and any(each.sent and each.place == source.place for each in earlier):
             certain.add(source.fault)
     kept += added.values()
     return [replace(each, certain=True) if each.fault in certain else each for each in kept]

@@ -28,6 +28,7 @@ from dtprobe.worker.audit import auditor, checksums
 RANKS = 3
 PROGRAMS = {}
 ON_NODES = (
+    "fsdp_with_an_empty_batch",
     "ddp_with_an_empty_batch",
     "faulty_link_in_ddp",
     "faulty_link_in_a_long_run",
@@ -61,7 +62,6 @@ def train(model, *, empty_at=None, steps=4):
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
-    return loss.item()
 
 
 def flip_a_bit(*, rank, call):
@@ -106,6 +106,18 @@ def fsdp_with_a_bad_checkpoint():
     weights[12, 0] = math.nan  # in rank 1's shard
     model[0].weight.data.copy_(torch.from_numpy(weights))
     train(sharded(model))
+
+
+@program
+def fsdp_loses_updates():
+    torch.manual_seed(0)
+    model = fully_shard(nn.Linear(64, 96, bias=False).bfloat16())
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-5)
+    inputs = torch.rand(8, 64).bfloat16()
+    for _ in range(20):
+        model(inputs).float().mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 @program

@@ -57,6 +57,20 @@ def test_a_sharded_weight_is_named(document):
     assert only_finding(document("fsdp_with_a_bad_checkpoint"))["weight"] == "0.weight"
 
 
+def test_updates_that_every_shard_loses_are_one_finding(document):
+    finding = only_finding(document("fsdp_loses_updates"))
+    assert (finding["cause"], finding["weight"], finding["ranks"]) == (
+        "rounding",
+        "weight",
+        [0, 1, 2],
+    )
+
+
+def test_a_nan_in_sharded_weights_is_certain_although_nothing_prints_it(document):
+    report = json.loads(document("fsdp_with_an_empty_batch/2")["node"])
+    assert [(each["operation"], each["certain"]) for each in report["findings"]] == [("div", True)]
+
+
 @pytest.mark.parametrize(
     "name", ["sound", "sound_as_with_nccl", "sound_with_skipped_steps", "intended"]
 )

@@ -28,8 +28,10 @@ from ..tensors import (
     floats_in,
     is_finite,
     is_freed,
+    local_part,
     range_of,
     severity_of,
+    storage_of,
     whole_storage,
 )
 from .absorption import (
@@ -157,8 +159,11 @@ class Tracer(Observer):
         self.context.watch_escapes()
         if origin.state is State.SKIPPED:
             self._skipped.add(origin)
-        in_weights = call.site.phase == OPTIMISER and any(each.requires_grad for each in tensors)
-        if in_weights and origin.state is State.OPEN:
+        if (
+            origin.state is State.OPEN
+            and call.site.phase == OPTIMISER
+            and _has_weight(call, tensors)
+        ):
             self._origins.confirm(origin)
         for each in tensors:
             earlier = self._traces.get(each)
@@ -246,6 +251,14 @@ class Tracer(Observer):
                     sentence = "The GradScaler skips every step, although its scale is below 1"
                     origin.finding = origin.finding.adding(sentence)
                     self._origins.confirm(origin)
+
+
+def _has_weight(call: Call, tensors: Sequence[Any]) -> bool:
+    """A DTensor's shard does not say that it needs a gradient, so the optimiser is asked."""
+    optimiser = call.site.optimiser()
+    groups = optimiser.param_groups if optimiser else ()
+    weights = floats_in(local_part(each) for group in groups for each in group["params"])
+    return not {*map(storage_of, weights)}.isdisjoint(map(storage_of, tensors))
 
 
 def _order_of_blame(origin: Origin) -> tuple[bool, int]:

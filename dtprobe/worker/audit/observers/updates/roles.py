@@ -36,7 +36,9 @@ class Roles:
         storages = {id(storage_of(tensor)), id(home)}
         if optimiser := site.optimiser and site.optimiser():
             if self._weights[0] != (id(optimiser), site.step):
-                weights = [each for group in optimiser.param_groups for each in group["params"]]
+                weights = [
+                    local_part(each) for group in optimiser.param_groups for each in group["params"]
+                ]
                 self._weights = (id(optimiser), site.step), {*map(_memory, weights)}
             return Role.OPTIMISER_STATE if storages.isdisjoint(self._weights[1]) else Role.WEIGHT
         if tensor.requires_grad and tensor.is_leaf:
