@@ -26,7 +26,7 @@ class ReportFiles:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._known: dict[str, tuple[object, Report | None]] = {}
+        self._known: dict[str, tuple[object, Report]] = {}
         self._last: tuple[object, Report | None] = None, None
 
     def joined(self, *others: Report, stopped: bool = False) -> Report | None:
@@ -44,12 +44,13 @@ class ReportFiles:
 
     def _read(self, name: str) -> Report | None:
         path = Path(self._folder, name)
-        status = path.stat()
-        stamp = status.st_ino, status.st_mtime_ns, status.st_size
-        if name not in self._known or self._known[name][0] != stamp:
-            content = path.read_bytes()
-            report = msgspec.json.decode(content, type=Report) if content else None
-            self._known[name] = stamp, report
+        try:
+            status = path.stat()
+            stamp = status.st_ino, status.st_mtime_ns, status.st_size
+            if name not in self._known or self._known[name][0] != stamp:
+                self._known[name] = stamp, msgspec.json.decode(path.read_bytes(), type=Report)
+        except (OSError, msgspec.DecodeError):
+            return None
         return self._known[name][1]
 
 

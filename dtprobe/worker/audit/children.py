@@ -68,6 +68,10 @@ class Children:
         else:
             self._wrap(import_module("_posixsubprocess"), "fork_exec", self._fork_exec)
             self._wrap(sys.modules.get("subprocess"), "_fork_exec", self._fork_exec)
+        # A fork server that is older than the audit has no hook to pass on.
+        server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+        if server and server._forkserver_pid:
+            self._wrap(sys.modules["multiprocessing.spawn"], "get_preparation_data", self._prepare)
         self._set_variables()
         _open.append(self)
 
@@ -147,9 +151,29 @@ class Children:
             env = [b"=".join(map(os.fsencode, each)) for each in variables.items()]
         return fork_exec(*args[:5], env, *args[6:])
 
+    def _prepare(self, get_data: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
+        self.count_child()
+        starter = _StartsWhenUnpickled(self._folder, self._lineage.child(self._started))
+        return {**get_data(name), "dtprobe": starter}
+
     def _create_process(self, create: Callable[..., Any], *args: Any) -> Any:
         self._before_start(args[1])
         return create(*args[:6], self._with_variables(args[6]), *args[7:])
+
+
+class _StartsWhenUnpickled:
+    """A child of `multiprocessing` unpickles this before anything of the program's."""
+
+    def __init__(self, folder: str, lineage: Lineage) -> None:
+        self._arguments = folder, lineage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _start_unless_spawned, self._arguments
+
+
+def _start_unless_spawned(folder: str, lineage: Lineage) -> None:
+    if not sys.modules["multiprocessing.spawn"].is_forking(sys.argv):
+        watch_with_children(folder, lineage)
 
 
 _open: list[Children] = []

@@ -154,9 +154,10 @@ class ProcessAudit:
                 file.write(text)
             os.replace(f"{self._file}.new", self._file)
         except OSError:
-            # On a full disk, an older report with no finding must not pass for the last one.
-            with contextlib.suppress(OSError):
-                open(self._file, "w").close()
+            # Windows replaces no file that is being read. On a full disk this leaves the report
+            # cut off, so that an older one with no finding cannot pass for the last.
+            with contextlib.suppress(OSError), open(self._file, "w", encoding="utf-8") as file:
+                file.write(text)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

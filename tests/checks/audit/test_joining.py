@@ -58,8 +58,8 @@ def test_a_rank_that_ended_early_is_compared_as_far_as_it_came():
     assert (joined.findings, joined.collectives_compared) == ((), 4 * 257)
 
 
-def test_a_report_that_a_full_disk_has_emptied_is_unseen_work(tmp_path):
+def test_a_report_that_a_full_disk_has_cut_off_is_unseen_work(tmp_path):
     save([report(0, 2)], tmp_path)
-    (tmp_path / f"1{REPORT_SUFFIX}").touch()
+    (tmp_path / f"1{REPORT_SUFFIX}").write_text('{"findings": [')
     (unseen,) = ReportFiles(str(tmp_path)).joined().not_seen
     assert "could not be written" in unseen

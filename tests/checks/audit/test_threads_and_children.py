@@ -104,6 +104,7 @@ if __name__ == "__main__":
         "forked pool": lambda: in_pool(overflow_in_inference_mode),
         "spawned pool": lambda: in_pool(overflow, "spawn"),
         "forkserver pool": lambda: in_pool(overflow, "forkserver"),
+        "old fork server": lambda: in_pool(overflow, "forkserver"),
         "sound pool": lambda: in_pool(compute),
         "NaN from a pool": lambda: (torch.tensor(in_pool(return_nan)) + 1).tolist(),
         "NaN through a fork": use_parents_nan,
@@ -157,7 +158,9 @@ def test_a_block_sees_threads_old_and_new(blocks, case):
     assert blocks[case] == ["overflow"]
 
 
-@pytest.mark.parametrize("case", ["forked pool", "spawned pool", "forkserver pool"])
+@pytest.mark.parametrize(
+    "case", ["forked pool", "spawned pool", "forkserver pool", "old fork server"]
+)
 def test_a_pools_worker_is_watched_and_named(blocks, case):
     assert blocks[case] == ["overflow"]
     first = blocks[f"{case}: document"]["results"][0]
