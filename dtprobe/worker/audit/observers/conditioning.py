@@ -49,7 +49,7 @@ def may_magnify(history: History, call: Call) -> bool:
 
 def has_large_offset(tensor: Any) -> bool:
     """Whether its values differ from each other only in their last few bits."""
-    return _spread_left(tensor) < 4 * torch.finfo(tensor.dtype).eps
+    return bool(_spread_left(tensor) < 4 * torch.finfo(tensor.dtype).eps)
 
 
 def subtracts_a_constant(call: Call) -> bool:
@@ -72,7 +72,8 @@ def _is_near_one(history: History, call: Call) -> bool:
     else:
         distance = _quantile(_sample(values).abs() - 1, CANCELLED_SHARE)
         return distance < _COARSEST and distance < _relative_error(history, call)
-    return abs(power) * _COARSEST > 1 and abs(power) * _relative_error(history, call) > 1
+    size = float(abs(power))
+    return size * _COARSEST > 1 and size * _relative_error(history, call) > 1
 
 
 def _float_operands(call: Call) -> list[Operand]:

@@ -8,6 +8,7 @@ the program's tensor is dropped.
 from __future__ import annotations
 
 import enum
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -68,6 +69,7 @@ class Twins:
         self._unread = set(self._twins)
         # The twins differ only where the replay reached, which stands for the rest as well.
         self._share = right.share
+        self._least_error = _WRONG * math.sqrt(right.share)
         self._calls_left: float = _FIRST_CALLS
         operation = call.operation
         self._counts_elements = operation.magnifies is Magnifier.DISTANCE or (
@@ -224,7 +226,7 @@ class Twins:
             return True  # the rest of its memory may be wrong
         # Tiny probabilities may be far off and do no harm.
         if call.operation.normalises_rows:
-            return relative_error(actual, right) >= _WRONG * self._share**0.5
+            return relative_error(actual, right) >= self._least_error
         # A few lost elements may yet be picked out or divided by, unless other values swamp them.
         if not _mixes(call):
             return bool(_lost(actual, right).any()) or self._differs(actual, right)
@@ -232,7 +234,7 @@ class Twins:
 
     def _differs(self, actual: Any, right: Any) -> bool:
         actual, right = _comparable(actual), _comparable(right)
-        if relative_error(actual, right) >= _WRONG * self._share**0.5:
+        if relative_error(actual, right) >= self._least_error:
             return True
         enough = _LOST_SHARE * self._share * actual.numel()
         return bool(self._counts_elements and _lost(actual, right).sum() >= enough)
