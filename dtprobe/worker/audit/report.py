@@ -185,6 +185,13 @@ class Report:
 def joined(reports: Sequence[Report]) -> Report:
     """Join the observers' reports, with one finding for each cause, the earliest first."""
     findings = [each for report in reports for each in report.findings]
+    # Where updates are lost, the new weights minus the old ones cancel for the same reason.
+    lost = {each.place for each in findings if each.situation is Situation.LOST_UPDATES}
+    findings = [
+        each
+        for each in findings
+        if each.situation is not Situation.CANCELLATION or each.place not in lost
+    ]
     findings.sort(key=lambda each: (each.call, each.cause != WRONG_KERNEL))
     places = {each.place for each in findings}
     harmless = (each for report in reports for each in report.harmless if each.place not in places)

@@ -107,7 +107,7 @@ def test_a_large_value_gets_enough_digits_to_show_its_error(updating):
 
 def test_nothing_grows_with_the_run(updating):
     _, second, third = updating["objects"]
-    assert third - second < 500
+    assert third - second < 100
 
 
 def test_a_loss_is_announced_during_the_run_but_not_during_a_warm_up(updating):

@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 from dtprobe.worker.audit import auditor, history
+from dtprobe.worker.audit.observers.updates import lost_updates
 from dtprobe.worker.audit.watching import watching
 
 BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
@@ -476,6 +477,8 @@ def objects_alive_over_a_long_run():
     counts = []
     with (
         mock.patch.object(history, "_REMEMBERED_CALLS", 64),
+        # Otherwise the count would vary with the samples that are waiting to be read.
+        mock.patch.object(lost_updates, "_BATCH", 1),
         watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
     ):
         lasting = full((8,), 1, BF16)
