@@ -21,6 +21,8 @@ class Collective(NamedTuple):
     gathers: bool = False
     sends: bool = True
     receives: bool = True
+    # Its `root_rank` only sends, and the others only receive.
+    from_root: bool = False
     # It returns once the result of an earlier call has arrived.
     waits: bool = False
 
@@ -32,6 +34,7 @@ _NAMES = {
         allgather_into_tensor_coalesced_ all_gather_into_tensor all_gather_into_tensor_out
         all_gather_into_tensor_coalesced""",
     Collective(receives=False): "send isend",
+    Collective(from_root=True): "broadcast_",
     Collective(sends=False): "recv_ recv_any_source_ irecv",
     Collective(sends=False, receives=False): """barrier monitored_barrier_ check_for_nan
         _wrap_tensor_autograd""",
@@ -53,11 +56,11 @@ class Exchange:
         self.is_functional = namespace != "c10d"
         self._given = {**dict(zip((each.name for each in schema.arguments), args)), **kwargs}
         self.record = _COLLECTIVES.get(name, Collective())
-        if name == "broadcast_" and not self.is_functional:
+        if self.record.from_root and not self.is_functional:
             is_root = self._given["root_rank"] == self.group().rank()
             self.record = Collective(sends=is_root, receives=not is_root)
         self._first, self.began = args[0], time.time()
-        has_inputs = not self.is_functional and schema.arguments[0].name.startswith("output")
+        has_inputs = not self.is_functional and next(iter(self._given)).startswith("output")
         self.sent = _with_values(args[int(has_inputs)]) if self.record.sends else []
 
     def received(self, result: Any) -> list[Any]:
