@@ -10,6 +10,7 @@ from dtprobe.api import arguments, sources
 from dtprobe.api.arguments import Path, Paths, Words
 from dtprobe.api.sources import DeviceSelection
 from dtprobe.catalog import BLOCK_FORMATS
+from dtprobe.catalog.memory import CACHE_BITS
 from dtprobe.core import formats
 from dtprobe.core.problems import InputError, Problem, warning
 from dtprobe.documents.base import now
@@ -40,6 +41,7 @@ def choose_policy(
     model: Path | None = None,
     context: int | None = None,
     batch: int | None = None,
+    cache_dtype: str | None = None,
     training: bool = False,
     dtype: str | None = None,
     force_f32: bool = False,
@@ -53,6 +55,7 @@ def choose_policy(
     name = None if model is None else arguments.path(model, "--model")
     dtype, origin, dtype_warnings = asked_dtype(dtype)
     matmul_mode, matmul_warnings = _f32_matmul(f32_matmul)
+    training = bool(training or (engine and engine.mixed_precision == "always"))
     request = Request(
         forced="f32" if force_f32 else dtype,
         forced_by="--force-f32" if force_f32 else origin,
@@ -63,9 +66,10 @@ def choose_policy(
         required=tuple(
             dict.fromkeys(map(_parse_required_format, arguments.words(require, "--require")))
         ),
-        training=bool(training or (engine and engine.mixed_precision == "always")),
+        training=training,
         context=_model_count(context, "--context", model=name),
         batch=_model_count(batch, "--batch", model=name),
+        cache_dtype=_cache_dtype(cache_dtype, is_used=bool(name or engine), training=training),
     )
     selection = DeviceSelection.of(device, arch=arch, from_=from_, expect_gpus=expect_gpus)
     shards, problems = find_shards(selection, request)
@@ -119,6 +123,17 @@ def _model_count(given: int | None, option: str, *, model: str | None) -> int | 
     if given is None or (type(given) is int and 0 < given <= MAX_COUNT):
         return given
     raise InputError(f"{option} must be a whole number from 1 to {MAX_COUNT:,}, not {given!r}")
+
+
+def _cache_dtype(given: str | None, *, is_used: bool, training: bool) -> str | None:
+    if given is None:
+        return None
+    dtype = arguments.choice(given, tuple(CACHE_BITS), "--cache-dtype")
+    if training:
+        raise InputError("--cache-dtype is for inference: training keeps no cache")
+    if not is_used:
+        raise InputError("--cache-dtype needs --model or --for")
+    return dtype
 
 
 def _parse_required_format(spelling: str) -> str:

@@ -71,6 +71,8 @@ class Checkpoint:
     dimensions: Dimensions = _NO_DIMENSIONS
     # None if it cannot be sized.
     cache: Cache | None = None
+    # Whether its quantisation asks for an fp8 cache.
+    has_fp8_cache: bool = False
     family: Family | None = None
     convolutional: bool = False
     has_experts: bool = False
@@ -85,6 +87,13 @@ class Checkpoint:
     def quantized(self) -> tuple[str, ...]:
         """The formats of its schemes, without repeats."""
         return tuple(dict.fromkeys(scheme.format for scheme in self.schemes))
+
+    @property
+    def generates(self) -> bool:
+        """Whether it may generate tokens, and so keep a cache."""
+        return not (
+            self.diffusion or self.cache == Cache() or (self.convolutional and not self.cache)
+        )
 
     @property
     def is_frozen(self) -> bool:

@@ -14,7 +14,7 @@ from dtprobe.core import formats
 from dtprobe.models import config_cache, config_sizes, file_formats, quantisation
 from dtprobe.models.checkpoint import MAX_NAME, Checkpoint, Scheme
 from dtprobe.models.folders import Folder
-from dtprobe.models.json_fields import JsonObject
+from dtprobe.models.json_fields import JsonObject, object_at
 from dtprobe.models.scheme_formats import as_fp8
 from dtprobe.system import jsonfiles
 from dtprobe.system.jsonfiles import ContentError, naming
@@ -92,6 +92,7 @@ def interpret(config: JsonObject) -> Checkpoint:
     schemes = [scheme for _, part in sections for scheme in _schemes(part)]
     if not schemes and (fp8 := as_fp8(dtype)):
         schemes = [Scheme(None, fp8)]
+    records = (object_at(part, key) for _, part in sections for key in _QUANTIZATION)
     names = [*types, *classes, *others]
     # The language model's section is the innermost.
     sizes = config_sizes.Sizes.of(sections[-1][1], is_nested=len(sections) > 1)
@@ -102,6 +103,7 @@ def interpret(config: JsonObject) -> Checkpoint:
         dtype=dtype,
         dimensions=config_sizes.dimensions(sizes, config),
         cache=config_cache.read(sizes, config),
+        has_fp8_cache=any(map(quantisation.has_fp8_cache, records)),
         schemes=quantisation.merged(schemes),
         family=overflows.find(names) or _flagged_family(config),
         convolutional=is_convolutional(names),
@@ -120,6 +122,8 @@ def with_quantisers_file(model: Checkpoint, folder: Folder, names: Collection[st
             # Another tool's file of the same name gives an unknown scheme.
             found = quantisation.schemes(record, method if keys & record.keys() else None)
             model = replace(model, schemes=quantisation.merged(found) or model.schemes)
+            if quantisation.has_fp8_cache(record):
+                model = replace(model, has_fp8_cache=True)
     return model
 
 

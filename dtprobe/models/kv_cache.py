@@ -43,6 +43,8 @@ class Allocation(NamedTuple):
     beyond_window: int | None
     # It rounds each layer's number of tokens up to a multiple of this.
     token_step: int = 1
+    # The bits of each key and value, if they are quantised. A recurrent state never is.
+    quantised_bits: float | None = None
 
 
 class Cache(NamedTuple):
@@ -54,6 +56,11 @@ class Cache(NamedTuple):
     @classmethod
     def of(cls, parts: Iterable[Part]) -> Cache:
         return cls(tuple(Counter(parts).items()))
+
+    @property
+    def head_sizes(self) -> set[int]:
+        """The mean of the sizes of a key and a value, for each kind of attention."""
+        return {part.values // 2 for part, _ in self.parts if isinstance(part, KeysAndValues)}
 
     def size(self, context: int, allocation: Allocation, *, tensor_parallel: int = 1) -> int:
         """Return one sequence's bytes, on each GPU of a tensor-parallel split."""
@@ -72,7 +79,8 @@ def _size(part: Part, context: int, allocation: Allocation, gpus: int) -> int:
     tokens = divide_up(tokens, allocation.token_step) * allocation.token_step
     entries = divide_up(tokens, part.tokens_per_entry)
     # With more GPUs than heads, each GPU still holds a whole head.
-    return entries * divide_up(part.heads, gpus) * part.values * allocation.bytes_per_value
+    values = entries * divide_up(part.heads, gpus) * part.values
+    return int(values * (allocation.quantised_bits or 8 * allocation.bytes_per_value)) // 8
 
 
 def divide_up(count: int, divisor: int) -> int:

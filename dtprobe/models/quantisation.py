@@ -26,8 +26,7 @@ _INTEGER_METHODS = ("awq", "gptq", "marlin", "moe_wna16", "auto-round", "mlx", "
 
 def schemes(record: JsonObject, method: str | None = None) -> list[Scheme]:
     """Read a `quantization_config`. `method` is the tool to assume if the record names none."""
-    # ModelOpt's own file, and Quark before 0.11, nest the description.
-    record = {**record, **object_at(record, "quantization"), **object_at(record, "quant_config")}
+    record = _flattened(record)
     method = _method(record) or method
     found = list(_read(record, method))
     # A checkpoint may quantise only its cache, and then its weights have no scheme.
@@ -35,6 +34,19 @@ def schemes(record: JsonObject, method: str | None = None) -> list[Scheme]:
     if not found and not (cache_only and method in ("compressed-tensors", "modelopt")):
         found = [unknown(method, None)]
     return found
+
+
+def has_fp8_cache(record: JsonObject) -> bool:
+    """Read compressed-tensors' and ModelOpt's scheme for the cache."""
+    record = _flattened(record)
+    scheme = object_at(record, "kv_cache_scheme")
+    names = (text_at(record, key) for key in ("kv_cache_scheme", "kv_cache_quant_algo"))
+    return "fp8" in names or (scheme.get("type"), scheme.get("num_bits")) == ("float", 8)
+
+
+def _flattened(record: JsonObject) -> JsonObject:
+    """ModelOpt's own file, and Quark before 0.11, nest the description."""
+    return {**record, **object_at(record, "quantization"), **object_at(record, "quant_config")}
 
 
 def merged(found: Iterable[Scheme]) -> tuple[Scheme, ...]:

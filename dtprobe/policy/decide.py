@@ -47,6 +47,10 @@ def decide(
     in_f16 = replace(dtypes, allow_unproven_f16=True)
     if only_f16 := _why_only_f16(dtypes, in_f16):
         dtypes = in_f16
+    if request.model and request.model.has_fp8_cache:
+        from dtprobe.policy import cache
+
+        dtypes = cache.following_checkpoint(dtypes)
     common = dtypes.common
     if common and common.activations == "f16":
         common = replace(common, only_f16=only_f16)
@@ -55,22 +59,29 @@ def decide(
         from dtprobe.policy.engine_problems import about_engine
 
         problems += about_engine(engine, dtypes)
+    cache_refusal = None
+    if common and request.cache_dtype:
+        from dtprobe.policy import cache
+
+        cache_refusal = cache.refusal(dtypes)
+        problems += filter(None, [cache_refusal])
     checked = [warnings.check_requirement(name, dtypes) for name in request.required]
     problems += [*warnings.about_devices(dtypes), *(unmet for _, unmet in checked if unmet)]
-    fit = facts = None
+    setting = None
+    if engine and dtypes.for_engine and not cache_refusal:
+        setting = engine.spell(dtypes.for_engine, dtypes.groups, dtypes.request)
+    facts, note = None, _training_note(dtypes)
     if request.model:
-        from dtprobe.policy import for_model
+        from dtprobe.policy import for_model, sized_setting
         from dtprobe.policy.fit import assess
 
         fit = assess(request.model, dtypes) if common else None
         facts = for_model.describe(request.model, dtypes, fit)
-        problems += for_model.warnings(request.model, dtypes, fit)
-    setting = note = None
-    if engine and dtypes.for_engine:
-        setting = engine.spell(dtypes.for_engine, dtypes.groups, request)
-        note = _training_note(engine, dtypes)
-        if engine.add_sizes and fit and request.context:
-            setting = engine.add_sizes(setting, fit.sizes)
+        problems += for_model.warnings(request.model, dtypes)
+        if fit:
+            setting, about_sizes, about_length = sized_setting.write(setting, fit)
+            problems += about_sizes
+            note = note or about_length
     return Decision(
         problems=tuple(problems),
         devices=tuple(_shard_policies(dtypes)),
@@ -78,7 +89,7 @@ def decide(
         without_limiting_hosts=_without_limiting_hosts(dtypes),
         requirements=tuple(requirement for requirement, _ in checked),
         model=facts,
-        engine=EngineSetting(engine.name, setting, dtypes.for_engine, note) if engine else None,
+        engine=_engine_setting(dtypes, setting, note),
         training=request.training,
     )
 
@@ -97,11 +108,17 @@ def _why_only_f16(usual: Dtypes, in_f16: Dtypes) -> str | None:
     return None
 
 
-def _training_note(engine: Engine, dtypes: Dtypes) -> str | None:
+def _engine_setting(dtypes: Dtypes, text: str | None, note: str | None) -> EngineSetting | None:
+    if dtypes.engine and text:
+        return EngineSetting(dtypes.engine.name, text, dtypes.for_engine, note)
+    return EngineSetting(dtypes.engine.name, None) if dtypes.engine else None
+
+
+def _training_note(dtypes: Dtypes) -> str | None:
     """Say what a setting for training cannot: that the weights must be loaded in f32."""
-    request, dtype = dtypes.request, dtypes.for_engine
+    request, engine, dtype = dtypes.request, dtypes.engine, dtypes.for_engine
     is_frozen = request.model and request.model.is_frozen
-    if not (request.training and engine.training_note) or dtype == "f32" or is_frozen:
+    if not (request.training and engine and engine.training_note) or dtype == "f32" or is_frozen:
         return None
     needs_scaler = dtype == "f16" and engine.mixed_precision == "never"
     return engine.training_note + (". Scale the loss with GradScaler" if needs_scaler else "")

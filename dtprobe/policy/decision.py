@@ -7,7 +7,7 @@ from typing import Literal
 
 from dtprobe.core.problems import Problem
 
-PARTS_DIFFER = "parts-differ"
+PARTS_DIFFER, ENGINE_REFUSES = "parts-differ", "engine-refuses"
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,18 @@ class ModelFacts:
     context: int | None = None
     batch: int | None = None
     cache_bytes: int | None = None
+    cache_dtype: str | None = None
     # Gradients, the optimiser's state and f32 copies of the weights.
     training_bytes: int | None = None
     # On each device. They are counted only for PyTorch, and elsewhere are part of the reserve.
     activation_bytes: int | None = None
     # On all the shards of the split together.
     reserve_bytes: int | None = None
-    # The longest context that fits at this batch, up to the model's own limit.
+    # What the engine may take as well. `fits` is true only if this is left too.
+    margin_bytes: int | None = None
+    # Whether `fits` is None only because the model needs some of the margin.
+    tight: bool = False
+    # The longest context that surely fits at this batch, up to the model's own limit.
     max_context: int | None = None
     split: SplitFacts | None = None
 

@@ -103,7 +103,9 @@ class Dtypes:
         """The type in the engine's setting. None if there is no setting."""
         if not (self.engine and self.common and self.accepted):
             return None
-        return self.request.forced or self.engine.sizing.cache_dtype or self.accepted
+        if default := self.engine.sizing.cache_dtype:
+            return self.request.cache_dtype or self.request.forced or default
+        return self.accepted
 
     @property
     def activations(self) -> str | None:

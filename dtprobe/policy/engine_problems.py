@@ -10,6 +10,7 @@ from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
 from dtprobe.policy import engines
+from dtprobe.policy.decision import ENGINE_REFUSES
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.engine import Engine
 from dtprobe.policy.request import DTYPES
@@ -49,7 +50,7 @@ def _refusal(engine: Engine, dtypes: Dtypes) -> Problem:
         # transformers has no limit on a model that is not quantised.
         changes = "; ".join(_alternatives(dtypes)) or "the unquantised model, in transformers"
         remedy = f"What would work: {changes}."
-    return error("engine-refuses", f"{engine.title} {message}", remedy)
+    return error(ENGINE_REFUSES, f"{engine.title} {message}", remedy)
 
 
 def _alternatives(dtypes: Dtypes) -> Iterator[str]:

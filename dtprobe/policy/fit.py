@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from dtprobe.catalog import memory
 from dtprobe.core.devices import Device
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.policy.dtypes import Dtypes
-from dtprobe.policy.engine import PYTORCH_SIZING, UNKNOWN_SIZING, Sizes, Sizing
-from dtprobe.policy.engines import llama_cpp
-from dtprobe.policy.needs import Needs, estimate
+from dtprobe.policy.needs import Needs, estimate, unquantised_cache
 from dtprobe.policy.request import Request
 from dtprobe.policy.shards import Shard
+from dtprobe.policy.sizing import PYTORCH_SIZING, UNKNOWN_SIZING, Sizing, small_margin
 from dtprobe.policy.splits import Capacity, Split, allowed, largest
 
 # A model without a limit of its own is searched up to this context.
@@ -32,8 +29,7 @@ class Usage(NamedTuple):
     reserve: int
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """A model's needs, set against the memory of the shards."""
 
     model: Checkpoint
@@ -43,20 +39,22 @@ class Fit:
     # The shards whose memory is known, and the others.
     capacities: Sequence[Capacity]
     unknown: Sequence[Shard]
+    splits: Sequence[Split]
 
     @property
     def request(self) -> Request:
         return self.dtypes.request
 
-    @cached_property
-    def splits(self) -> list[Split]:
-        dimensions, training = self.model.dimensions, self.request.training
-        return allowed(self.capacities, dimensions, self.sizing, training=training)
+    def safe_split(self, needs: Needs) -> Split | None:
+        """Return the best split that holds these needs and leaves the margin."""
+        return next((split for split in self.splits if split.holds(needs, safely=True)), None)
 
-    @cached_property
+    @property
     def split(self) -> Split | None:
-        """The best split that holds all that is known of the model's needs."""
-        return self.split_for(self.needs)
+        """The best safe split for all that is known of the needs, or else the largest tight one."""
+        tight = (split for split in self.splits if split.holds(self.needs, safely=False))
+        safe = self.safe_split(self.needs)
+        return safe or max(tight, key=lambda split: len(split.capacities), default=None)
 
     @property
     def known_split(self) -> Split | None:
@@ -77,72 +75,89 @@ class Fit:
         return self.needs.context > self.accepted_context
 
     @property
+    def has_unsized_splits(self) -> bool:
+        """Whether the engine may have other ways to split the model, such as across hosts."""
+        hosts = {capacity.shard.host_index for capacity in self.capacities}
+        has_stages = self.sizing.splits != ("tensor",) and self.model.dimensions.layers
+        width = max((split.tensor_parallel for split in self.splits), default=1)
+        copies_cache = self.needs.cache_bytes(width) * width > self.needs.cache_bytes()
+        return not self.request.training and (len(hosts) > 1 or copies_cache or not has_stages)
+
+    @property
+    def searched(self) -> str:
+        return "split that dtprobe sizes" if self.has_unsized_splits else "split that it allows"
+
+    @property
     def lacks_memory(self) -> bool:
-        return not self.split and not self.unknown
+        if self.split or self.unknown:
+            return False
+        return self.shortfall > 0 or not self.has_unsized_splits
 
     @property
     def fits(self) -> bool | None:
         if self.lacks_memory or self.is_past_limit:
             return False
-        return True if self.split and self.needs.is_known else None
+        return True if self.needs.is_known and self.safe_split(self.needs) else None
 
-    @cached_property
+    @property
+    def is_tight(self) -> bool:
+        needs_margin = self.known_split and not self.safe_split(self.needs)
+        return bool(needs_margin) and not (self.is_past_limit or self.unknown)
+
+    @property
     def max_context(self) -> int | None:
         if not (self.needs.is_known and self.needs.grows_with_context and self.capacities):
             return None
         limit = self.model.dimensions.context_limit
         longest = largest(
-            limit or _LONGEST_CONTEXT, lambda n: self.split_for(self.needs._replace(context=n))
+            limit or _LONGEST_CONTEXT, lambda n: self.safe_split(self.needs._replace(context=n))
         )
-        # More could fit on a shard whose memory is unknown.
-        is_certain = not self.unknown or longest == limit
+        # More could fit on a shard whose memory is unknown, and something could in the margin.
+        is_certain = longest == limit or not (self.unknown or (not longest and self.fits is None))
         return longest if is_certain and longest != _LONGEST_CONTEXT else None
 
     @property
     def in_use(self) -> Sequence[Capacity]:
-        return self.split.capacities if self.split else self.capacities
+        return split.capacities if (split := self.split) else self.capacities
 
     @property
     def shards(self) -> list[Shard]:
         return sorted((each.shard for each in self.in_use), key=lambda shard: shard.position)
 
     @property
-    def sizes(self) -> Sizes:
-        split = self.known_split
-        return Sizes(
-            context=self.accepted_context,
-            batch=self.request.batch,
-            training=self.request.training,
-            devices=len(split.capacities) if split else 1,
-            tensor_parallel=split.tensor_parallel if split else 1,
-            pipeline_parallel=split.pipeline_parallel if split else 1,
-            fits_on_gpus=bool(self.fits) and all(s.device.kind == "gpu" for s in self.shards),
-        )
+    def cache_dtype(self) -> str | None:
+        if not (self.needs.cache and self.needs.cache.parts):
+            return None
+        return self.request.cache_dtype or unquantised_cache(self.dtypes, self.sizing)
 
     @property
     def usage(self) -> Usage:
         needs, capacities = self.needs, self.in_use
         # Key-value heads are copied where there are fewer of them than GPUs.
-        width = self.split.tensor_parallel if self.split else 1
+        width = split.tensor_parallel if (split := self.split) else 1
         return Usage(
             weights=needs.weights or needs.least_weights,
             training=needs.training or 0,
             cache=needs.cache_bytes(width) * width,
-            activations=needs.activation_bytes() * max(len(capacities), 1),
-            reserve=sum(capacity.reserve.bytes for capacity in capacities),
+            activations=needs.activation_bytes * max(len(capacities), 1),
+            reserve=sum(capacity.reserve for capacity in capacities),
         )
+
+    @property
+    def margin(self) -> int:
+        return sum(capacity.margin for capacity in self.in_use)
 
     @property
     def shortfall(self) -> int:
         """The bytes that the model needs beyond the memory of all the shards together."""
         return sum(self.usage) - sum(capacity.memory for capacity in self.capacities)
 
-    def split_for(self, needs: Needs) -> Split | None:
-        return next((split for split in self.splits if split.holds(needs)), None)
+    def at(self, context: int) -> Fit:
+        return self._replace(needs=self.needs._replace(context=context))
 
-    def on_copies(self, capacity: Capacity, count: int) -> Fit:
-        """Return the fit on this many of one device, all on one host."""
-        return replace(self, capacities=[capacity] * count, unknown=())
+    def on(self, capacities: Sequence[Capacity]) -> Fit:
+        splits = allowed(capacities, self.model, self.sizing, training=self.request.training)
+        return self._replace(capacities=capacities, splits=splits)
 
 
 def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
@@ -151,22 +166,34 @@ def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
     for shard in _with_own_memory(dtypes.shards):
         # A GPU that a mask may hide cannot be counted on.
         if shard.device.visible is not None and (size := shard.device.memory_bytes):
-            reserve = memory.reserve(shard.device, size, sizing.reserve)
-            capacities.append(Capacity(shard, size, reserve))
+            capacities.append(_capacity(shard, size, sizing, model))
         else:
             unknown.append(shard)
-    largest_memory = max((capacity.memory for capacity in capacities), default=0)
-    needs = estimate(model, dtypes, sizing, largest_memory=largest_memory)
-    return Fit(model, dtypes, sizing, needs=needs, capacities=capacities, unknown=unknown)
+    device = max(dtypes.devices, key=lambda each: each.memory_bytes or 0)
+    beyond = sizing.beyond_window(device, device.memory_bytes or 0, dtypes.request.batch or 1)
+    needs = estimate(model, dtypes, sizing, beyond_window=beyond)
+    fit = Fit(model, dtypes, sizing, needs=needs, capacities=(), unknown=unknown, splits=())
+    return fit.on(capacities)
+
+
+def _capacity(shard: Shard, size: int, sizing: Sizing, model: Checkpoint) -> Capacity:
+    device = shard.device
+    if device.kind == "cpu" or (device.arch or "").startswith("apple"):
+        sizing = Sizing(reserve=memory.reserve, margin=small_margin)
+    return Capacity(shard, size, sizing.reserve(device, size), sizing.margin(device, size, model))
 
 
 def _sizing(model: Checkpoint, dtypes: Dtypes) -> Sizing:
     """Use the engine's own sizing, or else that of what will most likely run the model."""
     if dtypes.engine and dtypes.engine.sizing is not UNKNOWN_SIZING:
         return dtypes.engine.sizing
-    if dtypes.request.training:
+    if dtypes.request.training or not model.generates:
         return PYTORCH_SIZING
-    return llama_cpp.SIZING if model.gguf else UNKNOWN_SIZING
+    if model.gguf:
+        from dtprobe.policy.engines import llama_cpp
+
+        return llama_cpp.ENGINE.sizing
+    return UNKNOWN_SIZING
 
 
 def _with_own_memory(shards: Sequence[Shard]) -> list[Shard]:

@@ -10,7 +10,7 @@ from dtprobe.policy.splits import Split
 
 
 def summary(fit: Fit) -> str:
-    """Return the sentences that follow "Fits: yes", "no" or "unknown"."""
+    """Return the sentences that follow "Fits: yes", "no", "tight" or "unknown"."""
     sentences = [past_limit(fit)] if fit.is_past_limit else []
     if fit.needs.weights or fit.needs.least_weights:
         sentences += [_needed_and_available(fit), *_unknowns(fit)]
@@ -18,12 +18,14 @@ def summary(fit: Fit) -> str:
         sentences += _unknowns(fit)
         if cache := fit.needs.cache_bytes():
             sentences.append(f"The cache takes {size(cache)} for {_tokens(fit)}")
-    if fit.lacks_memory and fit.shortfall <= 0:
-        sentences.append("No split that the model allows has room for it")
+    if not (fit.split or fit.unknown) and fit.shortfall <= 0:
+        sentences.append(f"No {fit.searched} has room for it")
     if fit.split and fit.is_split:
-        sentences.append(f"It must be split {_describe_split(fit.split)}")
-    if fit.max_context:
-        sentences.append(_longest_context(fit, fit.max_context))
+        sentences.append(f"It is split {_describe_split(fit.split)}{_fewer_devices(fit)}")
+    if fit.is_tight:
+        sentences.append(f"The engine may take up to {size(fit.margin)} more")
+    if longest := fit.max_context:
+        sentences.append(_longest_context(fit, longest))
     return ". ".join(sentences)
 
 
@@ -65,6 +67,12 @@ def _unknowns(fit: Fit) -> Iterator[str]:
         yield f"The memory of {listing([shard.label for shard in fit.unknown], 3)} is not known"
 
 
+def _fewer_devices(fit: Fit) -> str:
+    enough = (len(each.capacities) for each in fit.splits if each.holds(fit.needs, safely=True))
+    fewest = min(enough, default=len(fit.in_use))
+    return f", though {fewest:,} devices are enough" if fewest < len(fit.in_use) else ""
+
+
 def _describe_split(split: Split) -> str:
     if split.kind == "sharded":
         return "with FSDP or ZeRO-3"
@@ -78,14 +86,14 @@ def _longest_context(fit: Fit, tokens: int) -> str:
     sentence = f"A context of up to {tokens:,} tokens fits"
     if tokens == fit.model.dimensions.context_limit:
         sentence = f"The model's whole context of {tokens:,} tokens fits"
-    split = fit.split_for(fit.needs._replace(context=tokens))
+    split = fit.safe_split(fit.needs._replace(context=tokens))
     if split and len(split.capacities) != len(fit.in_use):
         return f"{sentence} on {plural(len(split.capacities), 'device')}"
     return sentence
 
 
 def notes(fit: Fit) -> Iterator[str]:
-    """Say what takes the memory, where the reserve comes from, and what the figures assume."""
+    """Say what takes the memory, and what the figures assume."""
     if fit.needs.weights is None:
         if not (fit.needs.least_weights or fit.model.problems):
             yield "For the fit, name a folder with safetensors or GGUF weights, or hf://org/name"
@@ -94,7 +102,7 @@ def notes(fit: Fit) -> Iterator[str]:
     amounts = {
         "of weights": usage.weights,
         "of gradients and optimiser state": usage.training,
-        "of cache": usage.cache,
+        f"of {fit.cache_dtype} cache": usage.cache,
         "of activations": usage.activations,
         "in reserve": usage.reserve,
     }
@@ -102,7 +110,6 @@ def notes(fit: Fit) -> Iterator[str]:
         yield f"Memory: {listing(parts)}"
     if not fit.capacities:
         return
-    yield f"The reserve is {fit.in_use[0].reserve.source}"
     if fit.request.training:
         adapters = fit.model.is_frozen
         how = "adapters, whose own size is left out," if adapters else "mixed-precision Adam"

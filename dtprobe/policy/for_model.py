@@ -10,7 +10,7 @@ from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.scheme_formats import as_fp8
-from dtprobe.policy import fit_problems, fit_text, quantised
+from dtprobe.policy import fit_text, quantised
 from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, Quantized, SplitFacts
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.fit import Fit
@@ -82,9 +82,12 @@ def _with_fit(facts: ModelFacts, fit: Fit) -> ModelFacts:
         facts,
         weight_bytes=needs.weights,
         cache_bytes=None if needs.cache is None else needs.cache_bytes(),
+        cache_dtype=fit.cache_dtype,
         training_bytes=needs.training if fit.request.training else None,
-        activation_bytes=needs.activation_bytes() or None,
+        activation_bytes=needs.activation_bytes or None,
         reserve_bytes=fit.usage.reserve or None,
+        margin_bytes=fit.margin or None,
+        tight=fit.is_tight,
         memory_bytes=None if fit.unknown else sum(each.memory for each in fit.capacities),
         fits=fit.fits,
         context=needs.context if needs.grows_with_context else None,
@@ -124,12 +127,11 @@ def _with_trial(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFa
     return replace(facts, f16_check=command, notes=(*facts.notes, f"{advice}: {command}"))
 
 
-def warnings(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> Iterator[Problem]:
+def warnings(model: Checkpoint, dtypes: Dtypes) -> Iterator[Problem]:
     yield from model.problems
     yield from quantised.warnings(model, dtypes)
-    if not (fit and dtypes.common):
+    if not dtypes.common:
         return
-    yield from fit_problems.warnings(fit)
     dtype, parts = dtypes.common.activations, choose_parts(model, dtypes)
     if others := [f"{part.name} in {part.dtype}" for part in parts if part.dtype != dtype]:
         message = f"{dtype} is not for the whole pipeline: load {listing(others)}"

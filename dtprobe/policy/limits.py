@@ -106,6 +106,11 @@ NO_T5 = Limit(
     model_types="t5 mt5 umt5",
     remedy="It needs a plugin. transformers runs it.",
 )
+NO_FP8_CACHE = Limit(
+    "is not known to have an fp8 cache on this device",
+    "platforms/rocm.py and cpu.py in vLLM; --kv-cache-dtype in SGLang",
+    devices="(?!sm_|gfx9[45]|gfx12)",
+)
 
 
 def needs_sm(least: int, feature: str, source: str, **conditions: Any) -> Limit:

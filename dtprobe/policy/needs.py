@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtprobe.catalog import memory
 from dtprobe.catalog.model_names import DENOISERS
@@ -10,10 +10,12 @@ from dtprobe.models.checkpoint import Checkpoint, bytes_per_value, total
 from dtprobe.models.dimensions import Dimensions
 from dtprobe.models.kv_cache import Allocation, Cache, divide_up
 from dtprobe.policy.dtypes import Dtypes
-from dtprobe.policy.engine import Sizing
 from dtprobe.policy.parts import choose_parts
+from dtprobe.policy.sizing import Sizing
 
 DEFAULT_CONTEXT = 4096
+# A shorter context than this is of no use to most people.
+USEFUL_CONTEXT = 1024
 
 
 class Needs(NamedTuple):
@@ -27,9 +29,7 @@ class Needs(NamedTuple):
     cache: Cache | None
     allocation: Allocation
     activations_per_token: int | None
-    # Whether a whole prompt's keys and values are kept until the first token is generated.
-    keeps_prompt: bool
-    dimensions: Dimensions
+    layers: int | None
     context: int
     batch: int
 
@@ -48,18 +48,25 @@ class Needs(NamedTuple):
             self.context, self.allocation, tensor_parallel=tensor_parallel
         )
 
+    @property
     def activation_bytes(self) -> int:
-        """Return what each device needs while it works on a batch, however the model is split."""
-        count = self.batch * self.context * (self.activations_per_token or 0)
-        if self.keeps_prompt:
-            whole = self._replace(allocation=self.allocation._replace(beyond_window=None))
-            count += whole.cache_bytes() - self.cache_bytes()
-        return count
+        """What each device needs while it works on a batch, however the model is split."""
+        return self.batch * self.context * (self.activations_per_token or 0)
 
-    def divisible_bytes(self, tensor_parallel: int = 1) -> int:
+    def divisible_bytes(self, tensor_parallel: int, stages: int, *, safely: bool) -> int:
         """Return the bytes that a split shares out, on each GPU of a tensor-parallel split."""
+        needs = self
+        if stages > 1 and (beyond := self.allocation.beyond_window):
+            # Two batches are in flight, and one more for each further stage.
+            needs = self.allocated(beyond_window=beyond * (stages + 1) // 2)
+        cache = needs.cache_bytes(tensor_parallel)
+        if safely and self.cache and len(self.cache.parts) > 1:
+            cache += cache // 6  # vLLM pads different kinds of layer to groups of one size
         parameters = (self.weights or self.least_weights) + (self.training or 0)
-        return divide_up(parameters, tensor_parallel) + self.cache_bytes(tensor_parallel)
+        return divide_up(parameters, tensor_parallel) + cache
+
+    def allocated(self, **changes: Any) -> Needs:
+        return self._replace(allocation=self.allocation._replace(**changes))
 
 
 def weight_sizes(model: Checkpoint, dtypes: Dtypes) -> list[int | None]:
@@ -71,32 +78,34 @@ def weight_sizes(model: Checkpoint, dtypes: Dtypes) -> list[int | None]:
     ]
 
 
-def estimate(model: Checkpoint, dtypes: Dtypes, sizing: Sizing, *, largest_memory: int) -> Needs:
+def unquantised_cache(dtypes: Dtypes, sizing: Sizing) -> str:
     assert dtypes.common
+    own = dtypes.request.forced or sizing.cache_dtype
+    return own or dtypes.activations or dtypes.common.activations
+
+
+def estimate(
+    model: Checkpoint, dtypes: Dtypes, sizing: Sizing, *, beyond_window: int | None
+) -> Needs:
     request, dimensions, batch = dtypes.request, model.dimensions, dtypes.request.batch or 1
     weights = total(weight_sizes(model, dtypes))
-    cache_dtype = request.forced or sizing.cache_dtype or dtypes.activations
-    width = bytes_per_value(cache_dtype or dtypes.common.activations)
-    cache = Cache() if model.diffusion or (model.convolutional and not model.cache) else model.cache
-    generates = cache != Cache()
+    width = bytes_per_value(unquantised_cache(dtypes, sizing))
+    quantised_bits = memory.CACHE_BITS.get(request.cache_dtype or "")
     per_token: int | None = 0
     if request.training:
         per_token = _training_activations(dimensions)
         # The size of an image or a sound is not known, so the reserve must cover it.
-        per_token = per_token if generates else per_token or 0
-    elif sizing.reads_whole_prompt and generates:
+        per_token = per_token if model.generates else per_token or 0
+    elif sizing.reads_whole_prompt and model.generates:
         per_token = _prompt_activations(dimensions, width)
     return Needs(
         weights=weights,
         least_weights=_least_weights(model),
         training=_training_bytes(model, weights) if request.training else 0,
-        cache=Cache() if request.training else cache,
-        allocation=Allocation(
-            width, sizing.beyond_window(largest_memory, batch), sizing.token_step
-        ),
+        cache=model.cache if model.generates and not request.training else Cache(),
+        allocation=Allocation(width, beyond_window, sizing.token_step, quantised_bits),
         activations_per_token=per_token,
-        keeps_prompt=sizing.reads_whole_prompt,
-        dimensions=dimensions,
+        layers=dimensions.layers,
         context=request.context
         or min(DEFAULT_CONTEXT, dimensions.context_limit or DEFAULT_CONTEXT),
         batch=batch,

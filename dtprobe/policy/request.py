@@ -32,6 +32,8 @@ class Request:
     # The tokens of each sequence, and the number of sequences. None if the user gave none.
     context: int | None = None
     batch: int | None = None
+    # The cache's type, if it is not the engine's default.
+    cache_dtype: str | None = None
 
     @cached_property
     def f16(self) -> F16Verdict | None:

@@ -3,126 +3,99 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from dtprobe.catalog.memory import Reserve
-from dtprobe.models.dimensions import Dimensions
+from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.kv_cache import divide_up
-from dtprobe.policy.engine import Sizing
 from dtprobe.policy.needs import Needs
 from dtprobe.policy.shards import Shard
+from dtprobe.policy.sizing import Sizing
 
-# single: one device holds it all. parallel: tensor and pipeline parallelism, with equal shares.
-# layers: each device takes as many whole layers as it has room for. sharded: FSDP or ZeRO-3.
-SplitKind = Literal["single", "parallel", "layers", "sharded"]
 # Few hosts have more GPUs than this, and `--arch 16xH100` does not say how they are spread.
-_WIDEST_TENSOR_PARALLEL = 8
+GPUS_IN_A_HOST = 8
 
 
 class Capacity(NamedTuple):
-    """One shard's memory, and the part of it that is kept in reserve."""
+    """One shard's memory, and the parts of it that an engine surely takes, and may take."""
 
     shard: Shard
     memory: int
-    reserve: Reserve
+    reserve: int
+    margin: int
 
-    @property
-    def usable(self) -> int:
-        return self.memory - self.reserve.bytes
+    def usable(self, *, safely: bool = False) -> int:
+        return self.memory - self.reserve - (self.margin if safely else 0)
 
 
 class Split(NamedTuple):
-    kind: SplitKind
-    # The shard with the most usable memory comes first.
+    # single: one device holds it all. parallel: tensor and pipeline parallelism, in equal shares.
+    # layers: each device takes as many whole layers as it has room for. sharded: FSDP or ZeRO-3.
+    kind: Literal["single", "parallel", "layers", "sharded"]
     capacities: Sequence[Capacity]
     tensor_parallel: int = 1
+    pipeline_parallel: int = 1
 
-    @property
-    def pipeline_parallel(self) -> int:
-        return len(self.capacities) // self.tensor_parallel if self.kind == "parallel" else 1
-
-    def holds(self, needs: Needs) -> bool:
-        divisible = needs.divisible_bytes(self.tensor_parallel)
-        activations, layers = needs.activation_bytes(), needs.dimensions.layers
+    def holds(self, needs: Needs, *, safely: bool) -> bool:
+        """`safely` leaves the margin free."""
+        divisible = needs.divisible_bytes(
+            self.tensor_parallel, self.pipeline_parallel, safely=safely
+        )
+        spaces = [each.usable(safely=safely) - needs.activation_bytes for each in self.capacities]
+        layers = needs.layers or 1
         if self.kind == "layers":
-            spaces = [max(each.usable - activations, 0) for each in self.capacities]
-            if not (layers and divisible):
-                return 0 < sum(spaces) >= divisible
-            return sum(space * layers // divisible for space in spaces) >= layers
+            return sum(max(space, 0) * layers // (divisible or 1) for space in spaces) >= layers
         if self.kind == "sharded":
-            divisible = divide_up(divisible, len(self.capacities))
-        elif layers:
-            divisible = divisible * divide_up(layers, self.pipeline_parallel) // layers
-        return divisible + activations <= self.capacities[-1].usable
+            return divide_up(divisible, len(spaces)) <= min(spaces)
+        return divisible * divide_up(layers, self.pipeline_parallel) // layers <= min(spaces)
 
 
 def allowed(
-    capacities: Sequence[Capacity], dimensions: Dimensions, sizing: Sizing, *, training: bool
+    capacities: Sequence[Capacity], model: Checkpoint, sizing: Sizing, *, training: bool
 ) -> list[Split]:
     """Return the splits that the model and the engine allow, in the order to prefer them."""
-    capacities = sorted(capacities, key=lambda each: -each.usable)
-    if training or sizing.splits == "parallel":
-        # These do not mix a CPU with GPUs.
-        capacities = [each for each in capacities if each.shard.device.kind == "gpu"] or capacities
-    if not sizing.mixes_vendors:
-        capacities = _of_one_vendor(capacities)
-    if len(capacities) < 2:
-        return [Split("single", capacities)] if capacities else []
-    single = Split("single", capacities[:1])
+    if training or "layers" not in sizing.splits:
+        capacities = _gpus(capacities) or capacities
+    if not (capacities := sorted(capacities, key=lambda each: -each.usable())):
+        return []
+    splits, team = [Split("single", capacities[:1])], _team(capacities, sizing, training=training)
     if training:
         # Each device takes an equal share, so smaller devices may be better left out.
-        counts = {each.usable: at for at, each in enumerate(capacities, 1)}.values()
-        return [single, *(Split("sharded", capacities[:n]) for n in reversed(counts) if n > 1)]
-    if sizing.splits == "parallel":
-        return [single, *_parallel(capacities, dimensions)]
-    if sizing.splits == "either":
-        by_layers = Split("layers", capacities[: dimensions.layers])
-        return [single, *_parallel(capacities, dimensions), by_layers]
-    host = max(_by_host(capacities), key=lambda own: sum(each.usable for each in own))
-    return [single, Split("layers", host)] if len(host) > 1 else [single]
+        counts = {each.usable(): at for at, each in enumerate(team, 1)}.values()
+        return [*splits, *(Split("sharded", team[:n]) for n in reversed(counts) if n > 1)]
+    gpus, sizes = _gpus(team), model.dimensions
+    widest = min(GPUS_IN_A_HOST, len(gpus)) if "tensor" in sizing.splits else 0
+    widths = [width for width in range(widest, 0, -1) if sizes.allows_tensor_parallel(width)]
+    splits += [Split("parallel", gpus[:width], width) for width in widths if width > 1]
+    if "stages" in sizing.splits and sizes.allows_pipeline_stages:
+        # Stages are slower, so they serve only to use more GPUs.
+        splits += [
+            Split("parallel", gpus[: width * stages], width, stages)
+            for stages in range(2, min(sizes.layers or 1, len(gpus)) + 1)
+            for width in widths
+            if widths[0] < width * stages <= len(gpus)
+        ]
+    is_even = len(team) in widths and team[0].memory == team[-1].memory
+    if "layers" in sizing.splits and sizes.layers and len(team) > 1 and not is_even:
+        splits.append(Split("layers", team[: sizes.layers]))
+    return splits
 
 
-def _of_one_vendor(capacities: list[Capacity]) -> list[Capacity]:
-    """A build of PyTorch drives one vendor's GPUs, so keep those that have the most memory."""
-    memory: Counter[str | None] = Counter()
+def _gpus(capacities: Sequence[Capacity]) -> list[Capacity]:
+    return [each for each in capacities if each.shard.device.kind == "gpu"]
+
+
+def _team(capacities: list[Capacity], sizing: Sizing, *, training: bool) -> list[Capacity]:
+    """Return the largest set of devices that can share a model. Only training spans hosts."""
+    teams: dict[object, list[Capacity]] = {}
     for each in capacities:
-        if each.shard.device.kind == "gpu":
-            memory[each.shard.device.vendor] += each.usable
-    best = max(memory, key=memory.__getitem__, default=None)
-    devices = ((each, each.shard.device) for each in capacities)
-    return [each for each, device in devices if device.kind != "gpu" or device.vendor == best]
+        host = None if training else each.shard.host_index
+        # A build of PyTorch drives one vendor's GPUs.
+        vendor = None if sizing.mixes_vendors else each.shard.device.vendor
+        teams.setdefault((host, vendor), []).append(each)
+    return max(teams.values(), key=lambda team: sum(each.usable() for each in team))
 
 
-def _parallel(capacities: Sequence[Capacity], dimensions: Dimensions) -> list[Split]:
-    """Prefer the fewest pipeline stages, and then the widest tensor parallelism."""
-    hosts = _by_host([each for each in capacities if each.shard.device.kind == "gpu"])
-    widest = min(max(map(len, hosts), default=0), _WIDEST_TENSOR_PARALLEL)
-    widths = filter(dimensions.allows_tensor_parallel, range(1, widest + 1))
-    splits = [split for width in widths for split in _pipelines(hosts, width, dimensions)]
-    splits.sort(key=lambda split: (split.pipeline_parallel, -split.tensor_parallel))
-    return [split for split in splits if len(split.capacities) > 1]
-
-
-def _pipelines(hosts: list[list[Capacity]], width: int, dimensions: Dimensions) -> Iterator[Split]:
-    """Yield a split for each number of stages. A stage's GPUs are all on one host."""
-    stages = [own[at : at + width] for own in hosts for at in range(0, len(own) - width + 1, width)]
-    stages.sort(key=lambda stage: -stage[-1].usable)
-    capacities: list[Capacity] = []
-    most = dimensions.layers if dimensions.allows_pipeline_stages else None
-    for stage in stages[: most or 1]:
-        capacities = capacities + stage
-        yield Split("parallel", capacities, width)
-
-
-def _by_host(capacities: Sequence[Capacity]) -> list[list[Capacity]]:
-    hosts: dict[int, list[Capacity]] = {}
-    for each in capacities:
-        hosts.setdefault(each.shard.host_index, []).append(each)
-    return list(hosts.values())
-
-
-def largest(limit: int, fits: Callable[[int], Split | None]) -> int:
+def largest(limit: int, fits: Callable[[int], object]) -> int:
     """Return the largest count up to the limit that fits, or 0 if none does."""
     return bisect_left(range(1, limit + 1), True, key=lambda count: not fits(count))

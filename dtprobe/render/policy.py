@@ -84,7 +84,7 @@ def _summary(policy: Policy) -> Iterator[tuple[str, str]]:
     """Yield the labelled lines under the answer."""
     model, common = policy.model, policy.common
     if model and model.fit:
-        yield "Fits", f"{_FITS[model.fits]}. {model.fit}"
+        yield "Fits", f"{'tight' if model.tight else _FITS[model.fits]}. {model.fit}"
     if common:
         yield "Why", common.reason
     if model:

@@ -180,7 +180,11 @@ def test_a_refusal_prints_nothing_to_paste(tmp_path):
         ("Qwen--Qwen3-32B-FP8", {}, "--dtype float16"),
         ("Qwen--Qwen3-32B-FP8", {"needs_range": True}, None),
         ("nvidia--Llama-3.1-70B-Instruct-FP8", {}, None),
-        ("nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4", {}, "--dtype float16"),
+        (
+            "nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4",
+            {},
+            "--dtype float16 --kv-cache-dtype float16",
+        ),
     ],
 )
 def test_published_models_on_a_t4(ask, test_data, name, more, text):

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dtprobe import InputError, choose_policy
-from tests.models.files import SDXL, gguf, safetensors, save
-from tests.policy.helpers import codes, said
+from tests.models.files import SDXL, gguf, safetensors, save, split_model
+from tests.policy.helpers import codes, quantised, said
 from tests.policy.hosts import host
 from tests.policy.sized import GIB, LLAMA_8B, LLAMA_70B
 from tests.support import dtprobe
@@ -32,7 +32,9 @@ UNKNOWN = LLAMA_8B | {"model_type": "something_new"}
         (LLAMA_8B, 14.96, "M3 Max 36GB", {}, True),
         (LLAMA_70B, 67.7, "3xA10G", {}, False),
         (LLAMA_70B, 67.7, "4xA10G", {}, True),
-        (LLAMA_70B, 67.7, "H100", {"for_": "vllm"}, True),
+        (LLAMA_70B, 67.7, "H100", {"for_": "vllm"}, None),
+        (LLAMA_70B, 131.4, "2xH100", {}, None),
+        (LLAMA_70B, 131.4, "2xA100-80GB", {}, True),
         (LLAMA_70B, 69.5, "H100", {"for_": "sglang"}, False),
         (LLAMA_70B, 70, "L40S,W7900", {"for_": "vllm"}, False),
         (LLAMA_70B, 70, "L40S,W7900", {"for_": "llama.cpp"}, True),
@@ -48,7 +50,7 @@ def test_whether_a_model_fits(sized, config, gib, arch, more, fits):
     policy = sized(config, gib, arch, **more)
     assert policy.model.fits is fits
     assert ("does-not-fit" in codes(policy)) == (fits is False)
-    assert policy.exit_code == 0
+    assert policy.exit_code == (fits is False and "for_" in more)
 
 
 def test_the_figures_of_a_model_that_fits(sized):
@@ -56,8 +58,8 @@ def test_the_figures_of_a_model_that_fits(sized):
     assert model.weight_bytes == 15 * GIB
     assert model.cache_bytes == 4096 * 32 * 8 * 128 * 2 * 2
     assert model.memory_bytes == 23_028 << 20
-    assert model.reserve_bytes == model.memory_bytes * 8 // 100
-    assert "--gpu-memory-utilization" in " ".join(model.notes)
+    assert model.reserve_bytes == 1.5 * GIB
+    assert model.margin_bytes == pytest.approx(3.15 * GIB, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -67,15 +69,15 @@ def test_the_figures_of_a_model_that_fits(sized):
         (LLAMA_8B, 15, "A10G", {"batch": 7}),
         (LLAMA_8B, 15, "A10G", {"for_": "transformers"}),
         (LLAMA_8B, 15, "4xH100", {"training": True}),
-        (SLIDING, 20, "L4", {"for_": "vllm"}),
+        (SLIDING, 15, "L4", {"for_": "vllm"}),
         (LLAMA_70B, 67.7, "4xA10G", {"for_": "vllm"}),
         (LLAMA_70B, 45, "2xL4,T4", {"for_": "llama.cpp"}),
     ],
 )
-def test_max_context_is_the_longest_that_fits(sized, config, gib, arch, more):
+def test_max_context_is_the_longest_that_surely_fits(sized, config, gib, arch, more):
     longest = sized(config, gib, arch, **more).model.max_context
     assert sized(config, gib, arch, context=longest, **more).model.fits is True
-    assert sized(config, gib, arch, context=longest + 1, **more).model.fits is False
+    assert sized(config, gib, arch, context=longest + 1, **more).model.fits is None
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_a_configuration_alone_gives_the_cache_and_no_guess_at_the_weights(ask):
         ({}, "8xL40S", 8, 1),
         ({}, "16xL40S", 8, 1),
         ({}, "3xL40S", 2, 1),
-        ({}, "7xT4", 2, 3),
+        ({}, "6xT4", 2, 3),
         ({}, "6xA10G", 4, 1),
         ({"num_attention_heads": 28, "num_key_value_heads": 4}, "8xL40S", 4, 1),
         ({"num_attention_heads": 60, "num_key_value_heads": 4}, "6xL40S", 4, 1),
@@ -158,8 +160,8 @@ def test_a_split_divides_the_heads_and_the_quantised_blocks(sized, changes, arch
 
 def test_a_model_that_vllm_cannot_run_in_stages_is_not_split_so(sized):
     gemma3n = SLIDING | {"model_type": "gemma3n_text"}
-    assert sized(SLIDING, 50, "3xL4", for_="vllm").model.fits is True
-    assert sized(gemma3n, 50, "3xL4", for_="vllm").model.fits is False
+    assert sized(SLIDING, 45, "3xL4", for_="vllm").model.fits is True
+    assert sized(gemma3n, 45, "3xL4", for_="vllm").model.fits is False
 
 
 def test_one_device_is_preferred_to_a_split(sized):
@@ -180,21 +182,41 @@ def test_a_layer_cannot_be_cut_between_two_devices(sized):
 def test_a_latent_cache_is_copied_to_every_gpu_of_a_tensor_parallel_split(sized):
     asked = {"for_": "vllm", "context": 131072}
     assert sized(LATENT, 24, "2xL4", **asked).model.split.tensor_parallel == 2
-    assert sized(LATENT, 24, "2xL4", batch=3, **asked).model.split.pipeline_parallel == 2
+    # Engines have other ways to split such a cache, so the answer is not a no.
+    assert sized(LATENT, 24, "2xL4", batch=3, **asked).model.fits is None
 
 
-def test_tensor_parallelism_stays_on_a_host_and_llama_cpp_uses_only_one(sized, tmp_path):
+def test_only_training_is_sized_across_hosts(sized, tmp_path):
     fleet = [save(tmp_path / f"{n}.json", host(n, "sm_90", "sm_90", serial=ord(n))) for n in "ab"]
-    policy = sized(LLAMA_70B, 200, None, from_=fleet, for_="vllm", context=4096)
-    assert policy.model.split.tensor_parallel == 2
-    assert policy.model.split.pipeline_parallel == 2
-    assert "spans 2 hosts" in said(policy)
-    assert sized(LLAMA_70B, 200, None, from_=fleet, for_="llama.cpp").model.fits is False
+    policy = sized(LLAMA_70B, 200, None, from_=fleet, for_="vllm")
+    assert (policy.model.fits, policy.engine.text) == (None, None)
+    assert "no split that dtprobe sizes" in said(policy)
+    assert sized(LLAMA_70B, 400, None, from_=fleet).model.fits is False
+    assert sized(LLAMA_8B, 25, None, from_=fleet, training=True).model.fits is True
+
+
+def test_a_tight_fit_says_so_and_says_what_is_sure(sized, tmp_path):
+    assert codes(sized(LLAMA_70B, 131.4, "2xH100")) == ["fit-tight"]
+    done = dtprobe("policy", "--arch=2xH100", "--model", tmp_path / "model")
+    assert "Fits: tight." in done.out
+    assert "What would surely fit: 8-bit weights" in done.err
+
+
+def test_a_wide_split_is_not_said_to_be_needed(sized):
+    assert "2 devices are enough" in sized(LLAMA_70B, 131.4, "4xA100-80GB").model.fit
+
+
+def test_weights_that_have_4_bits_are_not_told_to_get_them(tmp_path):
+    tensors = {"w_blocks": ("U8", 9_555_000_000), "w": ("BF16", 1_800_000_000)}
+    config = quantised(SLIDING | {"model_type": "gpt_oss"}, "mxfp4")
+    hint = said(choose_policy(model=split_model(tmp_path, [tensors], config), arch="T4"))
+    assert "fit: bf16, on a device that has it" in hint
+    assert "-bit weights" not in hint
 
 
 def test_one_gpu_is_not_taken_for_a_split_when_two_hosts_share_a_name(sized, tmp_path):
     fleet = [save(tmp_path / f"{n}.json", host("localhost", "sm_90", serial=n)) for n in (1, 2)]
-    assert "spans" not in said(sized(LLAMA_8B, 15, None, from_=fleet, for_="vllm", context=4096))
+    assert "hosts" not in said(sized(LLAMA_8B, 15, None, from_=fleet, for_="vllm", context=4096))
     flags = sized(LLAMA_8B, 15, None, from_=fleet, for_="llama.cpp", context=4096).engine.text
     assert flags.endswith("--n-gpu-layers 999")
 
@@ -220,13 +242,13 @@ def test_a_quantised_model_is_sized_for_training_adapters(sized):
 
 
 def test_each_way_to_fit_really_fits(sized):
-    asked = {"context": 32768, "batch": 8}
+    asked = {"context": 16384, "batch": 8}
     ways = said(sized(LLAMA_8B, 15, "A10G", **asked))
     context, batch, count = (
         int(re.search(each, ways)[1]) for each in (r"--context (\d+)", r"--batch (\d+)", r"(\d+) x")
     )
     assert sized(LLAMA_8B, 15, "A10G", context=context, batch=8).model.fits
-    assert sized(LLAMA_8B, 15, "A10G", context=32768, batch=batch).model.fits
+    assert sized(LLAMA_8B, 15, "A10G", context=16384, batch=batch).model.fits
     assert sized(LLAMA_8B, 15, f"{count}xA10G", **asked).model.fits
     assert not sized(LLAMA_8B, 15, f"{count - 1}xA10G", **asked).model.fits
 
@@ -238,7 +260,7 @@ def test_each_way_to_fit_really_fits(sized):
         (30, "T4", {}, "4-bit weights"),
         (10, "T4", {"needs_range": True}, "bf16, on a device that has it"),
         (15, "L40S", {"training": True}, "training adapters only (LoRA)"),
-        (15, "T4", {"training": True}, "adapters on 4-bit weights (QLoRA)"),
+        (15, "T4", {"training": True}, "adapters on 4-bit weights (QLoRA) (tight)"),
         (900, "M3 16GB", {}, "a device with more memory"),
     ],
 )
@@ -252,6 +274,9 @@ def test_a_pipeline_may_fit_one_part_at_a_time(tmp_path):
         safetensors(tmp_path / part / "model.safetensors", {"w": ("BF16", gib * GIB // 2)})
     assert "enable_model_cpu_offload" in said(choose_policy(model=tmp_path, arch="L4"))
     assert choose_policy(model=tmp_path, arch="L40S").model.fits is True
+    on_a_t4 = said(choose_policy(model=tmp_path, arch="T4"))
+    assert "enable_sequential_cpu_offload" in on_a_t4
+    assert " x " not in on_a_t4
 
 
 def test_a_part_of_unknown_size_does_not_hide_that_the_others_are_too_large(tmp_path):
@@ -288,8 +313,8 @@ def test_the_command_takes_the_options_and_says_how_long_a_context_fits(sized, t
     words = ["policy", "--arch=A10G", "--model", tmp_path / "model", "--context=8192", "--batch=2"]
     text = " ".join(dtprobe(*words).out.split())
     assert "Fits: yes." in text
-    assert "It needs 18.8 GiB for 2 x 8,192 tokens, and A10G has 22.5 GiB." in text
-    assert "15 GiB of weights, 2 GiB of cache and 1.8 GiB in reserve" in text
+    assert "It needs 18.5 GiB for 2 x 8,192 tokens, and A10G has 22.5 GiB." in text
+    assert "15 GiB of weights, 2 GiB of bf16 cache and 1.5 GiB in reserve" in text
     assert f"up to {longest:,} tokens fits" in text
     assert dtprobe(*words, "--json").json["model"]["cache_bytes"] == 2 * GIB
 

@@ -13,8 +13,9 @@ from tests.policy.sized import GIB, LLAMA_8B
 from tests.support import ROOT, run, write
 
 MADE_UP = """
-from dtprobe.catalog.memory import GIB, Reserve
-from dtprobe.policy.engine import Engine, Sizing, server_flags
+from dtprobe.catalog.memory import GIB
+from dtprobe.policy.engine import Engine, server_flags
+from dtprobe.policy.sizing import Sizing
 from dtprobe.policy.limits import Limit
 
 ENGINE = Engine(
@@ -22,7 +23,7 @@ ENGINE = Engine(
     spell=lambda dtype, *_: f"--beads {dtype}",
     add_sizes=server_flags(tensor_parallel="-t", pipeline_parallel="-p", context="-c", batch="-b"),
     limits=(Limit("refuses bf16 below sm_90", "rods.py", dtypes="bf16", below_sm=90),),
-    sizing=Sizing(reserve=lambda device, memory: Reserve(10 * GIB, "the frame"), splits="parallel"),
+    sizing=Sizing(reserve=lambda device, memory: 10 * GIB, splits=("tensor",)),
     is_alternative=True,
 )
 """

@@ -1,4 +1,4 @@
-"""With --context, --for adds the engine's flags for the split and the length."""
+"""--for adds the flags for the split and the length: with --context, or if a server needs them."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from dtprobe import choose_policy
 from tests.models.files import gguf
 from tests.policy.helpers import codes, said
 from tests.policy.sized import LLAMA_8B, LLAMA_70B
-from tests.support import tool
+from tests.support import dtprobe, tool
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,6 @@ def test_deepspeed_gets_the_stage_that_shards_everything(sized):
 @pytest.mark.parametrize(
     ("engine", "arch", "why"),
     [
-        ("vllm", "A10G", "whole context of 131,072 tokens"),
-        ("vllm", "2xT4", "does not split"),
-        ("sglang", "2xA2", "does not split"),
         ("transformers", "2xT4", "does not split"),
         ("deepspeed", "8xH100", "does not split"),
     ],
@@ -64,19 +61,52 @@ def test_a_model_that_runs_with_the_defaults_gets_no_warning(sized, engine, arch
     assert codes(sized(LLAMA_8B, 15, arch, for_=engine)) == []
 
 
-def test_a_longrope_model_needs_no_warning_since_vllm_takes_its_short_context(sized):
+@pytest.mark.parametrize(
+    ("engine", "config", "gib", "arch", "sizes"),
+    [
+        ("vllm", LLAMA_8B, 15, "L4", "--max-model-len {longest}"),
+        ("vllm", LLAMA_8B, 15, "2xA2", "--tensor-parallel-size 2 --max-model-len {longest}"),
+        ("vllm", LLAMA_70B, 131.4, "8xH100", "--tensor-parallel-size 8"),
+        ("vllm", LLAMA_70B, 131.4, "2xH100", "--tensor-parallel-size 2 --max-model-len 4096"),
+        ("vllm", LLAMA_8B | {"model_type": "new"}, 15, "L4", "--max-model-len auto"),
+        ("sglang", LLAMA_70B, 131.4, "4xH100", "--tp-size 4"),
+        ("sglang", LLAMA_8B, 15, "2xA2", "--tp-size 2 --context-length {longest}"),
+    ],
+)
+def test_a_server_gets_the_sizes_that_it_needs_to_start(sized, engine, config, gib, arch, sizes):
+    policy = sized(config, gib, arch, for_=engine)
+    assert policy.engine.text == "--dtype bfloat16 " + sizes.format(
+        longest=policy.model.max_context
+    )
+    assert codes(policy) == (["fit-tight"] if arch == "2xH100" else [])
+    assert policy.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("engine", "config", "gib", "arch", "more"),
+    [
+        ("vllm", LLAMA_70B, 131.4, "H100", []),
+        ("vllm", LLAMA_8B, 15, "L4", ["--context=131072"]),
+        ("sglang", LLAMA_70B, 131.4, "2xH100", []),
+        ("sglang", LLAMA_8B | {"model_type": "gemma2", "head_dim": 128}, 17.2, "3x4070", []),
+    ],
+)
+def test_a_server_that_cannot_start_gets_nothing(sized, tmp_path, engine, config, gib, arch, more):
+    assert sized(config, gib, arch, for_=engine).model.weight_bytes
+    done = dtprobe("policy", "--model", tmp_path / "model", "--arch", arch, "--for", engine, *more)
+    assert (done.code, done.out) == (1, "")
+    assert "cannot start" in done.err
+    assert "What would fit" in done.err
+
+
+def test_a_longrope_model_needs_no_length_since_vllm_takes_its_short_context(sized):
     phi = {"rope_scaling": {"type": "longrope"}, "original_max_position_embeddings": 4096}
-    assert codes(sized(LLAMA_8B | phi, 15, "A10G", for_="vllm")) == []
+    assert sized(LLAMA_8B | phi, 15, "A10G", for_="vllm").engine.text == "--dtype bfloat16"
 
 
 def test_the_length_is_never_one_that_the_engine_refuses(sized):
     policy = sized(LLAMA_8B, 15, "H200", for_="vllm", context=200_000)
     assert policy.engine.text.endswith("--max-model-len 131072")
-
-
-def test_a_warning_says_when_llama_cpp_would_refuse_the_batch(tmp_path):
-    asked = {"arch": "L4", "for_": "llama.cpp", "context": 256, "batch": 257}
-    assert "at most 256" in said(choose_policy(model=tiny_llama(tmp_path / "m.gguf"), **asked))
 
 
 def test_a_warning_names_the_gpus_if_they_are_not_the_first(sized):
@@ -88,10 +118,10 @@ def test_a_warning_says_when_the_split_is_unknown(ask):
     assert codes(ask(LLAMA_70B, "8xH100", for_="vllm", context=4096)) == ["fit-unknown"]
 
 
-def tiny_llama(path, *, padding_gib=0):
+def tiny_llama(path, *, padding_gib=0, heads=2):
     """A model that llama.cpp can run. Its weights are zeros."""
     sizes = {"block_count": 2, "context_length": 8192, "embedding_length": 128, "vocab_size": 32}
-    sizes |= {"feed_forward_length": 32, "attention.head_count": 2}
+    sizes |= {"feed_forward_length": 32, "attention.head_count": heads}
     keys = {f"llama.{key}": value for key, value in sizes.items()}
     keys |= {"llama.attention.layer_norm_rms_epsilon": 1e-5, "tokenizer.ggml.model": "none"}
     shapes = {"attn_norm": [128], "ffn_norm": [128], "ffn_down": [32, 128]}
@@ -121,6 +151,8 @@ def server_log(model, flags, socket):
     [
         ("L4", 0, {"context": 1000}),
         ("L4", 0, {"context": 1100, "batch": 3, "dtype": "bf16"}),
+        ("L4", 0, {"context": 8192, "cache_dtype": "q8_0"}),
+        ("L4", 0, {"context": 8192, "batch": 2, "cache_dtype": "q4_0"}),
         ("2xL4", 30, {"context": 2048, "force_f32": True}),
     ],
 )
@@ -138,3 +170,18 @@ def test_llama_cpp_takes_its_flags_and_allocates_the_cache_that_was_counted(
     assert 0 <= int(slots[0]) - asked["context"] < 256
     mebibytes = float(re.findall(r"KV buffer size = +([0-9.]+) MiB", log)[-1])
     assert policy.model.cache_bytes == pytest.approx(mebibytes * 2**20, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("heads", "asked", "flags"),
+    [
+        (8, {"cache_dtype": "q8_0"}, "--cache-type-k q8_0 --cache-type-v q8_0 --flash-attn on"),
+        (2, {"context": 256, "batch": 257}, "--ctx-size 65792 --parallel 257"),
+    ],
+)
+def test_llama_cpp_does_not_start_with_what_is_refused(tmp_path, monkeypatch, heads, asked, flags):
+    path = tiny_llama(tmp_path / "tiny.gguf", heads=heads)
+    assert choose_policy(model=path, arch="L4", for_="llama.cpp", **asked).exit_code == 1
+    monkeypatch.chdir(tmp_path)
+    log = server_log(path, flags, "server.sock")
+    assert re.search("does not divide n_embd_head_k|n_seq_max must be <= 256", log), log[-2000:]

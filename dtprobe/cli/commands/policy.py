@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from dtprobe.api.policy import F32_MATMUL, REQUIRABLE, choose_policy
+from dtprobe.catalog.memory import CACHE_BITS
 from dtprobe.cli import options, output
 from dtprobe.core.problems import Exit, InputError
 from dtprobe.policy import engines
@@ -42,6 +43,12 @@ from dtprobe.policy.rules import ONEDAL_VARIABLE
     "Default: 4096, or the model's limit if that is less.",
 )
 @click.option("--batch", type=int, metavar="N", help="Size it for this many sequences. Default: 1.")
+@click.option(
+    "--cache-dtype",
+    type=click.Choice(tuple(CACHE_BITS), case_sensitive=False),
+    help="Quantise the KV cache. q8_0 and q4_0 are llama.cpp's. Default: what the checkpoint and "
+    "the engine would use.",
+)
 @click.option("--training", is_flag=True, help="Choose for training, not for inference.")
 @click.option(
     "--dtype",

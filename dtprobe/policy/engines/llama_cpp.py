@@ -2,9 +2,10 @@
 
 import math
 
-from dtprobe.catalog.memory import small_reserve
-from dtprobe.policy.engine import Engine, Sizes, Sizing
+from dtprobe.catalog.memory import CACHE_BITS
+from dtprobe.policy.engine import Engine
 from dtprobe.policy.limits import NO_DIFFUSION, Limit
+from dtprobe.policy.sizing import Sizes, Sizing, small_margin
 
 _LONG_PROMPTS = Limit(
     "multiplies long prompts in f16 on this GPU, where this model can overflow",
@@ -31,27 +32,34 @@ _LIMITS = (
         devices=r"sm_(60|[7-9]\d|\d{3}) |gfx(9|1)",
         when=lambda model, request: request.range_matters and model.gguf and model.dtype == "f16",
     ),
+    Limit(
+        "takes at most 256 sequences at once",
+        "LLAMA_MAX_SEQ in src/llama-cparams.h",
+        when=lambda _, request: (request.batch or 1) > 256,
+        remedy="Use a smaller --batch.",
+    ),
 )
-SIZING = Sizing(
-    reserve=small_reserve,
-    splits="layers",
-    # Its own default. Its activations are f32 whatever the cache's type is, and no report shows
-    # that a wider cache helps.
-    cache_dtype="f16",
-    # src/llama-kv-cache-iswa.cpp and src/llama-context.cpp.
-    beyond_window=lambda memory, batch: 512,
-    token_step=256,
-    # Its --fit option is on by default.
-    fits_itself=True,
-    # LLAMA_MAX_SEQ in src/llama-cparams.h.
-    max_batch=256,
+_NO_BLOCKS = Limit(
+    "cannot quantise {type}'s cache, which needs flash attention and heads of whole blocks",
+    "src/llama-context.cpp",
+    when=lambda model, _: (
+        model.type == "grok" or (model.cache and any(n % 32 for n in model.cache.head_sizes))
+    ),
 )
+# src/llama-context.cpp.
+_TOKEN_STEP = 256
+
+
+def _spell(dtype: str, *_: object) -> str:
+    # It does not start with a quantised cache if it has chosen to do without flash attention.
+    flash = " --flash-attn on" if dtype in CACHE_BITS else ""
+    return f"--cache-type-k {dtype} --cache-type-v {dtype}{flash}"
 
 
 def _add_sizes(setting: str, sizes: Sizes) -> str:
     # --ctx-size is for all the sequences together, and each gets a multiple of the step.
-    batch, context, step = sizes.batch or 1, sizes.context, SIZING.token_step
-    tokens = context if batch == 1 else math.ceil(context / step) * step * batch
+    batch, context = sizes.batch or 1, int(sizes.context or 0)
+    tokens = context if batch == 1 else math.ceil(context / _TOKEN_STEP) * _TOKEN_STEP * batch
     setting += f" --ctx-size {tokens} --parallel {batch}"
     # Otherwise llama.cpp itself decides how many layers stay on the CPU.
     if sizes.fits_on_gpus:
@@ -62,8 +70,21 @@ def _add_sizes(setting: str, sizes: Sizes) -> str:
 
 ENGINE = Engine(
     title="llama.cpp (ggml 0.21)",
-    spell=lambda dtype, *_: f"--cache-type-k {dtype} --cache-type-v {dtype}",
+    spell=_spell,
     add_sizes=_add_sizes,
     limits=_LIMITS,
-    sizing=SIZING,
+    sizing=Sizing(
+        margin=small_margin,
+        splits=("layers",),
+        # Its own default. Its activations are f32 whatever the cache's type is, and no report
+        # shows that a wider cache helps.
+        cache_dtype="f16",
+        # src/llama-kv-cache-iswa.cpp.
+        beyond_window=lambda *_: 512,
+        token_step=_TOKEN_STEP,
+        # Its --fit option is on by default.
+        fits_itself=True,
+    ),
+    cache_dtypes=("q8_0", "q4_0"),
+    cache_limits=(_NO_BLOCKS,),
 )

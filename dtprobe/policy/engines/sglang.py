@@ -1,15 +1,20 @@
 """SGLang's server. The limits and sizes are from its source."""
 
-from dtprobe.catalog.memory import GIB, MIB, Reserve
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dtprobe.catalog.memory import GIB, MIB, driver
 from dtprobe.catalog.quantisation import ASYMMETRIC, UNKNOWN
 from dtprobe.core.devices import Device
-from dtprobe.policy.engine import TORCH_NAMES, Engine, Sizing, server_flags
+from dtprobe.policy.engine import Engine, server_dtypes, server_flags
 from dtprobe.policy.limits import (
     AMD,
     COMPRESSED_TENSORS,
     FP8,
     NO_DIFFUSION,
     NO_F32_GATED_DELTA,
+    NO_FP8_CACHE,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
@@ -19,6 +24,10 @@ from dtprobe.policy.limits import (
     needs_sm,
     only_recipes,
 )
+from dtprobe.policy.sizing import Sizing
+
+if TYPE_CHECKING:
+    from dtprobe.models.checkpoint import Checkpoint
 
 # The quantisation methods that it runs only in f16 or bf16.
 _ONLY_16_BIT = (
@@ -198,33 +207,38 @@ _LIMITS = (
 )
 
 
-def _reserve(device: Device, memory: int) -> Reserve:
-    """Follow srt/arg_groups/memory_hook.py, without its CUDA graphs."""
+def _reserve(device: Device, size: int) -> int:
+    """Return the least that its default --mem-fraction-static leaves (memory_hook.py)."""
     steps = ((20, 2048), (60, 4096), (160, 8192))
-    chunk = next((tokens for gib, tokens in steps if memory < gib * GIB), 16384)
-    kept = max((640 + chunk * 3 // 2) * MIB, 10 * GIB if memory > 60 * GIB else 0)
-    return Reserve(kept, "what SGLang keeps free (--mem-fraction-static)")
+    chunk = next((tokens for gib, tokens in steps if size < gib * GIB), 16384)
+    return (640 + chunk * 8 // 5) * MIB
+
+
+def _margin(device: Device, size: int, model: Checkpoint) -> int:
+    """Graphs and splits take more. Then AMD's attention and image encoders each take a share."""
+    usable = size - _reserve(device, size)
+    share = (0.85 if device.vendor == "AMD" else 1) * (0.76 if model.text_type else 1)
+    return int(usable - (usable - min(size // 9, 3 * GIB) - driver(size)) * share)
 
 
 ENGINE = Engine(
     title="SGLang 1.0.1",
-    # server_args.py takes torch's names, but not "bf16" or "f16".
-    spell=lambda dtype, *_: f"--dtype {TORCH_NAMES[dtype]}",
+    spell=server_dtypes(fp8="fp8_e4m3"),
     # srt/arg_groups/fields/.
     add_sizes=server_flags(
-        tensor_parallel="--tp-size",
-        pipeline_parallel="--pp-size",
-        context="--context-length",
-        batch="--max-running-requests",
+        tensor_parallel="--tp-size", context="--context-length", batch="--max-running-requests"
     ),
     limits=_LIMITS,
     sizing=Sizing(
         reserve=_reserve,
-        splits="parallel",
+        margin=_margin,
+        splits=("tensor",),
         mixes_vendors=False,
-        # It gives most sliding layers nearly the whole context.
-        beyond_window=lambda memory, batch: None,
+        beyond_window=lambda *_: None,
+        is_server=True,
     ),
+    cache_dtypes=("fp8",),
+    cache_limits=(NO_FP8_CACHE, NO_FP8_CACHE._replace(devices="sm_7")),
     converts_bitsandbytes=True,
     is_alternative=True,
 )

@@ -1,6 +1,7 @@
 """A `torch.dtype`, for a program of the user's own."""
 
-from dtprobe.policy.engine import PYTORCH_SIZING, TORCH_NAMES, Engine
+from dtprobe.policy.engine import TORCH_NAMES, Engine
+from dtprobe.policy.sizing import PYTORCH_SIZING
 
 ENGINE = Engine(
     title="torch",

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from dtprobe.catalog.quantisation import GROUP_ORDER
-from dtprobe.policy.engine import LOAD_IN_F32, PYTORCH_SIZING, TORCH_NAMES, Engine, Sizes
+from dtprobe.policy.engine import LOAD_IN_F32, TORCH_NAMES, Engine
 from dtprobe.policy.limits import COMPRESSED_TENSORS, NO_DIFFUSION, NO_LOADER, Limit, needs_sm
 from dtprobe.policy.request import DTYPES, Request
 from dtprobe.policy.shards import Group
+from dtprobe.policy.sizing import PYTORCH_SIZING, Sizes
 
 
 def _keeps_saved_dtype(saved: str) -> Limit:

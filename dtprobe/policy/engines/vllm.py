@@ -1,10 +1,7 @@
 """vLLM's server. The tests check its limits against vLLM's own validation."""
 
-import math
-
-from dtprobe.catalog.memory import GIB
 from dtprobe.catalog.quantisation import ASYMMETRIC, GROUP_ORDER, UNKNOWN, UNPACKED
-from dtprobe.policy.engine import TORCH_NAMES, Engine, Sizing, server_flags
+from dtprobe.policy.engine import Engine, server_dtypes, server_flags
 from dtprobe.policy.limits import (
     AMD,
     ANY_GPU,
@@ -14,6 +11,7 @@ from dtprobe.policy.limits import (
     LATENT,
     NO_DIFFUSION,
     NO_F32_GATED_DELTA,
+    NO_FP8_CACHE,
     NO_KERNEL,
     NO_LOADER,
     NO_T5,
@@ -23,6 +21,7 @@ from dtprobe.policy.limits import (
     needs_sm,
     only_recipes,
 )
+from dtprobe.policy.sizing import Sizing, server_batch
 
 # The quantisation methods that it runs only in f16 or bf16.
 _ONLY_16_BIT = (
@@ -249,18 +248,25 @@ _LIMITS = (
         remedy="pip install vllm-gguf-plugin",
     ),
 )
-
-
-def _beyond_window(memory: int, batch: int) -> int:
-    """The sequences share the tokens that are in flight: the default --max-num-batched-tokens."""
-    in_flight = 16384 if memory >= 160 * GIB else 8192 if memory >= 70 * GIB else 2048
-    return math.ceil(in_flight / batch)
-
+# Below sm_89 only FlashInfer reads an fp8 cache, and it lacks f32, sinks, attention among an
+# image's tokens, and other sizes of head.
+_TRITON, _ITS_CACHE = "attention/backends/triton_attn.py, flashinfer.py", "{type}'s cache in fp8"
+_CACHE_LIMITS = (
+    NO_FP8_CACHE,
+    needs_sm(80, "an fp8 cache", _TRITON),
+    needs_sm(89, "an fp8 cache with float32", _TRITON, dtypes="f32"),
+    needs_sm(89, _ITS_CACHE, _TRITON, model_types="gpt_oss gemma3 gemma4 gemma4_text paligemma"),
+    needs_sm(
+        89,
+        _ITS_CACHE,
+        _TRITON,
+        when=lambda model, _: model.cache and model.cache.head_sizes - {64, 128, 256},
+    ),
+)
 
 ENGINE = Engine(
     title="vLLM 0.36",
-    # config/model.py takes torch's names, but not "bf16" or "f16".
-    spell=lambda dtype, *_: f"--dtype {TORCH_NAMES[dtype]}",
+    spell=server_dtypes(fp8="fp8"),
     # engine/arg_utils.py.
     add_sizes=server_flags(
         tensor_parallel="--tensor-parallel-size",
@@ -270,10 +276,14 @@ ENGINE = Engine(
     ),
     limits=_LIMITS,
     sizing=Sizing(
-        splits="parallel",
+        splits=("tensor", "stages"),
         mixes_vendors=False,
-        beyond_window=_beyond_window,
+        # The sequences share two batches in flight: max_in_flight_tokens in config/vllm.py.
+        beyond_window=lambda device, size, batch: 2 * server_batch(device, size)[1] // batch,
+        is_server=True,
         needs_whole_context=True,
     ),
+    cache_dtypes=("fp8",),
+    cache_limits=_CACHE_LIMITS,
     is_alternative=True,
 )
