@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+GGUF_MAGIC = b"GGUF"
 UNKNOWN = "unknown"
 # Variants of a scheme that engines treat differently from the rest of its format.
 UNPACKED, ASYMMETRIC, GROUP_ORDER = "unpacked", "asymmetric", "act-order in groups"

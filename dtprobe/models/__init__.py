@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.catalog import overflows
-from dtprobe.models import links, reader, weight_files
+from dtprobe.models import reader, weight_files
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.file_formats import ending_by_content
 from dtprobe.models.folders import LocalFolder
@@ -35,6 +36,8 @@ def _read(name: str) -> Checkpoint:
         if not (link := _lone_link(LocalFolder(path))):
             return reader.read_folder(LocalFolder(path))
         path = link
+    from dtprobe.models import links
+
     parent, file = os.path.split(links.home_of(path))
     folder = LocalFolder(parent)
     return reader.read_file(folder, file, ending=ending_by_content(folder, file))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import msgspec
 
 from dtprobe.catalog.overflows import Family
 from dtprobe.core import formats
@@ -17,8 +17,7 @@ UNNAMED_PIPELINE = "diffusion pipeline"
 _NO_DIMENSIONS = Dimensions()
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(msgspec.Struct, frozen=True):
     """One of the ways in which a checkpoint's weights are quantised."""
 
     # The quantisation tool's name, by which engines choose a loader. It is None if the scheme is
@@ -39,8 +38,7 @@ class Scheme:
     compute_dtype: str | None = None
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(msgspec.Struct, frozen=True):
     stored_bytes: int
     # The number of values that a loader converts to the type that it is asked for.
     converted: int
@@ -57,8 +55,7 @@ class Weights:
         return self.converted * width + self.kept_bytes
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(msgspec.Struct, frozen=True):
     # The model_type, the GGUF architecture or the diffusers class.
     type: str | None = None
     # The model_type of a multimodal model's language model.

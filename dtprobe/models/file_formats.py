@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from dtprobe.catalog.quantisation import GGUF_MAGIC
 from dtprobe.core.problems import InputError
-from dtprobe.models import gguf_header
 from dtprobe.models.folders import LFS_POINTER, LocalFolder
 from dtprobe.models.weight_files import PICKLES
 from dtprobe.system.jsonfiles import naming
@@ -40,7 +40,7 @@ def ending_by_content(folder: LocalFolder, name: str) -> str:
         return ending
     with naming(folder.path(name)):
         start, _ = folder.read(name, 0, 256)
-    if start.startswith(gguf_header.MAGIC):
+    if start.startswith(GGUF_MAGIC):
         return ".gguf"
     if start[4:9] == b"\0\0\0\0{":
         return ".safetensors"

@@ -6,8 +6,9 @@ import os
 import re
 import stat
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
+
+import msgspec
 
 from dtprobe.system import jsonfiles
 from dtprobe.system.jsonfiles import ContentError
@@ -46,8 +47,7 @@ class Folder(Protocol):
         """Call `read` on each name, several at a time where that is faster."""
 
 
-@dataclass(frozen=True)
-class LocalFolder:
+class LocalFolder(msgspec.Struct, frozen=True):
     root: str
 
     def path(self, name: str) -> str:

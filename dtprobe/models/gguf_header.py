@@ -8,12 +8,11 @@ from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
-from dtprobe.catalog.quantisation import GGUF_TYPES
+from dtprobe.catalog.quantisation import GGUF_MAGIC, GGUF_TYPES
 from dtprobe.core.text import size
 from dtprobe.models.folders import LFS_POINTER, Folder, NotDownloadedError
 from dtprobe.system.jsonfiles import ContentError, naming
 
-MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 256 << 20
 # The limit on the keys of one file, and also on its tensors.
 MAX_ENTRIES = 1 << 16
@@ -142,7 +141,7 @@ def _counts(cursor: _Cursor) -> tuple[int, ...]:
     """Check the start of the file, and return the numbers of tensors and of keys."""
     if cursor.window.startswith(LFS_POINTER):
         raise NotDownloadedError
-    if not MAGIC.startswith(cursor.window[:4]):
+    if not GGUF_MAGIC.startswith(cursor.window[:4]):
         raise ContentError("it is not a GGUF file: it does not start with GGUF")
     version = cursor.take(8)[4:]
     # Files for IBM Z are big-endian, which only the version shows.

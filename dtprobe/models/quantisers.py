@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.catalog.quantisation import ASYMMETRIC, GROUP_ORDER, UNPACKED
 from dtprobe.core import formats

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.core.problems import InputError
 from dtprobe.core.text import listing
-from dtprobe.models import config, file_formats, gguf, pipelines, side_files, weight_files, weights
+from dtprobe.models import config, file_formats, pipelines, side_files, weight_files, weights
 from dtprobe.models.checkpoint import MAX_NAME, Checkpoint
 from dtprobe.models.folders import Folder
 from dtprobe.models.json_fields import JsonObject
@@ -53,6 +54,8 @@ def read_file(folder: Folder, name: str, *, ending: str | None = None) -> Checkp
     """Read the model that a file belongs to. Give `ending` if the name may be misleading."""
     ending = os.path.splitext(name)[1].lower() if ending is None else ending
     if ending == ".gguf":
+        from dtprobe.models import gguf
+
         return gguf.read(folder, name)
     file_formats.refuse_if_not_read(folder.path(name), ending)
     names = () if name == "-" else folder.names()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.catalog.quantisation import UNKNOWN
 from dtprobe.core import formats

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.catalog import overflows
 from dtprobe.catalog.quantisation import SAFETENSORS_BITS, UNKNOWN

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from dtprobe.models import gguf_header, safetensors, side_files
+from dtprobe.models import safetensors, side_files
 from dtprobe.models.folders import Folder
 from dtprobe.system.jsonfiles import ContentError
 
@@ -107,6 +107,8 @@ def side_file_kind(folder: Folder, name: str) -> str | None:
         return kind
     try:
         if is_gguf(name):
+            from dtprobe.models import gguf_header
+
             return side_files.by_gguf_keys(gguf_header.leading_keys(folder, name))
         if _is_safetensors(name) and "-of-" not in name:
             return side_files.by_tensor_names(safetensors.header(folder, name).tensors)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import plural
-from dtprobe.models import gguf, pipelines, safetensors, side_files, tensor_totals, weight_files
+from dtprobe.models import pipelines, safetensors, side_files, tensor_totals, weight_files
 from dtprobe.models.checkpoint import Checkpoint, Weights, bytes_per_value
 from dtprobe.models.folders import Folder, NotDownloadedError, split_names
 from dtprobe.models.safetensors import Header, Index
@@ -25,6 +26,8 @@ _MIN_PICKLE_BYTES = 1 << 20
 def add(model: Checkpoint, folder: Folder, name: str, *, named_by_user: bool) -> Checkpoint:
     """Return the model with what is known from the weight file `name` and the rest of its set."""
     if weight_files.is_gguf(name):
+        from dtprobe.models import gguf
+
         packed = gguf.read(folder, name)
         return replace(packed, family=packed.family or model.family, problems=model.problems)
     listed = folder.names()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from dtprobe.catalog.architectures import gfx_version, sm_number
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, error, warning
@@ -65,7 +67,7 @@ def _alternatives(dtypes: Dtypes) -> Iterator[str]:
     if card := _other_card(dtypes):
         yield card
     if model and model.schemes:
-        unquantised = replace(dtypes.request, model=replace(model, schemes=()))
+        unquantised = replace(dtypes.request, model=structs.replace(model, schemes=()))
         if dtype := replace(dtypes, request=unquantised).accepted:
             yield f"the unquantised model in {dtype}"
     for engine in map(engines.load, engines.NAMES):

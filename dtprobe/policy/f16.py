@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from dtprobe.catalog import overflows, runs_in_f16
 from dtprobe.catalog.model_names import DENOISERS

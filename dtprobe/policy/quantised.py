@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from dtprobe.catalog import BLOCK_FORMATS
 from dtprobe.catalog.quantisation import UNKNOWN
@@ -18,8 +18,7 @@ from dtprobe.policy.native import fp8_flavour, is_undocumented
 from dtprobe.policy.shards import Group, labels, lacking, subject
 
 
-@dataclass(frozen=True)
-class FormatSupport:
+class FormatSupport(NamedTuple):
     # Whether every shard can multiply the format as it is stored.
     native: bool
     # A sentence that says so. None for an unknown format, which gets a warning instead.
