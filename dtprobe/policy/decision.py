@@ -23,6 +23,8 @@ class F16Verdict:
 
 @dataclass(frozen=True)
 class Quantized:
+    """One format of a checkpoint's quantised weights."""
+
     format: str
     # Whether every shard can multiply it as stored. None without a common policy.
     native: bool | None
@@ -30,6 +32,8 @@ class Quantized:
 
 @dataclass(frozen=True)
 class Part:
+    """The type for one model of a pipeline."""
+
     name: str
     dtype: str
     reason: str
@@ -48,6 +52,8 @@ class SplitFacts:
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What was read of the model, and how it fits."""
+
     type: str | None
     dtype: str | None
     fp8: str | None
@@ -177,6 +183,8 @@ class WithoutLimitingHosts:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
+    """The whole answer."""
+
     problems: tuple[Problem, ...]
     devices: tuple[ShardPolicy, ...]
     # None when a device that might be a shard could not be read.

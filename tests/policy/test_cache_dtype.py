@@ -1,4 +1,4 @@
-"""`--cache-dtype`, and a checkpoint's own scheme for its cache. `engine_judges` checks the flags."""
+"""`--cache-dtype`, and a checkpoint's own scheme. `engine_judges` checks the flags."""
 
 import pytest
 

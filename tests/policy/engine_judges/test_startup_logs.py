@@ -3,7 +3,7 @@
 `startup_logs.csv` has each log's --gpu-memory-utilization, and the cache that it reports on each
 GPU. "llm-d" is accuracy/results/v0.19.0/logs in llm-d-incubation/llm-d-planner d3121e0. Where a log
 does not name its card, that is from its repository and its memory. The weights are the log's
-figure, except for Llama 4, gpt-oss and Qwen3-235B, whose files' size is worked out from their layers.
+figure, except for Llama 4, gpt-oss and Qwen3-235B, whose size is worked out from their layers.
 """
 
 import csv
