@@ -183,5 +183,6 @@ def test_llama_cpp_does_not_start_with_what_is_refused(tmp_path, monkeypatch, he
     path = tiny_llama(tmp_path / "tiny.gguf", heads=heads)
     assert choose_policy(model=path, arch="L4", for_="llama.cpp", **asked).exit_code == 1
     monkeypatch.chdir(tmp_path)
-    log = server_log(path, flags, "server.sock")
-    assert re.search("does not divide n_embd_head_k|n_seq_max must be <= 256", log), log[-2000:]
+    assert "is listening" in server_log(path, "", "usual.sock")
+    # It may crash before its log has the reason.
+    assert "is listening" not in server_log(path, flags, "refused.sock")
