@@ -79,9 +79,9 @@ def decide(
         facts = for_model.describe(request.model, dtypes, fit)
         problems += for_model.warnings(request.model, dtypes)
         if fit:
-            setting, about_sizes, about_length = sized_setting.write(setting, fit)
+            setting, about_sizes, sizes_note = sized_setting.write(setting, fit)
             problems += about_sizes
-            note = note or about_length
+            note = note or sizes_note
     return Decision(
         problems=tuple(problems),
         devices=tuple(_shard_policies(dtypes)),

@@ -14,7 +14,7 @@ from dtprobe.policy.splits import GPUS_IN_A_HOST
 
 
 def write(setting: str | None, fit: Fit) -> tuple[str | None, list[Problem], str | None]:
-    """Return the setting, or None if it cannot start; the problems; and a note on its length."""
+    """Return the setting, or None if it cannot start; the problems; and a note on its sizes."""
     engine, request, note = fit.dtypes.engine, fit.request, None
     problems = []
     if fit.is_past_limit:
@@ -30,6 +30,9 @@ def write(setting: str | None, fit: Fit) -> tuple[str | None, list[Problem], str
             note = f"the context is cut to {context:,} tokens, so that the model fits"
             if fit.sizing.needs_whole_context:
                 note += f'. With "auto" in its place, {engine.title} takes all that it finds free'
+    elif fit.sizing.is_server and not request.context and fit.needs.weights is None:
+        unknown = "the weights' size is not known, so it may need a split or a shorter context"
+        note = unknown if fit.capacities and fit.cache_dtype else None
     if fit.sizing.is_server and not (fit.split or fit.unknown):
         message = f"{engine.title} cannot start the model: {_why_not(fit)}"
         return None, [*problems, error("does-not-fit", message, _remedies(fit))], None

@@ -118,6 +118,10 @@ def test_a_warning_says_when_the_split_is_unknown(ask):
     assert codes(ask(LLAMA_70B, "8xH100", for_="vllm", context=4096)) == ["fit-unknown"]
 
 
+def test_a_note_says_that_a_configuration_alone_may_not_start(ask):
+    assert "size is not known" in ask(LLAMA_8B, "L4", for_="vllm").engine.note
+
+
 def tiny_llama(path, *, padding_gib=0, heads=2):
     """A model that llama.cpp can run. Its weights are zeros."""
     sizes = {"block_count": 2, "context_length": 8192, "embedding_length": 128, "vocab_size": 32}

@@ -97,3 +97,13 @@ def errors():
 def test_what_is_printed_trains_as_f32_does_and_16_bit_weights_do_not(errors, way):
     assert errors[way] < 0.1
     assert not errors[f"{way}, cast"] < 0.5, "neither NaN nor lost updates"
+
+
+def test_accelerates_own_parser_takes_the_split(sized):
+    flags = sized(LLAMA_8B, 15, "8xH100", for_="accelerate", context=4096).engine.text
+    program = (
+        "from accelerate.commands.launch import launch_command_parser as parser;"
+        "given = parser().parse_args(); print(given.use_fsdp, given.num_processes)"
+    )
+    done = run([tool("shelf/bin/python"), "-c", program, *flags.split(), "train.py"])
+    assert done.out.split() == ["True", "8"], done.err
