@@ -90,8 +90,8 @@ def run(function):
         results = [*function(*args), *args]
     if not call["gradients"]:
         return results
-    given = call["gradients"]
-    torch.autograd.backward([results[at] for at in given], list(given.values()))
+    ends = [results[at]._base if is_base else results[at] for at, is_base in call["gradients"]]
+    torch.autograd.backward(ends, list(call["gradients"].values()))
     return [leaves[at].grad if at in leaves else None for at in range(len(args))]
 
 

@@ -17,7 +17,7 @@ from .captures import CAPTURE
 from .inputs import new_tensors
 from .modes import inside_graph, watching_auditor
 from .reference import GraphReference
-from .runs import BackwardRun, Forward, as_result
+from .runs import BackwardRun, Forward, Output, as_result
 
 
 class _Note(NamedTuple):
@@ -26,8 +26,8 @@ class _Note(NamedTuple):
     forward: Forward
     # For each gradient that it computes, the position of that input of the graph.
     inputs: list[int | None]
-    # By the number of each of its outputs, the position among the graph's outputs and inputs.
-    outputs: dict[int, int]
+    # By the number of each of its outputs.
+    outputs: dict[int, Output]
 
 
 def edge_of(value: Any) -> tuple[int, int] | None:
@@ -49,16 +49,29 @@ def watch_backward(
         for each, number in node.next_functions
         if each is not None
     ]
-    outputs: dict[int, int] = {}
-    for at, each in enumerate(results):
-        if isinstance(each, torch.Tensor) and each.grad_fn is node:
-            outputs.setdefault(each.output_nr, at)
+    outputs: dict[int, Output] = {}
+    # If several results are views of one tensor, the node computes that, and the views follow it.
+    for is_base in (False, True):
+        for at, result in enumerate(results):
+            tensor = getattr(result, "_base", None) if is_base else result
+            maker, number = _maker_of(tensor)
+            if maker is node:
+                outputs.setdefault(number, (at, is_base))
     inputs = [edges.index(each) if each in edges else None for each in sources]
     node.dtprobe_note = _Note(forward, inputs, outputs)
     function = node._forward_cls
     if not hasattr(function, "dtprobe_backward"):
         function.dtprobe_backward = function.backward
         function.backward = staticmethod(torch._dynamo.disable(_run_backward))
+
+
+def _maker_of(value: Any) -> tuple[Any, int]:
+    """An input that the graph changes gets its new values by a copy, which is looked through."""
+    node = getattr(value, "grad_fn", None)
+    if node is None:
+        return None, 0
+    is_copy = node.name().endswith("CopyBackwards")
+    return node.next_functions[1] if is_copy else (node, value.output_nr)
 
 
 def _compiled_node(results: Sequence[Any], numbers: range) -> Any:
@@ -82,8 +95,9 @@ def _run_backward(node: Any, *given: Any) -> Any:
     gradients = tuple(given[0] if given and isinstance(given[0], list) else given)
     run, operation = BackwardRun(forward), forward.graph.backward
     present = [at for at, each in enumerate(gradients) if each is not None and is_inexact(each)]
-    if None not in inputs and all(at in outputs for at in present):
-        run.gradients = {outputs[at]: gradients[at] for at in present}
+    if None not in inputs:
+        run.gradients = {outputs[at]: gradients[at] for at in present if at in outputs}
+        run.unmatched = [gradients[at] for at in present if at not in outputs]
 
     def launch() -> tuple[Any, Any]:
         with inside_graph(auditor):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,14 +46,19 @@ class Graph:
     def __init__(self, module: Any, *, function: str, backend: dict[str, Any]) -> None:
         resumed = _RESUMED.fullmatch(function)
         self.function = resumed[1] if resumed else function
+        attributes = _tensor_attributes(module)
+        # Dynamo builds some tensors into the graph, such as an optimiser's state or a static cache.
+        # The copy takes them as its last inputs.
+        self.built_in = tuple(getattr(module, name) for name in attributes)
         inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+        inputs += attributes.values()
         examples = [node.meta.get("example_value") for node in inputs]
         self.input_names = [*map(_input_name, inputs)]
         is_dynamic = any(isinstance(each, torch.SymInt) for each in examples)
         # The arguments of `torch.compile` that make this code again.
         self.options = {**backend, "dynamic": is_dynamic}
-        self.why_not_repeatable = _why_not_repeatable(module)
-        self.module = _bare_copy(module)
+        self.why_not_repeatable = _why_not_repeatable(module, attributes)
+        self.module = _bare_copy(module, attributes)
         # The passes that have been searched for an overflow or a loss that their results hide.
         self.replayed: set[Operation] = set()
         # Tracing has made the same changes to the examples, and counted them.
@@ -87,10 +92,22 @@ class Graph:
         return "\n\n\n".join(parts)
 
 
-def _bare_copy(module: Any) -> Any:
+def _tensor_attributes(module: Any) -> dict[str, Any]:
+    """Return a node that reads each, by the attribute's name."""
+    nodes = (node for node in module.graph.nodes if node.op == "get_attr")
+    return {e.target: e for e in nodes if torch.is_tensor(getattr(module, e.target, None))}
+
+
+def _bare_copy(module: Any, as_inputs: Collection[str] = ()) -> Any:
     """Copy a graph without its examples, which would keep the compiler's state alive."""
     graph = fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
+    first_step = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(first_step):
+        inputs = {name: graph.placeholder(f"built_in_{at}") for at, name in enumerate(as_inputs)}
+    for node in [each for each in graph.nodes if each.op == "get_attr" and each.target in inputs]:
+        node.replace_all_uses_with(inputs[node.target])
+        graph.erase_node(node)
     for node in graph.nodes:
         modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
         frames = [(file, int(line)) for file, line in _FRAME.findall(node.stack_trace or "")]
@@ -104,13 +121,13 @@ def _bare_copy(module: Any) -> Any:
     return fx.GraphModule(attributes, graph)
 
 
-def _why_not_repeatable(module: Any) -> str | None:
+def _why_not_repeatable(module: Any, as_inputs: Collection[str] = ()) -> str | None:
     for node in module.graph.nodes:
         target = node.target
-        if node.op in ("get_attr", "call_module"):
+        if node.op in ("get_attr", "call_module") and target not in as_inputs:
             held = getattr(module, target, None)
             if not isinstance(held, fx.GraphModule):
-                return "this torch builds the weights into the graph"
+                return "it holds modules or other objects"
             if why := _why_not_repeatable(held):
                 return why
         elif isinstance(target, torch._ops.HigherOrderOperator):
@@ -130,8 +147,11 @@ def never_called_again(name: str) -> str:
 
 
 def _input_name(node: Any) -> str:
-    name = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", node.name)
-    return _plain_name(name() if callable(name) else name)
+    sources = getattr(node.graph.owning_module, "_param_name_to_source", {})
+    source = getattr(node.meta.get("grapharg"), "source", None) or sources.get(node.target)
+    name = getattr(source, "name", node.name)
+    # An optimiser's state is looked up by its parameter, which takes a long expression.
+    return _plain_name(name() if callable(name) else name).partition(".list.")[0]
 
 
 def _plain_name(source: str) -> str:

@@ -8,7 +8,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Tuple
 
 import torch
 
@@ -29,6 +29,9 @@ from .own_thread import Result, in_own_thread
 _ELEMENTS_ALWAYS_COPIED = 1 << 16
 # A judgement needs about this many bytes for each element of the inputs.
 _BYTES_PER_ELEMENT = 24
+
+# A position among a graph's outputs and inputs, and whether the base of that view is meant.
+Output = Tuple[int, bool]
 
 
 class Forward:
@@ -103,8 +106,8 @@ class Forward:
 class Run:
     """The `reference` of a graph's call."""
 
-    # By their position among the graph's outputs and inputs. None in the forward pass.
-    gradients: dict[int, Any] | None = None
+    # What a backward pass is given. None in the forward pass.
+    gradients: dict[Output, Any] | None = None
 
     def __init__(self, forward: Forward) -> None:
         self.forward = forward
@@ -164,11 +167,13 @@ class Run:
         return judgement
 
     def is_wrong_again(self) -> bool | None:
-        """Another call would draw the program's numbers, or overwrite a CUDA graph's results."""
-        on_gpu = self.forward.device.type == "cuda"
-        if self.forward.draws.happened or (
-            on_gpu and "torch._inductor.cudagraph_trees" in sys.modules
-        ):
+        """Return None if another call would change the program."""
+        forward = self.forward
+        may_be_cuda_graph = "torch._inductor.cudagraph_trees" in sys.modules
+        # It would draw random numbers, work on the program's tensors, or overwrite earlier results.
+        if forward.draws.happened or forward.graph.built_in:
+            return None
+        if may_be_cuda_graph and forward.device.type == "cuda":
             return None
         try:
             again = repeated(lambda: self.results(self.forward.graph.compiled, torch.clone))
@@ -180,6 +185,9 @@ class Run:
 class BackwardRun(Run):
     """Its results are the gradients of the inputs. Eagerly, the forward pass is repeated too."""
 
+    # Any other gradients that it is given. Those of results that need none are zero.
+    unmatched: Sequence[Any] = ()
+
     def keep(self, args: Sequence[Any], history: History, *, sampled: bool) -> bool:
         """It is judged with its forward call, whose inputs were copied."""
         return self.forward.is_sampled or sampled
@@ -188,17 +196,18 @@ class BackwardRun(Run):
         return [f"the gradient of `{name}`" for name in self.forward.graph.input_names]
 
     def results(self, function: Callable[..., Any], convert: Callable[[Any], Any]) -> Results:
-        if self.gradients is None:
+        if self.gradients is None or any(each.any() for each in self.unmatched):
             raise NoReferenceError("its gradients could not be matched with its inputs and results")
         args, leaves = self.forward.arguments(convert)
         with self.forward.settings():
             outputs = [*function(*args), *args]
-        given = {at: convert(e) for at, e in self.gradients.items() if outputs[at].requires_grad}
+        ends = [outputs[at]._base if is_base else outputs[at] for at, is_base in self.gradients]
+        given = [pair for pair in zip(ends, self.gradients.values()) if pair[0].requires_grad]
         wanted = [at for at, each in enumerate(self.actual) if each is not None]
         gradients = torch.autograd.grad(
-            [outputs[at] for at in given],
+            [end for end, _ in given],
             [leaves[at] for at in wanted],
-            [*given.values()],
+            [convert(gradient) for _, gradient in given],
             allow_unused=True,
             materialize_grads=True,
         )

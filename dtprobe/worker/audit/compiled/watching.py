@@ -107,13 +107,13 @@ def _backend_options(backend: Any) -> dict[str, Any]:
     return {"backend": name, **({"options": dict(options)} if options else {})}
 
 
-def _run_forward(graph: Graph, args: tuple[Any, ...]) -> Any:
-    auditor = watching_auditor()
+def _run_forward(graph: Graph, given: tuple[Any, ...]) -> Any:
+    auditor, args = watching_auditor(), (*given, *graph.built_in)
     if auditor is None:
-        return graph.compiled(*args)
+        return graph.compiled(*given)
     if is_capturing():
         with inside_graph(auditor):
-            outputs = graph.compiled(*args)
+            outputs = graph.compiled(*given)
         CAPTURE.add(read=args, written=(outputs, graph.forward.targets(args, {})))
         return outputs
     forward = Forward(graph, args)
@@ -123,7 +123,7 @@ def _run_forward(graph: Graph, args: tuple[Any, ...]) -> Any:
         edges = [*map(edge_of, args)] if forward.has_gradients else []
         first_node, made = torch._C._autograd._get_sequence_nr(), []
         with inside_graph(auditor, forward):
-            outputs = graph.compiled(*args)
+            outputs = graph.compiled(*given)
         with auditor.guarded(graph.forward.title), outside_dispatch():
             run.actual, made = [*map(as_result, (*outputs, *args))], new_tensors(outputs, args)
             if edges:

@@ -56,7 +56,8 @@ class KernelChecks(Observer):
 
     def _judge_graph(self, call: Call, reference: Any) -> None:
         try:
-            if next(tensors_in(call.result), None) is not None:
+            # A graph that works in place may return nothing, and one of sizes has no tensor.
+            if next(tensors_in((call.result, call.args)), None) is not None:
                 self._record(call, self.context.examiner.examine(call))
             self._graphs[call.operation] = None
             if loss := reference.hidden_loss(call, self.context):
@@ -65,7 +66,7 @@ class KernelChecks(Observer):
             self._graphs.setdefault(call.operation, str(cause))
 
     def _record(self, call: Call, examination: Examination) -> None:
-        tensor, judgement = next(tensors_in(call.result)), examination.judgement
+        tensor, judgement = next(tensors_in((call.result, call.args))), examination.judgement
         kernel = (device_name(tensor.device), call.operation.title)
         if judgement.verdict in (Verdict.WRONG, Verdict.DEVIATES) or _saturated(tensor, judgement):
             # A kernel's fault does not depend on the line that calls it, so it is reported once.

@@ -93,6 +93,24 @@ def wrong_change_of_an_input():
 
 
 @program
+def wrong_optimiser():
+    """Dynamo builds the weights and their state into the graph, which returns nothing."""
+    weight = nn.Parameter(torch.zeros(8))
+    weight.grad = torch.randn(8)
+    compiled(torch.optim.Adam([weight]).step, {ATEN.sqrt.default: ATEN.abs.default})()
+
+
+@program
+def wrong_gradient_of_two_views():
+    def halves(x):
+        both = x.tanh()
+        return both[:2], both[2:]
+
+    run = compiled(halves, off_by(0.01, ATEN.tanh_backward.default))
+    run(torch.randn(4, 8, requires_grad=True))[1].sum().backward()
+
+
+@program
 def wrong_only_for_a_later_shape():
     def cosine(x):
         return x.cos() * (len(x) < 40)

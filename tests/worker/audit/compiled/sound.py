@@ -168,7 +168,7 @@ def checkpoints_views_and_breaks(dtype):
     def steps(x, weight):
         hidden = checkpoint(lambda y: (y @ weight).sin(), x, use_reentrant=False)
         torch._dynamo.graph_break()
-        hidden.mul_(weight[0])
+        hidden.add_(weight[0])
         torch._dynamo.graph_break()
         both = _Doubled.apply(hidden * 3) + hidden
         return both[:4], both[4:].t(), x[1]
