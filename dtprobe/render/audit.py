@@ -66,6 +66,19 @@ def _show_answer(screen: Screen, audit: Audit) -> None:
         screen.line()
     for sentence in _coverage(audit):
         screen.line(sentence, hang=2)
+    if audit.exit_code == 0:
+        screen.line(f"Next: {_next_thing_to_try(audit)}", hang=2)
+
+
+def _next_thing_to_try(audit: Audit) -> str:
+    if audit.comparison:
+        return "if both runs are wrong, `dtprobe doctor` checks the machine and the library."
+    if audit.traces:
+        return "run the program where it goes wrong, with `--against` in place of `--record`."
+    return (
+        "if it is right on another machine or in another dtype, use `--record FILE` there and "
+        "`--against FILE` here. Otherwise `dtprobe doctor` checks the machine and the library."
+    )
 
 
 def _show_comparison(screen: Screen, audit: Audit) -> None:

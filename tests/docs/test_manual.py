@@ -96,7 +96,8 @@ def test_troubleshooting_has_each_problem_code_and_no_other():
         source = path.read_text(encoding="utf-8")
         raised.update(re.findall(r'\b(?:error|warning)\)?\(\s*"([a-z-]+)"', source))
         strings.update(n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant))
-    listed = set(re.findall(r"^\| `([a-z-]+)`", PAGES[ROOT / "docs/troubleshooting.md"], re.M))
+    entries = re.findall(r"^- (`.*?`):", PAGES[ROOT / "docs/troubleshooting.md"], re.M)
+    listed = {code for entry in entries for code in re.findall("`(.*?)`", entry)}
     assert raised <= listed <= strings
 
 

@@ -58,11 +58,11 @@ _FOR_SITUATION = {
     ),
     Situation.LARGE_OFFSET: (
         "Remove the common offset before the values are rounded, or keep them in {wider} from "
-        "this step until the norm or softmax."
+        "this calculation until the norm or softmax."
     ),
     Situation.NEAR_ONE: (
         "Compute the small difference directly, with `log1p`, `expm1`, `logsigmoid` or "
-        "`sigmoid(-x)`, or keep the values in {wider} until after the step that magnifies."
+        "`sigmoid(-x)`, or keep the values in {wider} until after the operation that magnifies."
     ),
     Situation.CANCELLATION: (
         "Subtract before the values are rounded, or keep them in {wider} until then. For a "
@@ -128,7 +128,7 @@ def advice(finding: Finding, torch_version: str) -> str:
     if finding.format == "f64":
         return "Check the result with another library, such as mpmath or SciPy."
     return (
-        "Run the steps before it in a wider type. If the value stays, the dtype is not the cause."
+        "Run the calls before it in a wider type. If the value stays, the dtype is not the cause."
     )
 
 
@@ -157,13 +157,13 @@ def _for_wrong_kernel(finding: Finding) -> str:
 
 
 def _for_narrow_type(finding: Finding) -> str:
-    backward, part = finding.phase == "backward", "module" if finding.module else "step"
+    backward, part = finding.phase == "backward", "module" if finding.module else "calculation"
     if finding.phase == "optimiser" and finding.format in ("f16", "bf16"):
         return _F32_WEIGHTS
     if finding.cause == "rounding":
         wider = _wider_type(finding)
         return (
-            f"Compute this step and those after it in {wider}, or use a form that does not cancel, "
+            f"Compute this and what follows in {wider}, or use a form that does not cancel, "
             "such as `logsigmoid`, `log1p` or `var`."
         )
     if finding.cause == "underflow":
@@ -171,7 +171,7 @@ def _for_narrow_type(finding: Finding) -> str:
             return "Work with logarithms, as `log_softmax` does, or compute it in float64."
         if backward and finding.format == "f16":
             return "Scale the loss with `torch.amp.GradScaler`, or use bf16."
-        return "Compute this step and those after it in f32."
+        return "Compute this and what follows in f32."
     if finding.format in _WIDE_RANGE:
         return "Rewrite the formula, as `logsumexp` does for `exp`, or scale the values down."
     if finding.format != "f16":

@@ -140,8 +140,8 @@ class Causes:
         if outcome is NoLoss.RULED_OUT and mistake and _is_logarithm_of_a_mask(call, output):
             return None
         if outcome is NoLoss.RULED_OUT:
-            return finding.because(INVALID, f"{what}, also with the steps before it in float64")
-        reason = f"{what}. The steps before it could not be repeated, to tell if rounding led there"
+            return finding.because(INVALID, f"{what}, also with the calls before it in float64")
+        reason = f"{what}. The calls before it could not be repeated, to tell if rounding led there"
         return finding.because(None, reason)
 
     def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
@@ -156,7 +156,7 @@ class Causes:
         if exact is None:
             reason = f"Its inputs are finite, and the result is beyond {limit}"
         elif abs(exact) < largest / 2:
-            reason = f"The result should be {number(exact)}, but a step on the way to it overflows"
+            reason = f"The result should be {number(exact)}, but a value on the way to it overflows"
         else:
             reason = f"The result should be {number(exact)}, beyond {limit}"
         finding = finding.because(OVERFLOW, reason)
@@ -202,7 +202,7 @@ def _with_overflow_inside(finding: Finding, call: Call) -> Finding:
     smaller = call._replace(args=map_leaves(lambda each: inputs.get(id(each), each), call.args))
     if not all(is_finite(range_of(each)) for each in called_again(smaller).outputs[:1]):
         return finding
-    sentence = "Smaller inputs give a finite result, so one of its own steps overflows f16"
+    sentence = "Smaller inputs give a finite result, so a value inside it overflows f16"
     return replace(finding.adding(sentence), situation=Situation.INSIDE_FUNCTION)
 
 
