@@ -101,7 +101,7 @@ class Examiner:
 
     def _examine(self, call: Call, focus: Focus | None) -> Examination:
         if call.reference:
-            return _of_graph(call, call.reference.judge())
+            return _of_graph(call, call.reference.judge(), in_part=call.reference.in_part)
         _check_repeatable(call)
         call = _without_dropout(call)
         operation, cut = call.operation, None if focus else call.overwritten.parts
@@ -133,12 +133,12 @@ class Examiner:
         return [e for e in cut if e.terms or _fits_in_memory(parts.size_of(e) - self._limit)]
 
 
-def _of_graph(call: Call, judgement: Judgement) -> Examination:
+def _of_graph(call: Call, judgement: Judgement, *, in_part: bool) -> Examination:
     """Why a graph gives a NaN is found by replaying it, so only the verdict matters here."""
     return Examination(
         call=call,
         judgement=judgement,
-        in_part=False,
+        in_part=in_part,
         inputs_finite=True,
         exact_finite=True,
         near_singular=False,

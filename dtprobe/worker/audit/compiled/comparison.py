@@ -31,6 +31,8 @@ _OWN_PLACES, _PLACES_OF_LARGEST = 2.0, 32.0
 _MOST_RUNS = 24
 # If this share of a result is still wrong after a few runs, more would not excuse it.
 _FEW_RUNS, _CLEARLY_WRONG, _MANY_ELEMENTS = 8, 0.25, 64
+# Of a larger result, about this many evenly spaced elements are compared.
+_MOST_ELEMENTS = 1 << 21
 # A sound result in 16 bits is nearer to float64 than this share of its norm.
 _FAR = 0.1
 
@@ -43,6 +45,7 @@ class _Comparison:
         self._is_float = is_inexact(actual)
         self._whole, actual = _numbers(exact), _numbers(actual)
         self.total = actual.numel()
+        self._step = _step(math.prod(self._shape))
         self._places = torch.arange(self.total, device=actual.device)
         self._actual, self._exact = actual, self._whole
         self._allowed = self._least = self._rounding()
@@ -73,7 +76,9 @@ class _Comparison:
         worst = int((_distance(self._actual, self._exact) - self._allowed).argmax())
         return Mismatch(
             output=self.position,
-            index=tuple(map(int, np.unravel_index(int(self._places[worst]), self._shape))),
+            index=tuple(
+                map(int, np.unravel_index(int(self._places[worst]) * self._step, self._shape))
+            ),
             expected=self._exact[worst].item(),
             actual=self._actual[worst].item(),
             allowed=self._allowed[worst].item(),
@@ -99,10 +104,20 @@ class _Comparison:
         )
 
 
+def is_compared_in_part(results: Results) -> bool:
+    return any(each is not None and _step(each.numel()) > 1 for each in results)
+
+
+def _step(elements: int) -> int:
+    """It is odd, so that it does not keep to a few columns of a row of 2^n."""
+    return elements // _MOST_ELEMENTS | 1
+
+
 def _numbers(tensor: Any) -> Any:
+    tensor = tensor.flatten()[:: _step(tensor.numel())]
     tensor = tensor.cpu() if tensor.is_mps else tensor  # Apple's GPUs have no float64
     wide = torch.complex128 if tensor.is_complex() else torch.float64
-    return tensor.to(wide if is_inexact(tensor) else torch.int64).flatten()
+    return tensor.to(wide if is_inexact(tensor) else torch.int64)
 
 
 def _distance(values: Any, exact: Any) -> Any:

@@ -14,6 +14,7 @@ from ..observers.saved_calls import MOST_BYTES, saved
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW, WRONG_KERNEL, Finding, Situation
 from ..sites import BACKWARD, FORWARD, OPTIMISER
 from ..tensors import Severity, kind_of_value, severity_of
+from .comparison import is_compared_in_part
 from .inputs import View
 from .replay import replay
 from .runs import Run
@@ -25,6 +26,10 @@ class GraphReference:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.judge = run.judge
+
+    @property
+    def in_part(self) -> bool:
+        return is_compared_in_part(self._run.actual)
 
     def keep(self, args: Any, history: History, *, sampled: bool) -> bool:
         return self._run.keep(args, history, sampled=sampled)

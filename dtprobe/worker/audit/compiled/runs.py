@@ -15,7 +15,6 @@ import torch
 from ...judge.reference import tensors_in
 from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..history import History
-from ..interruptions import reraise_interruption
 from . import comparison
 from .arithmetic import AsWritten, Perturbed, Widened
 from .comparison import Results
@@ -223,16 +222,19 @@ def as_result(value: Any) -> Any:
 
 def repeated(work: Callable[[], Result]) -> Result:
     """Do work that repeats some of the program's. Raise NoReferenceError if it fails."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return in_own_thread(work)
-    except NoReferenceError:
-        raise
-    except Exception as failure:
-        reraise_interruption(failure)
-        message = str(failure).strip().partition("\n")[0][:200]
-        raise NoReferenceError(f"it fails when run eagerly: {message}") from None
+
+    def attempt() -> Result:
+        try:
+            return work()
+        except NoReferenceError:
+            raise
+        except Exception as failure:  # no signal handler runs on this thread
+            message = str(failure).strip().partition("\n")[0][:200]
+            raise NoReferenceError(f"it fails when run eagerly: {message}") from None
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return in_own_thread(attempt)
 
 
 def _unwatched(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:

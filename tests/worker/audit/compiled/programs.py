@@ -16,7 +16,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn import functional
 
 from dtprobe.worker.audit import auditor, mode
-from dtprobe.worker.audit.compiled import memory
+from dtprobe.worker.audit.compiled import comparison, memory
 from tests.worker.audit.compiled.running import audited, digest
 from tests.worker.audit.planting import WrongKernel
 
@@ -118,6 +118,15 @@ def wrong_only_for_a_later_shape():
     run = compiled(lambda x: x.cos() + 1, {ATEN.cos.default: cosine}, dynamic=True)
     for rows in range(2, 100):
         run(torch.randn(rows, 4))
+
+
+@program
+def wrong_at_the_end_of_a_large_result():
+    def spoilt(x):
+        return x.abs().index_fill(0, torch.tensor([39]), -1)
+
+    with mock.patch.object(comparison, "_MOST_ELEMENTS", 100):
+        compiled(lambda x: x.abs(), {ATEN.abs.default: spoilt})(torch.randn(40, 16))
 
 
 @program

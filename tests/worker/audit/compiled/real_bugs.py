@@ -115,6 +115,7 @@ def gradient_of_two_updates(values):
     return torch.func.grad(total)(values)
 
 
+# The audit misses this one: with repeated indices, it calls the graph unseen.
 @bug(138908, lambda: [torch.full((1, 2), -10), torch.randn(2, 32)])
 def double_repeated_rows(rows, table):
     table[rows + 10] += table[rows + 10]

@@ -63,6 +63,7 @@ def test_only_a_sample_of_a_graphs_calls_is_judged(reports):
         ("wrong_only_for_a_later_shape", "<lambda>", "forward", "160 of 160 values"),
         ("wrong_optimiser", "step", "optimiser", "after the call is wrong"),
         ("wrong_gradient_of_two_views", "halves", "backward", "the gradient of `x`"),
+        ("wrong_at_the_end_of_a_large_result", "<lambda>", "forward", "element [39, "),
         ("wrong_index", "<lambda>", "forward", "4 of 4 values"),
         ("wrong_nan", "<lambda>", "forward", "is nan and should be"),
     ],
