@@ -28,6 +28,7 @@ UNREACHABLE = "unreachable"
 # A command that runs Python without the hook: by an option, or by dropping PYTHONPATH.
 _DROPS_HOOK = r"""(?x)
     \bpython[\d.]*(\.exe)?["']? (\s+-[bBdOPqsu]+)* \s+-[bBdOPqsu]*[IES]
+    (?!\S*[/\\])  # a C++ compiler is given `-I/usr/include/python3 -I/opt/include`
     | (\benv\s+-i\b | \bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)) .* \bpython[\d.]*\s
 """
 

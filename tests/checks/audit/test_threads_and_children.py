@@ -114,7 +114,7 @@ if __name__ == "__main__":
         "pool of commands": lambda: in_pool(os.system),
         "forked loader": lambda: load("fork"),
         "spawned loader": lambda: load("spawn"),
-        "other programs": lambda: (os.system("echo python >/dev/null"), python("-c", "pass")),
+        "other programs": lambda: (os.system(": python3 -I/usr/include"), python("-c", "pass")),
         "grandchild": lambda: python(
             "-c", f"import os, sys; os.system(sys.executable + ' -c \\"{COMPUTE}\\"')", env={}
         ),
