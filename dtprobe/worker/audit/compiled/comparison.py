@@ -7,8 +7,8 @@ wrong only if it lies much further from float64 than the eager run and every per
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Optional
+from collections.abc import Callable
+from typing import Any, Optional, Sequence
 
 import numpy as np
 import torch
