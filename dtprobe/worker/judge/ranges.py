@@ -44,7 +44,7 @@ def explained_by_range(output: Output, allowed: Any, precision: Precision) -> An
     explained |= (np.isinf(exact) & np.isnan(actual)) | spoiled_by_input(output, precision)
     if (not_finite & ~explained).any():
         explained |= not_finite & _reached_by_huge_inputs(output, np.sqrt(accumulator / 2**16))
-        if precision.lenient and output.tensor.dtype == torch.float16:
+        if precision.lenient and torch.float16 in (output.tensor.dtype, *reference.input_types):
             explained |= not_finite & _partial_sums_overflow(output, precision)
     skipped = np.isnan(exact) & ~not_finite
     if precision.lenient and skipped.any() and reference.is_contaminated:
@@ -97,8 +97,8 @@ def _partial_sums_overflow(output: Output, precision: Precision) -> Any:
     """Mark the f16 sums whose terms of one sign add up to more than f16 holds.
 
     cuBLAS adds the parts of a long matmul in f16. The CPU adds in f16 over the batch, for the
-    gradients of convolutions and of a norm's parameters. A GradScaler brings gradients close to
-    the limit on purpose.
+    gradients of convolutions and of a norm's parameters, even if those are in f32. A GradScaler
+    brings gradients close to the limit on purpose.
     """
     record = output.reference.record
     of_parameter = record.sums_over_batch and output.position > 0

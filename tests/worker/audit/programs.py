@@ -91,6 +91,19 @@ def steps_that_a_scaler_skips():
 
 
 @program
+def skipped_step_of_a_norm_with_f32_weights():
+    """On the CPU, the gradient of its bias is summed in f16."""
+    norm = nn.LayerNorm(48).to(DEVICE)
+    rows = randn(64, 48, dtype=torch.float16)
+
+    def loss():
+        with torch.autocast(DEVICE, torch.float16):
+            return norm(rows).float().sum()
+
+    train(norm, loss, torch.amp.GradScaler(DEVICE, init_scale=2.0**12), steps=5)
+
+
+@program
 def small_gradients_with_a_scaler():
     model = mlp()
 

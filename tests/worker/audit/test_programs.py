@@ -15,6 +15,7 @@ SOUND = [
     "missing_values_that_are_handled",
     "steps_that_a_scaler_skips",
     "small_gradients_with_a_scaler",
+    "skipped_step_of_a_norm_with_f32_weights",
     "a_lost_gradient_beside_a_sound_one",
     "gradients_that_are_zero",
     "transformer_in_every_mode",

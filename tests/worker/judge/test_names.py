@@ -12,6 +12,8 @@ WORKER = ROOT / "dtprobe/worker"
 NAME = re.compile(r"(^|\.)(name|title|operation)$")
 # These are the names of other things.
 OTHER_NAMES = {"behaviour.name", "arg.name", "schema.name"}
+# The entries of a trace that are no calls of torch.
+NO_OPERATIONS = {"INPUT", "WEIGHT", "UPDATE"}
 TESTS_OF_TEXT = {"startswith", "endswith", "replace", "search", "match", "fullmatch"}
 
 
@@ -21,7 +23,7 @@ def is_fixed(node):
         return any(map(is_fixed, node.elts))
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str) and node.value.islower()
-    return isinstance(node, ast.Name) and node.id.isupper()
+    return isinstance(node, ast.Name) and node.id.isupper() and node.id not in NO_OPERATIONS
 
 
 def is_name(node):

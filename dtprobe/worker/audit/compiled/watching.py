@@ -102,9 +102,9 @@ def _traced_function() -> str:
 
 
 def _backend_options(backend: Any) -> dict[str, Any]:
-    name = backend._compiler_name
-    options = getattr(backend.__wrapped__, "config", None) if name == "inductor" else None
-    return {"backend": name, **({"options": dict(options)} if options else {})}
+    compiler = backend._compiler_name
+    options = getattr(backend.__wrapped__, "config", None) if compiler == "inductor" else None
+    return {"backend": compiler, **({"options": dict(options)} if options else {})}
 
 
 def _run_forward(graph: Graph, given: tuple[Any, ...]) -> Any:

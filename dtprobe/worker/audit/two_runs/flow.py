@@ -218,9 +218,9 @@ class Flow(Observer, Generic[Note]):
             return ""
         known = self._names.get(id(module))
         if known is None or known[0]() is not module:
-            name = _WRAPPERS.sub("", self.context.names.of_module(site) or "")
-            name = type(module).__name__ if name in _WRAPPED_MODELS else name
-            known = self._names[id(module)] = weakref.ref(module), name
+            path = _WRAPPERS.sub("", self.context.names.of_module(site) or "")
+            path = type(module).__name__ if path in _WRAPPED_MODELS else path
+            known = self._names[id(module)] = weakref.ref(module), path
         return known[1]
 
 
