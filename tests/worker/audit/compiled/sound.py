@@ -148,7 +148,7 @@ def dynamic_shapes(dtype):
 def random_numbers(dtype):
     def noisy(x):
         noise = torch.randn_like(x.t()).t() + torch.rand(16) + torch.randint(5, (8, 1))
-        return (x + noise)[torch.randperm(8)], torch.bernoulli(x.sigmoid())
+        return x + noise, torch.randperm(8), torch.bernoulli(x.sigmoid())
 
     return torch.compile(noisy)(torch.randn(8, 16, dtype=dtype))
 
