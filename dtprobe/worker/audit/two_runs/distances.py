@@ -30,6 +30,8 @@ class Distance(NamedTuple):
     # How many independent numbers that rests on. It is low if a few elements hold the difference.
     samples: float = 1.0
     identical: bool = False
+    # How much of it is one tensor being a multiple of the other, which rounding seldom makes.
+    scaling: float = 0.0
 
 
 def lowest_value(dtype: Any) -> float:
@@ -99,7 +101,12 @@ class Sketch:
         if self.has_mask or not (np.isfinite(self.sums).all() or np.isfinite(sums).all()):
             return None
         with np.errstate(invalid="ignore"):
-            return distance_of(relative(self.sums - sums, self.scales))
+            shares, own = (relative(each, self.scales) for each in (self.sums - sums, self.sums))
+            distance = distance_of(shares)
+            if not 0 < distance.size < math.inf or not own.any():
+                return distance
+            cosine = float(shares @ own) / (math.hypot(*shares) * math.hypot(*own))
+            return distance._replace(scaling=abs(cosine) if math.isfinite(cosine) else 0.0)
 
     def distance_to(self, value: Value) -> Distance | None:
         same_hash = self.digest == value.digest

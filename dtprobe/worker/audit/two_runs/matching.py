@@ -19,6 +19,8 @@ from .trace import Entry
 MOST_FOR_CONTENTS = 0.5
 # A gradient is computed from the forward pass's rounded results, which adds errors of its own.
 _FOR_GRADIENTS = 2.0
+# Sums measure a common factor far better than they measure noise, so it needs less of a margin.
+_FOR_SCALING = 1.75
 # How much a call that cannot be repeated, such as a custom one, may magnify a difference.
 _UNKNOWN_GAIN = 4.0
 # A slice, such as the last position, counts as at least this share of its tensor.
@@ -210,6 +212,8 @@ class Pairing:
         for number, distance in distances.items():
             if distance:
                 explained = self._explained(expected, distance.samples)
+                if self.entry.phase == FORWARD and distance.samples >= 32 and distance.scaling:
+                    explained = min(explained, expected * _FOR_SCALING / distance.scaling)
                 is_certain = self.is_twin and number == own
                 limit = explained if is_certain else min(explained, _limit(distance.samples))
                 agrees = distance.size <= limit and math.isfinite(distance.size)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import json
 import os
 import sys
@@ -209,8 +210,12 @@ def math_attention():
     return sdpa_kernel(SDPBackend.MATH)
 
 
+def compiled(made):
+    return torch.compile(made, backend="aot_eager_decomp_partition")
+
+
 def wrong_gelu():
-    return infer(within=contextlib.nullcontext), WrongKernel("gelu", from_call=2)
+    return infer(), WrongKernel("gelu", from_call=2)
 
 
 def queued(run):
@@ -269,6 +274,11 @@ def pairs():
     yield "foreach", train(foreach=False), train(foreach=True), {"is_pass": True}
     yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
+    for run in (infer, train):
+        name = f"compiled, {run.__name__}"
+        yield from both_ways(name, run, lambda run=run: run(compiled(model())), {"is_pass": True})
+    other = lambda: infer(compiled(model(change=setting("blocks.1.act", nn.ReLU()))))
+    yield from both_ways("compiled, and changed", infer, other, {"verdict": "differs"})
     yield from both_ways("partial sums", functions, lambda: functions(4), rounds)
     for side in ("left", "right"):
         for dtype in (torch.float32, BF16):
@@ -368,10 +378,17 @@ def compare(first, second, path):
     }
 
 
+def without_sampled_kernels():
+    """Each block would judge every kind of call again, which takes most of its time."""
+    return mock.patch.object(auditor.Sampler, "is_due", return_value=False)
+
+
 def main():
     torch.set_num_threads(1)
+    torch.optim.SGD([torch.ones(1)])  # this imports much of torch
+    gc.freeze()  # each block searches the objects for modules
     names = [each for each in sys.argv[2:] if not each.startswith("--")]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, without_sampled_kernels():
         path = os.path.join(folder, "run.trace")
         outcomes = {
             name: {"found": compare(first, second, path), "expected": expected}

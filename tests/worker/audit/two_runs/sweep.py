@@ -7,6 +7,7 @@ It downloads the models, and exits with 1 if one of them misses its target.
 import argparse
 import contextlib
 import copy
+import gc
 import os
 import random
 import subprocess
@@ -16,9 +17,11 @@ import time
 
 import torch
 import transformers
+import transformers.modeling_utils
 from torch.nn import functional as F
 
 import dtprobe
+from tests.worker.audit.two_runs.pairs import without_sampled_kernels
 
 MODELS = {
     "distilgpt2": ("distilbert/distilgpt2", "AutoModelForCausalLM"),
@@ -83,8 +86,9 @@ class Subject:
         return lambda: model.generate(**inputs, max_new_tokens=8, do_sample=False, pad_token_id=0)
 
 
-def audited(run, **trace):
-    with dtprobe.audit(quiet=True, **trace) as found:
+def audited(run, *, is_timed=False, **trace):
+    sampling = contextlib.nullcontext() if is_timed else without_sampled_kernels()
+    with sampling, dtprobe.audit(quiet=True, **trace) as found:
         run()
     return found
 
@@ -233,8 +237,10 @@ def measure_cost(path, dtype, tokens=256):
     times = {"bare": [], "audited": [], "recorded": []}
     for _ in range(2):
         times["bare"] += [step(), step()]
-        audited(lambda: times["audited"].extend(step() for _ in range(3)))
-        audited(lambda: times["recorded"].extend(step() for _ in range(3)), record=path)
+        audited(lambda: times["audited"].extend(step() for _ in range(3)), is_timed=True)
+        audited(
+            lambda: times["recorded"].extend(step() for _ in range(3)), is_timed=True, record=path
+        )
     audited(step, record=path)
     bare, size = min(times["bare"]), os.path.getsize(path)
     ratios = ", ".join(f"{name} {min(each) / bare:.2f}x" for name, each in times.items())
@@ -252,6 +258,7 @@ def main():
     options, good = parser.parse_args(), True
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    gc.freeze()  # each block searches the objects for modules
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "run.trace")
         if options.cost:
