@@ -28,6 +28,8 @@ class TrialResult(Result):
     # None where the output is not finite.
     relative_error: float | None = None
     top1_agreement: float | None = None
+    # The module where it parts from the reference, or its error grows most, on the first input.
+    worst_layer: str | None = None
     # Whether the others are compared with this one.
     reference: bool = False
     # Whether most matmuls and convolutions ran in f32 and were rounded, to spare a slow emulation.

@@ -75,6 +75,8 @@ def advise(outcomes: TrialOutcomes) -> Advice:
             sentences.append(_verdict(outcomes, name))
     if dtype == "f32" and not outcomes.fast and any(map(outcomes.always_passes, narrow)):
         sentences.append("`policy` takes f32 because of this device, not because of the model.")
+    if dtype in narrow:
+        sentences.append(f"Training can still fail in {dtype}: check it with `dtprobe audit`.")
     return Advice(" ".join(sentences), dtype, agrees)
 
 

@@ -169,6 +169,7 @@ class _Runs:
             status=Status.FAIL if failure else Status.PASS,
             relative_error=measured["relative_error"],
             top1_agreement=measured["top1_agreement"],
+            worst_layer=measured.get("worst_layer"),
             widened=measured["widened"],
             seconds=measured["seconds"],
             **(failure._asdict() if failure else {}),

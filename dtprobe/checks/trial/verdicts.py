@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from dtprobe.documents.audit import Cause
+from dtprobe.worker.audit.report import Finding
 
 # The most that a run's output may differ from the reference's, by the coarser of their two types.
 # On 14 public text, image and speech models of up to 250 million weights, runs that did not
@@ -25,17 +26,17 @@ class TrialFailure(NamedTuple):
     first_overflow: str | None = None
 
 
-def key_of(finding: dict[str, Any]) -> FindingKey:
-    return finding["operation"], finding["module"], finding["cause"]
+def key_of(finding: Finding) -> FindingKey:
+    return finding.operation, finding.module, finding.cause
 
 
 def wrong_kernel(measured: dict[str, Any]) -> TrialFailure | None:
     for finding in measured["findings"]:
-        if finding["cause"] == "wrong-kernel":
-            name, inputs = finding["operation"], ", ".join(finding["inputs"])
+        if finding.cause == "wrong-kernel":
+            name, inputs = finding.operation, ", ".join(finding.inputs)
             reason = (
-                f"the library's `{name}` kernel is wrong for {inputs} in {finding['module']}, "
-                f"which is no fault of the type. {finding['reason']}"
+                f"the library's `{name}` kernel is wrong for {inputs} in {finding.module}, "
+                f"which is no fault of the type. {finding.reason}"
             )
             return TrialFailure(reason, "wrong-kernel", operation=name)
     return None
@@ -52,7 +53,7 @@ def why_failed(
     if failure := wrong_kernel(measured):
         return failure
     error = measured["relative_error"]
-    failures = [each for each in measured["findings"] if each["status"] == "fail"]
+    failures = [each for each in measured["findings"] if each.status == "fail"]
     # A weight that the type made infinite comes first, since it may cause every later fault.
     for weight in measured["infinite_weights"][:1]:
         module = weight.rpartition(".")[0] or weight
@@ -61,19 +62,20 @@ def why_failed(
         )
     outcome = "is not finite" if error is None else "is finite, so nothing would show it"
     for finding in (each for each in failures if key_of(each) not in in_reference):
-        module, cause = finding["module"], finding["cause"]
+        module, cause = finding.module, finding.cause
         if cause == "overflow":
             return TrialFailure(
                 f"{module} overflows; the output {outcome}", cause, first_overflow=module
             )
         if cause == "underflow" or error is None:
-            reason = f"the output {outcome}. It starts at `{finding['operation']}` in {module}"
-            return TrialFailure(f"{reason}. {finding['reason']}", cause)
+            reason = f"the output {outcome}. It starts at `{finding.operation}` in {module}"
+            return TrialFailure(f"{reason}. {finding.reason}", cause)
     if error is None:
         return TrialFailure("the output is not finite")
     limit = max(ERROR_LIMITS.get(name, 0) for name in (dtype, reference))
     if error > limit:
-        return TrialFailure(f"the error is {error:.2g}, and the limit is {limit}")
+        where = f". It grows most in {layer}" if (layer := measured.get("worst_layer")) else ""
+        return TrialFailure(f"the error is {error:.2g}, and the limit is {limit}{where}")
     return None
 
 
@@ -84,5 +86,5 @@ def why_no_reference(measured: dict[str, Any], dtype: str) -> str:
         return f"the checkpoint is damaged: its weight {weights[0]} holds NaN or an infinity{more}"
     reason = f"the model gives NaN even in {dtype}, the reference"
     for first in measured["findings"][:1]:
-        reason += f". It starts at `{first['operation']}` in {first['module']}. {first['reason']}"
+        reason += f". It starts at `{first.operation}` in {first.module}. {first.reason}"
     return reason

@@ -5,9 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import msgspec
+
 from dtprobe.core.problems import InputError, RunError
 from dtprobe.runner import ProcessLostError
 from dtprobe.runner.session import Session
+from dtprobe.worker.audit.report import Finding
 
 
 class NoMemoryError(RunError):
@@ -32,6 +35,8 @@ class TrialWorker:
             raise RunError(self._import_advice(**answer["not_imported"]))
         if "out_of_memory" in answer:
             raise NoMemoryError("it ran out of memory; free some, or give a shorter --prompt")
+        if "findings" in answer:
+            answer["findings"] = msgspec.convert(answer["findings"], list[Finding])
         return answer
 
     def _import_advice(self, *, package: str | None, broken: bool, message: str) -> str:

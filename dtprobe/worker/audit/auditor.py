@@ -46,6 +46,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 class Settings(Options):
     # A call with more elements than this is judged in parts.
     whole_up_to: int = 1 << 19
+    judges_kernels: bool = True
     judges_repeats: bool = True
     # Called with the report so far, soon after each change, so that a crash loses little.
     publish: Callable[[dict[str, Any]], None] | None = None
@@ -225,7 +226,7 @@ class Auditor:
         call.versions_read = call.description.versions[:]
         if self._checksums.awaited.used:
             self._checksums.before(call)
-        if operation.judges_floats:
+        if operation.judges_floats and self._settings.judges_kernels:
             call.kind = self._sampler.kind_of(call.description)
             call.sampled = self._sampler.is_due(call.kind)
         if operation.asserts_on_nan:

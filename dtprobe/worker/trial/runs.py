@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +16,8 @@ import torch
 from ...shared import memory
 from ..audit.auditor import Auditor, Settings
 from ..audit.call_queue import wait_for
+from ..audit.report import Report
+from ..audit.two_runs.outcome import Outcome
 from ..audit.watching import watching
 from . import inputs, outputs
 from .loading import ModelLoader
@@ -42,7 +47,9 @@ class ModelRunner:
         # The type that the model was loaded in, and the result of running it before any cast.
         self._loaded_as: str | None = None
         self._run_as_loaded: dict[str, Any] = {}
-        self._reference_outputs: list[outputs.OutputSample] = []
+        self._reference_outputs: list[outputs.OutputSketch] = []
+        # The reference's trace on the first input.
+        self._trace = b""
         self._oversized: dict[str, float] = {}
 
     def describe(self) -> dict[str, Any]:
@@ -65,7 +72,9 @@ class ModelRunner:
         missing = self._checkpoint.missing_weights
         self._oversized = {name: size for name, size in oversized.items() if name not in missing}
         peaks = ActivationPeaks(self._model)
+        self._reference_outputs = []
         self._reference_outputs, self._run_as_loaded = self._measure(dtype, "load", peaks)
+        self._trace, _ = self._traced(dtype, "load", "record")
         return {
             **self._run_as_loaded,
             "parameters": sum(weight.numel() for weight in self._model.parameters()),
@@ -89,9 +98,29 @@ class ModelRunner:
             self._loaded_as = None
             keep_in_f32(self._model, keep)
         _, measured = self._measure(dtype, mode)
+        if mode != "keep":
+            _, comparisons = self._traced(dtype, mode, "against")
+            measured["worst_layer"] = next((each.worst_layer() for each in comparisons), None)
         if mode == "load":
             self._run_as_loaded = measured
         return measured
+
+    def _traced(self, dtype: str, mode: str, option: str) -> tuple[bytes, Sequence[Outcome]]:
+        """Run the first input again, with the audit's `record` or `against`."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trace")
+            path.write_bytes(self._trace)
+            options: dict[str, Any] = {option: str(path)}
+            auditor = Auditor(Settings(judges_kernels=False, **options))
+            arguments = next(self._arguments(dtype, mode))
+            with self._computing_in(dtype, mode), self._widening(dtype), watching(auditor):
+                self._forward(arguments)
+            comparisons = _checked_report(auditor).comparisons
+            return path.read_bytes(), comparisons
+
+    def _widening(self, dtype: str) -> Any:
+        is_emulated = dtype in self._emulated
+        return WidenedMatmuls(TYPES[dtype]) if is_emulated else contextlib.nullcontext()
 
     def _load(self, dtype: str) -> None:
         if self._loaded_as != dtype:
@@ -102,7 +131,7 @@ class ModelRunner:
 
     def _measure(
         self, dtype: str, mode: str, peaks: ActivationPeaks | None = None
-    ) -> tuple[list[outputs.OutputSample], dict[str, Any]]:
+    ) -> tuple[list[outputs.OutputSketch], dict[str, Any]]:
         observers = [peaks] if peaks else []
         settings = Settings(
             whole_up_to=_JUDGED_WHOLE_UP_TO,
@@ -111,19 +140,16 @@ class ModelRunner:
             more_observers=observers,
         )
         auditor = Auditor(settings)
-        widening = WidenedMatmuls(TYPES[dtype])
-        below_audit = widening if dtype in self._emulated else contextlib.nullcontext()
+        widening, references = self._widening(dtype), iter(self._reference_outputs)
         samples, seconds = [], 0.0
         for arguments in self._arguments(dtype, mode):
             # The audit is entered last, so that it sees each call before it is widened.
-            with self._computing_in(dtype, mode), below_audit, watching(auditor):
+            with self._computing_in(dtype, mode), widening, watching(auditor):
                 output, taken = self._forward(arguments)
-            report = auditor.finish()
-            for operation, cause in report["own_errors"].items():
-                raise RuntimeError(f"the audit failed on a call of {operation}: {cause}")
+            report = _checked_report(auditor)
             if peaks:
                 peaks.passed_to(None, [*outputs.tensors(output)])
-            samples.append(outputs.sample(output))
+            samples.append(outputs.sketch(output, next(references, None)))
             seconds += taken
         seconds -= auditor.own_seconds
         if self._library.device.type != "cpu":
@@ -133,8 +159,8 @@ class ModelRunner:
         return samples, {
             **outputs.compare(samples, self._reference_outputs or samples),
             **self._types_of_weights(),
-            "findings": report["findings"],
-            "widened": widening.widened > 0,
+            "findings": [asdict(each) for each in report.findings],
+            "widened": getattr(widening, "widened", 0) > 0,
             "seconds": seconds,
         }
 
@@ -173,6 +199,13 @@ class ModelRunner:
         output = self._model(**arguments, **self._inputs.options)
         wait_for(self._library.device)
         return output, time.perf_counter() - began
+
+
+def _checked_report(auditor: Auditor) -> Report:
+    report = auditor.last_report()
+    for operation, cause in report.own_errors.items():
+        raise RuntimeError(f"the audit failed on a call of {operation}: {cause}")
+    return report
 
 
 @contextlib.contextmanager

@@ -64,6 +64,7 @@ def test_the_recommendation(policy, fast, runs, kept, dtype, agrees, code):
     assert found.agrees_with_policy == agrees
     assert found.exit_code == code
     assert ("disagrees" in found.recommendation) == (agrees is False)
+    assert ("`dtprobe audit`" in found.recommendation) == (dtype in ("f16", "bf16"))
     assert (" wo " in found.recommendation) == bool(kept)
 
 

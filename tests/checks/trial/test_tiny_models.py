@@ -26,6 +26,7 @@ def test_a_sound_model_passes_with_the_rounding_error_of_each_type(runs, name, k
     for mode in ("load", "cast", "autocast"):
         assert 0 < errors[f"f16 {mode}"] < errors[f"bf16 {mode}"] < 0.02
     assert run.json["peak"]["value"] < 100
+    assert all(each["worst_layer"] for each in run.json["results"] if not each["reference"])
     assert {each["kind"] for each in run.json["inputs"]} == {kind}
 
 
@@ -97,6 +98,8 @@ def test_a_run_that_is_far_off_fails_without_overflow_and_no_cure_is_claimed(run
     run = runs["underflow"]
     assert having(run, "fail") == {"f16 load", "f16 cast"}
     assert results(run)["f16 load"]["first_overflow"] is None
+    assert results(run)["f16 load"]["worst_layer"] == "mixer"
+    assert results(run)["f16 load"]["reason"].endswith("It grows most in mixer")
     assert run.json["keep_in_f32"] is None
 
 

@@ -98,3 +98,13 @@ class Outcome:
     layers: tuple[Layer, ...]
     layers_step: int
     layers_phase: str
+
+    def worst_layer(self) -> str | None:
+        """Return the module where the runs part, or else where their difference grows most."""
+        if self.verdict == DIFFERS and self.parting:
+            return self.parting.place.module
+        highest, growth = 0.0, {}
+        for layer in self.layers:
+            if layer.difference and layer.difference > highest:
+                growth[layer.module], highest = layer.difference - highest, layer.difference
+        return max(growth, key=growth.__getitem__, default=None)

@@ -81,7 +81,7 @@ def model(dtype=torch.float32, change=None, seed=0):
 
 
 def infer(made=None, tokens=TOKENS, within=contextlib.nullcontext):
-    made = made or model()
+    made = model() if made is None else made
 
     def run():
         with torch.no_grad(), within():
@@ -91,7 +91,7 @@ def infer(made=None, tokens=TOKENS, within=contextlib.nullcontext):
 
 
 def train(made=None, steps=3, make=torch.optim.AdamW, within=contextlib.nullcontext, **options):
-    made, labels = made or model(), options.pop("labels", TOKENS.roll(1))
+    made, labels = model() if made is None else made, options.pop("labels", TOKENS.roll(1))
     scale, seed = options.pop("scale", None), options.pop("seed", 0)
     optimiser = make(made.parameters(), **{"lr": 1e-3, **options})
 
@@ -277,8 +277,13 @@ def pairs():
     for run in (infer, train):
         name = f"compiled, {run.__name__}"
         yield from both_ways(name, run, lambda run=run: run(compiled(model())), {"is_pass": True})
-    other = lambda: infer(compiled(model(change=setting("blocks.1.act", nn.ReLU()))))
-    yield from both_ways("compiled, and changed", infer, other, {"verdict": "differs"})
+    relu = setting("blocks.1.act", nn.ReLU())
+    yield from both_ways(
+        "compiled, and changed",
+        infer,
+        lambda: infer(compiled(model(change=relu))),
+        {"verdict": "differs"},
+    )
     yield from both_ways("partial sums", functions, lambda: functions(4), rounds)
     for side in ("left", "right"):
         for dtype in (torch.float32, BF16):
