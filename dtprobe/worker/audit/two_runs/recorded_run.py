@@ -102,11 +102,11 @@ class RecordedRun:
         return [each for each, _ in zip(unclaimed, range(_LATER_CALLS))]
 
     def results_of_pass(self, scope: Scope, shape: Sequence[int], *, of_graphs: bool) -> list[int]:
-        """Return the unclaimed results of this shape, whichever module they belong to."""
+        """Return the unclaimed results of this size and width, whichever module they belong to."""
         return [
             each
             for each in self._by_size.get((*scope[:2], math.prod(shape)), ())
-            if each not in self.claimed and self.values[each].shape == shape
+            if each not in self.claimed and self.values[each].shape[-1:] == shape[-1:]
             if (self.maker(each).compiled if of_graphs else self.is_export(each))
         ]
 

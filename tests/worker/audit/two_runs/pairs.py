@@ -276,7 +276,7 @@ def pairs():
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
     for run in (infer, train):
         name = f"compiled, {run.__name__}"
-        yield from both_ways(name, run, lambda run=run: run(compiled(model())), {"is_pass": True})
+        yield from both_ways(name, run, lambda run=run: run(compiled(model())), rounds)
     relu = setting("blocks.1.act", nn.ReLU())
     yield from both_ways(
         "compiled, and changed",
@@ -364,7 +364,7 @@ def pairs():
         yield f"flip, {name}", *runs, flips
     alone = generate(model(change=near_tie), TOKENS[1:2, :4])
     yield "flip in a batch", alone, generate(model(BF16, near_tie)), flips
-    yield "another model", infer(), convolutions(), {"exit": 3}
+    yield "another model", infer(), convolutions(), {"exit": 3, "verdict": None}
 
 
 def compare(first, second, path):
@@ -374,12 +374,14 @@ def compare(first, second, path):
         with below, dtprobe.audit(quiet="--show" not in sys.argv, **{option: path}) as found:
             function()
     comparison = asdict(found.comparison) if found.comparison else {}
+    # No kernel is sampled here.
+    problems = [each.message for each in found.problems if each.code != "nothing-ran"]
     return {
         **comparison,
         "exit": int(found.exit_code),
-        "is_pass": found.exit_code == 0,
+        "is_pass": not problems and not found.failures(),
         "has_stopped": bool(comparison.get("stopped") and comparison["flip"]),
-        "problems": [each.message for each in found.problems],
+        "problems": problems,
     }
 
 
