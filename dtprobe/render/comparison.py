@@ -111,7 +111,9 @@ def show_chart(screen: Screen, comparison: Comparison) -> None:
 
 def _bars(comparison: Comparison) -> list[tuple[str, float, bool]]:
     """A bar is the largest difference in a layer. The module where the runs part has its own."""
-    parting = comparison.module if comparison.verdict == "differs" else None
+    parting = (
+        (comparison.module or comparison.operation) if comparison.verdict == "differs" else None
+    )
     names = [each.module for each in comparison.layers]
     by_layer = len(names) > _MOST_BARS
     at = names.index(parting) if parting in names else len(names)

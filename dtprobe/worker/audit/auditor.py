@@ -368,7 +368,7 @@ class Auditor:
             self._next_report, self._published_whole = now + _SECONDS_BETWEEN_REPORTS, None
             # If this turns out to be the last report, the program has ended without warning.
             report = self._report(ENDED_ABRUPTLY)
-            if self._settings.fail_fast and not self._stopped and report.certain_failures():
+            if self._settings.fail_fast and not self._stopped and report.has_failed():
                 self._stopped = True
                 publish(asdict(self._report()))
                 # Unlike a signal, this closes the program's files, and saves no checkpoint.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .two_runs.outcome import Outcome, Recording
+from .two_runs.outcome import DIFFERS, Outcome, Recording
 
 WRONG_KERNEL, INVALID, BAD_INPUT = "wrong-kernel", "invalid", "bad-input"
 OVERFLOW, UNDERFLOW, ROUNDING = "overflow", "underflow", "rounding"
@@ -177,6 +177,10 @@ class Report:
     recordings: tuple[Recording, ...] = ()
     comparisons: tuple[Outcome, ...] = ()
     trace_errors: dict[str, str] = field(default_factory=dict)
+
+    def has_failed(self) -> bool:
+        differs = any(each.verdict == DIFFERS for each in self.comparisons)
+        return differs or bool(self.certain_failures())
 
     def certain_failures(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.certain and each.status == "fail")

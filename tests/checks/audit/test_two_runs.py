@@ -34,7 +34,8 @@ def test_another_release_of_torch_only_rounds_and_a_change_is_placed():
     options = "--json", "--python", tool("torch-2.4/bin/python"), "--against", SAVED
     sound = audit(*options, PROGRAM)
     assert (sound.json["comparison"]["verdict"], sound.code) == ("rounding", 0)
-    changed = audit(*options, PROGRAM, "epsilon-0")
+    changed = audit(*options, "--fail-fast", PROGRAM, "epsilon-0")
+    assert [code for _, code in changed.problems] == ["stopped-early"]
     assert where(changed.json) == ("differs", "code", "1.norm2", "native_layer_norm", 2)
     assert changed.code == 1
 

@@ -31,6 +31,8 @@ from .verdict import Verdict
 _DRIFTED = 0.1
 # Fewer independent sums may be near each other by chance, so then the expected difference stands.
 _ENOUGH_SAMPLES = 12
+# After this many values in a row without an equal, the rest of the run is left out.
+_MOST_UNEQUAL, _MOST_UNEQUAL_AT_A_CUT = 1 << 16, 1 << 9
 
 
 class Comparer(Flow[Note]):
@@ -52,8 +54,9 @@ class Comparer(Flow[Note]):
             self._origins = Origins(self._verdict, self.context.names)
 
     def _on_parting(self, parting: Parting) -> None:
-        step, phase, module = parting.place.step, parting.place.phase, parting.place.module
-        self._tally.chart((step, phase, module or ""), parting.difference or math.inf)
+        place = parting.place
+        scope = place.step, place.phase, place.module or place.operation
+        self._tally.chart(scope, parting.difference or math.inf)
         self.context.notify()
 
     def observe(self, call: Call) -> None:
@@ -62,11 +65,18 @@ class Comparer(Flow[Note]):
             self._end_step()
             self._step = call.site.step
         if self._step and self.is_following:
-            if self._step > self._run.last_step:
+            if self._is_past_the_trace():
                 self._tally.beyond += 1
             else:
                 super().observe(call)
                 self.is_following = not self._verdict.stopped
+
+    def _is_past_the_trace(self) -> bool:
+        """A trace may also end within a step. From there on, no value finds an equal."""
+        run = self._run
+        is_cut = run.ending != COMPLETE and self._step == run.last_step
+        most = _MOST_UNEQUAL_AT_A_CUT if is_cut else _MOST_UNEQUAL
+        return self._step > run.last_step or self._tally.unequal_in_a_row > most
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
         is_weight, measured = entry.operation == WEIGHT, Measured(tensor)

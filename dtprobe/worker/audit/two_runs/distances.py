@@ -186,7 +186,9 @@ class Batches:
                 sketch = Sketch(tensor.values.contiguous(), count, math.prod(ours))
                 sums = recorded_sums(value.rows).reshape(value.rows_shape)
                 for window, starts in self._places(leading, ours):
-                    yield sketch.distance(sums[window].ravel()), starts
+                    distance = sketch.distance(sums[window].ravel())
+                    # A row has no hash, so equal sums must stand for equal bits.
+                    yield distance and distance._replace(identical=not distance.size), starts
 
     def _places(self, whole: Sequence[int], part: Sequence[int]) -> Iterator[tuple[Any, Any]]:
         sizes = [*zip(whole, part)]

@@ -59,7 +59,7 @@ class Tally:
     """Counts the calls, and keeps the differences of one pass for the chart."""
 
     def __init__(self) -> None:
-        self.calls = self.paired = self.bridged = self.beyond = 0
+        self.calls = self.paired = self.bridged = self.beyond = self.unequal_in_a_row = 0
         # By step and phase, and then by module in the order in which they finished.
         self._passes: dict[tuple[int, str], dict[str, float]] = {}
         self._open: list[Note] = []
@@ -72,10 +72,11 @@ class Tally:
     def leave_open(self, note: Note, inputs: Iterable[Note]) -> None:
         note.inputs = [each for each in inputs if not each.agrees]
         self._open.append(note)
+        self.unequal_in_a_row += 1
 
     def vouch_for(self, inputs: Iterable[Note]) -> None:
         """A result that agrees vouches for the calls without a partner that led to it."""
-        left = [*inputs]
+        left, self.unequal_in_a_row = [*inputs], 0
         while left:
             note = left.pop()
             self.bridged += note.is_open_call

@@ -271,7 +271,7 @@ def pairs():
     yield from both_ways("autocast", train, lambda: train(within=autocast()), rounds)
     yield from both_ways("bf16 training", train, lambda: train(model(BF16)), rounds)
     yield from both_ways("scaler", train, lambda: train(within=autocast(F16), scale=256), rounds)
-    yield "foreach", train(foreach=False), train(foreach=True), {"is_pass": True}
+    yield "foreach", train(foreach=False), train(fused=True), rounds
     yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
     for run in (infer, train):
@@ -385,6 +385,24 @@ def compare(first, second, path):
     }
 
 
+def changes_nothing(path):
+    """Against bf16, many calls are repeated. No weight, statistic or random number may move."""
+
+    def state_after(dtype=torch.float32, **trace):
+        torch.manual_seed(0)
+        layers = nn.Linear(8, 32), nn.BatchNorm1d(32), nn.ReLU(True), nn.Dropout(), nn.Linear(32, 8)
+        made, data = nn.Sequential(*layers).to(dtype), torch.randn(16, 8).to(dtype)
+        optimiser = torch.optim.Adam(made.parameters())
+        with dtprobe.audit(quiet=True, **trace) if trace else contextlib.nullcontext():
+            for _ in range(2):
+                made(data).square().mean().backward()
+                optimiser.step()
+        return [each.tolist() for each in (*made.state_dict().values(), torch.rand(1))]
+
+    state_after(BF16, record=path)
+    return state_after(against=path) == state_after(record=path) == state_after()
+
+
 def without_sampled_kernels():
     """Each block would judge every kind of call again, which takes most of its time."""
     return mock.patch.object(auditor.Sampler, "is_due", return_value=False)
@@ -402,6 +420,8 @@ def main():
             for name, first, second, expected in pairs()
             if not names or name in names
         }
+        found = {"is_unchanged": changes_nothing(path), "is_pass": False, "problems": []}
+        outcomes["changes nothing"] = {"found": found, "expected": {"is_unchanged": True}}
     print(json.dumps(outcomes))
 
 
