@@ -132,7 +132,7 @@ class Comparer(Flow[Note]):
             note.origin = self._origins.of_result(
                 pairing, match, call=call, tensor=measured, in_batch=self._in_batch or is_resized
             )
-            if note.origin and note.origin.parting.cause == RESULT and note.from_model:
+            if note.from_model and _is_another_result(note, match):
                 self._verdict.confirm(note)
             elif pairing.is_in_graph:
                 self._verdict.offer_to_graphs(note)
@@ -147,7 +147,9 @@ class Comparer(Flow[Note]):
         # A gradient follows its forward pass's choices, such as a pooling's, however they fell.
         origins = (each.note.origin for each in pairing.reads)
         follows_flip = pairing.entry.phase == BACKWARD and any(e and e.flip for e in origins)
-        if tensor.is_discrete or (follows_flip and pairing.is_twin):
+        # A norm also returns each row's mean, in which the terms cancel.
+        is_statistic = at > 0 and pairing.entry.phase == FORWARD and _is_smaller(tensor, call)
+        if tensor.is_discrete or is_statistic or (follows_flip and pairing.is_twin):
             return pairing.as_measured(tensor, at)
         # After the runs have parted, the rest of the step is measured only for the chart.
         if self._verdict.parting:
@@ -285,5 +287,24 @@ class Comparer(Flow[Note]):
         return Report(comparisons=(outcome,))
 
 
+def _is_smaller(tensor: Measured, call: Call | None) -> bool:
+    """Whether it is smaller than the call's first result. A graph's results are all its own."""
+    if call is None or call.operation.is_graph or call.operation.on_lists or not call.outputs:
+        return False
+    return bool(tensor.tensor.numel() < call.outputs[0].numel())
+
+
 def _is_resized(ours: Sequence[int], theirs: Sequence[int]) -> bool:
     return len(ours) == len(theirs) and math.prod(ours) != math.prod(theirs)
+
+
+def _is_another_result(note: Note, match: Match) -> bool:
+    """An infinity may be harmless, as in GELU's `tanh`, and a few sums may be off by chance.
+
+    Those count only once they leave their module.
+    """
+    distance = match.to_partner
+    if not note.origin or note.origin.parting.cause != RESULT or not distance:
+        return False
+    is_clear = distance.size > reasons.BEYOND_DOUBT * match.explained
+    return math.isfinite(distance.size) and (is_clear or distance.samples >= _ENOUGH_SAMPLES)

@@ -18,7 +18,7 @@ from .trace import INPUT, WEIGHT, Entry
 # Only one call of a run is judged for the comparison, so it can be a large one.
 _JUDGED_WHOLE_UP_TO = 1 << 25
 # If the inputs are not identical, the recorded run is blamed only this far beyond rounding.
-_BEYOND_DOUBT = 10
+BEYOND_DOUBT = 10
 
 
 def place_of(entry: Entry, site: Site, operation: str | None = None) -> Place:
@@ -103,7 +103,7 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
         return replace(parting, cause=BATCH, reason=reason)
     if is_same_call(pairing) and distance:
         is_certain = all(each.note.identical for each in pairing.reads)
-        is_certain |= distance.size > _BEYOND_DOUBT * match.explained
+        is_certain |= distance.size > BEYOND_DOUBT * match.explained
         return _judged(call, parting, is_finite=math.isfinite(distance.size), is_certain=is_certain)
     if recorded.arguments == entry.arguments:
         reason = "Its inputs differ already, in a mask or another part that could not be compared"

@@ -237,6 +237,12 @@ def through_python(logits):
     return torch.tensor(logits.argmax(-1).tolist())
 
 
+def cubing(dtype):
+    """The cube overflows in f16, and `tanh` gives the right answer all the same."""
+    x = (torch.arange(256.0).view(4, 64) / 4.1).to(dtype)
+    return lambda: (x**3).tanh() * x
+
+
 def overflowing(made):
     made.blocks[1].down.weight.mul_(3e5)
 
@@ -283,6 +289,9 @@ def pairs():
         infer,
         lambda: infer(compiled(model(change=relu))),
         {"verdict": "differs"},
+    )
+    yield from both_ways(
+        "harmless infinity", lambda: cubing(torch.float32), lambda: cubing(F16), rounds
     )
     yield from both_ways("partial sums", functions, lambda: functions(4), rounds)
     for side in ("left", "right"):
