@@ -265,7 +265,7 @@ class Names:
         if module is None:
             return None
         if self._known.get(id(module)) is not module:
-            self._search()
+            self._search(running=site.module_call and site.module_call.model())
         return self._names.get(id(module)) or type(module).__name__
 
     def of_weight(self, storages: Sequence[Any]) -> str | None:
@@ -292,8 +292,9 @@ class Names:
                     return self.of_weight([storage_of(local_part(weight))])
         return None
 
-    def _search(self) -> None:
-        everything = gc.get_objects()
+    def _search(self, running: Any = None) -> None:
+        """`gc.freeze` hides objects from the search, so the model that is running is added."""
+        everything = [*gc.get_objects(), running]
         kinds = {each for each in set(map(type, everything)) if issubclass(each, torch.nn.Module)}
         modules = [each for each in everything if type(each) in kinds and "_modules" in vars(each)]
         children = {id(child) for each in modules for child in each._modules.values()}
