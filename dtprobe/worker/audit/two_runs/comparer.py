@@ -105,7 +105,7 @@ class Comparer(Flow[Note]):
     def computed(
         self, entry: Entry, call: Call, reads: Sequence[Read], outputs: Sequence[Any]
     ) -> Sequence[Note]:
-        self._verdict.check_reads(entry, reads)
+        self._verdict.check_reads(entry, reads, in_batch=self._in_batch)
         self._stop_if_incomparable(entry)
         batches = self._batches if self._in_batch or not entry.module else None
         pairing = Pairing(self._run, entry, reads, batches)

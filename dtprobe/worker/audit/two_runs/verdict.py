@@ -83,10 +83,12 @@ class Verdict:
             if result not in self._nearest or size < self._nearest[result].misses[result]:
                 self._nearest[result] = note
 
-    def check_reads(self, reader: Entry, reads: Sequence[Read]) -> None:
+    def check_reads(self, reader: Entry, reads: Sequence[Read], *, in_batch: bool) -> None:
         """Judge the values that other modules pass to a call."""
         # Autograd's views and sums belong to no certain module. A call that reads a weight does.
-        is_anchor = reader.phase == FORWARD or any(each.is_weight for each in reads)
+        # Padding also turns rotary queries and keys, which only their product undoes.
+        is_anchor = any(each.is_weight for each in reads)
+        is_anchor |= reader.phase == FORWARD and not in_batch
         for read in reads:
             note = read.note
             self._unread.pop(note, None)

@@ -166,6 +166,26 @@ def pooling(rows):
     return run
 
 
+class Rotation(nn.Module):
+    def forward(self, x):
+        angles = torch.arange(x.shape[1])[:, None] * 0.8 ** torch.arange(8)
+        (a, b), cos, sin = x.chunk(2, -1), angles.cos(), angles.sin()
+        return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
+
+
+def rotary(rows):
+    """Padding on the left shifts every position, which attention does not notice."""
+    torch.manual_seed(0)
+    embed, rotate, head = nn.Embedding(200, 16), Rotation(), nn.Linear(16, 16)
+
+    @torch.no_grad()
+    def run():
+        turned = rotate(x := embed(rows))
+        return head(F.scaled_dot_product_attention(turned, turned, x, rows[:, None] > 0))
+
+    return run
+
+
 def convolutions(layout=torch.contiguous_format, dtype=torch.float32):
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(2)]
@@ -354,6 +374,7 @@ def pairs():
         lambda: pooling(padded("right")),
         differs("batch", None, "amax"),
     )
+    yield "rotary positions", rotary(ALONE), rotary(padded("left")), {"is_pass": True}
     counts_padding = setting("skips_padding", False)
     yield from both_ways(
         "padding moves the positions",
