@@ -62,6 +62,10 @@ class Cache(NamedTuple):
         """The mean of the sizes of a key and a value, for each kind of attention."""
         return {part.values // 2 for part, _ in self.parts if isinstance(part, KeysAndValues)}
 
+    @property
+    def has_windows(self) -> bool:
+        return any(isinstance(part, KeysAndValues) and part.window for part, _ in self.parts)
+
     def size(self, context: int, allocation: Allocation, *, tensor_parallel: int = 1) -> int:
         """Return one sequence's bytes, on each GPU of a tensor-parallel split."""
         return sum(

@@ -105,6 +105,20 @@ class Fit(NamedTuple):
         return bool(needs_margin) and not (self.is_past_limit or self.unknown)
 
     @property
+    def starts(self) -> bool:
+        """Whether the split leaves what a server's named release needs of the margin."""
+        if not ((split := self.split) and (margin := self.sizing.start_margin)):
+            return False
+        gpus = len(split.capacities)
+        capacities = [
+            each._replace(margin=margin(each.shard.device, each.memory, self.model, gpus))
+            if _has_engines_reserve(each.shard.device)
+            else each
+            for each in split.capacities
+        ]
+        return split._replace(capacities=capacities).holds(self.needs, safely=True)
+
+    @property
     def max_context(self) -> int | None:
         if not (self.needs.is_known and self.needs.grows_with_context and self.capacities):
             return None
@@ -178,16 +192,21 @@ def assess(model: Checkpoint, dtypes: Dtypes) -> Fit:
 
 def _capacity(shard: Shard, size: int, sizing: Sizing, model: Checkpoint) -> Capacity:
     device = shard.device
-    if device.kind == "cpu" or (device.arch or "").startswith("apple"):
+    if not _has_engines_reserve(device):
         sizing = Sizing(reserve=memory.reserve, margin=small_margin)
     return Capacity(shard, size, sizing.reserve(device, size), sizing.margin(device, size, model))
 
 
+def _has_engines_reserve(device: Device) -> bool:
+    return device.kind == "gpu" and not (device.arch or "").startswith("apple")
+
+
 def _sizing(model: Checkpoint, dtypes: Dtypes) -> Sizing:
     """Use the engine's own sizing, or else that of what will most likely run the model."""
-    if dtypes.engine and dtypes.engine.sizing is not UNKNOWN_SIZING:
+    training = dtypes.request.training
+    if dtypes.engine and dtypes.engine.sizing is not UNKNOWN_SIZING and not training:
         return dtypes.engine.sizing
-    if dtypes.request.training or not model.generates:
+    if training or not model.generates:
         return PYTORCH_SIZING
     if model.gguf:
         from dtprobe.policy.engines import llama_cpp

@@ -91,6 +91,9 @@ def estimate(
     weights = total(weight_sizes(model, dtypes))
     width = bytes_per_value(unquantised_cache(dtypes, sizing))
     quantised_bits = memory.CACHE_BITS.get(request.cache_dtype or "")
+    cache = model.cache if model.generates and not request.training else Cache()
+    if cache and cache.has_windows and not sizing.sizes_windows:
+        cache = None
     per_token: int | None = 0
     if request.training:
         per_token = _training_activations(dimensions)
@@ -102,7 +105,7 @@ def estimate(
         weights=weights,
         least_weights=_least_weights(model),
         training=_training_bytes(model, weights) if request.training else 0,
-        cache=model.cache if model.generates and not request.training else Cache(),
+        cache=cache,
         allocation=Allocation(width, beyond_window, sizing.token_step, quantised_bits),
         activations_per_token=per_token,
         layers=dimensions.layers,

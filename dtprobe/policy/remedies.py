@@ -12,12 +12,16 @@ from dtprobe.policy.needs import USEFUL_CONTEXT, weight_sizes
 from dtprobe.policy.splits import largest
 
 _DEVICE_COUNTS = (*range(2, 9), 16, 32, 64)
+_LAST_RESORT = "a device with more memory, or offloading to the CPU"
 
 
 def hint(fit: Fit) -> str:
-    ways = "; ".join(_ways(fit)) or "a device with more memory, or offloading to the CPU"
+    ways = list(_ways(fit))
+    if not (fit.split or fit.lacks_memory):
+        own = "The devices have enough memory together, so try a split of your own."
+        return f"{own} What else might fit: {'; '.join(ways)}." if ways else own
     verb = "might" if not fit.needs.is_known else "would surely" if fit.is_tight else "would"
-    return f"What {verb} fit: {ways}."
+    return f"What {verb} fit: {'; '.join(ways or [_LAST_RESORT])}."
 
 
 def _ways(fit: Fit) -> Iterator[str]:

@@ -45,6 +45,9 @@ class Sizing(NamedTuple):
     # the margin as well.
     reserve: Callable[[Device, int], int] = memory.reserve
     margin: Callable[[Device, int, Checkpoint], int] = server_margin
+    # A server does not start unless the model fits, so its setting has the sizes or is refused.
+    # This is the part of the margin that its named release needs, on each of so many GPUs.
+    start_margin: Callable[[Device, int, Checkpoint, int], int] | None = None
     # How it splits a model for inference: by "tensor" parallelism, into pipeline "stages" of equal
     # size, or by placing whole "layers" where there is room.
     splits: tuple[str, ...] = ("tensor", "stages", "layers")
@@ -54,12 +57,12 @@ class Sizing(NamedTuple):
     # Takes the largest device, its memory and the batch. Returns the tokens that each sequence
     # keeps beyond a sliding window, or None if it keeps the whole context.
     beyond_window: Callable[[Device, int, int], int | None] = lambda *_: 0
+    # Whether it is known how it allocates the cache of a model with sliding windows.
+    sizes_windows: bool = True
     # The cache is allocated in multiples of this many tokens.
     token_step: int = 1
     # It reads a prompt in one pass.
     reads_whole_prompt: bool = False
-    # It does not start unless the model fits, so its setting has the sizes or is refused.
-    is_server: bool = False
     # By default, it does not start unless one sequence of the model's whole context fits.
     needs_whole_context: bool = False
     # It splits the model, shortens the context and moves layers to the CPU by itself.

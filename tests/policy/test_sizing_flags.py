@@ -1,6 +1,5 @@
 """--for adds the flags for the split and the length: with --context, or if a server needs them."""
 
-import json
 import re
 import subprocess
 
@@ -26,7 +25,6 @@ from tests.support import dtprobe, tool
         ("transformers", "2xL40S", {}, 'dtype=torch.bfloat16, device_map="auto"'),
         ("transformers", "16xH100", {"training": True}, "bf16=True, fsdp=True"),
         ("accelerate", "16xH100", {}, "--mixed_precision bf16 --use_fsdp --num_processes 16"),
-        ("torch", "2xL40S", {}, "torch.bfloat16"),
     ],
 )  # fmt: skip
 def test_the_flags_for_a_context(sized, engine, arch, more, text):
@@ -35,16 +33,12 @@ def test_the_flags_for_a_context(sized, engine, arch, more, text):
     assert codes(policy) == []
 
 
-def test_deepspeed_gets_the_stage_that_shards_everything(sized):
-    text = sized(LLAMA_8B, 15, "8xH100", for_="deepspeed", context=8192).engine.text
-    assert json.loads(text)["zero_optimization"] == {"stage": 3}
-
-
 @pytest.mark.parametrize(
     ("engine", "arch", "why"),
     [
         ("transformers", "2xT4", "does not split"),
         ("deepspeed", "8xH100", "does not split"),
+        ("torch", "2xT4", "does not split"),
     ],
 )
 def test_without_a_context_the_line_is_unchanged_and_a_warning_says_why(sized, engine, arch, why):
@@ -95,8 +89,54 @@ def test_a_server_that_cannot_start_gets_nothing(sized, tmp_path, engine, config
     assert sized(config, gib, arch, for_=engine).model.weight_bytes
     done = dtprobe("policy", "--model", tmp_path / "model", "--arch", arch, "--for", engine, *more)
     assert (done.code, done.out) == (1, "")
-    assert "cannot start" in done.err
-    assert "What would fit" in done.err
+    assert ("cannot start" in done.err) == (arch != "3x4070")
+    assert re.search("What (would|else might) fit", done.err)
+
+
+@pytest.mark.parametrize(
+    ("engine", "arch", "context", "starts"),
+    [
+        # The L4's log in startup_logs.csv has 38,944 tokens at a share of 0.92.
+        ("vllm", "L4", 36_000, True),
+        ("vllm", "L4", 48_000, False),
+        # SGLang keeps 7.3 GiB of each, and the driver takes some of the rest.
+        ("sglang", "4090", 4096, True),
+        ("sglang", "L4", None, False),
+    ],
+)
+def test_a_tight_fit_is_printed_only_if_it_starts(sized, engine, arch, context, starts):
+    policy = sized(LLAMA_8B, 14.96, arch, for_=engine, context=context)
+    assert (policy.model.tight, codes(policy)) == (True, ["fit-tight"])
+    assert (bool(policy.engine.text), policy.exit_code) == (starts, 0 if starts else 1)
+    assert ("To try it anyway: --dtype bfloat16 --" in said(policy)) != starts
+
+
+def test_a_split_that_is_not_sized_is_not_called_impossible(sized):
+    policy = sized(LLAMA_70B, 600, "16xH100", for_="sglang")
+    assert (policy.model.fits, policy.engine.text) == (None, None)
+    assert "cannot start" not in said(policy)
+    assert "a split of your own" in said(policy)
+
+
+def test_a_batch_that_does_not_fit_is_not_said_to_stop_the_start(sized):
+    policy = sized(LLAMA_8B, 15, "L4", for_="vllm", context=8192, batch=32)
+    assert "cannot hold 32 sequences: it needs" in said(policy)
+
+
+def test_the_memory_for_training_does_not_stop_a_server(sized):
+    policy = sized(LLAMA_8B, 15, "4090", for_="vllm", training=True)
+    assert (policy.engine.text, policy.exit_code) == ("--dtype bfloat16", 0)
+
+
+def test_a_warning_says_that_a_context_with_an_unknown_cache_may_not_start(sized):
+    new = LLAMA_8B | {"model_type": "new"}
+    assert codes(sized(new, 15, "L4", for_="vllm", context=100_000)) == ["fit-unknown"]
+
+
+def test_sglangs_cache_is_unknown_for_sliding_windows(sized):
+    config = LLAMA_8B | {"model_type": "mistral", "sliding_window": 4096}
+    model = sized(config, 15, "H100", for_="sglang").model
+    assert (model.fits, model.cache_bytes, model.max_context) == (None, None, None)
 
 
 def test_a_longrope_model_needs_no_length_since_vllm_takes_its_short_context(sized):
@@ -119,7 +159,14 @@ def test_a_warning_says_when_the_split_is_unknown(ask):
 
 
 def test_a_note_says_that_a_configuration_alone_may_not_start(ask):
-    assert "size is not known" in ask(LLAMA_8B, "L4", for_="vllm").engine.note
+    setting = ask(LLAMA_8B, "L4", for_="vllm").engine
+    assert setting.text == "--dtype bfloat16 --max-model-len auto"
+    assert "size is not known" in setting.note
+    assert ask(LLAMA_8B, "H100", for_="vllm").engine.text == "--dtype bfloat16"
+
+
+def test_a_note_says_that_an_architecture_alone_may_not_start(sized):
+    assert "memory is not known" in sized(LLAMA_70B, 131.4, "sm_89", for_="vllm").engine.note
 
 
 def tiny_llama(path, *, padding_gib=0, heads=2):

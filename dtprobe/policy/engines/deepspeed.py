@@ -5,17 +5,12 @@ import json
 from dtprobe.policy.engine import Engine
 from dtprobe.policy.limits import Limit
 
-_ZERO_3 = {"zero_optimization": {"stage": 3}}
-
 ENGINE = Engine(
     title="DeepSpeed 0.20",
     # Both are named, so that the fragment overrides a configuration that enables the other.
     # Either one keeps f32 master weights, and fp16 scales the loss.
     spell=lambda dtype, *_: json.dumps(
         {"bf16": {"enabled": dtype == "bf16"}, "fp16": {"enabled": dtype == "f16"}}
-    ),
-    add_sizes=lambda setting, sizes: (
-        json.dumps(json.loads(setting) | _ZERO_3) if sizes.devices > 1 else setting
     ),
     limits=(
         Limit("refuses f16 below sm_60", "cuda_accelerator.py", dtypes="f16", below_sm=60),

@@ -214,11 +214,13 @@ def _reserve(device: Device, size: int) -> int:
     return (640 + chunk * 8 // 5) * MIB
 
 
-def _margin(device: Device, size: int, model: Checkpoint) -> int:
+def _margin(device: Device, size: int, model: Checkpoint, gpus: int = 8) -> int:
     """Graphs and splits take more. Then AMD's attention and image encoders each take a share."""
+    may_be_latent = model.cache is None or max(model.cache.head_sizes, default=0) > 256
+    more = (gpus + 1) * 128 * MIB + (1536 * MIB if may_be_latent else 0)
     usable = size - _reserve(device, size)
     share = (0.85 if device.vendor == "AMD" else 1) * (0.76 if model.text_type else 1)
-    return int(usable - (usable - min(size // 9, 3 * GIB) - driver(size)) * share)
+    return int(usable - (usable - more - driver(size)) * share)
 
 
 ENGINE = Engine(
@@ -232,10 +234,10 @@ ENGINE = Engine(
     sizing=Sizing(
         reserve=_reserve,
         margin=_margin,
+        start_margin=_margin,
         splits=("tensor",),
         mixes_vendors=False,
-        beyond_window=lambda *_: None,
-        is_server=True,
+        sizes_windows=False,
     ),
     cache_dtypes=("fp8",),
     cache_limits=(NO_FP8_CACHE, NO_FP8_CACHE._replace(devices="sm_7")),

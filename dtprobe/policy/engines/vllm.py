@@ -1,6 +1,11 @@
 """vLLM's server. The tests check its limits against vLLM's own validation."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from dtprobe.catalog.quantisation import ASYMMETRIC, GROUP_ORDER, UNKNOWN, UNPACKED
+from dtprobe.core.devices import Device
 from dtprobe.policy.engine import Engine, server_dtypes, server_flags
 from dtprobe.policy.limits import (
     AMD,
@@ -21,7 +26,10 @@ from dtprobe.policy.limits import (
     needs_sm,
     only_recipes,
 )
-from dtprobe.policy.sizing import Sizing, server_batch
+from dtprobe.policy.sizing import Sizing, server_batch, server_margin
+
+if TYPE_CHECKING:
+    from dtprobe.models.checkpoint import Checkpoint
 
 # The quantisation methods that it runs only in f16 or bf16.
 _ONLY_16_BIT = (
@@ -264,6 +272,16 @@ _CACHE_LIMITS = (
     ),
 )
 
+
+def _start_margin(device: Device, size: int, model: Checkpoint, gpus: int) -> int:
+    """On CUDA and ROCm it now measures what is free (config/cache.py), and leaves no tenth unused.
+
+    A fifth of that tenth is kept for what the logs do not count, such as the driver's context.
+    """
+    measures = device.vendor in ("NVIDIA", "AMD") and not device.integrated
+    return max(server_margin(device, size, model) - (size * 8 // 100 if measures else 0), 0)
+
+
 ENGINE = Engine(
     title="vLLM 0.36",
     spell=server_dtypes(fp8="fp8"),
@@ -276,11 +294,11 @@ ENGINE = Engine(
     ),
     limits=_LIMITS,
     sizing=Sizing(
+        start_margin=_start_margin,
         splits=("tensor", "stages"),
         mixes_vendors=False,
         # The sequences share two batches in flight: max_in_flight_tokens in config/vllm.py.
         beyond_window=lambda device, size, batch: 2 * server_batch(device, size)[1] // batch,
-        is_server=True,
         needs_whole_context=True,
     ),
     cache_dtypes=("fp8",),

@@ -6,10 +6,14 @@ from unittest import mock
 
 import pytest
 
+from dtprobe.core.devices import Device
+from dtprobe.models import read
+from dtprobe.policy.engines.sglang import ENGINE
 from tests.policy.sized import GIB, LLAMA_70B
 from tests.support import tool
 
 MIB = 1 << 20
+LATENT = {"model_type": "deepseek_v3", "kv_lora_rank": 512, "qk_rope_head_dim": 64}
 # The largest encoder that its rule tells apart.
 VISION = SimpleNamespace(num_hidden_layers=48, hidden_size=2048)
 
@@ -63,16 +67,25 @@ def static_share(memory, *, gpus, is_amd, sees_images, is_latent):
     return args.mem_fraction_static
 
 
+@pytest.mark.parametrize("is_latent", [False, True])
 @pytest.mark.parametrize("sees_images", [False, True])
 @pytest.mark.parametrize("card", ["RTX 4070", "L4", "L40S", "H100", "H200", "B200", "MI300X"])
-def test_what_it_keeps_free_is_between_the_reserve_and_the_margin(sized, card, sees_images):
-    config = {"model_type": "llava", "text_config": LLAMA_70B} if sees_images else LLAMA_70B
+def test_what_it_keeps_free_is_between_the_reserve_and_the_margin(
+    sized, tmp_path, card, sees_images, is_latent
+):
+    config = LLAMA_70B | (LATENT if is_latent else {})
+    config = {"model_type": "llava", "text_config": config} if sees_images else config
     model = sized(config, 0.1, card, for_="sglang", context=1).model
-    memory, asked = model.memory_bytes, {"is_amd": card == "MI300X", "sees_images": sees_images}
-    least = static_share(memory, gpus=1, is_latent=False, **asked)
-    most = static_share(memory, gpus=8, is_latent=memory > 20 * GIB, **asked)
-    assert model.reserve_bytes <= memory * (1 - least) + GIB // 10
-    assert 0 <= model.reserve_bytes + model.margin_bytes - memory * (1 - most) < 2 * GIB
+    memory, is_amd = model.memory_bytes, card == "MI300X"
+    asked = {"is_amd": is_amd, "sees_images": sees_images, "is_latent": is_latent}
+    kept = {gpus: memory * (1 - static_share(memory, gpus=gpus, **asked)) for gpus in (1, 2, 4, 8)}
+    assert model.reserve_bytes <= kept[1] + GIB // 10
+    assert 0 <= model.reserve_bytes + model.margin_bytes - kept[8] < 2 * GIB
+    checkpoint = read(str(tmp_path / "model"))
+    device = Device(card, "gpu", "AMD" if is_amd else "NVIDIA")
+    for gpus, size in kept.items():
+        margin = ENGINE.sizing.start_margin(device, memory, checkpoint, gpus)
+        assert 0 <= model.reserve_bytes + margin - size < 2 * GIB
 
 
 def test_70b_on_an_mi300x_is_promised_no_more_than_its_31000_tokens(sized):

@@ -95,6 +95,21 @@ def test_no_log_contradicts_a_yes_or_a_no_or_the_size_of_a_token(sized, log):
     assert model.cache_bytes * padding == pytest.approx(logged, rel=0.02)
 
 
+@pytest.mark.parametrize("log", LOGS, ids=lambda log: f"{log['model']}-{log['gpus']}x{log['card']}")
+def test_flags_are_printed_for_what_started_and_not_for_more_than_the_gpu_holds(sized, log):
+    name, _, has_fp8 = log["model"].partition(" ")
+
+    def ask(tokens):
+        asked = {"context": CONTEXT, "batch": int(tokens) // CONTEXT + 1}
+        model = config(name), float(log["weights_gib"]), f"{log['gpus']}x{log['card']}"
+        return sized(*model, for_="vllm", cache_dtype="fp8" if has_fp8 else None, **asked)
+
+    short = ask(4096)
+    assert short.engine.text
+    unused_gib = (0.98 - float(log["share"])) * short.model.memory_bytes / int(log["gpus"]) / GIB
+    assert not ask(int(log["tokens"]) * (1 + unused_gib / float(log["cache_gib"]))).engine.text
+
+
 def test_the_logs_contradict_a_smaller_margin(sized, monkeypatch):
     smaller = vllm.ENGINE.sizing._replace(margin=lambda *a: sizing.server_margin(*a) * 9 // 10)
     monkeypatch.setattr(vllm, "ENGINE", vllm.ENGINE._replace(sizing=smaller))

@@ -136,6 +136,10 @@ def test_vllm_needs_the_cache_that_was_counted_in_the_type_that_was_counted(answ
         assert (answer["cache_dtype"] == "fp8") == (facts.cache_dtype == "fp8")
 
 
+def test_vllm_uses_the_whole_gpu_as_a_tight_fit_assumes(answers):
+    assert {answer["share"] for _, answer in answers if not answer["error"]} == {1.0}
+
+
 def test_a_model_gets_pipeline_stages_only_if_vllms_class_for_it_has_them(tmp_path):
     package("torch")
     types = layers.ALL_ATTENTION | layers.LISTED_LAYERS | layers.PATTERNS.keys()

@@ -107,6 +107,7 @@ def start(parser, card, folder, flags):
     return {
         "error": None,
         "cache_bytes": needed,
+        "share": config.cache_config.resolved_gpu_memory_utilization,
         "cache_dtype": config.cache_config.cache_dtype,
     }
 
