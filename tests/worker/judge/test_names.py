@@ -11,7 +11,7 @@ WORKER = ROOT / "dtprobe/worker"
 # `name`, `call.name`, `operation.title` and `finding.operation` hold the name of an operation.
 NAME = re.compile(r"(^|\.)(name|title|operation)$")
 # These are the names of other things.
-OTHER_NAMES = {"behaviour.name", "arg.name", "schema.name"}
+OTHER_NAMES = {"behaviour.name", "arg.name", "schema.name", "mode.name"}
 # The entries of a trace that are no calls of torch.
 NO_OPERATIONS = {"INPUT", "WEIGHT", "UPDATE"}
 TESTS_OF_TEXT = {"startswith", "endswith", "replace", "search", "match", "fullmatch"}

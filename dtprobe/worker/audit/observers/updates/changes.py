@@ -50,8 +50,8 @@ def changes_of(call: PendingCall) -> Iterator[Change]:
             items = [each[item] if isinstance(each, list) and each else each for each in args]
             if not operation.written:
                 yield Change(items, None, item)
-            for at, name in operation.written:
-                if args[at] and name not in _NOT_UPDATED:
+            for at, argument in operation.written:
+                if args[at] and argument not in _NOT_UPDATED:
                     yield Change(items, items[at], at)
 
 
