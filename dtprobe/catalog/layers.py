@@ -34,12 +34,13 @@ LISTED_LAYERS = _names("""
 ENCODER_DECODERS = _names("bart m2m_100 marian mbart mt5 pegasus t5 umt5 whisper")
 # vLLM 0.36 cannot run these in pipeline stages: their classes lack SupportsPP.
 NO_PIPELINE_STAGES = ENCODER_DECODERS | _names("ergo gemma3n_text mamba2")
-# These generate nothing, and so keep no cache.
-ENCODERS = (
-    r"(?!bert-generation|.*decoder).*bert.*|electra|ernie|mpnet|nomic.*|gte|esm|longformer"
-    r"|big_bird|layoutlm.*|clip.*|siglip.*|chinese_clip|clap|dinov[23].*|vit|vit_m(ae|sn)"
-    r"|deit|beit|swin|swinv2|videomae|vivit|vjepa2|segformer|dpt|depth_anything|sam|sam2|owlvit|owlv2"
-)
+# These generate nothing, and so keep no cache. So do BERT's relatives, and the types that start
+# with one of the families' names.
+ENCODERS = _names("""
+    beit big_bird chinese_clip clap deit depth_anything dpt electra ernie esm gte longformer mpnet
+    owlv2 owlvit sam sam2 segformer swin swinv2 videomae vit vit_mae vit_msn vivit vjepa2
+""")
+ENCODER_FAMILIES = ("clip", "dinov2", "dinov3", "layoutlm", "nomic", "siglip")
 # Nor do the classes with these endings, whatever their architecture.
 ENCODER_TASKS = (
     "ForMaskedLM", "ForCTC", "ForAudioClassification", "ForImageClassification",

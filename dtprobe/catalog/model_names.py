@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterable
 
 # Models that are mostly convolutions, or that start with a stack of them. timm's names
-# include a size, as in resnet50.
+# include a size, as in resnet50, so the first list is of how a name starts.
+_CONVOLUTIONAL_FAMILIES = (
+    "resnet", "resnext", "wideresnet", "seresnet", "seresnext", "regnet", "convnext",
+    "efficientnet", "tfefficientnet", "mobilenet", "mobilevit", "densenet", "vgg", "inception",
+    "xception", "hgnet", "rtdetr", "wav2vec2",
+)  # fmt: skip
 _CONVOLUTIONAL = (
-    r"(resnet|resnext|wideresnet|seresnet|seresnext|regnet|convnext|(tf)?efficientnet|mobilenet"
-    r"|mobilevit|densenet|vgg|inception|xception|hgnet|rtdetr|wav2vec2).*"
-    r"|bit|upernet|(conditional|deformable)?detr|tabletransformer|whisper|hubert|wavlm|encodec"
-    r"|dac|vits"
-)
+    "bit", "upernet", "detr", "conditionaldetr", "deformabledetr", "tabletransformer", "whisper",
+    "hubert", "wavlm", "encodec", "dac", "vits",
+)  # fmt: skip
 # The GGUF architectures of image and video models: loader.py in city96/ComfyUI-GGUF.
 DIFFUSION_GGUFS = (
     "aura", "cosmos", "flux", "hidream", "hyvid", "ltxv", "lumina2", "qwen_image", "sd1", "sd3",
@@ -51,4 +54,6 @@ def key(name: str) -> str:
 
 
 def is_convolutional(names: Iterable[str]) -> bool:
-    return any(re.fullmatch(_CONVOLUTIONAL, key(name)) for name in names)
+    return any(
+        k in _CONVOLUTIONAL or k.startswith(_CONVOLUTIONAL_FAMILIES) for k in map(key, names)
+    )

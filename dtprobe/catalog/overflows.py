@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
@@ -146,7 +145,7 @@ CHECKPOINTS = (
 
 def find_checkpoint(kind: str, name: str, sizes: tuple[int | None, int | None]) -> Family | None:
     """Return the report about a checkpoint of this type, which has this name or these sizes."""
-    plain = re.sub(r"[\W_]", "", name.lower())
+    plain = "".join(filter(str.isalnum, name.lower()))
     rows = (row for row in CHECKPOINTS if row.name in plain or row.sizes == sizes)
     return next((row.report for row in rows if kind == row.report.names), None)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from dtprobe.catalog import layers
@@ -33,7 +32,10 @@ def _is_encoder(sizes: Sizes, config: JsonObject) -> bool:
     is_timm = "pretrained_cfg" in config
     if is_timm or any(name.endswith(layers.ENCODER_TASKS) for name in classes):
         return True
-    return bool(re.fullmatch(layers.ENCODERS, sizes.type)) and not sizes.values.get("is_decoder")
+    kind = sizes.type
+    is_bert = "bert" in kind and "decoder" not in kind and not kind.startswith("bert-generation")
+    is_listed = kind in layers.ENCODERS or kind.startswith(layers.ENCODER_FAMILIES)
+    return (is_bert or is_listed) and not sizes.values.get("is_decoder")
 
 
 def _parts(sizes: Sizes) -> Iterator[Part]:

@@ -10,8 +10,22 @@ from dtprobe.core.problems import Problem
 PARTS_DIFFER, ENGINE_REFUSES = "parts-differ", "engine-refuses"
 
 
-@dataclass(frozen=True)
-class F16Verdict:
+class _Record:
+    """dataclasses would compile these methods for each class below, at each start of `policy`."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class F16Verdict(_Record):
     """What is known about running one checkpoint in f16."""
 
     status: Literal["earned", "unproven", "overflows"]
@@ -21,8 +35,8 @@ class F16Verdict:
     source: str | None = None
 
 
-@dataclass(frozen=True)
-class Quantized:
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantized(_Record):
     """One format of a checkpoint's quantised weights."""
 
     format: str
@@ -30,8 +44,8 @@ class Quantized:
     native: bool | None
 
 
-@dataclass(frozen=True)
-class Part:
+@dataclass(frozen=True, eq=False, repr=False)
+class Part(_Record):
     """The type for one model of a pipeline."""
 
     name: str
@@ -39,8 +53,8 @@ class Part:
     reason: str
 
 
-@dataclass(frozen=True)
-class SplitFacts:
+@dataclass(frozen=True, eq=False, repr=False)
+class SplitFacts(_Record):
     """How the model is divided among the shards."""
 
     # single, parallel (tensor and pipeline), layers, or sharded (FSDP or ZeRO-3).
@@ -50,8 +64,8 @@ class SplitFacts:
     pipeline_parallel: int
 
 
-@dataclass(frozen=True)
-class ModelFacts:
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelFacts(_Record):
     """What was read of the model, and how it fits."""
 
     type: str | None
@@ -100,8 +114,8 @@ class ModelFacts:
     split: SplitFacts | None = None
 
 
-@dataclass(frozen=True)
-class F32Matmul:
+@dataclass(frozen=True, eq=False, repr=False)
+class F32Matmul(_Record):
     """The type that f32 matmuls are computed in."""
 
     requested: str
@@ -109,8 +123,8 @@ class F32Matmul:
     min_dimension: int | None
 
 
-@dataclass(frozen=True)
-class ShardPolicy:
+@dataclass(frozen=True, eq=False, repr=False)
+class ShardPolicy(_Record):
     """One device's types."""
 
     id: str
@@ -125,8 +139,8 @@ class ShardPolicy:
     f32_matmul: F32Matmul
 
 
-@dataclass(frozen=True)
-class CommonPolicy:
+@dataclass(frozen=True, eq=False, repr=False)
+class CommonPolicy(_Record):
     """The types that all shards can share."""
 
     weights: str
@@ -147,8 +161,8 @@ class CommonPolicy:
     forced_by: str | None = None
 
 
-@dataclass(frozen=True)
-class Requirement:
+@dataclass(frozen=True, eq=False, repr=False)
+class Requirement(_Record):
     """The answer for one format that `--require` names."""
 
     format: str
@@ -157,8 +171,8 @@ class Requirement:
     lacking: list[str]
 
 
-@dataclass(frozen=True)
-class EngineSetting:
+@dataclass(frozen=True, eq=False, repr=False)
+class EngineSetting(_Record):
     """What `--for` prints."""
 
     name: str
@@ -170,8 +184,8 @@ class EngineSetting:
     note: str | None = None
 
 
-@dataclass(frozen=True)
-class WithoutLimitingHosts:
+@dataclass(frozen=True, eq=False, repr=False)
+class WithoutLimitingHosts(_Record):
     """What the other hosts would get without the hosts that limit the policy."""
 
     hosts: list[str]
@@ -181,8 +195,8 @@ class WithoutLimitingHosts:
     shards_left: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decision:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Decision(_Record):
     """The whole answer."""
 
     problems: tuple[Problem, ...]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dtprobe.policy.limits import Limit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dtypes:
     """The types for some shards and a request. `replace` a field to get those of an alternative."""
 

@@ -66,10 +66,13 @@ class Limit(NamedTuple):
 
     def applied(self, devices: Sequence[Device], request: Request) -> Limit | None:
         """Return it with its message filled in, or None if it does not apply."""
-        model, device = request.model, next(filter(self.applies_to, devices), None)
+        model = request.model
         method, recipe = next(_matching_schemes(self, model.schemes if model else ()), (None, None))
         lacks_scheme = (self.methods or self.methods_other_than) and not method
-        if device is None or lacks_scheme or not _applies_to_request(self, request):
+        if lacks_scheme or not _applies_to_request(self, request):
+            return None
+        # This comes last, since most of the time goes into compiling its pattern.
+        if not (device := next(filter(self.applies_to, devices), None)):
             return None
         values = {"method": method, "recipe": recipe, "type": model and model.type}
         message = self.message.format(arch=device.arch, overflow=request.overflow_reason, **values)

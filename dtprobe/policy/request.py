@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 DTYPES = ("f32", "f16", "bf16")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """What the user asked of the policy, apart from which devices it is for."""
 

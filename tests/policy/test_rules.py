@@ -160,3 +160,11 @@ def test_a_policy_for_the_cpu_warns_that_the_gpus_are_hidden(stubs):
     run = stubs.kfd(MI210).dtprobe("policy", "--json", HIP_VISIBLE_DEVICES="-1")
     assert run.code == 0
     assert run.problems == [("warning", "gpus-hidden")]
+
+
+def test_the_records_compare_hash_and_print_as_dataclasses_do():
+    one, same, other = (choose_policy(arch=arch).devices[0] for arch in ("T4", "T4", "L4"))
+    assert len({one, same, other}) == 2
+    assert (
+        repr(one.f32_matmul) == "F32Matmul(requested='strict', effective='f32', min_dimension=None)"
+    )
