@@ -145,6 +145,11 @@ def faults(gpu: Device) -> list[Problem]:
     return [_warning(gpu, rule) for rule in _applying(gpu) if rule.fails]
 
 
+def is_unread(gpu: Device) -> bool:
+    """Return whether it was found without NVML or amdsmi, which alone give these records."""
+    return gpu.details.get("backend") in ("cuda", "hip", "kfd")
+
+
 def _applying(gpu: Device) -> list[HealthRule]:
     rules = _AMD if gpu.vendor == "AMD" else _NVIDIA
     return [rule for rule in rules if gpu.details.get(rule.fact) and _reaches(gpu.details, rule)]

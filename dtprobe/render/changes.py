@@ -37,7 +37,8 @@ def show_changes(screen: Screen, findings: Findings) -> None:
 
     causes = describe_causes(findings)
     no_cause = "Both reports record the same drivers, libraries and variables."
-    screen.line("Likely causes" if causes else no_cause, "bold")
+    if any(each.field != "host" for each in findings.changes):
+        screen.line("Likely causes" if causes else no_cause, "bold")
     for line in causes[:_MOST_SHOWN]:
         screen.line(line, indent=2, hang=2)
     screen.left_out(len(causes) - _MOST_SHOWN, "cause")

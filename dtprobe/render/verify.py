@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from dtprobe.catalog import health
 from dtprobe.checks.memory import names
 from dtprobe.core.problems import UNITS_NOT_REACHED
 from dtprobe.core.text import ranges
@@ -116,6 +117,10 @@ def _caveats(report: Report) -> list[str]:
         caveats.append("no library was checked")
     if any(each.code == UNITS_NOT_REACHED for each in report.problems):
         caveats.append("some units were not reached")
+    checked = by_device(report.results)
+    devices = report.snapshot.devices if report.snapshot else ()
+    if unread := [each.id for each in devices if each.id in checked and health.is_unread(each)]:
+        caveats.append(f"the health of {ranges(unread)} was not read")
     # Nobody expects a check of a library's casts to test memory.
     is_native = any(each.via == "native" for each in report.results)
     if is_native and not any(r.check == names.MEMORY and r.status in ran for r in report.results):

@@ -101,6 +101,9 @@ def read(path: str, limit: int) -> bytes:
             raise ContentError(f"its gzip data is damaged ({error})") from None
         if data is None:
             raise ContentError(f"unpacked, it is {too_large}")
+    # After a crash, a file system may have kept a file's length but not its last blocks.
+    if data.endswith(bytes(4)):
+        raise CutOffError("it is cut off, and ends in zero bytes")
     if (encoding := json.detect_encoding(data)) != "utf-8" or not data.isascii():
         # Joining files with `cat` leaves their byte order marks in the middle.
         data = data.decode(encoding).encode().replace(codecs.BOM_UTF8, b"")

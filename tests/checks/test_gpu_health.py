@@ -102,6 +102,14 @@ def test_a_fault_that_the_checks_provoke_fails_that_gpu(stubs, tmp_path, gpu, se
     assert again.summary["fail"] == 1
 
 
+@pytest.mark.parametrize("has_amdsmi", [False, True])
+def test_a_pass_says_so_if_the_health_was_not_read(stubs, has_amdsmi):
+    machine = with_gpu(stubs, MI210) if has_amdsmi else gpus.amd(stubs, 1)
+    run = machine.dtprobe(*ONE_CHECK[:-1])
+    assert run.code == 0
+    assert ("the health of hip:0 was not read" in gpus.text(run)) != has_amdsmi
+
+
 def test_a_fault_that_only_the_first_reading_shows_still_counts(stubs):
     run = with_gpu(stubs, H100).set(0, ecc_errors=2, after_ecc_errors=0).dtprobe(*ONE_CHECK)
     assert failures(run) == [("cuda:0", "gpu-health", "ecc-errors")]

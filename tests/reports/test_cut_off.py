@@ -16,7 +16,17 @@ def verdicts(findings):
     return [host.verdict for host in findings.hosts]
 
 
-@pytest.mark.parametrize("content", [b"", b"\n", B[:900].encode(), gzip.compress(B.encode())[:-99]])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"\n",
+        B[:900].encode(),
+        gzip.compress(B.encode())[:-99],
+        bytes(4096),
+        B[:900].encode() + bytes(99),
+    ],
+)
 def test_the_other_hosts_get_their_verdicts_and_report_files(tmp_path, content):
     folder = save(tmp_path / "reports/a.json", report("a")).parent
     (folder / "b.json").write_bytes(content)
@@ -79,3 +89,10 @@ def test_every_kind_of_check_takes_them(tmp_path, command):
     run = cli(command, "--from", tmp_path)
     assert run.code == 3
     assert "2 incomplete of 2 hosts" in run.out
+
+
+def test_a_host_that_sent_nothing_is_not_said_to_have_the_same_drivers(tmp_path):
+    baseline = save(tmp_path / "good.json", report("a"), report("b"))
+    run = cli("verify", "--from", save(tmp_path / "a.json", report("a")), "--baseline", baseline)
+    assert "no report, though the baseline has one" in run.out
+    assert "Both reports" not in run.out
