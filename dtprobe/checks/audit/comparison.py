@@ -35,7 +35,7 @@ _ADVICE = {
     ),
     "code": "Compare the two runs' code and configuration for this module.",
     "batch": "Mask the padding out here, and give each input its own positions.",
-    "update": "Compare the optimiser's settings, and the schedule of its learning rate.",
+    "update": "Compare the optimiser's settings and schedule, and any clipping or `zero_grad`.",
 }
 
 
@@ -138,10 +138,12 @@ def _too_little(outcome: Outcome) -> Problem | None:
         return error(
             TOO_LITTLE_PAIRED, message, "The recorded run crashed, or the copy is partial."
         )
+    hint = "Run the same model in both. For a batch, record the one input, and not the batch."
+    if outcome.shortfall:
+        return error(TOO_LITTLE_PAIRED, outcome.shortfall, hint)
     if not outcome.paired or checked < _LEAST_SHARE * outcome.calls:
         message = (
             f"only {checked:,} of {plural(outcome.calls, 'call')} could be compared with {name}"
         )
-        hint = "Run the same model in both. For a batch, record the one input, and not the batch."
         return error(TOO_LITTLE_PAIRED, message, hint)
     return None

@@ -42,6 +42,9 @@ class Comparer(Flow[Note]):
         self._step, self._has_trained, self._in_batch = 0, False, False
         # The largest difference that rounding has explained in a forward pass, and in gradients.
         self._highest = self._highest_gradient = 0.0
+        # The latest result of this step's forward pass, and the last step that has had gradients.
+        self._final: Note | None = None
+        self._step_with_gradients = 0
 
     def begin(self, process: str) -> None:
         self.path = trace_of_process(self.path, process)
@@ -111,9 +114,28 @@ class Comparer(Flow[Note]):
         pairing = Pairing(self._run, entry, reads, batches)
         notes = [self._compare(pairing, call, each, at) for at, each in enumerate(outputs)]
         self._count(entry, notes[0])
+        self._note_final_result(entry, notes[0], outputs[0])
         if not outputs[0].is_cpu:
             self._device = device_name(outputs[0].device)
         return notes
+
+    def _note_final_result(self, entry: Entry, note: Note, tensor: Any) -> None:
+        if entry.phase != FORWARD:
+            self._check_final_result()
+            self._step_with_gradients = max(self._step_with_gradients, entry.step)
+        elif note.from_model and entry.step > self._step_with_gradients:
+            # What follows the model in a batch, such as its loss, may mix the inputs.
+            is_result = tensor.is_floating_point() and (entry.module or not self._in_batch)
+            self._final = note if is_result else self._final
+
+    def _check_final_result(self) -> None:
+        final, self._final = self._final, None
+        if final:
+            self._verdict.check_final_result(final, in_batch=self._in_batch)
+
+    def _check_step(self) -> None:
+        self._verdict.check_results()
+        self._check_final_result()
 
     def _compare(self, pairing: Pairing, call: Call, tensor: Any, at: int) -> Note:
         measured, reads = Measured(tensor), pairing.reads
@@ -195,11 +217,11 @@ class Comparer(Flow[Note]):
             why = "only one of the runs scales its loss, so their gradients are not alike"
         else:
             return
-        self._verdict.check_results()
+        self._check_step()
         self._verdict.stop(why)
 
     def _count(self, entry: Entry, note: Note) -> None:
-        if self._verdict.is_final or not (note.agrees or note.from_model):
+        if self._verdict.is_final or not note.from_model:
             return
         if note.agrees or entry.step < self._run.last_step or self._run.ending == COMPLETE:
             self._tally.count(note)
@@ -220,6 +242,8 @@ class Comparer(Flow[Note]):
             notes[-1].sums = sketch.sums
             if match.distance and before and before.sums is not None:
                 move = distance_of(relative(sketch.sums - before.sums, sketch.scales)).size
+                if match.distance.samples < _ENOUGH_SAMPLES and not match.distance.identical:
+                    notes[-1].level = max(match.size, move)
                 # Adam follows the gradients' signs, of which a share as large as their error flips.
                 expected = move * math.sqrt(self._highest_gradient)
                 expected += math.hypot(before.level, pairing.rounding)
@@ -230,7 +254,7 @@ class Comparer(Flow[Note]):
             # Adam turns a gradient of mere noise into a full step, so most weights must be off.
             size, explained = sorted(sizes, key=lambda e: e[0] / e[1])[(len(sizes) - 1) // 2]
             if size > explained:
-                reason = "The optimiser moves the weights otherwise, although their gradients agree"
+                reason = "The weights move otherwise, although the backward passes agree"
                 self._verdict.differ(
                     Parting(place, reason, UPDATE, finite(size), finite(explained))
                 )
@@ -240,7 +264,7 @@ class Comparer(Flow[Note]):
         return notes
 
     def _end_step(self) -> None:
-        self._verdict.check_results()
+        self._check_step()
         if self._has_trained and self._tally.typical(self._step, FORWARD) > _DRIFTED:
             self._verdict.stop(
                 "training has magnified the rounding, so that the runs are far apart"
@@ -257,7 +281,16 @@ class Comparer(Flow[Note]):
     def ended(self) -> None:
         if self._step and self.is_following:
             self.end_update()
-            self._verdict.check_results()
+            self._check_step()
+
+    def _shortfall(self) -> str | None:
+        """One batch may stand for several recorded steps."""
+        if self._verdict.lacks_a_result:
+            return "the model's final result could not be compared"
+        last = self._run.last_step
+        if self._step < last / 2 and not self._in_batch and not self._verdict.is_final:
+            return f"this run ended in step {self._step:,} of {last:,}"
+        return None
 
     def report(self) -> Report:
         if not self._step:
@@ -273,6 +306,7 @@ class Comparer(Flow[Note]):
             parting=verdict.where(),
             flip=verdict.flip,
             stopped=verdict.stopped,
+            shortfall=self._shortfall(),
             calls=tally.calls,
             paired=tally.paired,
             bridged=tally.bridged,

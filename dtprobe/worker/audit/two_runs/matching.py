@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..calls import Call
-from ..sites import FORWARD
+from ..sites import FORWARD, OPTIMISER
 from ..tensors import storage_of
 from .allowance import Replay, margin, own_rounding
 from .distances import Batches, Distance, Measured
@@ -104,7 +104,9 @@ class Pairing:
         last = self.run.last_results.get(self.scope)
         results = {e: size for e, size in match.misses.items() if e == last or self.entry.compiled}
         own = self.value_at(at)
-        if self.is_twin and match.to_partner and own is not None and self.run.values[own].sketch:
+        # Integers inside a model are masks and indices. Outside it they are its predictions.
+        is_mask_or_index = own is not None and not self.run.values[own].sketch and self.entry.module
+        if self.is_twin and match.to_partner and own is not None and not is_mask_or_index:
             results[own] = match.to_partner.size
         return results
 
@@ -189,6 +191,14 @@ class Pairing:
             share = max(share, _LEAST_SHARE_OF_A_VIEW)
             if call.operation.gathers:
                 share = result.values.numel() / read.tensor.numel()
+            # Updates differ along the inputs that they learnt from, so a sum's terms err alike.
+            if (
+                read.note.scope[1] == OPTIMISER
+                and read.tensor.ndim > 1
+                and not call.operation.gathers
+            ):
+                terms = read.tensor.numel() / min(read.tensor.shape[:2])
+                largest = max(largest, read.note.level * math.sqrt(terms))
             if share < 1 and read.note.level > self.roundoff:
                 largest = max(largest, read.note.level / math.sqrt(share))
         return largest

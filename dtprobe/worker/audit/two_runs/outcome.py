@@ -84,6 +84,8 @@ class Outcome:
     flip: Flip | None
     # Why later calls were not judged.
     stopped: str | None
+    # Why this is no pass, however many calls were paired.
+    shortfall: str | None
     # The calls that were judged: those with a partner, and those that a later result vouches for.
     calls: int
     paired: int

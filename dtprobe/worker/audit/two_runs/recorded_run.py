@@ -10,6 +10,7 @@ from typing import Any, Tuple
 
 import numpy as np
 
+from ..sites import FORWARD
 from .distances import Sketch, recorded_sums, relative
 from .trace import COMPLETE, INPUT, UPDATE, WEIGHT, Entry, Trace
 
@@ -45,6 +46,7 @@ class RecordedRun:
         self._by_size: dict[tuple[int, str, int], list[int]] = defaultdict(list)
         self._index()
         self._exports = self._find_exports()
+        self._final_results = self._find_final_results()
         # By key: the first occurrence that no call of this run has been paired with.
         self._next: dict[tuple[Any, ...], int] = defaultdict(int)
         # The values that one of this run's agrees with.
@@ -88,6 +90,29 @@ class RecordedRun:
             if self.maker(number).operation not in (INPUT, WEIGHT):
                 exports[scope_of(self.maker(number))].append(number)
         return dict(exports)
+
+    def _find_final_results(self) -> dict[int, int]:
+        """Return the last value that each step computes from its model, before any gradient."""
+        finals, ended = {}, set()
+        from_model: set[int] = set()
+        for at, entry in enumerate(self.entries):
+            if entry.phase != FORWARD:
+                ended.add(entry.step)
+            if entry.operation in (INPUT, WEIGHT) or entry.step in ended:
+                continue
+            if entry.module or not self.has_modules or not from_model.isdisjoint(entry.reads):
+                from_model.update(self.values_of(at))
+                if entry.values and entry.values[0].sketch:
+                    finals[entry.step] = self._first_values[at]
+        if self.ending != COMPLETE and self.last_step not in ended:
+            finals.pop(self.last_step, None)
+        return finals
+
+    def final_result(self, step: int) -> int | None:
+        return self._final_results.get(step)
+
+    def calls_between(self, value: int, later: int) -> list[Entry]:
+        return self.entries[self._makers[value] + 1 : self._makers[later] + 1]
 
     def maker(self, value: int) -> Entry:
         return self.entries[self._makers[value]]

@@ -19,7 +19,7 @@ from .matching import MOST_FOR_CONTENTS
 from .notes import Note, Origin, finite
 from .outcome import DATA, DIFFERS, IDENTICAL, ROUNDING, Flip, Parting
 from .recorded_run import RecordedRun
-from .trace import Entry
+from .trace import WEIGHT, Entry
 
 
 class Verdict:
@@ -29,6 +29,8 @@ class Verdict:
         self.first_bits: Parting | None = None
         self.parting: Parting | None = None
         self.stopped: str | None = None
+        # Whether a step's final result could not be compared, which rules a pass out.
+        self.lacks_a_result = False
         # The choice to report, and the latest one that rounding has changed or may have changed.
         self.flip: Flip | None = None
         self.latest_flip: Flip | None = None
@@ -141,6 +143,28 @@ class Verdict:
         ]
         if misses and note.from_model and min(misses) > note.explained:
             self.confirm(note, min(misses))
+
+    def check_final_result(self, note: Note, *, in_batch: bool) -> None:
+        """The last value that a step computes from its model must have an equal."""
+        run, theirs = self._run, self._run.final_result(note.scope[0])
+        if theirs is None or self.is_final:
+            return
+        if in_batch:
+            self.lacks_a_result |= not note.agrees and note.is_open_call
+        elif not note.agrees:
+            if note.explained < MOST_FOR_CONTENTS:
+                self.confirm(note, min(note.misses.values(), default=None))
+            self.lacks_a_result |= not self.is_final and note.origin is not None
+        elif note.partner is not None and note.partner < theirs and theirs not in run.claimed:
+            later = run.calls_between(note.partner, theirs)
+            is_copy = run.values[theirs].sketch == run.values[note.partner].sketch
+            if is_copy or not later or later[-1].compiled:
+                return
+            # If whole layers are missing, then this run may have ended before its time.
+            if any(each.operation == WEIGHT for each in later):
+                self.lacks_a_result = True
+            else:
+                self.differ(reasons.only_recorded(later[-1]))
 
     def check_results(self) -> None:
         """Judge what a step has left: its unread values, and the results of recorded graphs."""

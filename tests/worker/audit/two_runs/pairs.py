@@ -394,6 +394,10 @@ def pairs():
         yield f"flip, {name}", *runs, flips
     alone = generate(model(change=near_tie), TOKENS[1:2, :4])
     yield "flip in a batch", alone, generate(model(BF16, near_tie)), flips
+    ends_in_softmax = lambda made: made.register_forward_hook(lambda *a: a[2].softmax(-1))  # noqa: E731
+    yield from changed("one more call", ends_in_softmax, differs("code", "Model", "_softmax"))
+    yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"verdict": "differs"}
+    yield "fewer steps", train(steps=3), train(steps=1), {"exit": 3}
     yield "another model", infer(), convolutions(), {"exit": 3, "verdict": None}
 
 
