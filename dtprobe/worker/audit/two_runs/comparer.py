@@ -120,7 +120,7 @@ class Comparer(Flow[Note]):
         return notes
 
     def _note_final_result(self, entry: Entry, note: Note, tensor: Any) -> None:
-        if entry.phase != FORWARD:
+        if entry.phase != FORWARD or entry.scaled:
             self._check_final_result()
             self._step_with_gradients = max(self._step_with_gradients, entry.step)
         elif note.from_model and entry.step > self._step_with_gradients:

@@ -96,7 +96,7 @@ class RecordedRun:
         finals, ended = {}, set()
         from_model: set[int] = set()
         for at, entry in enumerate(self.entries):
-            if entry.phase != FORWARD:
+            if entry.phase != FORWARD or entry.scaled:
                 ended.add(entry.step)
             if entry.operation in (INPUT, WEIGHT) or entry.step in ended:
                 continue

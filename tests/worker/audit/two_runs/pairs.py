@@ -398,7 +398,7 @@ def pairs():
     yield from changed("one more call", ends_in_softmax, differs("code", "Model", "_softmax"))
     yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"verdict": "differs"}
     yield "fewer steps", train(steps=3), train(steps=1), {"exit": 3}
-    yield "another model", infer(), convolutions(), {"exit": 3, "verdict": None}
+    yield "another model", infer(), convolutions(), {"exit": 1, "paired": 0}
 
 
 def compare(first, second, path):

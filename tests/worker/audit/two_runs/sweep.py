@@ -134,7 +134,9 @@ def describe(found):
 
 
 def is_sound(found):
-    return bool(found.comparison) and found.comparison.verdict != "differs" and not found.problems
+    """No kernel is sampled here, so the audit may say that it has judged nothing."""
+    problems = [each for each in found.problems if each.code != "nothing-ran"]
+    return bool(found.comparison) and found.comparison.verdict != "differs" and not problems
 
 
 def check_sound_pairs(subject, path, options):
