@@ -132,7 +132,8 @@ def audit(
     A finding raises nothing: look at `exit_code`.
     """
     try:
-        from dtprobe.worker.audit.auditor import Auditor, Settings
+        from dtprobe.worker.audit.auditor import Auditor
+        from dtprobe.worker.audit.settings import Settings
         from dtprobe.worker.audit.watching import watching
     except ImportError as cause:
         raise InputError(f"dtprobe.audit() cannot start: {cause}") from None

@@ -2,7 +2,7 @@
 
 `launch` runs the program, `children` starts the audit in each `process`, and `threads` reaches all
 of that. `mode` intercepts each call. The `auditor` makes the call, adds it to the `history`, and
-gives it to the `observers`, whose findings become the `report`.
+gives it to the `observers`, whose findings the `reporter` publishes.
 
 This package runs in the user's interpreter, and needs only torch and numpy there.
 """

@@ -6,8 +6,8 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -22,14 +22,14 @@ from .compiled import own_thread
 from .examination import Examiner
 from .history import History, Provenance
 from .hooks import wrapped
-from .interruptions import reraise_interruption
 from .observer import Context, Observer
 from .observers import OBSERVERS
 from .operations import Operation
-from .options import Options
-from .ranks import Lineage, current_rank
-from .report import ENDED_ABRUPTLY, Finding, Report, joined
+from .ranks import current_rank
+from .report import Report
+from .reporter import Reporter
 from .sampling import Sampler
+from .settings import Settings
 from .sites import Names, Site, SiteFinder
 from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
@@ -38,24 +38,6 @@ from .two_runs.recorder import Recorder
 
 if TYPE_CHECKING:
     from .compiled.reference import GraphReference
-
-_SECONDS_BETWEEN_REPORTS = 1.0
-
-
-@dataclass(frozen=True)
-class Settings(Options):
-    # A call with more elements than this is judged in parts.
-    whole_up_to: int = 1 << 19
-    judges_kernels: bool = True
-    judges_repeats: bool = True
-    # Called with the report so far, soon after each change, so that a crash loses little.
-    publish: Callable[[dict[str, Any]], None] | None = None
-    # False if the program may have computed with torch before the audit began.
-    from_start: bool = True
-    # Ask it late: a process may learn its rank only in `init_process_group`.
-    process_name: Callable[[], str] = Lineage().name
-    exact_ranges: bool = False
-    more_observers: Sequence[Observer] = ()
 
 
 class Auditor:
@@ -67,15 +49,15 @@ class Auditor:
         self._sampler = Sampler(
             judges_repeats=settings.judges_repeats, whole_up_to=settings.whole_up_to
         )
-        self._not_seen: dict[str, None] = {}
+        self._reporter = reporter = Reporter(settings, self._steps)
         context = Context(
             history=self._history,
             examiner=self._examiner,
             names=Names(),
             saved_calls=settings.saved_calls,
-            not_seen=self._not_seen,
+            not_seen=reporter.not_seen,
             from_start=settings.from_start,
-            notify=self._report_soon,
+            notify=reporter.publish_soon,
             watch_escapes=lambda: escapes.listen(self._escaped),
             process_name=settings.process_name,
         )
@@ -90,20 +72,16 @@ class Auditor:
         if settings.against:
             self._observers.append(Comparer(context, settings.against))
         # The recorder gets each call at once, since a result may be overwritten in a queue.
-        self._reporters = [*self._observers, *filter(None, [self._recorder])]
+        reporter.observers = [*self._observers, *filter(None, [self._recorder])]
         self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
-        self._checksums = Checksums(context, self._waited, self._wrappers)
+        self._checksums = reporter.checksums = Checksums(context, self._waited, self._wrappers)
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
-        self._calls, self._scaled, self._stopped = 0, False, False
+        self._calls, self._scaled = 0, False
         # The time that the audit has added to the calls.
         self.own_seconds = 0.0
-        self._next_report = 0.0
-        # The count of calls in the last report, if that one was whole.
-        self._published_whole: int | None = 0
-        self._own_errors: dict[str, str] = {}
 
     @property
     def calls(self) -> int:
@@ -111,12 +89,9 @@ class Auditor:
 
     def not_seen(self, what: str) -> None:
         """Note work that the audit cannot watch, so that the run is not called sound."""
-        if what not in self._not_seen:
-            self._not_seen[what] = None
-            self._report_soon()
-
-    def _report_soon(self) -> None:
-        self._next_report = 0.0
+        if what not in self._reporter.not_seen:
+            self._reporter.not_seen[what] = None
+            self._reporter.publish_soon()
 
     def allocated(self, tensor: Any) -> None:
         if isinstance(tensor, torch.Tensor) and has_values(tensor):
@@ -153,7 +128,7 @@ class Auditor:
             try:
                 call = self._before(PendingCall(self._calls, operation, args, kwargs))
             except Exception as failure:
-                self._failed_on(operation.title, failure)
+                self._reporter.failed_on(operation.title, failure)
         called = time.perf_counter()
         result = operation.function._op(*args, **kwargs)
         returned = time.perf_counter()
@@ -161,9 +136,9 @@ class Auditor:
             try:
                 if call:
                     self._after(call, result)
-                self._publish_if_due(returned)
+                self._reporter.publish_if_due(returned)
             except Exception as failure:
-                self._failed_on(operation.title, failure)
+                self._reporter.failed_on(operation.title, failure)
             self.own_seconds += called - began + time.perf_counter() - returned
         return result
 
@@ -192,7 +167,7 @@ class Auditor:
                 if call:
                     call.number, call.site = self._calls, site
                     self._after(call, made)
-                self._publish_if_due(time.perf_counter())
+                self._reporter.publish_if_due(time.perf_counter())
         return result
 
     def run_inside_graph(self, operation: Operation, args: Any, kwargs: Any, site: Site) -> Any:
@@ -362,26 +337,13 @@ class Auditor:
         finally:
             self._examiner.forget_call()
 
-    def _publish_if_due(self, now: float) -> None:
-        publish = self._settings.publish
-        if publish and now > self._next_report:
-            self._next_report, self._published_whole = now + _SECONDS_BETWEEN_REPORTS, None
-            # If this turns out to be the last report, the program has ended without warning.
-            report = self._report(ENDED_ABRUPTLY)
-            if self._settings.fail_fast and not self._stopped and report.has_failed():
-                self._stopped = True
-                publish(asdict(self._report()))
-                # Unlike a signal, this closes the program's files, and saves no checkpoint.
-                raise SystemExit(1)
-            publish(asdict(report))
-
     def publish_if_changed(self) -> None:
         """Publish a whole report, since the process may now be killed without any fault."""
         with self._lock, self.guarded("publishing a report"), outside_dispatch():
-            if self._settings.publish and self._published_whole != self._calls:
+            if self._settings.publish and self._reporter.published_whole != self._calls:
                 self._empty_queue()
-                self._settings.publish(asdict(self._report()))
-                self._published_whole = self._calls
+                self._settings.publish(asdict(self._reporter.report()))
+                self._reporter.published_whole = self._calls
 
     def _escaped(self, tensor: Any) -> None:
         frame = sys._getframe(1)
@@ -393,21 +355,14 @@ class Auditor:
                 site = self._sites.of_caller()
                 for observer in self._observers:
                     observer.escaped(tensor, site)
-                self._publish_if_due(time.perf_counter())
+                self._reporter.publish_if_due(time.perf_counter())
 
     @contextlib.contextmanager
     def guarded(self, title: str) -> Iterator[None]:
         try:
             yield
         except Exception as failure:
-            self._failed_on(title, failure)
-
-    def _failed_on(self, title: str, failure: Exception) -> None:
-        reraise_interruption(failure)
-        message = f"{type(failure).__name__}: {' '.join(str(failure).split())[:200]}"
-        # After an assertion on a GPU every call fails, and the program gets that error too.
-        if "device-side assert" not in message:
-            self._own_errors.setdefault(title, message)
+            self._reporter.failed_on(title, failure)
 
     def finish(self) -> dict[str, Any]:
         return asdict(self.last_report())
@@ -418,36 +373,13 @@ class Auditor:
             try:
                 with outside_dispatch():
                     self._empty_queue()
-                    for observer in self._reporters:
+                    for observer in self._reporter.observers:
                         observer.ended()
             except RuntimeError:  # a GPU that has stopped on an assertion can no longer be read
                 self.not_seen("the last operations on the GPU, which failed")
             escapes.stop_listening(self._escaped)
             self._wrappers.close()
-            return self._report()
-
-    def _report(self, *also_not_seen: str) -> Report:
-        report = joined([observer.report() for observer in self._reporters])
-        # A value that is still unread might have been dropped, had the program gone on.
-        findings = [each for each in report.findings if each.certain or not self._stopped]
-        rank = current_rank()
-        return replace(
-            report,
-            findings=self._with_steps_corrected(findings),
-            sources=self._with_steps_corrected(report.sources),
-            own_errors=self._own_errors,
-            not_seen=(*self._not_seen, *report.not_seen, *also_not_seen),
-            calls=self._calls,
-            torch=str(torch.__version__),
-            stopped=self._stopped,
-            collectives=self._checksums.logs(self._steps.corrected),
-            process=self._settings.process_name(),
-            ranks=(rank.number,) if rank else (),
-            world_size=rank.world_size if rank else 1,
-        )
-
-    def _with_steps_corrected(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
-        return tuple(replace(e, step=self._steps.corrected(e.step, e.call)) for e in findings)
+            return self._reporter.report()
 
 
 def is_on_cpu(tensor: Any) -> bool:

@@ -62,17 +62,17 @@ class ProcessAudit:
             return
         try:
             # `mode` goes first, since it refuses a torch that is too old.
-            from . import mode, auditor, options, threads  # noqa: I001
+            from . import mode, auditor, options, settings, threads  # noqa: I001
 
             if torch.utils.data.get_worker_info():
                 return
-            settings = auditor.Settings(
+            chosen = settings.Settings(
                 **options.read_options(self._folder),
                 publish=self._publish,
                 from_start=not self._is_forked,
                 process_name=self._lineage.name,
             )
-            watcher = auditor.Auditor(settings)
+            watcher = auditor.Auditor(chosen)
             self._mode = mode.AuditMode(watcher)
             threads.watch(self._mode, owner=self._main_thread)
             if not threads.REACHES_RUNNING_THREADS and len(sys._current_frames()) > 1:

@@ -18,7 +18,7 @@ class Steps:
         self._model_calls = 1
         # The name of the variable that marks a frame as counted.
         self.key = f"_dtprobe_{id(self)}"
-        self._calls_so_far = calls_so_far
+        self.calls_so_far = calls_so_far
         # The number of the first call that an optimiser made, and the steps that it has begun.
         self._first_update = self._updates = 0
         self._running: Callable[[], _Running | None] = lambda: None
@@ -34,7 +34,7 @@ class Steps:
         self._model_calls = max(self._model_calls, self._count(model))
 
     def optimiser_called(self, optimiser: Any) -> _Running:
-        self._first_update = self._first_update or self._calls_so_far()
+        self._first_update = self._first_update or self.calls_so_far()
         self._updates = max(self._updates, self._count(optimiser))
         running = _Running()
         self._running = weakref.ref(running)

@@ -14,9 +14,10 @@ from typing import Any
 import torch
 
 from ...shared import memory
-from ..audit.auditor import Auditor, Settings
+from ..audit.auditor import Auditor
 from ..audit.call_queue import wait_for
 from ..audit.report import Report
+from ..audit.settings import Settings
 from ..audit.two_runs.outcome import Outcome
 from ..audit.watching import watching
 from . import inputs, outputs

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from ..auditor import Auditor, Settings
+from ..auditor import Auditor
 from ..mode import AuditMode
 from ..report import Finding, Report
+from ..settings import Settings
 from ..sites import Site
 from ..tensors import REAL_TYPES
 from .arithmetic import AsWritten
