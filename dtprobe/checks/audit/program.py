@@ -101,6 +101,7 @@ def run_program(
         words = [command.python, launch.__file__, folder.path, *words]
     else:
         environment = children.environment_for(folder.path)
+        children.note_if_unreachable(folder.path, words)
     debug.trace(f"starting {words[0]}")
     ignored = {each for each in (signal.SIGINT, signal.SIGTERM) if signals.is_ignored(each)}
     with contextlib.closing(_Program(words, folder, stdout=stdout, env=environment)) as program:
@@ -110,8 +111,10 @@ def run_program(
         if stopped or timed_out:
             program.end_with_descendants()
     received = set(program.received) - ignored
+    # A command that is no Python script need not have written a report.
+    nothing = () if command.python else (Report(),)
     return Ending(
-        report=files.joined(stopped=stopped) or (None if command.python else Report()),
+        report=files.joined(*nothing, stopped=stopped),
         exit_code=program.process.returncode,
         interrupted=signal.SIGINT in received,
         terminated=signal.SIGTERM in received or Path(folder.path, process.TERMINATED).exists(),

@@ -18,7 +18,7 @@ from dtprobe.worker.audit.process import REPORT_SUFFIX
 from dtprobe.worker.audit.report import Report
 
 _NOT_WRITTEN = "a process whose report could not be written"
-_NOT_REACHED = "a Python child that was started with -I, -E, -S or an environment of its own"
+_NOT_REACHED = "a Python child that was started with -I, -E, -S or without the old $PYTHONPATH"
 
 
 class ReportFiles:

@@ -105,7 +105,7 @@ class Auditor:
             current_rank()  # it is remembered, since the group may be gone by the next report
             exchange = Exchange(operation, args, kwargs)
             if exchange.sent:
-                self.run(sending(operation), exchange.sent, {})
+                self.run(sending(operation), exchange.sent, {"out": exchange.own_copy()})
                 sent = self._history.call(self._calls)
         result = operation.function._op(*args, **kwargs)
         with self._lock, self.guarded(operation.title):

@@ -29,8 +29,10 @@ UNREACHABLE = "unreachable"
 _DROPS_HOOK = r"""(?x)
     \bpython[\d.]*(\.exe)?["']? (\s+-[bBdOPqsu]+)* \s+-[bBdOPqsu]*[IES]
     (?!\S*[/\\])  # a C++ compiler is given `-I/usr/include/python3 -I/opt/include`
-    | (\benv\s+-i\b | \bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)) .* \bpython[\d.]*\s
+    | (\benv\s+-i\b | \bPYTHONPATH=(?!.*\$\{?PYTHONPATH))
+      [\s\S]* \b(python[\d.]*|torchrun|accelerate|deepspeed|pytest)\s
 """
+_LONGEST_SCRIPT = 1 << 16
 
 
 def _prefixes_for(folder: str, lineage: Lineage) -> dict[str, str]:
@@ -48,6 +50,23 @@ def environment_for(folder: str) -> dict[str, str]:
     for name, prefix in _prefixes_for(folder, _PROGRAM).items():
         environment[name] = _with_prefix(prefix, environment.get(name, ""))
     return environment
+
+
+def note_if_unreachable(folder: str, command: Any) -> None:
+    """Look at a command that is about to start, and at the shell scripts that it names."""
+    words = command if isinstance(command, (list, tuple)) else [command]
+    line = " ".join(os.fsdecode(e) for e in words if isinstance(e, (str, bytes, os.PathLike)))
+    scripts = (each for each in line.split() if each.endswith(".sh") and os.path.isfile(each))
+    # The folder is gone if this process has outlived the audit.
+    with contextlib.suppress(OSError):
+        if re.search(_DROPS_HOOK, line) or any(map(_script_drops_hook, scripts)):
+            open(os.path.join(folder, UNREACHABLE), "w").close()
+
+
+def _script_drops_hook(path: str) -> bool:
+    with open(path, errors="replace") as script:
+        text = re.sub(r"(?m)^\s*#.*", "", script.read(_LONGEST_SCRIPT))
+    return bool(re.search(_DROPS_HOOK, text))
 
 
 class Children:
@@ -125,12 +144,7 @@ class Children:
 
     def _before_start(self, command: Any) -> None:
         self.count_child()
-        words = command if isinstance(command, (list, tuple)) else [command]
-        texts = (os.fsdecode(each) for each in words if isinstance(each, (str, bytes, os.PathLike)))
-        if re.search(_DROPS_HOOK, " ".join(texts)):
-            # The folder is gone if this process has outlived the audit.
-            with contextlib.suppress(OSError):
-                open(os.path.join(self._folder, UNREACHABLE), "w").close()
+        note_if_unreachable(self._folder, command)
 
     def _system(self, system: Callable[..., int], command: Any) -> int:
         self._before_start(command)

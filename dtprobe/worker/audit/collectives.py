@@ -68,6 +68,13 @@ class Exchange:
             return []
         return _with_values(result if self.is_functional else self._first)
 
+    def own_copy(self) -> Any:
+        """Return the tensor in which an all-gather gives this rank its input back, or None."""
+        if not self.record.gathers or self.is_functional or len(self.sent) != 1:
+            return None
+        results = _with_values(self._first)
+        return results[0] if len(results) == 1 else next(iter(results[self.group().rank() :]), None)
+
     def group(self) -> Any:
         """Return None for the oldest functional collectives, which name no group."""
         group = self._given.get("process_group", self._given.get("group_name"))
@@ -89,12 +96,21 @@ class Exchange:
 
 @functools.lru_cache(maxsize=None)
 def sending(operation: Operation) -> Operation:
-    """Return what observers get before a collective: a call that reads what is about to be sent."""
-    function = Substitute(operation.function, lambda *_: None, None)
+    """Return what observers get before a collective: a call that reads what is about to be sent.
+
+    Its `out` is the `own_copy`.
+    """
+    function = Substitute(operation.function, lambda *_, out: None, None)
     name = operation.title.partition("::")[2]
     title = _COLLECTIVES.get(name, Collective()).compared_as or name.strip("_")
     return replace(
-        operation, function=function, title=title, written=(), changes=(), judges_floats=False
+        operation,
+        function=function,
+        title=title,
+        written=(),
+        changes=(),
+        buffers=frozenset({"out"}),
+        judges_floats=False,
     )
 
 

@@ -71,6 +71,8 @@ def watch(mode: AuditMode, owner: int | None = None) -> None:
     _stop_inherited()
     wrappers = contextlib.ExitStack()
     wrappers.enter_context(wrapped(threading.Thread, "start", _start_thread))
+    for name in ("then", "add_done_callback"):
+        wrappers.enter_context(wrapped(torch._C.Future, name, _add_callback))
     wrappers.enter_context(hooks_for_compiled_code())
     _watches[mode] = _Watch(owner, os.getpid(), wrappers)
     _update(may_empty=True)
@@ -109,6 +111,20 @@ def _start_thread(start: Callable[[Any], None], thread: Any) -> None:
 
     thread.run = run_watched
     start(thread)
+
+
+def _add_callback(add: Callable[..., Any], future: Any, callback: Callable[[Any], Any]) -> Any:
+    """A future's callback, as in DDP's hooks, may run on a thread that C++ code has started."""
+    adder = threading.get_ident()
+
+    def call_watched(done: Any) -> Any:
+        with contextlib.ExitStack() as modes:
+            if threading.get_ident() != adder and not torch._C._len_torch_dispatch_stack():
+                for mode in list(_watches):
+                    modes.enter_context(mode.on_this_thread())
+            return callback(done)
+
+    return add(future, call_watched)
 
 
 def _entered() -> list[_Entered]:

@@ -8,6 +8,7 @@ It imports torch once, forks three ranks for each program, and saves each audit 
 import math
 import os
 import sys
+import time
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -185,6 +186,35 @@ def sound():
         dist.all_reduce(values, group=pair)
     dist.scatter(values, [values + each for each in range(RANKS)] if rank == 0 else None)
     dist.barrier()
+
+
+@program
+def sound_with_callbacks():
+    """The last rank to arrive runs its callback itself, and the others on a thread of gloo's."""
+    values = torch.randn(100)
+    time.sleep(0.2 * dist.get_rank())
+    future = dist.all_reduce(values, async_op=True).get_future()
+    if dist.get_rank() == RANKS - 1:
+        future.wait()
+    future.then(lambda done: done.value()[0].div_(RANKS)).wait()
+    values.sum()
+
+
+def gathered_means():
+    """Rank 0 has no samples."""
+    own, parts = torch.ones(dist.get_rank()).mean(), [torch.empty(()) for _ in range(RANKS)]
+    dist.all_gather(parts, own)
+    return torch.stack(parts)
+
+
+@program
+def sound_with_a_gathered_nan():
+    gathered_means().nanmean().item()
+
+
+@program
+def gathered_nan_is_used():
+    gathered_means().mean().item()
 
 
 @program

@@ -89,6 +89,17 @@ def test_the_first_line_says_what_was_sampled_and_what_was_unseen(tmp_path):
     assert done.out == "3\n"
 
 
+def test_an_old_torch_still_runs_its_higher_order_operators(tmp_path):
+    program = """import torch
+x = torch.ones(2)
+print(torch.ops.higher_order.cond(x.sum() > 0, torch.neg, torch.abs, (x,)).tolist())
+"""
+    script = write(tmp_path, {"train.py": program}) / "train.py"
+    done = dtprobe("audit", "--json", "--python", tool("torch-2.4/bin/python"), script)
+    assert "[-1.0, -1.0]" in done.err
+    assert done.json["not_seen"] == ["what `cond` computes"]
+
+
 def test_the_oldest_python_gets_the_same_causes(tmp_path):
     program = textwrap.dedent("""
         import torch

@@ -40,6 +40,7 @@ def only_finding(document):
         ("fsdp_queued_as_on_a_gpu", "invalid", "div", 2, 2),
         ("fsdp_with_a_bad_checkpoint", "bad-input", "add_", 1, 1),
         ("broadcast_of_bad_data", "bad-input", "broadcast", 2, 1),
+        ("gathered_nan_is_used", "invalid", "mean", 0, 1),
         ("pipeline", "overflow", "mul", 0, 1),
         ("tensor_parallel_overflow", "overflow", "mm", 1, 1),
         ("faulty_link_in_ddp", "wrong-kernel", "all_reduce", 1, 3),
@@ -72,7 +73,15 @@ def test_a_nan_in_sharded_weights_is_certain_although_nothing_prints_it(document
 
 
 @pytest.mark.parametrize(
-    "name", ["sound", "sound_as_with_nccl", "sound_with_skipped_steps", "intended"]
+    "name",
+    [
+        "sound",
+        "sound_as_with_nccl",
+        "sound_with_skipped_steps",
+        "sound_with_callbacks",
+        "sound_with_a_gathered_nan",
+        "intended",
+    ],
 )
 def test_sound_ranks_are_quiet_and_were_compared(document, name):
     audit = document(name)

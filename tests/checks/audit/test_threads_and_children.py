@@ -199,6 +199,22 @@ def test_a_python_child_that_cannot_be_watched_is_unseen_work(blocks, case):
     assert unseen.startswith("a Python child")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a shell")
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("export PYTHONPATH=src", "not-all-seen"),
+        ("export PYTHONPATH=$(dirname $0):$PYTHONPATH", "nothing-ran"),
+        ("# export PYTHONPATH=src", "nothing-ran"),
+    ],
+)
+def test_a_shell_script_that_replaces_the_path_is_unseen_work(tmp_path, line, problem):
+    script = tmp_path / "run.sh"
+    script.write_text(f"#!/bin/sh\n{line}\n{sys.executable} -c pass\n")
+    script.chmod(0o755)
+    assert dtprobe("audit", "--json", script).problems == [("error", problem)]
+
+
 def test_idle_threads_loaders_and_children_that_compute_nothing_are_no_unseen_work(blocks):
     cases = ["idle threads", "tokenising pool", "pool of commands", "other programs"]
     cases += ["forked loader", "spawned loader"]

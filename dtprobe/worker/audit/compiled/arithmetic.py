@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from ....shared.sums import error_of_sum
 from ...judge.behaviours import excuses
 from ...judge.plain import named_arguments
 from ...judge.record import Accuracy, Products
-from ...judge.reference import map_leaves, map_tensors, tensors_in
+from ...judge.reference import is_inexact, map_leaves, map_tensors, tensors_in
 from ...judge.tolerance import F32, limits_of, precision_of
 from ...judge.verdicts import NoReferenceError
 from ..mode import PassiveMode
@@ -28,6 +29,8 @@ from .memory import Allowance
 
 # A sound f32 kernel may be this many last places off, as vectorised `sin` and `exp` are.
 _LAST_PLACES = 4.0
+# The run that writes this number into unwritten memory writes NaN where it can.
+_NAN_IF_FLOAT = 1
 _describe = functools.lru_cache(maxsize=None)(describe)
 _ATEN = torch.ops.aten
 
@@ -73,7 +76,8 @@ class AsWritten(PassiveMode):
                 return self.dealer.call(function, args, kwargs)
         result = self.compute(operation, args, kwargs)
         if operation.role is Role.ALLOCATES and self.unwritten is not None:
-            result.fill_(self.unwritten)
+            is_nan = self.unwritten == _NAN_IF_FLOAT and is_inexact(result)
+            result.fill_(math.nan if is_nan else self.unwritten)
         if operation.role is not Role.IGNORED and not operation.written:
             for each in floats_in([result]):
                 self._allowance.take(each.nbytes)

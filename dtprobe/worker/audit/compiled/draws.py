@@ -38,7 +38,8 @@ class Draws:
         drawn = outputs_of(result)[-1]
         if function is _ATEN.randint.low_out:
             self.seeds = drawn.to("cpu", copy=True, non_blocking=True)
-        elif keeps_results:
+        # Of several results, only a dropout's last one says all that was drawn.
+        elif keeps_results and (drawn is result or function is _ATEN.native_dropout.default):
             self.results[_kind(function, drawn)].append(drawn.to("cpu", copy=True))
 
 
@@ -109,8 +110,11 @@ class Dealer:
 
 
 def _kind(function: Any, tensor: Any) -> tuple[str, tuple[int, ...]]:
-    """The compiled code may call the functional form of what eager code calls in place."""
-    name = function.overloadpacket.__name__.replace("_functional", "").rstrip("_")
+    """The compiled code may call the functional form of what eager code calls in place.
+
+    The name has its namespace, since `prims.normal` gives only the noise of `aten.normal`.
+    """
+    name = function._schema.name.replace("_functional", "").rstrip("_")
     return name, () if tensor is None else tuple(tensor.shape)
 
 

@@ -226,11 +226,11 @@ def repeated(work: Callable[[], Result]) -> Result:
     def attempt() -> Result:
         try:
             return work()
-        except NoReferenceError:
-            raise
         except Exception as failure:  # no signal handler runs on this thread
-            message = str(failure).strip().partition("\n")[0][:200]
-            raise NoReferenceError(f"it fails when run eagerly: {message}") from None
+            # fx adds the node and a stack trace to any error in a subgraph.
+            why = str(failure).strip().partition("\n")[0][:200]
+            is_own = isinstance(failure, NoReferenceError)
+            raise NoReferenceError(why if is_own else f"it fails when run eagerly: {why}") from None
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

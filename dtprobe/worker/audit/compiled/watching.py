@@ -9,11 +9,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode,
+    _pop_mode_temporarily,
+)
 
 from ..auditor import outside_dispatch
 from ..hooks import after_import, wrapped
 from ..interruptions import reraise_interruption
-from ..mode import AuditMode, is_capturing
+from ..mode import AuditMode, PassiveMode, is_capturing
 from ..stepping_aside import has_only_audits
 from . import launches
 from .backward import edge_of, watch_backward
@@ -54,6 +59,8 @@ def hooks_for_compiled_code() -> Iterator[None]:
             for name in _MODE_TESTS:
                 wrap("torch._dynamo.convert_frame", name, _is_under_another_mode)
             wrap("torch._dynamo.guards", "CheckFunctionManager.__init__", _make_guards)
+        if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+            wrap("torch._ops", "HigherOrderOperator.dispatch", _dispatch_higher_order)
         inductor = "output_code" if torch.__version__ >= "2.6" else "codecache"
         wrap(f"torch._inductor.{inductor}", "CompiledFxGraph.__call__", _run_inductors_code)
         wrap("torch.cuda.graphs", "CUDAGraph.capture_end", launches.end_capture)
@@ -73,6 +80,17 @@ def _make_guards(make: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """A guard holds the dispatch keys. Made with the modes off, it would fail in every call."""
     with AuditMode(None).on_this_thread():
         make(*args, **kwargs)
+
+
+def _dispatch_higher_order(
+    dispatch: Callable[..., Any], operator: Any, key: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Older releases raise an error if `cond` or `flex_attention` meets an unknown mode."""
+    mode = _get_current_dispatch_mode()
+    if key != torch._C.DispatchKey.Python or not isinstance(mode, PassiveMode):
+        return dispatch(operator, key, *args, **kwargs)
+    with _pop_mode_temporarily():
+        return mode.__torch_dispatch__(operator, (), args, kwargs)
 
 
 def _compile(call: Callable[..., Any], backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:

@@ -83,8 +83,14 @@ class Tracer(Observer):
     def _note_sent(self, call: Call) -> None:
         """The ranks that receive a NaN cannot tell where it began."""
         for tensor, trace in self._traces.among(call.inputs()):
-            if not trace.origin.sent and call.was_not_finite(tensor):
+            copy = call.kwargs["out"]
+            is_gathered = copy is not None and storage_of(copy) is not storage_of(tensor)
+            if (is_gathered or not trace.origin.sent) and call.was_not_finite(tensor):
                 self._origins.mark_sent(trace.origin)
+                # What the program does with the gathered values decides whether it matters.
+                if is_gathered:
+                    self._origins.mark_read(trace)
+                    self._trace(call, trace.origin, [copy], trace.scale)
         for tensor, mark in self._arrivals.about_to_be_sent(call):
             explain = partial(self._arrived, call, tensor, mark)
             if not self._traces.get(tensor):

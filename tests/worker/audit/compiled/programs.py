@@ -14,6 +14,7 @@ from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from dtprobe.worker.audit import auditor, mode
 from dtprobe.worker.audit.compiled import comparison, memory
@@ -50,6 +51,13 @@ def off_by(share, operator):
     return {operator: spoilt}
 
 
+def filled_with(value):
+    def full(size, **options):
+        return torch.full(size, value, **options)
+
+    return full
+
+
 def mlp(dtype=torch.float32):
     return nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Dropout(), nn.Linear(32, 4)).to(dtype)
 
@@ -63,6 +71,43 @@ def sound_training():
         optimiser.step()
         optimiser.zero_grad()
     return [*model.parameters()]
+
+
+@program
+def garbage_in_unwritten_memory():
+    def padded(x):
+        buffer = torch.empty(16)
+        buffer[:8] = x
+        return buffer
+
+    for garbage in (1e30, torch.nan):
+        torch._dynamo.reset()
+        swap = {ATEN.empty.memory_format: filled_with(garbage)}
+        compiled(padded, swap)(torch.randn(8))[:8].sum().item()
+
+
+@program
+def noise_around_a_mean():
+    """Inductor, too, draws standard noise, and then scales and shifts it."""
+
+    def normal(mean, std):
+        noise = torch.ops.prims.normal.default(
+            mean.shape, mean=0.0, std=1.0, dtype=mean.dtype, device=mean.device, requires_grad=False
+        )
+        return mean + std * noise
+
+    compiled(lambda x: torch.normal(x, 2.0), {ATEN.normal.Tensor_float: normal})(torch.randn(32))
+
+
+@program
+def random_slopes():
+    compiled(lambda x: functional.rrelu(x, training=True))(torch.randn(32))
+
+
+@program
+def dropout_in_a_checkpoint():
+    run = compiled(lambda x: checkpoint(functional.dropout, x, use_reentrant=False))
+    run(torch.randn(32, requires_grad=True)).sum().backward()
 
 
 @program

@@ -36,6 +36,8 @@ def comment_at(finding):
         "masks_and_skipped_steps",
         "nan_that_is_intended",
         "tensors_are_freed_at_once",
+        "garbage_in_unwritten_memory",
+        "noise_around_a_mean",
     ],
 )
 def test_a_sound_program_is_judged_and_quiet(reports, name):
@@ -121,6 +123,13 @@ def test_a_finding_inside_a_graph_has_its_module_step_and_phase(reports):
 def test_a_graph_that_cannot_be_repeated_counts_as_unseen(reports, name, words):
     (unseen,) = reports[name]["not_seen"]
     assert words in unseen
+
+
+@pytest.mark.parametrize("name", ["random_slopes", "dropout_in_a_checkpoint"])
+def test_random_numbers_that_cannot_be_repeated_raise_no_alarm(reports, name):
+    (unseen,) = reports[name]["not_seen"]
+    assert unseen.endswith("the random numbers that it drew could not be repeated")
+    assert reports[name]["findings"] == []
 
 
 def test_a_gpus_queue_changes_no_finding(runs):
