@@ -56,7 +56,7 @@ class Needs(NamedTuple):
     def divisible_bytes(self, tensor_parallel: int, stages: int, *, safely: bool) -> int:
         """Return the bytes that a split shares out, on each GPU of a tensor-parallel split."""
         needs = self
-        if stages > 1 and (beyond := self.allocation.beyond_window):
+        if safely and stages > 1 and (beyond := self.allocation.beyond_window):
             # Two batches are in flight, and one more for each further stage.
             needs = self.allocated(beyond_window=beyond * (stages + 1) // 2)
         cache = needs.cache_bytes(tensor_parallel)

@@ -41,7 +41,7 @@ def _ways(fit: Fit) -> Iterator[str]:
         yield _offloading(fit)
     yield from islice(_smaller_weights(fit), 1)
     if has_own_memory:
-        yield from _more_devices(fit)
+        yield from islice(_more_devices(fit), 1)
         if fit.sizing.fits_itself:
             yield "some layers on the CPU, which llama.cpp arranges by itself"
 
@@ -82,11 +82,7 @@ def _smaller_weights(fit: Fit) -> Iterator[str]:
 
 def _more_devices(fit: Fit) -> Iterator[str]:
     capacity = max(fit.capacities, key=lambda each: each.usable())
-    device, tight = capacity.shard.device, ""
+    device = capacity.shard.device
     for count in _DEVICE_COUNTS:
-        on_copies = fit.on([capacity] * count)
-        if on_copies.safe_split(fit.needs):
-            yield f"{count} x {device.name or device.arch}{tight}"
-            return
-        if not (tight or fit.split) and on_copies.split:
-            tight = f" ({count} are tight)"
+        if fit.on([capacity] * count).safe_split(fit.needs):
+            yield f"{count} x {device.name or device.arch}"

@@ -34,7 +34,8 @@ def write(setting: str | None, fit: Fit) -> tuple[str | None, list[Problem], str
     elif fit.is_split and not fit.sizing.fits_itself:
         message = f"with this setting, {engine.title} does not split the model, which needs it"
         hint = f"Add --context {fit.needs.context} to get the settings for that."
-        problems.append(warning("needs-sizing", message, hint if engine.add_sizes else None))
+        hint = hint if engine.add_sizes else "Set the split yourself."
+        problems.append(warning("needs-sizing", message, hint))
     return setting, [*problems, *_about_memory(fit), *_about_split(fit, engine)], None
 
 
@@ -82,7 +83,8 @@ def _starts_by_default(fit: Fit) -> bool:
         return True
     if needs.weights is None:
         # The defaults are in doubt only if the cache leaves less than half for the weights.
-        needs = needs._replace(least_weights=fit.capacities[0].usable(safely=True) // 2)
+        half = fit.capacities[0].usable(safely=True) // 2
+        needs = needs._replace(least_weights=max(needs.least_weights, half))
     if fit.sizing.needs_whole_context and (whole := _whole_context(fit) or 0) > needs.context:
         needs = needs._replace(context=whole)
         if needs.cache is None:
