@@ -114,6 +114,9 @@ def _traces(record: Path | None, against: Path | None) -> dict[str, Any]:
         traces["record"] = comparison.path_to_record(arguments.path(record, "--record"))
     if against is not None:
         traces["against"] = comparison.path_to_compare(arguments.path(against, "--against"))
+    if len({*map(os.path.realpath, traces.values())}) < len(traces):
+        hint = "Give --record another file, so that the recorded run is not lost."
+        raise InputError("--record would replace the trace that --against reads", hint)
     return traces
 
 

@@ -74,12 +74,15 @@ def test_each_rank_has_a_trace_and_the_one_that_differs_is_named(tmp_path):
 
 
 def test_only_a_trace_is_replaced_and_only_by_a_run_that_computed(tmp_path):
-    write(tmp_path, {"train.py": "raise SystemExit(4)"})
+    write(tmp_path, {"train.py": "raise SystemExit(4)", "notes": "dtprobe trace of the A100\n"})
+    assert audit("--record", tmp_path / "notes", PROGRAM).refused("is not a trace")
     assert audit("--record", tmp_path / "train.py", PROGRAM).refused("is not a trace")
     assert audit("--record", tmp_path, PROGRAM).refused("not a regular file")
     assert audit("--record", tmp_path / "no/run.trace", PROGRAM).refused("does not exist")
     path = shutil.copy(SAVED, tmp_path / "run.trace")
     assert audit("--record", path, tmp_path / "train.py").code == 3
+    again = f"{tmp_path}/./run.trace"
+    assert audit("--record", path, "--against", again, PROGRAM).refused("would replace the trace")
     assert path.read_bytes() == SAVED.read_bytes()
 
 

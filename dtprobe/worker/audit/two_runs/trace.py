@@ -26,7 +26,7 @@ SKETCH_LENGTH = 64
 # What follows the name of a trace if a process other than the first one wrote it.
 OF_A_PROCESS = re.compile(r"\.(rank|child)[\d.]+")
 
-_MAGIC = b"dtprobe trace "
+_FIRST_LINE, _LONGEST_FIRST_LINE = re.compile(rb"dtprobe trace (\d+)\r?\n"), 32
 # A block begins with its length and that length's CRC, so that damage is not taken for a crash.
 _BLOCK_START = struct.Struct("<II")
 _LARGEST_BLOCK = 64 << 20
@@ -107,10 +107,10 @@ def check_replaceable(path: str) -> None:
         raise TraceError("is not a regular file")
     try:
         with open(path, "rb") as file:
-            start = file.read(len(_MAGIC))
+            line = file.readline(_LONGEST_FIRST_LINE)
     except OSError as cause:
         raise TraceError(f"cannot be read: {cause.strerror}") from None
-    if start not in (b"", _MAGIC):
+    if line and not _FIRST_LINE.fullmatch(line):
         raise TraceError("exists, and is not a trace")
 
 
@@ -128,7 +128,7 @@ class TraceWriter:
                 file.write(block)
         else:
             check_replaceable(self.path)
-            block, new = b"%s%d\n%s" % (_MAGIC, FORMAT, block), f"{self.path}.{os.getpid()}.new"
+            block, new = b"dtprobe trace %d\n%s" % (FORMAT, block), f"{self.path}.{os.getpid()}.new"
             try:
                 with open(new, "wb") as file:
                     file.write(block)
@@ -183,10 +183,10 @@ def read_trace(path: str) -> Trace:
 
 
 def _check_start(file: IO[bytes]) -> None:
-    line = file.readline(len(_MAGIC) + 10)
-    if not line.startswith(_MAGIC):
+    line = file.readline(_LONGEST_FIRST_LINE)
+    if not (match := _FIRST_LINE.fullmatch(line)):
         raise TraceError("is not a trace" if line else "is empty")
-    if (version := int(line[len(_MAGIC) :])) != FORMAT:
+    if (version := int(match[1])) != FORMAT:
         raise TraceError(f"is a trace of format {version}, which needs a later dtprobe")
     if os.fstat(file.fileno()).st_size > MOST_BYTES + _LARGEST_BLOCK:
         raise TraceError("is damaged: it is larger than any trace")
