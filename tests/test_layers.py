@@ -25,7 +25,7 @@ ONLY_IN = {
 WORKER_PARTS = {
     # These start a program of the worker, or read and write its messages.
     "main": ("runner/",),
-    "audit": ("api/audit/", "checks/audit/"),
+    "audit": ("api/audit/", "checks/audit/", "checks/trial/"),
     # A request names a case by its place in the table of operations, so both ends read the table.
     "ops": ("checks/ops/", "cli/commands/ops/"),
 }

@@ -8,14 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ..judge.reference import tensors_in
 from . import escapes
 from .call_queue import CallQueue, current_stream, wait_for
-from .calls import Call, Overwritten, PendingCall, overwritten_inputs
+from .calls import Call, Overwritten, OwnReference, PendingCall, overwritten_inputs
 from .checksums import Checksums
 from .collectives import Exchange, sending
 from .compiled import own_thread
@@ -35,9 +35,6 @@ from .steps import Steps
 from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
 from .two_runs.comparer import Comparer
 from .two_runs.recorder import Recorder
-
-if TYPE_CHECKING:
-    from .compiled.reference import GraphReference
 
 
 class Auditor:
@@ -147,7 +144,7 @@ class Auditor:
         operation: Operation,
         args: Any,
         launch: Callable[[], tuple[Any, Any]],
-        reference: GraphReference,
+        reference: OwnReference,
     ) -> Any:
         """`launch` runs a compiled graph. It returns its result, and the tensors that it made."""
         call = None

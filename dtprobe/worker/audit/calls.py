@@ -4,20 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from ..judge.definitions import PlainCall
 from ..judge.reference import map_leaves, outputs_of, tensors_in
-from .history import Description, PackedCall, PastCall, Version, unpack
+from ..judge.verdicts import Judgement
+from .history import Description, History, PackedCall, PastCall, Version, unpack
 from .operations import Operation
+from .report import Finding
 from .sampling import Kind
 from .sites import Site
 from .tensors import Range, is_finite, is_freed, range_of, storage_of
 
-if TYPE_CHECKING:
-    from .compiled.reference import GraphReference
+
+class OwnReference(Protocol):
+    """The reference that comes with a call which is no single kernel, such as a compiled graph.
+
+    `context` is the observers' `Context`.
+    """
+
+    @property
+    def in_part(self) -> bool: ...
+
+    def keep(self, args: Any, history: History, *, sampled: bool) -> bool:
+        """Copy the inputs before the call runs. Return whether it can be judged."""
+
+    def judge(self) -> Judgement: ...
+
+    def wrong_kernel(self, call: Call, judgement: Judgement, context: Any) -> Finding: ...
+
+    def hidden_loss(self, call: Call, context: Any) -> Finding | None: ...
+
+    def not_finite(
+        self, call: Call, output: int, context: Any, *, has_masks: bool
+    ) -> Finding | None: ...
 
 
 class Overwritten(NamedTuple):
@@ -35,7 +57,7 @@ class PendingCall:
 
     kind: Kind | None = None
     sampled = scaled = inside_graph = False
-    reference: GraphReference | None = None
+    reference: OwnReference | None = None
     overwritten = Overwritten()
     # What observers have asked to be done as soon as it has run.
     afterwards: Sequence[Callable[[PendingCall], None]] = ()
@@ -82,7 +104,7 @@ class Call(NamedTuple):
     # Whether a GradScaler has scaled the loss, and has not yet updated its scale.
     scaled: bool
     # For a compiled graph: what repeats it eagerly. Any other call is its own reference.
-    reference: GraphReference | None = None
+    reference: OwnReference | None = None
 
     @property
     def remembered(self) -> PastCall:

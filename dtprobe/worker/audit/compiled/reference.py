@@ -21,11 +21,13 @@ from .runs import Run
 
 
 class GraphReference:
-    """What the auditor and the observers ask of a graph's call."""
+    """The `OwnReference` of a graph's call."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.judge = run.judge
+
+    def judge(self) -> Judgement:
+        return self._run.judge()
 
     @property
     def in_part(self) -> bool:
