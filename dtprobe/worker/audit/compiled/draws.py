@@ -32,6 +32,11 @@ class Draws:
         self.seeds: Any = ()
         self.results: dict[Hashable, list[Any]] = defaultdict(list)
 
+    @property
+    def may_be_reordered(self) -> bool:
+        """A compiler may swap two calls, and those of one kind cannot be told apart."""
+        return any(len(each) > 1 for each in self.results.values())
+
     def add(self, function: Any, result: Any, *, keeps_results: bool) -> None:
         """Copies are on the host, since a CUDA graph allows no stray tensor in its memory."""
         self.happened = True

@@ -161,6 +161,10 @@ class Run:
         # There the numbers depend on the block size of the kernel that uses them, since torch 2.13.
         if judgement.mismatch and len(draws.seeds) and self.forward.device.type != "cpu":
             raise NoReferenceError("the random numbers of a GPU's kernels could not be repeated")
+        if judgement.mismatch and draws.may_be_reordered:
+            raise NoReferenceError(
+                "it differs from its eager run, maybe only in the order of its random numbers"
+            )
         # Compiled and eager code may agree on a result that a narrow type has spoilt.
         self.strays = as_written.met_narrow_type and comparison.strays(self.actual, widened() or ())
         return judgement

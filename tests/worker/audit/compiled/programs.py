@@ -105,6 +105,19 @@ def random_slopes():
 
 
 @program
+def draws_in_another_order():
+    """Inductor's scheduler does this on torch 2.5."""
+
+    def compile_graph(module, _):
+        return make_boxed_func(lambda x: module(x)[::-1])
+
+    def masks(x):
+        return x.bernoulli(0.5), x.bernoulli(0.5)
+
+    torch.compile(masks, backend=aot_autograd(fw_compiler=compile_graph))(torch.ones(64))
+
+
+@program
 def dropout_in_a_checkpoint():
     run = compiled(lambda x: checkpoint(functional.dropout, x, use_reentrant=False))
     run(torch.randn(32, requires_grad=True)).sum().backward()

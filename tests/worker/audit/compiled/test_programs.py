@@ -116,6 +116,7 @@ def test_a_finding_inside_a_graph_has_its_module_step_and_phase(reports):
     ("name", "words"),
     [
         ("custom_operation", "it calls `planted.counted"),
+        ("draws_in_another_order", "the order of its random numbers"),
         ("too_little_memory", "too little free memory"),
         ("nan_from_a_cuda_graph", "CUDA graphs"),
     ],
