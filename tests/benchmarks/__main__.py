@@ -18,6 +18,7 @@ SECTIONS = (
     "avx2",
     "ops",
     "audit",
+    "audit_programs",
     "ranks",
     "trial",
     "models",
