@@ -523,3 +523,97 @@ def approximations_are_compared(dtype):
 def noise_is_meant(dtype):
     seeds = (arange(4096) * 12.9898).to(dtype)  # dtprobe: intended
     return seeds.sin().abs().mean()
+
+
+def small_network(outputs):
+    return nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, outputs)).to(DEVICE)
+
+
+@sound(BF16)
+def one_prediction_is_near_zero(dtype):
+    model, x = small_network(1), randn(8, 16, dtype=F32)
+    model[2].bias.data -= model(x)[0].item() - 3e-4
+    with torch.no_grad():
+        return model.to(dtype)(x.to(dtype))
+
+
+@sound(BF16)
+def only_prediction_is_near_zero(dtype):
+    model, x = small_network(1), randn(1, 16, dtype=F32)
+    model[2].bias.data -= model(x).item() - 1e-4
+    with torch.no_grad():
+        model.to(dtype)(x.to(dtype)).item()
+        return model(randn(8, 16, dtype=dtype))
+
+
+@sound(BF16)
+def strong_guidance_in_a_sampler(dtype):
+    model, x = small_network(16).to(dtype), randn(16, 16, dtype=dtype)
+    prompt = 0.1 * randn(16, dtype=dtype)
+    with torch.no_grad():
+        plain, guided = x + model(x), x + model(x + prompt)
+        noise = plain + 15 * (guided - plain)
+    noise.tolist()
+    return x - 0.1 * noise
+
+
+@sound(BF16)
+def policy_statistics_are_logged(dtype):
+    policy, states = small_network(3).to(dtype), randn(32, 16, dtype=dtype)
+    with torch.no_grad():
+        old, new = (policy(each).float() for each in (states, states * 1.01))
+    change = new.log_softmax(-1)[:, 0] - old.log_softmax(-1)[:, 0]
+    ratio = change.exp()
+    change.mean().item()
+    ((ratio - 1) - change).mean().item()
+    (ratio - change - 1).mean().item()
+    return ratio
+
+
+@sound(BF16)
+def confidence_is_logged(dtype):
+    model = small_network(3)
+    model[2].bias.data[0] = 8
+    with torch.no_grad():
+        logits = model.to(dtype)(randn(32, 16, dtype=dtype))
+    (1 - logits.softmax(-1).amax(-1)).mean().item()
+    (logits.logsumexp(-1) - logits.amax(-1)).tolist()
+    return logits
+
+
+@faulty(BF16, "near-one")
+def odds_of_a_confident_model(dtype):
+    model = small_network(1)
+    model[2].bias.data += 5.6
+    with torch.no_grad():
+        chances = model.to(DEVICE, dtype)(randn(32, 16, dtype=dtype)).sigmoid()  # rounded
+    return chances / (1 - chances)
+
+
+@faulty(BF16, "cancellation")
+def long_sums_of_log_probabilities(dtype):
+    logits, tokens = torch.randn(8, 400, 16).to(DEVICE), torch.randint(16, (8, 400, 1)).to(DEVICE)
+
+    def total(logits):
+        chosen = logits.log_softmax(-1).to(dtype).gather(-1, tokens)
+        return chosen.squeeze(-1).sum(-1)  # rounded
+
+    margins = total(logits + 0.01 * torch.randn(8, 400, 16).to(DEVICE)) - total(logits)
+    return functional.logsigmoid(margins[:4] - margins[4:])
+
+
+@faulty(BF16, None)
+def noise_is_recovered(dtype):
+    kept = (1 - torch.linspace(1e-4, 0.02, 1000, dtype=F64, device=DEVICE)).cumprod(0)
+    kept = kept.to(dtype)  # rounded
+    return randn(16, 8, dtype=dtype) / (1 - kept[arange(16)]).sqrt()[:, None]
+
+
+@faulty(BF16, "cancellation")
+def nearest_embedding_by_expansion(dtype):
+    model = small_network(8)
+    model[2].bias.data += 4
+    with torch.no_grad():
+        queries, keys = model.to(dtype)(randn(2, 64, 16, dtype=dtype))
+    squares = (queries**2).sum(1)[:, None] - 2 * queries @ keys.T + (keys**2).sum(1)  # rounded
+    return functional.one_hot(squares.argmin(1), 64).double()

@@ -39,7 +39,7 @@ def test_a_program_that_agrees_with_float64_has_no_finding(audits, name, way):
 @both_ways
 @pytest.mark.parametrize("name", FAULTY)
 def test_a_magnified_rounding_is_one_finding_at_the_line_that_rounds(audits, name, way):
-    assert audits[name]["error"] > 0.08
+    assert not audits[name]["error"] <= 0.08  # it may be NaN
     finding = only_finding(audits, name, way)
     assert (finding["cause"], finding["situation"]) == ("rounding", audits[name]["situation"])
     assert linecache.getline(finding["file"], finding["line"]).endswith("# rounded\n")
@@ -69,3 +69,8 @@ def test_tf32_is_named_with_the_switch_that_turns_it_off(audits):
     finding = only_finding(audits, "positions_enter_a_tf32_matmul")
     assert (finding["format"], finding["operation"]) == ("tf32", "mm")
     assert "precision" in finding["remedy"]
+
+
+def test_the_example_is_an_element_whose_rounding_does_the_harm(audits):
+    # Later steps of the schedule are rounded by more, and harmlessly.
+    assert "to 1, and `div`" in only_finding(audits, "noise_is_recovered")["reason"]

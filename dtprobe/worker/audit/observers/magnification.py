@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ LOST = 0.25
 _BLOCKS, _FIRST_BLOCKS, _MOST_BLOCKS = (1 << 15, 1 << 12, 1 << 8), 4, 16
 # A sine counts if this share of its values is lost. Only the high frequencies ever are.
 _LOST_SINES = 0.02
+# Fewer lost differences than this may be chance, as when one of 8 predictions is near zero.
+_BEYOND_CHANCE = 6
 # float64's own rounding leaves this share of the terms in a difference that is truly zero.
 _ZERO = 2.0**-43
 # Scores below this are masked. -10,000 is -9,984 in bf16, and a score is added to it.
@@ -43,8 +46,9 @@ class RightValues(NamedTuple):
     share: float
     # Whether the call subtracts one computed result from another, as a test of either does.
     compares: bool = False
-    # Whether one line computed both, as when a loop asks how much its loss has changed.
-    shows_progress: bool = False
+    # Whether it is good enough to print as it is: one line computed both, as when a loop asks how
+    # much its loss has changed, or it is a statistic of a model's outputs, such as a margin.
+    is_for_a_log: bool = False
 
 
 class Magnification(NamedTuple):
@@ -98,7 +102,8 @@ def magnification(history: History, call: Call) -> Magnification | None:
         values=exact if output.ndim else exact[0],
         share=len(exact) / output.numel(),
         compares=compares,
-        shows_progress=compares and _are_from_one_line(history, call),
+        is_for_a_log=(compares and _are_from_one_line(history, call))
+        or _is_about_a_model(history, call, [*steps]),
     )
     return Magnification(loss, right, (worst.actual[at].item().real, worst.exact[at].item().real))
 
@@ -214,7 +219,11 @@ def _is_lost(call: Call, block: _Block) -> bool:
     if magnifier is Magnifier.ANGLE:
         return share >= _LOST_SINES
     if magnifier in (Magnifier.DIFFERENCE, Magnifier.DISTANCE):
-        return share > 0 if subtracts_a_constant(call) else share >= CANCELLED_SHARE
+        if subtracts_a_constant(call):
+            return share > 0
+        if block.lost.sum() < _BEYOND_CHANCE:
+            return call.operation.joins and share > 0.5
+        return share >= CANCELLED_SHARE
     return relative_error(block.actual, block.exact) >= LOST
 
 
@@ -267,6 +276,11 @@ def _are_from_one_line(history: History, call: Call) -> bool:
     return len({each and (each.site.code, each.operation) for each in writers}) == 1
 
 
+def _is_about_a_model(history: History, call: Call, steps: list[Value]) -> bool:
+    writers = (history.call(each.start.writer) if each.start else each.past_call for each in steps)
+    return not call.site.module_call and any(each and each.site.module_call for each in writers)
+
+
 def _is_converged_loss(call: Call, block: _Block, loss: Loss) -> bool:
     """The logarithm of a probability that rounds to 1 is tiny either way. `log(1 + x)` is not."""
     if call.operation.magnifies is not Magnifier.NEAR_ONE or loss.past_call.operation.joins:
@@ -304,10 +318,17 @@ def _rounding_behind(history: History, call: Call, block: _Block) -> Loss | None
         # A kernel's sum rounds many times, where the replay rounds once.
         enough = max(min(observed, explained) / 2, observed / 16)
 
-        def is_wrong(elements: Any) -> bool:
-            return bool((elements - exact).norm() >= enough)
+        def is_off(least: float, elements: Any) -> bool:
+            return bool((elements - exact).norm() >= least)
 
-        return first_loss(value, is_wrong, _rounds_whole_numbers) or first_loss(value, is_wrong)
+        is_wrong, is_half_wrong = partial(is_off, enough), partial(is_off, enough / 2)
+        loss = first_loss(value, is_wrong, _rounds_whole_numbers) or first_loss(value, is_wrong)
+        if loss is None:
+            return None
+        # A slight rounding may only have tipped the balance, after an earlier one did the harm.
+        number = loss.past_call.number
+        does_harm = first_loss(value, is_half_wrong, lambda e, _: e.past_call.number == number)
+        return loss if does_harm else first_loss(value, is_half_wrong)
     except ReplayError:
         return None
 

@@ -177,25 +177,42 @@ def first_loss(
 
     if not numbers or not fails(numbers[-1]):
         return None
-    while len(numbers) > 1:
-        half = len(numbers) // 2
-        numbers = numbers[:half] if fails(numbers[half - 1]) else numbers[half:]
+    first = _first_that(fails, numbers)
     unrounded: dict[Value, Any] = {}
-    fails(numbers[0], exactly, unrounded)
-    own = [each for each in floats if each.past_call.number == numbers[0]]
+    fails(first, exactly, unrounded)
+    own = [each for each in floats if each.past_call.number == first]
     own = [each for each in own if each.mode == own[0].mode]
     exact = torch.cat([unrounded[each].flatten() for each in own])
     stored, past_call = rounded(own[0], exact), own[0].past_call
     cause, lost = ROUNDING, stored != exact
-    if fails(numbers[0], _only_out_of_range):
+    if fails(first, _only_out_of_range):
         too_large = exact.isfinite() & ~stored.isfinite()
         flushed = lost & (stored == 0)
         cause, lost = (OVERFLOW, too_large) if too_large.any() else (UNDERFLOW, flushed)
-    # The example is the element that changed most. A mask's changes mean nothing.
     changes = (stored - exact if cause == ROUNDING else exact).abs() * lost
-    at = int(changes.masked_fill((exact < MASK) & (cause == ROUNDING), 0).nan_to_num().argmax())
+    changes = changes.masked_fill((exact < MASK) & (cause == ROUNDING), 0).nan_to_num()
+    if cause == ROUNDING:
+        # The example is the largest change that the harm needs. Larger ones may go unused.
+        sizes = changes.unique().flip(0)
+        needed = _first_that(lambda least: fails(first, partial(_only_from, least)), sizes)
+        changes = changes.masked_fill(changes > needed, 0)
+    at = int(changes.argmax())
     result = next(each for each in past_call.results if each.dtype == own[0].dtype)
     return Loss(past_call, result, cause, float(exact[at]), float(stored[at]), own[0].mode)
+
+
+def _first_that(holds: Callable[[Any], bool], items: Any) -> Any:
+    """Bisect for the item from which on it holds."""
+    while len(items) > 1:
+        half = len(items) // 2
+        items = items[:half] if holds(items[half - 1]) else items[half:]
+    return items[0]
+
+
+def _only_from(least: float, value: Value, elements: Any) -> Any:
+    """Round only the elements that this changes by at least so much."""
+    stored = rounded(value, elements)
+    return torch.where((stored - elements).abs() >= least, stored, elements)
 
 
 def _only_out_of_range(value: Value, elements: Any) -> Any:

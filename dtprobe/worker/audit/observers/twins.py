@@ -64,7 +64,7 @@ class Twins:
         _view(storage, output)[right.where] = right.values.to(output.dtype).to(output.device)
         stage = _Stage.RESIDUAL if call.operation.joins else _Stage.USED
         first = _Twin(storage, bool(call.site.module_call), stage)
-        self._compares, self._shows_progress = right.compares, right.shows_progress
+        self._compares, self._is_for_a_log = right.compares, right.is_for_a_log
         self._twins: dict[Version, _Twin] = {call.versions_written[0]: first}
         self._unread = set(self._twins)
         # The twins differ only where the replay reached, which stands for the rest as well.
@@ -78,7 +78,8 @@ class Twins:
         # A new model hardly depends on positions yet, but it learns from the wrong ones. And in
         # a layer, a twin that differs only in part would stop standing for the rest.
         self._ends_at_layers = operation.magnifies is Magnifier.ANGLE or self._share < 1
-        self._sources = set(history.sources(call.remembered.operands, depth=2))
+        terms = call.remembered.operands if operation.joins else ()
+        self._sources = set(history.sources(terms, depth=2))
 
     def are_gone(self) -> bool:
         return all(each.readable() is None for each in self._twins)
@@ -89,7 +90,10 @@ class Twins:
 
     def is_wrong(self, tensor: Any, version: Version) -> bool:
         twin = self._twins.get(version)
-        if twin is None or not has_values(tensor) or self._is_a_measure(twin):
+        return twin is not None and not self._is_a_measure(twin) and self._is_off(tensor, twin)
+
+    def _is_off(self, tensor: Any, twin: _Twin) -> bool:
+        if not has_values(tensor):
             return False
         right = _view(twin.storage, tensor)
         if twin.is_summary or not (tensor.is_floating_point() or tensor.is_complex()):
@@ -98,9 +102,9 @@ class Twins:
 
     def _is_a_measure(self, twin: _Twin) -> bool:
         """Whether it only says how close two results are, so that a small value is right enough."""
-        if twin.stage is _Stage.SIZE:
-            return self._compares
-        return twin.stage is _Stage.RESIDUAL and self._shows_progress
+        if twin.stage is _Stage.SIZE and self._compares:
+            return True
+        return twin.stage is not _Stage.USED and self._is_for_a_log
 
     def wrong_and_unread(self) -> bool:
         """Whether the program still holds a wrong tensor that no call has read."""
@@ -126,6 +130,8 @@ class Twins:
         from_module = any(each.in_module for each in twins)
         if is_wrong and (use := self._use_as_a_result(call, from_module=from_module)):
             return use
+        if self._is_added_back(call):
+            return None
         if not _can_repeat(call) or (call.operation.unread_first and not call.operation.written):
             return None
         right = self._repeated(call, {id(each): self._twins[version] for each, version in read})
@@ -133,9 +139,11 @@ class Twins:
             if at < len(right) and right[at].shape == actual.shape and has_values(actual):
                 if _is_index(actual):
                     changed = (actual != right[at]).sum() / actual.numel() / self._share
-                    if is_wrong and changed >= _LOST_SHARE:
+                    # What is good enough for a log may not be for choosing the nearest point.
+                    are_off = (self._is_off(each, self._twins[v]) for each, v in intact)
+                    if changed >= _LOST_SHARE and any(are_off):
                         return f"changes what `{call.operation.title}` gives"
-                elif not self._is_compensation(call, actual, right[at]):
+                else:
                     self._add(call, actual, right[at], sources=twins, was_wrong=is_wrong)
         return None
 
@@ -169,11 +177,12 @@ class Twins:
             return f"goes into {name}{site.in_words()}"
         return None
 
-    def _is_compensation(self, call: Call, actual: Any, right: Any) -> bool:
-        """Kahan's `(sum - before) - term` is meant to hold the error, and is zero without one."""
-        if not call.operation.joins or self._sources.isdisjoint(call.versions_read):
-            return False
-        return bool(_comparable(right).norm() < _comparable(actual).norm() / 2)
+    def _is_added_back(self, call: Call) -> bool:
+        """Whether a difference meets the values that it came from, which have the same error.
+
+        So it does in Kahan's `(sum - before) - term`, and in guidance: `a + scale * (b - a)`.
+        """
+        return call.operation.joins and not self._sources.isdisjoint(call.versions_read)
 
     def _repeated(self, call: Call, twins: dict[int, _Twin]) -> list[Any]:
         """Make the call again on the twins. It must write to none of the program's memory."""

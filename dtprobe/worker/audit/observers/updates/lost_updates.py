@@ -185,7 +185,7 @@ class LostUpdates(Observer):
             if moved.lost > 0
             else f"Rounding has moved {what} {-moved.lost / moved.meant:.0%} too far"
         )
-        reason = f"{share}. {example(run, entry.result.real)}"
+        reason = f"{share}. {example(run, entry.result.real, moved)}"
         self._publish(
             verdict, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
         )

@@ -74,8 +74,10 @@ def verdict_of(state: State) -> Verdict:
     return verdict
 
 
-def example(run: Run, real: Any) -> str:
-    at = int(np.abs(run.error).argmax())
+def example(run: Run, real: Any, moved: Movement) -> str:
+    # Some elements may have gone too far where most fall short, and the other way round.
+    is_typical = np.sign(run.exact - run.start) * run.error * moved.lost > 0
+    at = int(np.abs(run.error * is_typical).argmax())
     # A clock that stands at 100,000 needs more digits than usual to show an error of 0.5.
     digits = max(_USUAL_DIGITS, 2 + math.ceil(math.log10(1 + abs(run.exact[at] / run.error[at]))))
     start, end, meant = (_shown(each[at], digits) for each in (run.start, real, run.exact))
