@@ -617,3 +617,37 @@ def nearest_embedding_by_expansion(dtype):
         queries, keys = model.to(dtype)(randn(2, 64, 16, dtype=dtype))
     squares = (queries**2).sum(1)[:, None] - 2 * queries @ keys.T + (keys**2).sum(1)  # rounded
     return functional.one_hot(squares.argmin(1), 64).double()
+
+
+@sound(BF16)
+def guidance_by_an_image_and_a_text(dtype):
+    model, x = small_network(16).to(dtype), randn(32, 16, dtype=dtype)
+    prompts = (0.1 * randn(3, 16, dtype=dtype)).cumsum(0)
+    with torch.no_grad():
+        plain, image, text = (x + model(x + each) for each in prompts)
+    return plain + 7.5 * (text - image) + 1.5 * (image - plain)
+
+
+@sound(BF16)
+def grey_image_is_normalised(dtype):
+    pixels = torch.randint(90, 150, (3, 16, 16)).to(DEVICE, dtype)
+    return (pixels / 255 - 0.45) / 0.225
+
+
+class Policy(nn.Sequential):
+    def forward(self, states, old):
+        change = self[0](states).float().log_softmax(-1)[:, 0] - old
+        ratio = change.exp()
+        return ratio, ((ratio - 1) - change).mean(), change.mean()
+
+
+@sound(BF16)
+def model_returns_its_statistics(dtype):
+    policy, states = Policy(small_network(3)).to(dtype), randn(64, 16, dtype=dtype)
+    with torch.no_grad():
+        old = policy[0](states).float().log_softmax(-1)[:, 0]
+        policy[0][2].bias[0] += 0.002
+        ratio, divergence, drift = policy(states, old)
+    divergence.item()
+    drift.item()
+    return ratio

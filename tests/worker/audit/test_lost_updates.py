@@ -20,7 +20,7 @@ FAULTY = {
     "lost-gradient-sum": "accumulated_gradients",
     "frozen-average": """
         ema_by_lerp ema_on_lists ema_by_mul_and_add ema_by_copy ema_rebound ema_through_f32
-        ema_in_f16 ema_in_fp8 averaged_model batch_norm running_mean rebound_buffer
+        ema_in_f16 ema_in_fp8 averaged_model batch_norm running_mean rebound_buffer polyak
     """,
     "stuck-total": """
         total_in_place total_rebound total_with_out total_rounded_up counter_in_f16 counter_in_f32
@@ -103,6 +103,13 @@ def test_all_the_weights_are_counted(updating, name):
 def test_a_large_value_gets_enough_digits_to_show_its_error(updating):
     reason = only_finding(updating, "clock")["reason"]
     assert "stayed at 100,000, and should have reached 100,000.5" in reason
+
+
+def test_the_example_errs_in_the_same_direction_as_the_whole(updating):
+    assert (
+        "took effect. Over 96 updates one element stayed at"
+        in (only_finding(updating, "polyak")["reason"])
+    )
 
 
 def test_nothing_grows_with_the_run(updating):

@@ -253,6 +253,15 @@ def through_f32(value, target, decay):
     return (wide(value) * decay + target * (1 - decay)).to(value.dtype)
 
 
+def polyak(dtype):
+    """Rounding the product stops most of these values, and hurries some."""
+    value = randn(128, dtype=dtype)
+    start, target = flat([value]), value + randn(128, dtype=dtype) / 4
+    for _ in range(100):
+        value.copy_(0.002 * target + 0.998 * value)
+    return start, flat([value])
+
+
 def in_fp8(dtype):
     value = full((40,), 1, dtype)
     for _ in range(40):
@@ -314,6 +323,7 @@ program("ema_by_copy", BF16, average, update=copy_formula)
 program("ema_rebound", BF16, average, update=close_the_gap)
 program("ema_through_f32", BF16, average, update=through_f32)
 program("ema_in_f16", F16, average, update=lerp, decay=0.9999)
+program("polyak", BF16, polyak)
 program("ema_in_fp8", torch.float8_e4m3fn, in_fp8)
 program("averaged_model", BF16, averaged_model, decay=0.9995)
 program("batch_norm", BF16, batch_norm, momentum=0.001, mean=0)

@@ -103,7 +103,7 @@ def magnification(history: History, call: Call) -> Magnification | None:
         share=len(exact) / output.numel(),
         compares=compares,
         is_for_a_log=(compares and _are_from_one_line(history, call))
-        or _is_about_a_model(history, call, [*steps]),
+        or _is_about_a_model(history, [*steps]),
     )
     return Magnification(loss, right, (worst.actual[at].item().real, worst.exact[at].item().real))
 
@@ -219,7 +219,8 @@ def _is_lost(call: Call, block: _Block) -> bool:
     if magnifier is Magnifier.ANGLE:
         return share >= _LOST_SINES
     if magnifier in (Magnifier.DIFFERENCE, Magnifier.DISTANCE):
-        if subtracts_a_constant(call):
+        # `1 - p` keeps its sign. Of values that are centred, some are near zero by chance.
+        if subtracts_a_constant(call) and not block.exact.min() < 0 < block.exact.max():
             return share > 0
         if block.lost.sum() < _BEYOND_CHANCE:
             return call.operation.joins and share > 0.5
@@ -276,9 +277,9 @@ def _are_from_one_line(history: History, call: Call) -> bool:
     return len({each and (each.site.code, each.operation) for each in writers}) == 1
 
 
-def _is_about_a_model(history: History, call: Call, steps: list[Value]) -> bool:
+def _is_about_a_model(history: History, steps: list[Value]) -> bool:
     writers = (history.call(each.start.writer) if each.start else each.past_call for each in steps)
-    return not call.site.module_call and any(each and each.site.module_call for each in writers)
+    return any(each and each.site.module_call for each in writers)
 
 
 def _is_converged_loss(call: Call, block: _Block, loss: Loss) -> bool:

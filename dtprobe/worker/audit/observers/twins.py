@@ -27,6 +27,8 @@ _WRONG = 0.02
 # After a difference of two tensors, so it is if this share of its elements has lost a leading
 # digit. After `1 + tanh(x)` those would only be the tails.
 _LOST_SHARE = 0.1
+# A difference that is added to other values, as in guidance, must leave the sum off by this share.
+_WRONG_SUM = 0.08
 # A difference that grows by more than this is being used, as for a derivative.
 _GROWTH = 8
 # About as many as one layer of a model has results.
@@ -90,7 +92,9 @@ class Twins:
 
     def is_wrong(self, tensor: Any, version: Version) -> bool:
         twin = self._twins.get(version)
-        return twin is not None and not self._is_a_measure(twin) and self._is_off(tensor, twin)
+        if twin is None or self._is_a_measure(tensor, twin):
+            return False
+        return self._is_off(tensor, twin)
 
     def _is_off(self, tensor: Any, twin: _Twin) -> bool:
         if not has_values(tensor):
@@ -100,11 +104,13 @@ class Twins:
             return not torch.equal(tensor, right)
         return self._differs(tensor, right)
 
-    def _is_a_measure(self, twin: _Twin) -> bool:
+    def _is_a_measure(self, tensor: Any, twin: _Twin) -> bool:
         """Whether it only says how close two results are, so that a small value is right enough."""
         if twin.stage is _Stage.SIZE and self._compares:
             return True
-        return twin.stage is not _Stage.USED and self._is_for_a_log
+        # A model may return statistics too, but a whole tensor that it returns is its result.
+        is_logged = self._is_for_a_log and (not twin.in_module or tensor.numel() == 1)
+        return is_logged and twin.stage is not _Stage.USED
 
     def wrong_and_unread(self) -> bool:
         """Whether the program still holds a wrong tensor that no call has read."""
@@ -217,7 +223,7 @@ class Twins:
         twin = self._twins.pop(earlier, None) if earlier else None
         storage = twin.storage if twin else storage_of(actual).clone()
         _view(storage, actual).copy_(right)
-        stage = _stage_after(call, sources)
+        stage = _stage_after(call, sources, is_for_a_log=self._is_for_a_log)
         self._twins[version] = _Twin(storage, bool(call.site.module_call), stage, is_summary)
         if not version.replaced and self.is_wrong(actual, version):
             self._unread.add(version)
@@ -239,6 +245,8 @@ class Twins:
         # A few lost elements may yet be picked out or divided by, unless other values swamp them.
         if not _mixes(call):
             return bool(_lost(actual, right).any()) or self._differs(actual, right)
+        if call.operation.joins and self._counts_elements:
+            return relative_error(actual, right) >= _WRONG_SUM * math.sqrt(self._share)
         return self._differs(actual, right)
 
     def _differs(self, actual: Any, right: Any) -> bool:
@@ -268,7 +276,7 @@ def _can_repeat(call: Call) -> bool:
     return operation.returns_tensors and not operation.draws_random_numbers
 
 
-def _stage_after(call: Call, sources: list[_Twin]) -> _Stage:
+def _stage_after(call: Call, sources: list[_Twin], *, is_for_a_log: bool) -> _Stage:
     operation, stages = call.operation, {each.stage for each in sources}
     if _Stage.USED in stages:
         return _Stage.USED
@@ -277,8 +285,9 @@ def _stage_after(call: Call, sources: list[_Twin]) -> _Stage:
     before = min(each.magnitude for each in call.versions_read)
     is_scaled_down = operation.scales and call.versions_written[0].magnitude <= _GROWTH * before
     keeps_values = operation.accuracy is Accuracy.EXACT or operation.totals or is_scaled_down
-    adds_epsilon = operation.joins and len(call.versions_read) == 1
-    return sources[0].stage if keeps_values or adds_epsilon else _Stage.USED
+    # It adds an epsilon, or another statistic.
+    adds_little = operation.joins and (len(call.versions_read) == 1 or is_for_a_log)
+    return sources[0].stage if keeps_values or adds_little else _Stage.USED
 
 
 def _takes_the_size(call: Call) -> bool:
