@@ -294,7 +294,9 @@ class Names:
 
     def _search(self, running: Any = None) -> None:
         """`gc.freeze` hides objects from the search, so the model that is running is added."""
-        everything = [*gc.get_objects(), running]
+        # A list that is made first would be among the objects, and that cycle keeps all alive.
+        everything = gc.get_objects()
+        everything.append(running)
         kinds = {each for each in set(map(type, everything)) if issubclass(each, torch.nn.Module)}
         modules = [each for each in everything if type(each) in kinds and "_modules" in vars(each)]
         children = {id(child) for each in modules for child in each._modules.values()}
