@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from dtprobe.worker.audit import auditor, call_queue
+from dtprobe.worker.audit.sites import Names
 from dtprobe.worker.audit.watching import watching
 from dtprobe.worker.judge import reference
 from tests.worker.audit.planting import WrongKernel
@@ -69,6 +70,7 @@ def tensors_that_outlive_their_use():
         values = torch.from_numpy(array)
         scaled = values * 2
         broken = (scaled - 2).log()
+        Names().of_weight([values.untyped_storage()])  # as for a finding, among all objects
         alive = [weakref.ref(each) for each in (array, values, scaled, broken)]
         del array, values, scaled, broken
         count = sum(each() is not None for each in alive)
