@@ -154,6 +154,13 @@ def sum_overflows():
 
 
 @program
+def sum_overflows_and_is_printed():
+    total = torch.full((2,), 200.0).half().square()
+    dist.all_reduce(total)
+    repr(total)
+
+
+@program
 def tensor_parallel_overflow():
     model = nn.Sequential(nn.Linear(4, 6, bias=False), nn.Linear(6, 4, bias=False)).half()
     nn.init.ones_(model[0].weight[2:4])

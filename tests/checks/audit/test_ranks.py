@@ -91,8 +91,9 @@ def test_sound_ranks_are_quiet_and_were_compared(document, name):
     assert audit["collectives_compared"] > 0
 
 
-def test_a_value_that_began_in_a_collective_blames_no_rank(document):
-    finding = only_finding(document("sum_overflows"))
+@pytest.mark.parametrize("name", ["sum_overflows", "sum_overflows_and_is_printed"])
+def test_a_value_that_began_in_a_collective_blames_no_rank(document, name):
+    finding = only_finding(document(name))
     assert (finding["cause"], finding["situation"]) == (None, "other-rank")
     assert (finding["rank"], finding["ranks"]) == (None, [0, 1, 2])
 

@@ -17,6 +17,7 @@ from ...judge.reference import tensors_in
 from ..calls import Call
 from ..history import PastCall, Provenance
 from ..observer import Context, number
+from ..operations import Role
 from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
 from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
 from .causes import unwritten_weight
@@ -143,6 +144,8 @@ class Arrivals:
             return unwritten_weight(finding, weight)
         if source is Source.OTHER_RANK:
             reason = f"{holds}, which came out of a collective with other processes"
+            if call.operation.role is Role.COLLECTIVE:
+                reason = f"Its result holds {kind_of_value(range_of(tensor))}"
             return finding.because(None, reason, Situation.OTHER_RANK)
         if source in (Source.WRITTEN, Source.OVERFLOWED_MASK):
             return finding.because(

@@ -18,6 +18,7 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
+from ..history import Provenance
 from ..observer import Context, Observer
 from ..operations import Role
 from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
@@ -53,6 +54,8 @@ class Tracer(Observer):
         self._origins, self._growth = Origins(context.notify), Growth()
         self._causes, self._arrivals = Causes(context, self._growth), Arrivals(context)
         self._traces: ByStorage[Trace] = ByStorage()
+        # The last collective that sent each f16 tensor, without its arguments. A sum may overflow.
+        self._sent_in_f16: ByStorage[Call] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
         self._skipped: set[Origin] = set()
         # Whether a computed NaN or infinity has left torch, so that later data may hold it.
@@ -73,8 +76,9 @@ class Tracer(Observer):
             self._growth.add(call)
             for tensor, trace in traced:
                 self._absorb(call, tensor, trace)
-            if not traced and (call.operation.scales < 0 or type(call.result) is float):
-                self._check_received(call)
+            may_hide = not traced and (call.operation.scales < 0 or type(call.result) is float)
+            if may_hide and (received := self._arrivals.received_unnoticed(call)) is not None:
+                self._confirm_received(call, received)
         elif not traced or not self._spread(call, not_finite, traced):
             self._find_origin(call, not_finite)
         if call.operation.written and (self._traces.used or self._arrivals.marks.used):
@@ -95,20 +99,29 @@ class Tracer(Observer):
             explain = partial(self._arrived, call, tensor, mark)
             if not self._traces.get(tensor):
                 self._origins.mark_sent(self._origins.get_or_add(call, mark.source, explain))
+        for tensor in call.inputs():
+            if tensor.dtype == torch.float16 and not self._arrivals.marks.get(tensor):
+                self._sent_in_f16.set(tensor, call._replace(args=(), kwargs={}, result=None))
+                self.context.watch_escapes()
 
-    def _check_received(self, call: Call) -> None:
-        tensor, mark = self._arrivals.received_unnoticed(call), Mark(Source.OTHER_RANK)
-        if tensor is not None:
-            origin = self._origins.get_or_add(
-                call, mark.source, partial(self._arrived, call, tensor, mark)
-            )
-            if origin and origin.state is State.OPEN:
-                self._origins.confirm(origin)
+    def _confirm_received(self, call: Call, tensor: Any) -> None:
+        mark = Mark(Source.OTHER_RANK)
+        explain = partial(self._arrived, call, tensor, mark)
+        origin = self._origins.get_or_add(call, mark.source, explain)
+        if origin and origin.state is State.OPEN:
+            self._origins.confirm(origin)
 
     def escaped(self, tensor: Any, site: Site) -> None:
         for _, trace in self._traces.among(floats_in([tensor])):
             if not is_freed(tensor) and not is_finite(range_of(tensor)):
                 self._left_torch(trace.origin, site)
+        # A library takes addresses for its kernels, and measuring each would wait for the GPU.
+        if site.library_file or tensor.dtype != torch.float16 or not floats_in([tensor]):
+            return
+        if (call := self._sent_in_f16.get(tensor)) and not self._traces.get(tensor):
+            is_received = self.context.history.version_of(tensor).provenance is Provenance.RECEIVED
+            if is_received and not is_freed(tensor) and not is_finite(range_of(tensor)):
+                self._confirm_received(call, tensor)
 
     def _left_torch(self, origin: Origin, site: Site) -> None:
         self._has_escaped = True
