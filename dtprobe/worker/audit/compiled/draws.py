@@ -119,8 +119,8 @@ def _kind(function: Any, tensor: Any) -> tuple[str, tuple[int, ...]]:
 
     The name has its namespace, since `prims.normal` gives only the noise of `aten.normal`.
     """
-    name = function._schema.name.replace("_functional", "").rstrip("_")
-    return name, () if tensor is None else tuple(tensor.shape)
+    name = function.overloadpacket.__name__.replace("_functional", "").rstrip("_")
+    return f"{function.namespace}.{name}", () if tensor is None else tuple(tensor.shape)
 
 
 @functools.lru_cache(maxsize=None)
