@@ -34,7 +34,10 @@ _ADVICE = {
         "other numbers from the same seed."
     ),
     "code": "Compare the two runs' code and configuration for this module.",
-    "batch": "Mask the padding out here, and give each input its own positions.",
+    "batch": (
+        "Mask the padding out here, and give each input its own positions. If nothing is padded, "
+        "give both runs the same input."
+    ),
     "update": "Compare the optimiser's settings and schedule, and any clipping or `zero_grad`.",
 }
 
@@ -138,7 +141,7 @@ def _too_little(outcome: Outcome) -> Problem | None:
         return error(
             TOO_LITTLE_PAIRED, message, "The recorded run crashed, or the copy is partial."
         )
-    hint = "Run the same model in both. For a batch, record the one input, and not the batch."
+    hint = "Run the same model in both, in one thread. For a batch, record the one input."
     if outcome.shortfall:
         return error(TOO_LITTLE_PAIRED, outcome.shortfall, hint)
     if not outcome.paired or checked < _LEAST_SHARE * outcome.calls:

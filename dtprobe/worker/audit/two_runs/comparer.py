@@ -24,6 +24,7 @@ from .notes import Note, Tally, finite
 from .origins import Origins
 from .outcome import RESULT, UPDATE, Outcome, Parting
 from .recorded_run import RecordedRun
+from .threads import Threads
 from .trace import COMPLETE, WEIGHT, Entry, TraceError, read_trace, trace_of_process
 from .verdict import Verdict
 
@@ -45,6 +46,7 @@ class Comparer(Flow[Note]):
         # The latest result of this step's forward pass, and the last step that has had gradients.
         self._final: Note | None = None
         self._step_with_gradients = 0
+        self._threads = Threads()
 
     def begin(self, process: str) -> None:
         self.path = trace_of_process(self.path, process)
@@ -63,6 +65,7 @@ class Comparer(Flow[Note]):
         self.context.notify()
 
     def observe(self, call: Call) -> None:
+        self._threads.note(call.site)
         if self.has_begun() and self.is_following and call.site.step > self._step:
             self.end_update()
             self._end_step()
@@ -158,6 +161,8 @@ class Comparer(Flow[Note]):
                 self._verdict.confirm(note)
             elif pairing.is_in_graph:
                 self._verdict.offer_to_graphs(note)
+            elif at and note.origin and note.origin.flip:
+                pass  # top-k sampling drops these indices, so they part the runs only once read
             # A cache keeps each position's place in the batch, and a loss mixes all the inputs.
             elif not self._in_batch or (is_resized and "." not in pairing.entry.module):
                 self._verdict.expect_a_reader(note)
@@ -205,7 +210,8 @@ class Comparer(Flow[Note]):
 
     def _first_bits(self, note: Note, tensor: Any) -> tuple[str, str] | None:
         """For the first value that is not identical, return its type in each run."""
-        if note.identical or note.partner is None or self._verdict.first_bits:
+        verdict = self._verdict
+        if note.identical or note.partner is None or verdict.first_bits or verdict.parting:
             return None
         return format_name(tensor.dtype), self._run.values[note.partner].format
 
@@ -285,6 +291,8 @@ class Comparer(Flow[Note]):
 
     def _shortfall(self) -> str | None:
         """One batch may stand for several recorded steps."""
+        if self._threads.have_overlapped and self._verdict.stopped:
+            return self._verdict.stopped
         if self._verdict.lacks_a_result:
             return "the model's final result could not be compared"
         last = self._run.last_step
@@ -296,6 +304,9 @@ class Comparer(Flow[Note]):
         if not self._step:
             return Report(trace_errors={self.path: self.error} if self.error else {})
         run, tally, verdict, rank = self._run, self._tally, self._verdict, current_rank()
+        if self._threads.have_overlapped and verdict.parting:
+            verdict.parting = None
+            verdict.stop("threads run modules at the same time, in no fixed order")
         step, phase = self._charted_pass()
         outcome = Outcome(
             trace=self.path,

@@ -77,7 +77,7 @@ class Flow(Observer, Generic[Note]):
         self.path, self.error = path, ""
         self._has_begun = False
         self._contents: ByStorage[_Contents[Note]] = ByStorage()
-        self._names: dict[int, tuple[Any, str]] = {}
+        self._names: dict[int, tuple[Any, str, bool]] = {}
         self._updating: Site | None = None
         self.is_following = True
         # The operation that is being followed.
@@ -212,16 +212,19 @@ class Flow(Observer, Generic[Note]):
                 self._keep(weight, note, in_model=True)
 
     def _name_of_module(self, site: Site) -> str:
-        reference = site.module
-        module = reference and reference()
-        if module is None:
+        """A module that no model holds, such as a function's wrapper, is part of its caller."""
+        if (call := site.module_call) is None:
             return ""
+        if (module := call.module()) is None:
+            return self._name_of_module(call.caller)
         known = self._names.get(id(module))
         if known is None or known[0]() is not module:
-            path = _WRAPPERS.sub("", self.context.names.of_module(site) or "")
+            path = self.context.names.of_module(site) or ""
+            is_held, path = path != type(module).__name__, _WRAPPERS.sub("", path)
             path = type(module).__name__ if path in _WRAPPED_MODELS else path
-            known = self._names[id(module)] = weakref.ref(module), path
-        return known[1]
+            known = self._names[id(module)] = weakref.ref(module), path, is_held
+        _, path, is_held = known
+        return path if is_held else self._name_of_module(call.caller) or path
 
 
 def _latest_note(contents: _Contents[Note]) -> Note | None:

@@ -64,6 +64,9 @@ class Pairing:
         if self.partner is None and calls:
             self.partner = calls[0]
         self.recorded = None if self.partner is None else run.entries[self.partner]
+        self.has_other_arguments = bool(
+            self.recorded and self.recorded.arguments != entry.arguments
+        )
         # The recorded run made this call inside a compiled graph, if at all.
         self.is_in_graph = self.scope[:2] in run.compiled and self.partner is None
         theirs = run.roundoffs.get(self.scope, 0.0)
@@ -127,6 +130,9 @@ class Pairing:
         match = self._best(distances, own, expected)
         if not match.agrees and call and not (self.is_in_graph or self.entry.compiled):
             match = self._after_replay(call, tensor, distances, own, expected)
+        # A recorded batch may not show this very result, and then no other one stands for it.
+        if own in results and not distances[own] and self._batches and self.is_resized(tensor, at):
+            return match
         misses = {each: d.size for each in results if (d := distances[each])}
         return match._replace(misses=misses)
 

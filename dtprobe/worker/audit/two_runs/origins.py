@@ -39,6 +39,9 @@ class Origins:
             return made
         if earlier and made and made.is_shown and (earlier.from_model or not is_weight):
             return made
+        # A token that the program chose by other code is not other data.
+        if earlier and made and earlier.from_model and not (is_weight or self._verdict.latest_flip):
+            return made._replace(is_shown=True)
         name, cause, reason = None, DATA, "It is given other data"
         if is_weight or _is_buffer(tensor, site):
             name = self._names.of_weight([storage_of(tensor)])
@@ -58,6 +61,10 @@ class Origins:
         origins: list[Origin] = [e.note.origin for e in pairing.reads if e.note.origin]
         shown = min((each for each in origins if each.is_shown), default=None)
         is_shown = pairing.is_twin and match.to_partner is not None
+        # A batch norm that trains changes its own buffers, so its arguments say more than they do.
+        is_own_buffer = shown and shown.parting.weight and shown.scope == pairing.scope
+        if is_own_buffer and pairing.has_other_arguments and not in_batch:
+            origins, shown = [], None
         # A token that is picked after a sort has flipped says more than the sort.
         if shown and not (shown.flip and tensor.is_discrete and call.operation.picks_by_size):
             return shown
@@ -68,7 +75,13 @@ class Origins:
         # Outside any module, a gradient may be the first value to show what its loss left open.
         key = slice(1 if pairing.entry.module else 2, None)
         in_module = [each for each in origins if each.scope[key] == pairing.scope[key]]
-        if not is_shown and (in_module or tensor.is_discrete or tensor.sketch().has_mask):
+        # A batch draws other tokens than one input does, which shows when they are looked up.
+        drawn = [each for each in origins if each.parting.cause == RANDOM]
+        if drawn and (tensor.is_discrete or call.operation.gathers):
+            return min(drawn)._replace(is_shown=is_shown)
+        if not (is_shown or (tensor.is_discrete and call.operation.random)) and (
+            in_module or tensor.is_discrete or tensor.sketch().has_mask
+        ):
             return min(in_module, default=None)
         parting = reasons.parting_at(pairing, call, match, in_batch=in_batch)
         is_shown |= parting.cause == RANDOM and pairing.recorded is None

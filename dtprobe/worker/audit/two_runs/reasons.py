@@ -10,6 +10,8 @@ from ...judge.verdicts import NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examiner
 from ..sites import Site
+from .distances import Measured
+from .flow import Read
 from .matching import Match, Pairing
 from .notes import finite
 from .outcome import BATCH, CODE, DATA, RANDOM, RESULT, WEIGHTS, Parting, Place
@@ -67,10 +69,9 @@ def first_bits(pairing: Pairing, formats: tuple[str, str]) -> str:
 
 def is_same_call(pairing: Pairing) -> bool:
     """Whether the recorded run made this very call, on inputs that differ only by rounding."""
-    recorded, reads = pairing.recorded, pairing.reads
-    if not pairing.is_twin or not recorded or recorded.arguments != pairing.entry.arguments:
+    if not pairing.is_twin or pairing.has_other_arguments:
         return False
-    return all(each.note.agrees and not each.is_pieced for each in reads)
+    return all(each.note.agrees and not each.is_pieced for each in pairing.reads)
 
 
 def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) -> Parting:
@@ -82,7 +83,7 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
     unequal = [each for each in pairing.reads if not each.note.agrees]
     if operation.brings_data:
         return replace(parting, cause=DATA, reason="Other data comes into torch here")
-    if operation.random or (operation.draws_random_numbers and _has_dropout(call)):
+    if operation.random or (operation.draws_random_numbers and _arguments(call).get("dropout_p")):
         return replace(parting, cause=RANDOM, reason="The call draws other random numbers")
     if entry.compiled:
         reason = "This compiled graph gives another result. Its calls cannot be told apart"
@@ -95,43 +96,63 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
         reason = f"This run calls `{operation.title}` here, and the recorded run does not"
         return replace(parting, reason=reason)
     if not pairing.is_twin:
-        return _other_inputs(pairing, recorded, parting)
+        return _other_inputs(pairing, recorded, call, parting)
     if in_batch:
-        reason = "Its result for one input depends on the padding, or on the rest of the batch"
+        reason = "One run has more inputs or positions, and they change the result for the others"
         if distance is None or unequal:
             reason += ". The trace cannot show whether that begins here or a little later"
         return replace(parting, cause=BATCH, reason=reason)
     if is_same_call(pairing) and distance:
+        if any(_has_changed(pairing, each, call) for each in pairing.reads):
+            reason = "It is given other data, which was changed outside torch"
+            return replace(parting, cause=DATA, reason=reason)
         is_certain = all(each.note.identical for each in pairing.reads)
         is_certain |= distance.size > BEYOND_DOUBT * match.explained
         return _judged(call, parting, is_finite=math.isfinite(distance.size), is_certain=is_certain)
-    if recorded.arguments == entry.arguments:
+    if not pairing.has_other_arguments:
         reason = "Its inputs differ already, in a mask or another part that could not be compared"
         return replace(parting, cause=None, reason=reason)
-    numbers = [repr(each) for each in _arguments(call) if isinstance(each, (int, float, str))]
+    return _other_arguments(call, parting)
+
+
+def _arguments(call: Call) -> dict[str, Any]:
+    names = (each.name for each in call.operation.function._schema.arguments)
+    return {**dict(zip(names, call.args)), **call.kwargs}
+
+
+def _has_changed(pairing: Pairing, read: Read, call: Call) -> bool:
+    """numpy can write to a tensor after it was compared, which is then no fault of the call's."""
+    partner = read.note.partner
+    if partner is None or not read.note.identical or call.operation.written:
+        return False
+    value = pairing.run.values[partner]
+    whole = read.tensor if read.tensor._base is None else read.tensor._base
+    is_data = not pairing.run.maker(partner).reads and whole.shape == value.shape
+    return is_data and Measured(whole).sketch(value.order).digest != value.digest
+
+
+def _other_arguments(call: Call, parting: Parting) -> Parting:
+    numbers = [
+        f"{name}={value!r}"
+        for name, value in _arguments(call).items()
+        if isinstance(value, (int, float, str))
+    ]
     given = f". This run gives it {', '.join(numbers[:4])}" if numbers else ""
     return replace(parting, reason=f"The call has other arguments, or reads other elements{given}")
 
 
-def _arguments(call: Call) -> list[Any]:
-    return [*call.args, *call.kwargs.values()]
-
-
-def _has_dropout(call: Call) -> bool:
-    names = (each.name for each in call.operation.function._schema.arguments)
-    return bool({**dict(zip(names, call.args)), **call.kwargs}.get("dropout_p"))
-
-
-def _other_inputs(pairing: Pairing, recorded: Entry, parting: Parting) -> Parting:
+def _other_inputs(pairing: Pairing, recorded: Entry, call: Call, parting: Parting) -> Parting:
     """The recorded call may read other data, or the result of a call that this run left out."""
     if len(recorded.reads) == len(pairing.reads):
         for read, theirs in zip(pairing.reads, recorded.reads):
             maker = pairing.run.maker(theirs)
             if read.note.agrees and theirs not in pairing.run.claimed:
-                if maker.operation in (INPUT, WEIGHT):
-                    cause = DATA if maker.operation == INPUT else WEIGHTS
-                    return replace(parting, cause=cause, reason=f"It is given other {cause}")
-                return only_recorded(maker)
+                if maker.operation not in (INPUT, WEIGHT):
+                    return only_recorded(maker)
+                if pairing.has_other_arguments:
+                    return _other_arguments(call, parting)
+                cause = DATA if maker.operation == INPUT else WEIGHTS
+                return replace(parting, cause=cause, reason=f"It is given other {cause}")
     return replace(parting, reason="From this call on, the runs compute the result otherwise")
 
 

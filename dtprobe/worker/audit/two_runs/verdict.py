@@ -151,6 +151,9 @@ class Verdict:
             return
         if in_batch:
             self.lacks_a_result |= not note.agrees and note.is_open_call
+        elif note.origin and note.origin.flip:
+            # A near tie at the edge of top-p changes the scores, and seldom the token.
+            self.flip = self.flip or note.origin.flip
         elif not note.agrees:
             if note.explained < MOST_FOR_CONTENTS:
                 self.confirm(note, min(note.misses.values(), default=None))

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import tempfile
+import threading
 from dataclasses import asdict
 from unittest import mock
 
@@ -267,6 +268,66 @@ def overflowing(made):
     made.blocks[1].down.weight.mul_(3e5)
 
 
+def penalised(logits):
+    return logits.scatter(1, logits.argmax(-1, keepdim=True), 0.0).argmax(-1)
+
+
+def edited_by_numpy(value):
+    def run():
+        data = torch.from_numpy(array := TOKENS.float().numpy())
+        array[1, 2] = value
+        return (data * 2).sum(1)
+
+    return run
+
+
+def normalised(*, training):
+    torch.manual_seed(0)
+    made = nn.Sequential(nn.Linear(20, 16), nn.BatchNorm1d(16), nn.Linear(16, 4))
+    return infer(made.train(training), torch.randn(8, 20))
+
+
+class Gated(nn.Module):
+    """Half a batch of its hidden values is as large as a whole batch of its results."""
+
+    def __init__(self, slope):
+        super().__init__()
+        self.up, self.down = nn.Linear(16, 32), nn.Linear(32, 16)
+        self.unheld = [nn.LeakyReLU(slope)]
+
+    def forward(self, x):
+        return x + self.down(self.unheld[0](self.up(x)))
+
+
+def gated(inputs=4, slope=0.1):
+    torch.manual_seed(0)
+    made = nn.Sequential(Gated(0.1), Gated(slope), nn.Linear(16, 8))
+    return infer(made, torch.randn(4, 8, 16)[:inputs])
+
+
+def in_two_threads(block):
+    """Another thread gets its turn while the first is at this block."""
+    made, thread = model(), threading.Thread(target=generate(model(seed=1), steps=2))
+    made.blocks[block].register_forward_pre_hook(lambda *_: thread.start() or thread.join())
+    return infer(made)
+
+
+def nucleus(logits):
+    """Rounding changes which of the unlikely tokens are left out, and never the choice."""
+    unlikely = logits.topk(100, largest=False).indices
+    logits = logits.clamp(min=logits.topk(150).values[:, -1:])
+    return logits.scatter(1, unlikely, -9.0).softmax(-1).argmax(-1)
+
+
+def sharp(made):
+    made.head.bias[7] = 9
+
+
+def slips_later(made):
+    sharp(made)
+    made.head.register_forward_hook(lambda _, x, y: y * 2 if x[0].shape[1] > 5 else None)
+
+
 def pairs():
     """Yield a name, the recorded run, the other run, and fields of the comparison."""
     same, rounds = {"verdict": "identical"}, {"verdict": "rounding", "flip": None}
@@ -397,6 +458,28 @@ def pairs():
     ends_in_softmax = lambda made: made.register_forward_hook(lambda *a: a[2].softmax(-1))  # noqa: E731
     yield from changed("one more call", ends_in_softmax, differs("code", "Model", "_softmax"))
     yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"verdict": "differs"}
+    yield "half of a batch", gated(), gated(2), {"verdict": "identical"}
+    yield "a module that no model holds", gated(), gated(slope=0.2), differs("code", "1")
+    yield "no eval", normalised(training=False), normalised(training=True), differs("code", "1")
+    yield "no train", normalised(training=True), normalised(training=False), differs("code", "1")
+    for value in (0.5, torch.nan):
+        yield (
+            f"numpy writes {value}",
+            edited_by_numpy(0),
+            edited_by_numpy(value),
+            differs("data", None),
+        )
+    for choose in (penalised, sample):
+        greedy, other = generate(model(), steps=2), generate(model(), steps=2, choose=choose)
+        yield f"{choose.__name__}, not greedy", greedy, other, differs("code", None, step=1)
+    one, batch = (generate(model(), each, 2, sample) for each in (TOKENS[1:2, :4], TOKENS[:, :4]))
+    yield "sampled in a batch", one, batch, differs("random-numbers", None, "multinomial")
+    sound, faulty = (
+        generate(each, steps=3, choose=nucleus)
+        for each in (model(change=sharp), model(BF16, slips_later))
+    )
+    yield "a fault after a harmless flip", sound, faulty, differs("code", "head", step=3)
+    yield "threads", in_two_threads(0), in_two_threads(2), {"exit": 3}
     yield "fewer steps", train(steps=3), train(steps=1), {"exit": 3}
     yield "another model", infer(), convolutions(), {"exit": 1, "paired": 0}
 
