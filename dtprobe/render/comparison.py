@@ -30,8 +30,9 @@ def headline(comparison: Comparison) -> str:
         whole = comparison.paired == comparison.calls and not _limits(comparison)
         return f"The runs are identical, bit for bit{'' if whole else ', where they were compared'}"
     if comparison.verdict == "rounding":
-        flips = ", which flips a choice" if comparison.flip else ". Nothing is broken"
-        return f"The runs differ only by rounding{flips}"
+        rest = ", as far as they were compared" if _limits(comparison) else ". Nothing is broken"
+        rest = ", which flips a choice" if comparison.flip else rest
+        return f"The runs differ only by rounding{rest}"
     if comparison.cause == "result":
         wrong = _RIGHT_RUNS.get(comparison.right_run or "", "")
         return f"The runs differ: the same call gives another result{wrong}"
@@ -147,6 +148,8 @@ def coverage(comparison: Comparison | None, traces: Sequence[RecordedTrace]) -> 
         f"{_short(each.file)} ({size(each.bytes)})."
         for each in traces
     ]
+    if traces:
+        sentences.append("A trace holds no text, but tokens can be worked out from it.")
     if comparison:
         before = " before that" if comparison.verdict == "differs" else ""
         bridged = f" Later results that agree vouch for {comparison.bridged:,} more."

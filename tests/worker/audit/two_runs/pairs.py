@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import dtprobe
+from dtprobe.render.comparison import headline
 from dtprobe.worker.audit import auditor
 from tests.worker.audit.planting import WrongKernel
 
@@ -496,6 +497,7 @@ def compare(first, second, path):
     return {
         **comparison,
         "exit": int(found.exit_code),
+        "headline": found.comparison and headline(found.comparison),
         "is_pass": not problems and not found.failures(),
         "has_stopped": bool(comparison.get("stopped") and comparison["flip"]),
         "problems": problems,

@@ -42,3 +42,8 @@ def test_a_difference_is_measured_in_the_recorded_values_own_size(outcomes):
     assert found["difference"] == pytest.approx(0.1 / 1.1, rel=0.3)
     layers = {each["module"]: each["difference"] for each in found["layers"]}
     assert layers["blocks.1.norm2"] == 0 < layers["blocks.1.up"]
+
+
+def test_nothing_is_called_sound_that_was_not_compared(outcomes):
+    assert outcomes["autocast"]["found"]["headline"].endswith("Nothing is broken")
+    assert outcomes["scaler"]["found"]["headline"].endswith("as far as they were compared")
