@@ -5,6 +5,7 @@ dtprobe's own process reads traces too, so this file needs neither torch nor num
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -130,7 +131,8 @@ class TraceWriter:
             check_replaceable(self.path)
             block, new = b"dtprobe trace %d\n%s" % (FORMAT, block), f"{self.path}.{os.getpid()}.new"
             try:
-                with open(new, "wb") as file:
+                # Only its owner may read it, since its hashes confirm a guess at the user's tokens.
+                with open(new, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
                     file.write(block)
                 os.replace(new, self.path)
             finally:

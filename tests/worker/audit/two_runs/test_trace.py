@@ -25,6 +25,11 @@ def test_what_is_written_is_read_back(tmp_path):
     assert read_trace(str(tmp_path / "copy")) == saved
 
 
+def test_only_its_owner_can_read_it(tmp_path):
+    TraceWriter(str(tmp_path / "trace"), "2.13.0").write([], COMPLETE)
+    assert (tmp_path / "trace").stat().st_mode & 0o077 == 0
+
+
 def test_any_changed_byte_is_an_error(read):
     data = SAVED.read_bytes()
     for at in (*range(40), *range(40, len(data), 997), len(data) - 1):
