@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -151,6 +152,9 @@ while True:
         nonlocal seen
         os.write(terminal, keys)
         while answer not in seen:
+            if not select.select([terminal], [], [], 120)[0]:
+                os.close(terminal)  # this hangs up, which ends the shell
+                pytest.fail(f"{answer} did not follow {seen}")
             seen += os.read(terminal, 4096)
 
     def take_terminal():
@@ -170,7 +174,8 @@ while True:
         type_and_wait_for(b"", b"ready")
         type_and_wait_for(b"\x1a", b"stopped 148")
         type_and_wait_for(b"one\n", b"ONE")
-        type_and_wait_for(b"\x03", b"interrupt")
+        # Python may run the handler only after the next line, if it was just about to read.
+        os.write(terminal, b"\x03")
         time.sleep(0.5)  # for a second copy to be passed on
         type_and_wait_for(b"two\n", b"TWO")
         type_and_wait_for(b"\x04", b"ended 130")
