@@ -101,7 +101,7 @@ def run(
     files = ReportFiles(context)
     keywords = {name: value for name, value in values.items() if name not in (*FORMATS, "as_json")}
     try:
-        with _progress(seconds, as_json=values["as_json"]) as progress:
+        with _progress_bars(seconds) as progress:
             found = function(**keywords, progress=progress)
     except Interrupted as interrupted:
         found = interrupted.findings
@@ -119,18 +119,11 @@ def run(
 
 
 @contextlib.contextmanager
-def _progress(seconds: float | None, *, as_json: bool) -> Iterator[Progress | None]:
+def _progress_bars(seconds: float | None) -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
-        yield None if as_json else _load_renderer
+        yield None
         return
     from dtprobe.render.progress import Bars
 
     with contextlib.closing(Bars(seconds)) as bars:
         yield bars.update
-
-
-def _load_renderer(*_progress: object) -> None:
-    """This process only waits while the checks run, so it imports now what will print them."""
-    from dtprobe.render import terminal
-
-    terminal.load()

@@ -31,12 +31,6 @@ _STYLES = {
 _GAP = 2
 
 
-def load() -> None:
-    """Import rich ahead of its first use."""
-    import rich.console
-    import rich.table  # noqa: F401
-
-
 def text(content: Cell, style: str = "") -> Text:
     """Text that is shown as it is: no markup, no control characters. None is '-'."""
     from rich.text import Text

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 from dtprobe.backends import OpenDevice
 from dtprobe.backends.arithmetic import program
@@ -16,6 +16,7 @@ from dtprobe.checks.arithmetic.kernels import LoadedInstruction
 from dtprobe.checks.arithmetic.totals import Totals
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device, Level
+from dtprobe.core.problems import RunError
 from dtprobe.documents.verify import CheckResult
 from dtprobe.runner import Check, NotApplicableError
 from dtprobe.system import affinity
@@ -30,9 +31,7 @@ _MAIN_SHARE = 0.9
 class Arithmetic:
     """A device's arithmetic checks. Create this before any thread has started, since it forks."""
 
-    def __init__(
-        self, device: Device, opened: OpenDevice, options: Options, cleanup: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, device: Device, opened: OpenDevice, options: Options) -> None:
         self._device, self._opened, self._options = device, opened, options
         self._by_check: dict[str, list[MultiplyAddInstruction]] = {}
         for each in program.instructions(opened.target, device):
@@ -44,25 +43,45 @@ class Arithmetic:
             # A burn-in with nothing to run must say so, which these checks do as they are skipped.
             self._names = [f"matrix-{of}" for of in sorted(options.arithmetic_formats)]
         self._chosen = [each for name in self._names for each in self._by_check.get(name, ())]
-        self._trial_of = illegal_instructions.start_trials(opened, self._chosen, cleanup)
+        # Each of these compiles and loads its instruction, on the first call only.
+        self._load: dict[MultiplyAddInstruction, Callable[[], LoadedInstruction]] = {
+            each: cache(partial(LoadedInstruction, opened, each)) for each in self._chosen
+        }
+        self._first_batches: dict[MultiplyAddInstruction, stress.FutureBatches] = {}
+        self._illegal_on = {} if opened.target.gpu else self._find_illegal()
+
+    def checks(self, cleanup: contextlib.ExitStack) -> tuple[list[Check], list[Check]]:
+        """Return the checks that have found an illegal instruction, and all the others.
+
+        The first kind must be reported before other checks meet that instruction and crash.
+        """
         # Compiling, loading and the reference all go on while earlier checks run.
         pool = ThreadPoolExecutor(min(len(affinity.usable_cpus()), 4))
         cleanup.callback(pool.shutdown, cancel_futures=True)
-        self._loading: dict[MultiplyAddInstruction, Future[LoadedInstruction]] = {}
-        self._first_batches: dict[MultiplyAddInstruction, stress.FutureBatches] = {}
         for each in self._chosen:
             # A fork must not be made from any thread but the main one.
-            if opened.target.gpu and not opened.target.compiles_in_fork:
-                self._loading[each] = pool.submit(LoadedInstruction, opened, each)
-            self._first_batches[each] = pool.submit(batches.draw, each, options.seed)
-
-    def checks(self) -> list[Check]:
-        return [Check(name, partial(self._run, name)) for name in self._names]
+            if not self._opened.target.compiles_in_fork:
+                self._load[each] = pool.submit(self._load[each]).result
+            self._first_batches[each] = pool.submit(batches.draw, each, self._options.seed)
+        first: list[Check] = []
+        rest: list[Check] = []
+        for name in self._names:
+            illegal = any(each in self._illegal_on for each in self._by_check.get(name, ()))
+            (first if illegal else rest).append(Check(name, partial(self._run, name)))
+        return first, rest
 
     def _device_has(self, name: str) -> bool:
         kind, of = name.split("-")
         level = levels(self._device)[of].level
         return name in self._by_check or names.KIND_OF_LEVEL.get(level) == kind
+
+    def _find_illegal(self) -> dict[MultiplyAddInstruction, list[int]]:
+        attempts = {}
+        for each in self._chosen:
+            # The check meets such an error again when it runs, and reports it then.
+            with contextlib.suppress(RunError):
+                attempts[each] = partial(self._load[each]().run_once_on, batches.zeros(each))
+        return illegal_instructions.find(attempts)
 
     def _run(self, name: str) -> Iterator[CheckResult]:
         """Yield the result so far from time to time, so that Ctrl-C or a crash loses little."""
@@ -71,15 +90,10 @@ class Arithmetic:
             raise NotApplicableError(self._why_skipped(name))
         totals = Totals(self._device.id, self._options, instructions)
         for each, seconds in zip(instructions, self._seconds(len(instructions)), strict=True):
-            trial = self._trial_of(each)
-            if trial and trial.illegal_on:
-                totals.add_illegal(each, trial.illegal_on)
+            if cpus := self._illegal_on.get(each):
+                totals.add_illegal(each, cpus)
                 break
-            if each in self._loading:
-                loaded = self._loading.pop(each).result()
-            else:
-                loaded = LoadedInstruction(self._opened, each, trial.code if trial else None)
-            first = self._first_batches.pop(each)
+            loaded, first = self._load[each](), self._first_batches.pop(each)
             for done in stress.run(loaded, seed=self._options.seed, seconds=seconds, first=first):
                 totals.add(done, loaded.units_total)
                 if done.findings or self._options.duration:

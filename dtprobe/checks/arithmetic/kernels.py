@@ -55,10 +55,7 @@ class _LoopCounts(NamedTuple):
 
 
 class LoadedInstruction:
-    def __init__(
-        self, opened: OpenDevice, instruction: MultiplyAddInstruction, code: bytes | None = None
-    ) -> None:
-        """`code` is what another process has compiled for the instruction."""
+    def __init__(self, opened: OpenDevice, instruction: MultiplyAddInstruction) -> None:
         self.instruction = instruction
         self._cpus = [] if opened.target.gpu else affinity.usable_cpus()
         self._reads_unit = opened.target.unit_reader is not None
@@ -69,8 +66,7 @@ class LoadedInstruction:
         self._most_bytes = max_allocation() if opened.target.gpu else None
         if instruction.enable:
             instruction.enable()
-        self.code = code or program.build(opened.target, instruction)
-        self._launch = load_kernels(opened, self.code)
+        self._launch = load_kernels(opened, program.build(opened.target, instruction))
 
     @property
     def tells_units_apart(self) -> bool:

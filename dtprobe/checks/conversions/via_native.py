@@ -12,7 +12,7 @@ from dtprobe.backends.conversions import loops, program
 from dtprobe.backends.conversions.program import Form, Program
 from dtprobe.backends.runtime import Launch, unfinished
 from dtprobe.catalog import behaviours, levels
-from dtprobe.checks.conversions import check, names, sweep
+from dtprobe.checks.conversions import check, names
 from dtprobe.checks.conversions.converter import Converter, FormOutputs, IntervalResults
 from dtprobe.checks.conversions.prefetch import Prefetcher
 from dtprobe.checks.loading import load_kernels
@@ -33,15 +33,10 @@ _UNWRITTEN = 0xDEADBEEF
 _LAUNCH_SECONDS = 0.05
 _FIRST_LAUNCH_INPUTS = 1 << 24
 _GROWTH = 32
-_AHEAD_PER_CORE, _MOST_AHEAD = 4, 15
-_KEPT_BYTES = 16 << 20
 
 
 def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
     target = opened.target
-    # glibc returns each large array's pages to the system, only to fault them in again for the
-    # next. Once it has freed a block, it keeps those up to that size (mallopt(3)).
-    np.empty(_KEPT_BYTES, np.uint8)
 
     def device_has(pair: Conversion) -> bool:
         # Ampere and Ada multiply tf32, although they round to it with integer instructions.
@@ -50,10 +45,10 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
 
     pairs = names.planned(options.conversions, device_has)
     order = [program.in_hardware(target, pair) or pair for pair in pairs]
-    # Preparing needs a spare core. Checks and compiles vary in length, so it keeps well ahead.
-    depth = min(_AHEAD_PER_CORE * (len(usable_cpus()) - 1), _MOST_AHEAD)
+    # Each check that is prepared in advance needs a spare core.
+    depth = len(usable_cpus()) - 1
     converters = Prefetcher(partial(load, opened, options=options), order, depth=depth)
-    references = Prefetcher(partial(_prepare_reference, options=options), order, depth=depth)
+    references = Prefetcher(cases.near_ties, order, depth=depth)
 
     def run(conversion: Conversion) -> list[CheckResult]:
         if target.compiles_in_fork:
@@ -65,12 +60,6 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
         return [check.run(device.id, converter, options, near_ties=near_ties)]
 
     return [Check(conversion.name, partial(run, conversion)) for conversion in order]
-
-
-def _prepare_reference(conversion: Conversion, options: Options) -> cases.Cases:
-    if check.sweeps(conversion, options):
-        sweep.first_pieces(conversion)
-    return cases.near_ties(conversion)
 
 
 def load(opened: OpenDevice, conversion: Conversion, options: Options) -> Converter:

@@ -46,8 +46,8 @@ from dtprobe.core.problems import Exit
 def command(*, script: str | None, as_module: bool, **values: Any) -> Exit:
     """Run a PyTorch program, and say why its numbers are wrong.
 
-    It compares the program's operations with float64, and follows each NaN, overflow and lost
-    gradient to its cause: the library, the dtype, the data or the program. Options go before
+    It compares the program's operations with float64, and follows each NaN, overflow and loss of
+    precision to its cause: the library, the dtype, the data or the program. Options go before
     SCRIPT, which may also be a launcher, such as torchrun, or pytest. With --json, the program's
     own output goes to stderr.
     """
