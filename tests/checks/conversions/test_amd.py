@@ -106,9 +106,9 @@ def overflow_first(b, conversion, inputs):
 def test_overflow_that_is_judged_before_rounding_is_known(monkeypatch, few_lanes, name, count):
     simulate_intrinsics(monkeypatch, hip_target("gfx942"), narrow=overflow_first)
     # Only the interval of the largest finite value is swept.
-    whole = sweep.first_pieces(CHECKS[f"f32-to-{name}"])
+    whole = sweep.intervals(CHECKS[f"f32-to-{name}"])
     near = whole.take(whole.expected & 0x7F == 0x7F)
-    monkeypatch.setattr(sweep, "first_pieces", lambda _: near)
+    monkeypatch.setattr(sweep, "intervals", lambda _: near)
     result = on_the_host(f"f32-to-{name}")
     assert result.status == "deviates"
     assert result.behaviour == "overflows-early"
