@@ -76,6 +76,18 @@ class PassiveMode(TorchDispatchMode):  # type: ignore[misc]
         """Otherwise `torch.compile` falls back to eager mode, which changes the results."""
         return dynamo.KEEPS_COMPILED_CODE
 
+    @contextlib.contextmanager
+    def on(self) -> Iterator[None]:
+        """Put the mode on, or on again: torch takes it off while it handles a call.
+
+        `with self` would set flags that torch keeps for the whole process.
+        """
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
 
 class AuditMode(PassiveMode):
     def __init__(self, auditor: Auditor | None) -> None:
@@ -93,13 +105,12 @@ class AuditMode(PassiveMode):
 
     @contextlib.contextmanager
     def on_this_thread(self) -> Iterator[None]:
-        """Enter the mode without touching the flags that `with` keeps for the whole process."""
+        """Like `on`, for a thread that does not have the audit's kernels in place yet."""
         KERNELS.acquire()
-        torch._C._push_on_torch_dispatch_stack(self)
         try:
-            yield
+            with self.on():
+                yield
         finally:
-            torch._C._pop_torch_dispatch_stack(None)
             KERNELS.release()
 
     def __torch_dispatch__(
@@ -150,7 +161,7 @@ class AuditMode(PassiveMode):
         self, function: Any, args: Any, kwargs: dict[str, Any], key: Any = _COMPOSITE
     ) -> Any:
         """Run the C++ definition. `decompose` prefers one in Python, which rounds differently."""
-        with self._on_again(), callers_keys(function, is_composite=True):
+        with self.on(), callers_keys(function, is_composite=True):
             return function._op_dk(key, *args, **kwargs)
 
     def _for_subclass(
@@ -163,7 +174,7 @@ class AuditMode(PassiveMode):
         if auditor is None or all(hasattr(each, "__tensor_flatten__") for each in subclasses):
             return NotImplemented
         calls = auditor.calls
-        with self._on_again():
+        with self.on():
             answers = (
                 each.__torch_dispatch__(function, types, args, kwargs) for each in subclasses
             )
@@ -171,15 +182,6 @@ class AuditMode(PassiveMode):
         if operation.role is Role.COMPUTES and auditor.calls == calls:
             auditor.not_seen(f"the operations on a {subclasses[0].__name__}")
         return result
-
-    @contextlib.contextmanager
-    def _on_again(self) -> Iterator[None]:
-        """torch takes a mode off while it handles a call."""
-        torch._C._push_on_torch_dispatch_stack(self)
-        try:
-            yield
-        finally:
-            torch._C._pop_torch_dispatch_stack(None)
 
 
 def _has_own_kernel(function: Any, args: Any) -> bool:

@@ -5,10 +5,8 @@ Each is a dispatch mode. It lies below autograd and autocast, so it serves the b
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -45,15 +43,6 @@ class AsWritten(PassiveMode):
     def __init__(self, draws: Draws, allowance: Allowance) -> None:
         super().__init__()
         self.dealer, self._allowance = Dealer(draws), allowance
-
-    @contextlib.contextmanager
-    def on(self) -> Iterator[None]:
-        """`with self` would set flags that torch keeps for the whole process."""
-        torch._C._push_on_torch_dispatch_stack(self)
-        try:
-            yield
-        finally:
-            torch._C._pop_torch_dispatch_stack(None)
 
     def convert(self, values: Any) -> Any:
         """Return this run's copy of an input."""
