@@ -99,6 +99,11 @@ def dtprobe(*arguments, prelude=None, **options):
     return run(command(*arguments, prelude=prelude), **options)
 
 
+def time_limits(first):
+    """For a test that must get some work done in a given time: a slow machine tries the next."""
+    return first, 4 * first, 16 * first
+
+
 def write(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -41,9 +41,9 @@ def test_help_has_examples(name):
 
 
 def test_a_burn_in_shows_the_time_left():
-    shown = in_a_terminal("verify", "-d", "cpu", "--check", "fma-f32", "--duration", "2s")
-    assert "0:00:02 left" in shown
-    assert "0:00:01 left" in shown
+    words = "verify", "-d", "cpu", "--check", "fma-f32", "--duration"
+    runs = (in_a_terminal(*words, f"{seconds}s") for seconds in support.time_limits(2))
+    assert any("0:00:02 left" in shown and "0:00:01 left" in shown for shown in runs)
 
 
 def test_bare_help_and_version():

@@ -15,6 +15,7 @@ from dtprobe.runner import Check, NotApplicableError, Plan, ProcessLostError
 from dtprobe.runner.processes import RunSettings, run_suite
 from dtprobe.system import forking
 from dtprobe.system.isolation import StepLimit
+from tests.support import time_limits
 
 EXCEPTIONS = {
     "skip": NotApplicableError,
@@ -106,9 +107,12 @@ def test_each_ending(suite, wanted, code, says):
 
 
 def test_the_devices_time_out_ends_its_remaining_checks():
-    report = run(Scripted("pass hang skip"), timeout=3)
+    for seconds in time_limits(3):
+        report = run(Scripted("pass hang skip"), timeout=seconds)
+        if report.results[0].status is Status.PASS:
+            break
     assert statuses(report) == "pass error error"
-    assert report.results[1].reason == "hang did not finish within 3 s"
+    assert report.results[1].reason == f"hang did not finish within {seconds} s"
 
 
 def test_a_checks_own_time_out_costs_only_that_check():

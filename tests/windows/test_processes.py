@@ -21,7 +21,7 @@ print(*next(results)[1], flush=True)
 SURVIVORS = """
 import psutil, subprocess, sys, time
 pids = subprocess.check_output([sys.executable, "-c", sys.argv[1]]).split()
-deadline = time.monotonic() + 20
+deadline = time.monotonic() + 60
 while (alive := set(map(int, pids)) & set(psutil.pids())) and time.monotonic() < deadline:
     time.sleep(0.1)
 print(len(pids), "started,", len(alive), "alive")

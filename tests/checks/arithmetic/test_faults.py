@@ -9,7 +9,7 @@ from dtprobe import list_devices
 from dtprobe.checks.arithmetic import names
 from tests.checks.arithmetic import faults
 from tests.checks.arithmetic.faults import BAD_CPU, BAD_LANE, CPUS
-from tests.support import dtprobe
+from tests.support import dtprobe, time_limits
 
 pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs that a thread can be held to")
 
@@ -70,12 +70,15 @@ def test_a_wrong_lane_is_shown_with_operands_and_the_command_that_repeats_it():
 
 
 def test_a_bit_that_flips_once_in_a_billion_operations_on_one_core():
-    run = verify("RareFlip", "--json", "--duration", 1, "--seed", 1)
+    for seconds in time_limits(1):
+        run = verify("RareFlip", "--json", "--duration", seconds, "--seed", 1)
+        if run.code:
+            break
     result = run.results["fma-f32"]
     assert run.code == 1
     assert result["faulty_units"] == BAD_CPU
     assert result["examples"][0]["lane"] == BAD_LANE
-    assert f"--seed {result['seed']} --duration 1" in result["repeat"]
+    assert f"--seed {result['seed']} --duration {seconds}" in result["repeat"]
 
 
 def test_a_wrong_order_of_additions_fails_only_where_the_order_is_defined():

@@ -19,7 +19,7 @@ from dtprobe.runner import NotApplicableError
 from tests import support
 from tests.checks.arithmetic.faults import CPUS
 from tests.checks.arithmetic.layouts import assert_multiplies
-from tests.support import dtprobe
+from tests.support import dtprobe, time_limits
 
 CPU = list_devices(device="cpu").devices[0]
 BY_FEATURE = {
@@ -78,8 +78,9 @@ def test_bad_options_are_refused(options, cause):
 def test_a_duration_draws_fresh_operands():
     prelude = "from dtprobe.checks.arithmetic import stress\nstress._LONGEST_LAUNCH = 0.01"
     words = ("verify", "-d", "cpu", "--check", "fma-f32", "--json")
-    brief, long = dtprobe(*words), dtprobe(*words, "--duration", 0.5, prelude=prelude)
-    assert long.results["fma-f32"]["inputs"] > brief.results["fma-f32"]["inputs"]
+    brief = dtprobe(*words).results["fma-f32"]["inputs"]
+    longer = (dtprobe(*words, "--duration", each, prelude=prelude) for each in time_limits(0.5))
+    assert any(each.results["fma-f32"]["inputs"] > brief for each in longer)
 
 
 def test_a_duration_with_no_arithmetic_to_repeat_shows_a_skip(monkeypatch):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import dtprobe as api
-from tests.support import command, need, package, run, write
+from tests.support import command, package, run, time_limits, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -192,10 +192,12 @@ if child := os.fork():
     print(child, flush=True)
 time.sleep(600)
 """
-    with open(tmp_path / "out", "w") as out:
-        api.audit_program(write(tmp_path, {"t.py": text}) / "t.py", stdout=out, timeout=2)
-    children = (tmp_path / "out").read_text().split()
-    need(len(children) == 3, "a machine that starts Python within two seconds")
+    for seconds in time_limits(2):
+        with open(tmp_path / "out", "w") as out:
+            api.audit_program(write(tmp_path, {"t.py": text}) / "t.py", stdout=out, timeout=seconds)
+        children = (tmp_path / "out").read_text().split()
+        if len(children) == 3:
+            break
     assert [state(each) for each in children] == ["Z"] * 3
 
 

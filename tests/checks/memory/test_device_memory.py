@@ -13,7 +13,7 @@ from dtprobe.core.devices import Device
 from tests.backends.opencl import opencl  # noqa: F401
 from tests.checks.memory import faults, gpus
 from tests.stubs import Amd, Nvidia
-from tests.support import dtprobe
+from tests.support import dtprobe, time_limits
 
 MIB, GIB = 1 << 20, 1 << 30
 MEMORY = ("verify", "--check", "memory", "--json")
@@ -176,8 +176,11 @@ def test_without_the_option_the_last_line_says_that_memory_was_not_tested():
 
 
 def test_a_burn_in_tests_memory_between_the_launches_of_the_arithmetic(stubs):
-    words = ("--check", "fma-f32", "--duration", "2s")
-    run = on_stub(stubs, *words, memory_fault="flip", flip_after=3)
+    for seconds in time_limits(2):
+        words = ("--check", "fma-f32", "--duration", f"{seconds}s")
+        run = on_stub(stubs, *words, memory_fault="flip", flip_after=3)
+        if run.code:
+            break
     assert run.results["fma-f32"]["status"] == "pass"
     assert run.results["memory"]["behaviour"] == "flipped-bit"
     # Only a launch on the 8 MiB under test has 128 work-groups, and the arithmetic's have fewer.

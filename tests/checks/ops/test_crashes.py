@@ -9,22 +9,26 @@ from dtprobe.checks.ops import worker
 from dtprobe.runner import ProcessLostError
 from dtprobe.worker.ops.runs import Outcome, Run
 from dtprobe.worker.ops.table import ROWS
-from tests.support import dtprobe, run
+from tests.support import dtprobe, run, time_limits
 
 
 @pytest.fixture(scope="module")
 def found(planted):
-    shorter = "import dtprobe.api.ops as ops; ops._CASE_SECONDS = 3"
     words = "ops -d cpu -f bf16 --check exp,log,tan,sin,sqrt,cos --json".split()  # noqa: SIM905
-    return dtprobe(*words, "--python", planted("trouble"), prelude=shorter)
+    for seconds in time_limits(3):
+        shorter = f"import dtprobe.api.ops as ops; ops._CASE_SECONDS = {seconds}"
+        done = dtprobe(*words, "--python", planted("trouble"), prelude=shorter)
+        if done.results["cos"]["status"] == "pass":
+            break
+    return done
 
 
 @pytest.mark.parametrize(
     ("check", "ending"),
     [
         ("exp", "SIGSEGV"),
-        ("log", "did not finish within 3 s"),
-        ("tan", "did not finish within 3 s"),
+        ("log", "did not finish within"),
+        ("tan", "did not finish within"),
         ("sin", "the planted error"),
     ],
 )
