@@ -65,6 +65,9 @@ def test_no_kernel_uses_an_instruction_that_the_cpu_lacks(model, level, f32_to_f
     qemu = [support.program("qemu-x86_64"), "-cpu", model]
     # Left to itself, numpy's OpenBLAS picks kernels that an emulated Nehalem cannot run.
     env = {"OPENBLAS_CORETYPE": "Nehalem"}
+    # QEMU's vpmaskmovd reads the lanes that are masked off, so numpy's AVX2 sort crashes if an
+    # array ends near an unmapped page. numpy 2.4 renamed the feature.
+    env["NPY_DISABLE_CPU_FEATURES"] = "AVX2 X86_V3"
     results = support.run([*qemu, *support.command(*words, prelude=SHORT)], env).results
     assert [results[name]["status"] for name in names] == ["pass"] * len(names)
     instructions = [*INSTRUCTIONS[level], None, None, f32_to_f16]
