@@ -1,12 +1,12 @@
 """The manual's recipe for an observer of calls works, and needs no change to another observer."""
 
-import ast
 import re
 import shutil
 import sys
 
 from tests import support
 from tests.support import ROOT, package, write
+from tests.test_layers import imports
 
 OBSERVERS = "dtprobe/worker/audit/observers"
 COUNTING = "import torch\ncount = torch.zeros(1).bfloat16()\nfor _ in range(300): count += 1\n"
@@ -31,13 +31,14 @@ def test_the_recipe_gives_a_finding_with_its_line(tmp_path):
 
 
 def test_no_file_imports_an_observer_but_their_list():
-    def imported(path):
-        nodes = ast.walk(ast.parse(path.read_text()))
-        return {
-            each.module for each in nodes if isinstance(each, ast.ImportFrom) and each.level == 1
-        }
+    """An observer is a file or a folder in `observers/`."""
+    folder = tuple(OBSERVERS.split("/"))
 
-    listing = ROOT / OBSERVERS / "__init__.py"
-    assert "tracing" in imported(listing)
-    for path in set(listing.parent.glob("*.py")) - {listing}:
-        assert not imported(path) & imported(listing), path
+    def observer_in(path):
+        return path[len(folder)] if tuple(path[: len(folder)]) == folder else None
+
+    pairs = {(observer_in(("dtprobe", *here)), observer_in(name)) for here, name in imports()}
+    assert ("__init__", "not_finite") in pairs
+    assert {pair for pair in pairs if pair[1] and pair[0] not in (pair[1], "__init__")} == {
+        (None, "OBSERVERS")
+    }

@@ -8,15 +8,15 @@ from typing import Any
 
 from ...judge.verdicts import Judgement, NoReferenceError
 from ..calls import Call
+from ..evidence.wrong_kernels import MOST_BYTES, saved
 from ..history import History
 from ..observer import Context
-from ..observers.saved_calls import MOST_BYTES, saved
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW, WRONG_KERNEL, Finding, Situation
 from ..sites import BACKWARD, FORWARD, OPTIMISER
 from ..tensors import Severity, kind_of_value, severity_of
 from .comparison import is_compared_in_part
+from .eager_audit import audit_eagerly
 from .inputs import View
-from .replay import replay
 from .runs import Run
 
 
@@ -80,7 +80,7 @@ class GraphReference:
             return None
         graph.replayed.add(call.operation)
         whole = _finding_at(call, context)
-        for each in replay(self._run, call.site, has_masks=True).findings:
+        for each in audit_eagerly(self._run, call.site, has_masks=True).findings:
             if each.cause in (OVERFLOW, UNDERFLOW, ROUNDING) and each.phase == _pass_of(call):
                 return _inside(each, whole, graph.function)
         return None
@@ -96,7 +96,7 @@ class GraphReference:
             judgement = context.examiner.examine(call).judgement
             if judgement.mismatch or judgement.malformed:
                 return self.wrong_kernel(call, judgement, context)
-            report = replay(self._run, call.site, has_masks=has_masks)
+            report = audit_eagerly(self._run, call.site, has_masks=has_masks)
         except NoReferenceError as why:
             if may_be_mask and call.outputs[output].numel() > 1:
                 return None

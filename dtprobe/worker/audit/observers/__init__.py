@@ -1,4 +1,4 @@
-"""The observers of a program's calls. None imports another. The other files are their parts."""
+"""The observers of a program's calls, each in a file or a folder. None imports another."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from ..observer import Context, Observer
 from .kernel_checks import KernelChecks
 from .lost_divisors import LostDivisors
 from .lost_gradients import LostGradients
-from .magnified_roundings import MagnifiedRoundings
+from .magnified.magnified_roundings import MagnifiedRoundings
+from .not_finite.tracing import Tracer
 from .running_statistics import RunningStatistics
-from .tracing import Tracer
 from .updates.lost_updates import LostUpdates
 
 OBSERVERS: list[Callable[[Context], Observer]] = [

@@ -12,12 +12,12 @@ from ...judge.record import Accuracy
 from ...judge.reference import is_inexact, tensors_in
 from ...judge.verdicts import Judgement, NoReferenceError, Verdict
 from ..calls import Call
+from ..evidence.wrong_kernels import wrong_kernel
 from ..examination import Examination
 from ..observer import Context, Observer, device_name, number
 from ..operations import Operation
 from ..report import OVERFLOW, Finding, JudgedCalls, Report
 from ..tensors import is_dense, range_of
-from .saved_calls import wrong_kernel
 
 
 class KernelChecks(Observer):

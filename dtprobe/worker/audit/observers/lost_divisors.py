@@ -12,12 +12,12 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
+from ..evidence.lossy_steps import first_lossy, sample_of
+from ..evidence.replay import Replay, ReplayError, evaluate, exactly, rounded
 from ..observer import Observer, number
 from ..report import UNDERFLOW
 from ..sites import OPTIMISER
 from ..tensors import is_finite
-from .precision import first_loss, sample_of
-from .replay import Replay, ReplayError, evaluate, exactly, rounded
 
 # It is a finding if this share of the steps is at least this many times too large.
 _SHARE, _TOO_LARGE = 0.25, 2
@@ -46,15 +46,15 @@ class LostDivisors(Observer):
         def is_too_small(elements: torch.Tensor) -> bool:
             return bool((elements.abs() * _TOO_LARGE < exact).double().mean() >= _SHARE)
 
-        loss = first_loss(value, is_too_small)
-        if not loss or loss.cause != UNDERFLOW:
+        lossy = first_lossy(value, is_too_small)
+        if not lossy or lossy.cause != UNDERFLOW:
             return
         factor = float((exact / evaluate(value, rounded).abs()).nan_to_num().max())
         reason = (
-            f"f16 flushes {number(loss.exact)} to zero. `{call.operation.title}` then divides by "
+            f"f16 flushes {number(lossy.exact)} to zero. `{call.operation.title}` then divides by "
             f"too little, and takes steps that are up to {factor:.0f} times too large"
         )
-        finding = self.context.finding_at(loss.past_call, loss.result).because(UNDERFLOW, reason)
+        finding = self.context.finding_at(lossy.past_call, lossy.result).because(UNDERFLOW, reason)
         updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
         weight = self.context.names.of_updated_weight(call.site, updated)
         self.add_finding(replace(finding, weight=weight))

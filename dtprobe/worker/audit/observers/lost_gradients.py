@@ -10,11 +10,11 @@ import torch
 
 from ...judge.verdicts import NoReferenceError
 from ..calls import Call
+from ..evidence.origins import Origin, Origins, State, Trace
 from ..observer import Context, Observer, number
 from ..report import UNDERFLOW, Report
 from ..sites import BACKWARD
 from ..tensors import ByStorage, largest_magnitude
-from .origins import Origin, Origins, State, Trace
 
 # A gradient is lost if f16 flushes this share of it, by the sum of magnitudes.
 _LOST_SHARE = 0.25

@@ -11,14 +11,14 @@ import numpy as np
 
 from ...call_queue import current_stream
 from ...calls import Call, PendingCall
+from ...evidence.origins import is_intended
 from ...history import History, unpack
 from ...observer import Context, Observer, format_name
 from ...report import ROUNDING, Finding, Report, Situation
-from ..origins import is_intended
 from .recurrences import Recurrences
 from .roles import Role
-from .twins import Entry, Run, State, advance, epsilon_of, read_samples
-from .verdicts import Movement, Verdict, example, verdict_of
+from .shadows import Entry, Run, State, advance, epsilon_of, read_samples
+from .tallies import Movement, Tally, example, tally_of
 
 # Samples are read when there are this many, or when the first is this many calls old.
 _BATCH, _LONGEST_WAIT = 64, 1 << 10
@@ -58,7 +58,7 @@ class LostUpdates(Observer):
         self._streams: set[Any] = set()
         self._due = math.inf
         # Those that have had a finding.
-        self._verdicts: list[Verdict] = []
+        self._tallies: list[Tally] = []
 
     def intercept(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
         return self._recurrences.before(call)
@@ -93,7 +93,7 @@ class LostUpdates(Observer):
 
     def report(self) -> Report:
         """Where weights lose their updates, so do the optimiser's state and their other copies."""
-        found = [(e.witness, e.finding) for e in self._verdicts if e.witness and e.finding]
+        found = [(e.witness, e.finding) for e in self._tallies if e.witness and e.finding]
         found.sort(key=lambda each: each[0].role is not Role.WEIGHT)
         findings: list[Finding] = []
         explained: set[Any] = set()
@@ -102,29 +102,29 @@ class LostUpdates(Observer):
             if line not in explained and (finding.format, state.shape) not in explained:
                 findings.append(finding)
             explained.add(line)
-            explained.update((finding.format, e.shape) for e in verdict_of(state).weights)
+            explained.update((finding.format, e.shape) for e in tally_of(state).weights)
         return Report(findings=tuple(findings))
 
     def _judge(self, entry: Entry, run: Run) -> None:
-        state, twin = entry.state, entry.result
-        exact = twin.real + twin.offsets[1]
+        state, shadow = entry.state, entry.result
+        exact = shadow.real + shadow.offsets[1]
         step = float(np.abs(exact - run.exact).sum())
         if not math.isfinite(step):
-            twin.real = None
+            shadow.real = None
             return
         # The share of its value at the start of the run that it has forgotten since.
-        forgotten = 1 - float(twin.offsets[2].sum() / run.nudge.sum())
+        forgotten = 1 - float(shadow.offsets[2].sum() / run.nudge.sum())
         is_average = forgotten > _LEAST_FORGETTING * run.rounds
         if state.role is Role.PARAMETER:
             state.role = Role.OTHER if is_average else Role.WEIGHT
         state.largest_step = max(state.largest_step, step)
         if step < _CONVERGED * state.largest_step and self._feeds_back(entry):
-            # The twin does not know that its updates would have stopped.
-            twin.offsets[1], run.exact = run.error, twin.real + run.error
+            # The shadow does not know that its updates would have stopped.
+            shadow.offsets[1], run.exact = run.error, shadow.real + run.error
             if state.role is Role.WEIGHT:
                 _rest_if_settled(state)
             return
-        run.exact, run.error = exact, twin.offsets[1]
+        run.exact, run.error = exact, shadow.offsets[1]
         state.path, state.judgements = state.path + step, state.judgements + 1
         meant = exact - run.start
         run.reach = max(run.reach, float(np.abs(meant).sum()))
@@ -140,13 +140,13 @@ class LostUpdates(Observer):
 
     def _judge_weights(self, entry: Entry, run: Run, moved: Movement, *, is_steady: bool) -> None:
         state = entry.state
-        verdict = verdict_of(state)
-        total = verdict.add_weight(state, run, moved)
-        was_certain = bool(verdict.finding and verdict.finding.certain)
+        tally = tally_of(state)
+        total = tally.add_weight(state, run, moved)
+        was_certain = bool(tally.finding and tally.finding.certain)
         if total.lost <= max(_LOST_OF_WEIGHTS * total.meant, _NEGLIGIBLE_FOR_WEIGHTS * total.size):
-            self._publish(verdict, None)
+            self._publish(tally, None)
             return
-        if verdict.first is None and moved.lost <= _LOST_OF_WEIGHTS * moved.meant:
+        if tally.first is None and moved.lost <= _LOST_OF_WEIGHTS * moved.meant:
             return  # it would be the wrong weight to name
         count = state.group.count
         weights = f"these {count:,} weights" if count > 1 else "this weight"
@@ -154,10 +154,10 @@ class LostUpdates(Observer):
             f"{total.in_effect} of the updates to {weights} took effect. The rest were too small "
             f"beside the weights, so {format_name(run.dtype)} rounded them away"
         )
-        finding = self._first_finding(verdict, entry, run)
+        finding = self._first_finding(tally, entry, run)
         finding = finding.because(ROUNDING, reason, Situation.LOST_UPDATES)
         self._publish(
-            verdict, replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
+            tally, replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
         )
 
     def _is_wrong(self, entry: Entry, run: Run, movement: Movement, forgotten: float) -> bool:
@@ -174,9 +174,9 @@ class LostUpdates(Observer):
 
     def _blame_value(self, entry: Entry, run: Run, moved: Movement, *, is_average: bool) -> None:
         state = entry.state
-        verdict = verdict_of(state)
-        finding = self._first_finding(verdict, entry, run)
-        if state is not verdict.witness:
+        tally = tally_of(state)
+        finding = self._first_finding(tally, entry, run)
+        if state is not tally.witness:
             return
         is_average &= not unpack(entry.call).operation.scales  # it only decays
         what, situation = _KINDS.get(state.role) or (_AVERAGE if is_average else _TOTAL)
@@ -187,11 +187,11 @@ class LostUpdates(Observer):
         )
         reason = f"{share}. {example(run, entry.result.real, moved)}"
         self._publish(
-            verdict, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
+            tally, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
         )
 
-    def _first_finding(self, verdict: Verdict, entry: Entry, run: Run) -> Finding:
-        if verdict.first is None:
+    def _first_finding(self, tally: Tally, entry: Entry, run: Run) -> Finding:
+        if tally.first is None:
             call, names = unpack(entry.call), self.context.names
             memories = (entry.state.home, *entry.state.memories)
             storages = [storage for each in memories if (storage := each()) is not None]
@@ -199,15 +199,15 @@ class LostUpdates(Observer):
                 each._fix_weakref()  # torch requires this of a storage that was held weakly
             weight = names.of_optimised(call.site, storages) or names.of_weight(storages)
             finding = self.context.finding_at(call)
-            if len(self._verdicts) < _MOST_FINDINGS:
-                self._verdicts.append(verdict)
-            verdict.witness = entry.state
-            verdict.first = replace(finding, format=format_name(run.dtype), weight=weight)
-        return verdict.first
+            if len(self._tallies) < _MOST_FINDINGS:
+                self._tallies.append(tally)
+            tally.witness = entry.state
+            tally.first = replace(finding, format=format_name(run.dtype), weight=weight)
+        return tally.first
 
-    def _publish(self, verdict: Verdict, finding: Finding | None) -> None:
+    def _publish(self, tally: Tally, finding: Finding | None) -> None:
         finding = None if finding and is_intended(finding) else finding
-        earlier, verdict.finding = verdict.finding, finding
+        earlier, tally.finding = tally.finding, finding
         # New figures can wait for the next report that is due anyway.
         if (earlier and earlier.certain) != (finding and finding.certain):
             self.context.notify()
@@ -239,14 +239,14 @@ def _end_round(entry: Entry) -> None:
 
 def _rest_if_settled(state: State) -> None:
     """Unlike an average, a weight loses the same share in a short run as in a long one."""
-    finding = verdict_of(state).finding
+    finding = tally_of(state).finding
     is_judged = state.rounds_read >= _JUDGEMENTS_TO_BE_CERTAIN * _ROUNDS_BETWEEN_JUDGEMENTS
     if is_judged and (not finding or finding.certain):
         state.sleep()
 
 
 def _is_among_its_sources(history: History, entry: Entry) -> bool:
-    """Whether an update stems from the value by way of a call that its twin does not follow."""
+    """Whether an update stems from the value by way of a call that its shadow does not follow."""
     numbers = [entry.call[0]]
     for each in numbers:
         call = history.call(each)

@@ -29,7 +29,7 @@ from .changes import (
     sample_of,
 )
 from .roles import Role, Roles
-from .twins import Entry, Group, State, Twin
+from .shadows import Entry, Group, Shadow, State
 
 _MOST_PLACES, _MOST_VIEWS = 1 << 11, 1 << 10
 # New recurring values are looked for now and then: after the run has grown by this factor, or by
@@ -70,7 +70,7 @@ class _Note(NamedTuple):
     # A weak reference to the memory that it was first read from.
     home: Any
     # One for each followed value that it stems from.
-    twins: dict[State, Twin]
+    shadows: dict[State, Shadow]
     # If it holds uniform random numbers: the number of the call that drew them.
     drawn: int
 
@@ -80,8 +80,8 @@ class _Plan(NamedTuple):
 
     change: Change
     note: _Note
-    # For each followed value, its twins by the positions of the inputs that hold them.
-    sources: dict[State, dict[int, Twin]]
+    # For each followed value, its shadows by the positions of the inputs that hold them.
+    sources: dict[State, dict[int, Shadow]]
     formula: Formula | None
 
 
@@ -154,7 +154,7 @@ class Recurrences:
                     return True
             elif isinstance(each, torch.Tensor) and each.layout is torch.strided:
                 note = self._note_of(each)
-                if note and (note.twins or note.drawn):
+                if note and (note.shadows or note.drawn):
                     return True
         return False
 
@@ -172,7 +172,7 @@ class Recurrences:
         # The carrier is the input that the result continues. `x += u` does not continue `u`.
         carrier, carried = target if in_place else inputs[0], None
         trail = drawn = 0
-        sources: dict[State, dict[int, Twin]] = {}
+        sources: dict[State, dict[int, Shadow]] = {}
         for at, tensor in enumerate(inputs):
             note = self._note_of(tensor)
             if not note or not note.size == size == tensor.numel():
@@ -186,8 +186,8 @@ class Recurrences:
                 trail |= note.trail
                 if not carried or note.trail & place.passed > carried.trail & place.passed:
                     carrier, carried = tensor, note
-            for state, twin in note.twins.items():
-                sources.setdefault(state, {})[at] = twin
+            for state, shadow in note.shadows.items():
+                sources.setdefault(state, {})[at] = shadow
         adds = operation.arithmetic in _ADDING
         if call.number - drawn >= _FRESH_NOISE:
             drawn = 0
@@ -206,7 +206,7 @@ class Recurrences:
             position = change.position if in_place else None
             if new := self._choose(call, place, carrier, home, position):
                 at = next(at for at, each in enumerate(inputs) if each is carrier)
-                sources[new] = {at: Twin(carrier.dtype)}
+                sources[new] = {at: Shadow(carrier.dtype)}
         place.is_on_a_route |= bool(sources or drawn)
         formula = None
         for state in sources:
@@ -251,14 +251,14 @@ class Recurrences:
                 complete(formula, call)
                 formula.samples.append(sample_of(result))
             for state, held in sources.items():
-                twin = note.twins[state] = _twin_after(note.last, held, result.dtype)
+                shadow = note.shadows[state] = _shadow_after(note.last, held, result.dtype)
                 ends_round = state.place is note.last and state.lives_in(change.target)
-                if ends_round or twin.after_meeting:
-                    state.route |= twin.route if ends_round else note.last.passed
+                if ends_round or shadow.after_meeting:
+                    state.route |= shadow.route if ends_round else note.last.passed
                 if state.is_awake and formula:
                     state.memories.append(weakref.ref(storage_of(result)))
                     number = state.rounds if ends_round else 0
-                    self._record(Entry(state, call.packed, formula, held, twin, number))
+                    self._record(Entry(state, call.packed, formula, held, shadow, number))
 
     def _note_noise(self, place: _Place, call: PendingCall) -> None:
         for each in call.outputs:
@@ -275,17 +275,17 @@ def _multiplies_tensors(call: PendingCall, inputs: Sequence[Any]) -> bool:
     return bool(call.operation.scales) and sum(each.numel() > 1 for each in inputs) > 1
 
 
-def _goes_through(place: _Place, state: State, held: dict[int, Twin]) -> bool:
+def _goes_through(place: _Place, state: State, held: dict[int, Shadow]) -> bool:
     state.calls_in_round += 1
     if state.is_compensated or state.calls_in_round > _LONGEST_ROUND:
         return False
     return state.rounds <= _ROUNDS_TO_LEARN or bool(state.route & place.passed)
 
 
-def _twin_after(place: _Place, held: dict[int, Twin], dtype: Any) -> Twin:
+def _shadow_after(place: _Place, held: dict[int, Shadow], dtype: Any) -> Shadow:
     """A compensated sum works out its rounding in the two calls in which old and new value meet."""
     route = place.passed
     for each in held.values():
         route |= each.route
     after_meeting = 2 if len(held) > 1 else max(next(iter(held.values())).after_meeting - 1, 0)
-    return Twin(dtype, route, after_meeting)
+    return Shadow(dtype, route, after_meeting)

@@ -9,15 +9,17 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten
 
-from ...judge.parts import Focus
-from ...judge.reference import map_leaves
-from ...judge.verdicts import NoReferenceError, Verdict
-from ..calls import Call
-from ..examination import Examination, called_again
-from ..observer import Context, format_name, number
-from ..report import INVALID, OVERFLOW, ROUNDING, Finding, Situation
-from ..sites import BACKWARD
-from ..tensors import (
+from ....judge.parts import Focus
+from ....judge.reference import map_leaves
+from ....judge.verdicts import NoReferenceError, Verdict
+from ...calls import Call
+from ...evidence.lossy_steps import LossyStep, NoLossyStep, earlier_lossy_step
+from ...evidence.wrong_kernels import wrong_kernel
+from ...examination import Examination, called_again
+from ...observer import Context, format_name, number
+from ...report import INVALID, OVERFLOW, ROUNDING, Finding, Situation
+from ...sites import BACKWARD
+from ...tensors import (
     count_not_finite,
     is_finite,
     kind_of_value,
@@ -26,8 +28,6 @@ from ..tensors import (
     worst_elements,
 )
 from .growth import Growth
-from .precision import Loss, NoLoss, earlier_loss
-from .saved_calls import wrong_kernel
 
 # Training has diverged if values grow by this factor, and then overflow a type with f32's range.
 _DIVERGED = 1e6
@@ -122,8 +122,8 @@ class Causes:
         mistake = _mistake(call, tensor, element)
         if not mistake and (diverged := self._diverged(finding, call, tensor.dtype)):
             return diverged
-        outcome = earlier_loss(self._context.history, call, output)
-        if isinstance(outcome, Loss):
+        outcome = earlier_lossy_step(self._context.history, call, output)
+        if isinstance(outcome, LossyStep):
             return self._lost_earlier(outcome, call, value)
         given, _ = tree_flatten((call.args, call.kwargs))
         if not mistake and any(type(v) is float and not math.isfinite(v) for v in given):
@@ -137,18 +137,18 @@ class Causes:
             return finding.because(None, reason)
         too_large = "Its result is beyond every type's range"
         what = f"{mistake}, which gives {value}" if mistake else too_large
-        if outcome is NoLoss.RULED_OUT and mistake and _is_logarithm_of_a_mask(call, output):
+        if outcome is NoLossyStep.RULED_OUT and mistake and _is_logarithm_of_a_mask(call, output):
             return None
-        if outcome is NoLoss.RULED_OUT:
+        if outcome is NoLossyStep.RULED_OUT:
             return finding.because(INVALID, f"{what}, also with the calls before it in float64")
         reason = f"{what}. The calls before it could not be repeated, to tell if rounding led there"
         return finding.because(None, reason)
 
-    def _lost_earlier(self, loss: Loss, call: Call, value: str) -> Finding:
-        finding = loss.finding(self._context)
-        where = "" if call.site.code == loss.past_call.site.code else call.site.in_words()
+    def _lost_earlier(self, lossy: LossyStep, call: Call, value: str) -> Finding:
+        finding = lossy.finding(self._context)
+        where = "" if call.site.code == lossy.past_call.site.code else call.site.in_words()
         reason = f"{finding.reason}, and `{call.operation.title}`{where} then gives {value}"
-        return finding.because(loss.cause, f"{reason}. In float64 the result is finite")
+        return finding.because(lossy.cause, f"{reason}. In float64 the result is finite")
 
     def _overflow(self, finding: Finding, call: Call, dtype: Any, exact: float | None) -> Finding:
         largest = torch.finfo(dtype).max

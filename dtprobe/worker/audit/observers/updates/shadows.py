@@ -1,6 +1,6 @@
 """Work out what a few elements of a recurring value would be, had its updates not been rounded.
 
-Each twin is the real value plus the error that rounding has put into it so far. A write that the
+Each shadow is the real value plus the error that rounding has put into it so far. A write that the
 audit does not follow, such as numpy's, therefore never counts as an error.
 """
 
@@ -34,7 +34,7 @@ class Group:
 
     def __init__(self) -> None:
         self.count = self._seen = self._first_look = self._next = self._largest = 0
-        self.verdict: Any = None
+        self.tally: Any = None
 
     def admits(self, role: Role, size: int, look: int) -> bool:
         self._seen += 1
@@ -109,7 +109,7 @@ class Run:
         self.reach = self.size = 0.0
 
 
-class Twin:
+class Shadow:
     """A followed value's trace in one tensor. The numbers arrive when the samples are read."""
 
     __slots__ = (
@@ -128,7 +128,7 @@ class Twin:
         self.dtype = self.narrowest = dtype
         # The places that it has been through, as bits.
         self.route = route
-        # It is positive for two calls, from the one that was given two twins of the value.
+        # It is positive for two calls, from the one that was given two shadows of the value.
         self.after_meeting = after_meeting
         self.real: Any = None
         # Three rows to add to `real`: zero, its error, and what is left of the nudge.
@@ -146,8 +146,8 @@ class Entry(NamedTuple):
     call: PackedCall
     formula: Formula
     # By the positions of the samples.
-    sources: dict[int, Twin]
-    result: Twin
+    sources: dict[int, Shadow]
+    result: Shadow
     # The round that it ends, or 0.
     round: int
 
@@ -167,23 +167,23 @@ def read_samples(entries: Sequence[Entry]) -> dict[int, Any]:
 
 
 def advance(entry: Entry, arrays: dict[int, Any]) -> None:
-    """Give the result its twin."""
+    """Give the result its shadow."""
     state, result, samples = entry.state, entry.result, entry.formula.samples
     *inputs, real = (arrays[id(each)] for each in samples)
     rows = np.empty((len(inputs), 3, len(real)))
     for at, values in enumerate(inputs):
         rows[at] = values
     state.calls.append(entry.call[0])
-    sources = {at: twin for at, twin in entry.sources.items() if twin.real is not None}
+    sources = {at: shadow for at, shadow in entry.sources.items() if shadow.real is not None}
     if not sources:  # the value is new, or has just woken
         if not entry.round:
             return
         at = min(entry.sources, key=lambda each: _sum(real - inputs[each]))
-        twin = sources[at] = entry.sources[at]
-        twin.real, twin.offsets = inputs[at], np.zeros_like(rows[at])
-        twin.run = _run_from(twin)
-    for at, twin in sources.items():
-        rows[at] += _offsets_left(twin, inputs[at])
+        shadow = sources[at] = entry.sources[at]
+        shadow.real, shadow.offsets = inputs[at], np.zeros_like(rows[at])
+        shadow.run = _run_from(shadow)
+    for at, shadow in sources.items():
+        rows[at] += _offsets_left(shadow, inputs[at])
     try:
         exact = entry.formula.function(*torch.from_numpy(rows)).numpy()
     except NotImplementedError:  # before torch 2.4, fused optimisers run only on GPUs
@@ -210,19 +210,19 @@ def advance(entry: Entry, arrays: dict[int, Any]) -> None:
         state.is_compensated |= kept < _SAME_ERROR * _sum(state.residual)
 
 
-def _offsets_left(twin: Twin, values: Any) -> Any:
+def _offsets_left(shadow: Shadow, values: Any) -> Any:
     """Something else may have written the tensor, as `zero_` or a renormalisation does."""
-    intact = twin.real == values
+    intact = shadow.real == values
     if intact.all():
-        return twin.offsets
-    if _sum(values - twin.real) > _sum(twin.real) / 2:
-        twin.run = None
-    return twin.offsets * intact
+        return shadow.offsets
+    if _sum(values - shadow.real) > _sum(shadow.real) / 2:
+        shadow.run = None
+    return shadow.offsets * intact
 
 
-def _run_from(twin: Twin) -> Run:
-    run = Run(twin.real, twin.dtype)
-    twin.offsets[1], twin.offsets[2] = 0, run.nudge
+def _run_from(shadow: Shadow) -> Run:
+    run = Run(shadow.real, shadow.dtype)
+    shadow.offsets[1], shadow.offsets[2] = 0, run.nudge
     return run
 
 

@@ -12,18 +12,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...judge.record import Magnifier
-from ...judge.reference import tensors_in
-from ..calls import Call
-from ..interruptions import reraise_interruption
-from ..observer import Context, Observer, number
-from ..report import ROUNDING, Finding, Situation
-from ..sites import FORWARD, Site
-from ..tensors import ByStorage, has_values, is_freed
+from ....judge.record import Magnifier
+from ....judge.reference import tensors_in
+from ...calls import Call
+from ...evidence.origins import is_intended
+from ...interruptions import reraise_interruption
+from ...observer import Context, Observer, number
+from ...report import ROUNDING, Finding, Situation
+from ...sites import FORWARD, Site
+from ...tensors import ByStorage, has_values, is_freed
 from .coarse_data import CoarseData, coarse_data
 from .conditioning import has_large_offset, may_magnify, subtracts_a_constant
 from .magnification import Magnification, RightValues, magnification
-from .origins import is_intended
 from .twins import Twins
 
 # A line that was replayed is replayed again once the program has run this many times as long, or
@@ -145,7 +145,7 @@ class MagnifiedRoundings(Observer):
         largest = max(call.largest_input, last.largest_input)
         self._replayed[line] = _Replayed(last.times + 1, call.number, largest)
         if shown := magnification(history, call):
-            origin = shown.loss.past_call if shown.loss else call.remembered
+            origin = shown.lossy.past_call if shown.lossy else call.remembered
             explain, right = partial(self._finding, call, shown), shown.right
         elif data := coarse_data(history, call):
             origin = data.arrival or call.remembered
@@ -183,15 +183,15 @@ class MagnifiedRoundings(Observer):
         self._suspects = [each for each in self._suspects if each is not suspect]
 
     def _finding(self, call: Call, shown: Magnification) -> Finding:
-        context, loss, title = self.context, shown.loss, call.operation.title
+        context, lossy, title = self.context, shown.lossy, call.operation.title
         wrong, right = map(number, shown.example)
         gives = f"gives {wrong} where float64 gives {right}"
-        if loss is None:
+        if lossy is None:
             reason = f"It subtracts large squares that nearly cancel, and {gives}"
             finding = context.finding_at(call.remembered)
             return finding.because(ROUNDING, reason, Situation.EXPANDED_DISTANCE)
-        finding = loss.finding(context)
-        where = "" if call.site.code == loss.past_call.site.code else call.site.in_words()
+        finding = lossy.finding(context)
+        where = "" if call.site.code == lossy.past_call.site.code else call.site.in_words()
         module = context.names.of_module(call.site)
         where += f", in module `{module}`," if module and module != finding.module else ""
         reason = f"{finding.reason}, and `{title}`{where} magnifies that: it {gives}"
@@ -199,7 +199,7 @@ class MagnifiedRoundings(Observer):
         if subtracts_a_constant(call) and 0.5 < call.largest_input < 2:
             situation = Situation.NEAR_ONE
         finding = replace(finding.because(ROUNDING, reason, situation), step=call.site.step)
-        weight = context.names.of_weight([loss.result.version.storage()])
+        weight = context.names.of_weight([lossy.result.version.storage()])
         return replace(finding, weight=weight)
 
     def _finding_in_data(self, call: Call, data: CoarseData) -> Finding:

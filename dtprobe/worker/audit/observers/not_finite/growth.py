@@ -7,9 +7,9 @@ from typing import Tuple
 
 import torch
 
-from ..calls import Call
-from ..operations import Operation
-from ..sites import BACKWARD
+from ...calls import Call
+from ...operations import Operation
+from ...sites import BACKWARD
 
 # Values grow in a loop if they have reached a new maximum more often than this.
 _RISES = 8

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..calls import Call
-from ..history import History, PastCall, Provenance, Version
+from ...calls import Call
+from ...history import History, PastCall, Provenance, Version
 
 # It counts if this share of the differences is at most this many steps.
 _SHARE, _STEPS = 0.5, 2

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from ..calls import Call
-from ..history import History, PastCall
-from ..report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
-from ..tensors import (
+from ...calls import Call
+from ...evidence.origins import Trace
+from ...history import History, PastCall
+from ...report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
+from ...tensors import (
     Severity,
     count_not_finite,
     fills_storage,
@@ -20,7 +21,6 @@ from ..tensors import (
     storage_of,
     whole_storage,
 )
-from .origins import Trace
 
 # An infinite ratio gives the right result if it is capped at this or less, as in gradient clipping.
 _SMALL_CAP = 100

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...judge.record import Magnifier
-from ..calls import Call
-from ..history import History
+from ....judge.record import Magnifier
+from ...calls import Call
+from ...evidence.lossy_steps import LossyStep, error_of, first_lossy, sample_of
+from ...evidence.replay import Replay, ReplayError, Value, evaluate, exactly, rounded
+from ...history import History
 from .conditioning import CANCELLED_SHARE, subtracts_a_constant
-from .precision import Loss, error_of, first_loss, sample_of
-from .replay import Replay, ReplayError, Value, evaluate, exactly, rounded
 
 # A number that is off by this share of itself has lost its leading digit.
 LOST = 0.25
@@ -53,7 +53,7 @@ class RightValues(NamedTuple):
 
 class Magnification(NamedTuple):
     # The rounding. None if it happened inside the call that magnified it.
-    loss: Loss | None
+    lossy: LossyStep | None
     right: RightValues
     # One wrong element, as the program and as float64 computed it.
     example: tuple[float, float]
@@ -89,10 +89,10 @@ def magnification(history: History, call: Call) -> Magnification | None:
     evaluate(worst.value, exactly, steps)
     if _is_deliberate(call, steps):
         return None
-    loss = _rounding_behind(history, call, worst)
-    if loss is None and call.operation.magnifies is not Magnifier.DISTANCE:
+    lossy = _rounding_behind(history, call, worst)
+    if lossy is None and call.operation.magnifies is not Magnifier.DISTANCE:
         return None  # rounding does not explain it, so it is for the judge of kernels
-    if loss and _is_converged_loss(call, worst, loss):
+    if lossy and _is_converged_loss(call, worst, lossy):
         return None
     elements, exact = (torch.cat(each) for each in zip(*((e.elements, e.exact) for e in blocks)))
     at = ((worst.actual - worst.exact).abs() * worst.lost).nan_to_num().argmax()
@@ -105,7 +105,7 @@ def magnification(history: History, call: Call) -> Magnification | None:
         is_for_a_log=(compares and _are_from_one_line(history, call))
         or _is_about_a_model(history, [*steps]),
     )
-    return Magnification(loss, right, (worst.actual[at].item().real, worst.exact[at].item().real))
+    return Magnification(lossy, right, (worst.actual[at].item().real, worst.exact[at].item().real))
 
 
 def _blocks(history: History, call: Call) -> list[_Block]:
@@ -282,12 +282,12 @@ def _is_about_a_model(history: History, steps: list[Value]) -> bool:
     return any(each and each.site.module_call for each in writers)
 
 
-def _is_converged_loss(call: Call, block: _Block, loss: Loss) -> bool:
+def _is_converged_loss(call: Call, block: _Block, lossy: LossyStep) -> bool:
     """The logarithm of a probability that rounds to 1 is tiny either way. `log(1 + x)` is not."""
-    if call.operation.magnifies is not Magnifier.NEAR_ONE or loss.past_call.operation.joins:
+    if call.operation.magnifies is not Magnifier.NEAR_ONE or lossy.past_call.operation.joins:
         return False
     is_tiny = max(block.actual.abs().max(), block.exact.abs().max()) < _TINY_LOSS
-    return bool(is_tiny and (loss.past_call.operation.exponentiates or not call.operation.domain))
+    return bool(is_tiny and (lossy.past_call.operation.exponentiates or not call.operation.domain))
 
 
 def _compares(call: Call, difference: Value) -> bool:
@@ -308,7 +308,7 @@ def _type_as_data(value: Value) -> Any:
     return earlier and min(value.dtype, earlier, key=lambda each: each.itemsize)
 
 
-def _rounding_behind(history: History, call: Call, block: _Block) -> Loss | None:
+def _rounding_behind(history: History, call: Call, block: _Block) -> LossyStep | None:
     """Find the step whose rounding accounts for the wrong elements."""
     errors = (block.actual - block.exact).abs().nan_to_num()
     chosen = sample_of((block.lost & (errors > LOST * errors[block.lost].max())).nonzero()[:, 0])
@@ -323,13 +323,13 @@ def _rounding_behind(history: History, call: Call, block: _Block) -> Loss | None
             return bool((elements - exact).norm() >= least)
 
         is_wrong, is_half_wrong = partial(is_off, enough), partial(is_off, enough / 2)
-        loss = first_loss(value, is_wrong, _rounds_whole_numbers) or first_loss(value, is_wrong)
-        if loss is None:
+        lossy = first_lossy(value, is_wrong, _rounds_whole_numbers) or first_lossy(value, is_wrong)
+        if lossy is None:
             return None
         # A slight rounding may only have tipped the balance, after an earlier one did the harm.
-        number = loss.past_call.number
-        does_harm = first_loss(value, is_half_wrong, lambda e, _: e.past_call.number == number)
-        return loss if does_harm else first_loss(value, is_half_wrong)
+        number = lossy.past_call.number
+        does_harm = first_lossy(value, is_half_wrong, lambda e, _: e.past_call.number == number)
+        return lossy if does_harm else first_lossy(value, is_half_wrong)
     except ReplayError:
         return None
 

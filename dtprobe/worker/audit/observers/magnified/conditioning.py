@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from ...judge.record import Magnifier
-from ..calls import Call
-from ..history import History, Operand
-from ..tensors import largest_magnitude
-from .precision import error_of
+from ....judge.record import Magnifier
+from ...calls import Call
+from ...evidence.lossy_steps import error_of
+from ...history import History, Operand
+from ...tensors import largest_magnitude
 
 # A test reads about this many elements of a tensor.
 _SAMPLE = 1 << 12
@@ -44,7 +44,7 @@ def may_magnify(history: History, call: Call) -> bool:
         left = _share_left(call.outputs[0], sizes, CANCELLED_SHARE) ** 2
     else:
         left = _difference_left(call)
-    return left < _COARSEST and left < _relative_error(history, call)
+    return left < _COARSEST and left < _error_of_inputs(history, call)
 
 
 def has_large_offset(tensor: Any) -> bool:
@@ -71,9 +71,9 @@ def _is_near_one(history: History, call: Call) -> bool:
         power = largest_magnitude([exponent]) if isinstance(exponent, torch.Tensor) else exponent
     else:
         distance = _quantile(_sample(values).abs() - 1, CANCELLED_SHARE)
-        return distance < _COARSEST and distance < _relative_error(history, call)
+        return distance < _COARSEST and distance < _error_of_inputs(history, call)
     size = float(abs(power))
-    return size * _COARSEST > 1 and size * _relative_error(history, call) > 1
+    return size * _COARSEST > 1 and size * _error_of_inputs(history, call) > 1
 
 
 def _float_operands(call: Call) -> list[Operand]:
@@ -84,7 +84,7 @@ def _absolute_error(history: History, operands: list[Operand]) -> float:
     return max((error_of(history, e.version, e.dtype, _DEPTH) for e in operands), default=0.0)
 
 
-def _relative_error(history: History, call: Call) -> float:
+def _error_of_inputs(history: History, call: Call) -> float:
     operands = _float_operands(call)
     errors = [
         _absolute_error(history, [each]) / each.version.magnitude

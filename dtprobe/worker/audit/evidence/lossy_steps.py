@@ -31,13 +31,13 @@ _ERROR_DEPTH = 6
 _FLOAT64_EPSILON = 2.0**-52
 
 
-class NoLoss(enum.Enum):
+class NoLossyStep(enum.Enum):
     # float64 gives the NaN or infinity too, even with other rounding errors in the earlier steps.
     RULED_OUT = enum.auto()
     UNKNOWN = enum.auto()
 
 
-class Loss(NamedTuple):
+class LossyStep(NamedTuple):
     """The step whose result needed a wider type, with one element before and after rounding."""
 
     past_call: PastCall
@@ -70,7 +70,7 @@ def distinct(first: float, second: float) -> tuple[str, str]:
     return number(first, digits), number(second, digits)
 
 
-def earlier_loss(history: History, call: Call, output: int) -> Loss | NoLoss:
+def earlier_lossy_step(history: History, call: Call, output: int) -> LossyStep | NoLossyStep:
     """Explain `call.outputs[output]`, for whose inputs float64 has no finite result either."""
     version = call.versions_written[output]
     result = next(each for each in call.remembered.results if each.version is version)
@@ -80,8 +80,8 @@ def earlier_loss(history: History, call: Call, output: int) -> Loss | NoLoss:
         try:
             outcome = _outcome(history, Replay(history, call).of(result, chosen))
         except ReplayError:
-            outcome = NoLoss.UNKNOWN
-        if outcome is not NoLoss.UNKNOWN:
+            outcome = NoLossyStep.UNKNOWN
+        if outcome is not NoLossyStep.UNKNOWN:
             break
     return outcome
 
@@ -91,7 +91,7 @@ def sample_of(elements: Any) -> Any:
     return elements[:: math.ceil(len(elements) / _ELEMENTS)]
 
 
-def _outcome(history: History, value: Value) -> Loss | NoLoss:
+def _outcome(history: History, value: Value) -> LossyStep | NoLossyStep:
     every_value: dict[Value, Any] = {}
     failing = ~evaluate(value, exactly, every_value).isfinite()
     # numpy's generator leaves the program's random numbers alone.
@@ -109,8 +109,8 @@ def _outcome(history: History, value: Value) -> Loss | NoLoss:
     if not failing.any():
         # Where the true value is at the edge of the domain, float64's own rounding decides.
         if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
-            return NoLoss.RULED_OUT
-        return first_loss(value, lambda each: not each.isfinite().all()) or NoLoss.UNKNOWN
+            return NoLossyStep.RULED_OUT
+        return first_lossy(value, lambda each: not each.isfinite().all()) or NoLossyStep.UNKNOWN
     errors = {each: error_of(history, each.start, each.dtype) for each in every_value if each.start}
 
     def with_error(sign: float | None, each: Value, elements: Any) -> Any:
@@ -120,7 +120,7 @@ def _outcome(history: History, value: Value) -> Loss | NoLoss:
 
     for sign in (1.0, -1.0, *[None] * _DRAWS) if any(errors.values()) else ():
         failing &= ~evaluate(value, partial(with_error, sign)).isfinite()
-    return NoLoss.RULED_OUT if failing.any() else NoLoss.UNKNOWN
+    return NoLossyStep.RULED_OUT if failing.any() else NoLossyStep.UNKNOWN
 
 
 def error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:
@@ -154,9 +154,9 @@ def error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR
     return own + inherited if operation.moves or operation.elementwise else max(own, inherited)
 
 
-def first_loss(
+def first_lossy(
     value: Value, is_wrong: Callable[[Any], bool], among: Callable[[Value, Any], bool] | None = None
-) -> Loss | None:
+) -> LossyStep | None:
     """Round more and more of the steps, the earliest first, until the result is wrong.
 
     `among` takes a step and its exact elements, and says whether to round that step at all.
@@ -198,7 +198,7 @@ def first_loss(
         changes = changes.masked_fill(changes > needed, 0)
     at = int(changes.argmax())
     result = next(each for each in past_call.results if each.dtype == own[0].dtype)
-    return Loss(past_call, result, cause, float(exact[at]), float(stored[at]), own[0].mode)
+    return LossyStep(past_call, result, cause, float(exact[at]), float(stored[at]), own[0].mode)
 
 
 def _first_that(holds: Callable[[Any], bool], items: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...observer import number
 from ...report import Finding
-from .twins import Run, State
+from .shadows import Run, State
 
 _MOST_WEIGHTS = 64
 _USUAL_DIGITS = 4
@@ -52,7 +52,7 @@ class Account:
 
 
 @dataclass
-class Verdict:
+class Tally:
     """What is known of one group."""
 
     weights: dict[State, Account] = field(default_factory=dict)
@@ -69,9 +69,9 @@ class Verdict:
         return Movement(*map(sum, zip(*(each.total for each in self.weights.values()))))
 
 
-def verdict_of(state: State) -> Verdict:
-    verdict = state.group.verdict = state.group.verdict or Verdict()
-    return verdict
+def tally_of(state: State) -> Tally:
+    tally = state.group.tally = state.group.tally or Tally()
+    return tally
 
 
 def example(run: Run, real: Any, moved: Movement) -> str:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...judge.plain import named_arguments
-from ...judge.record import Accuracy, Magnifier, Products
-from ...judge.reference import map_tensors, tensors_in
-from ..calls import Call
-from ..history import History, Version
-from ..tensors import has_values, is_finite, storage_of
+from ....judge.plain import named_arguments
+from ....judge.record import Accuracy, Magnifier, Products
+from ....judge.reference import map_tensors, tensors_in
+from ...calls import Call
+from ...history import History, Version
+from ...tensors import has_values, is_finite, storage_of
 from .conditioning import subtracts_a_constant
 from .magnification import LOST, RightValues, relative_error
 
@@ -232,7 +232,7 @@ class Twins:
     def _lasts(self, call: Call, actual: Any, right: Any, *, is_summary: bool) -> bool:
         if actual.dtype == torch.bool or is_summary:
             return not torch.equal(actual, right)
-        actual, right = _comparable(actual), _comparable(right)
+        actual, right = _at_least_f32(actual), _at_least_f32(right)
         if not all(map(is_finite, call.ranges)) and (right.isfinite() > actual.isfinite()).any():
             self._calls_left = 0  # the `Tracer` says whether a NaN matters, and what led to it
             self._twins.clear()
@@ -250,7 +250,7 @@ class Twins:
         return self._differs(actual, right)
 
     def _differs(self, actual: Any, right: Any) -> bool:
-        actual, right = _comparable(actual), _comparable(right)
+        actual, right = _at_least_f32(actual), _at_least_f32(right)
         if relative_error(actual, right) >= self._least_error:
             return True
         enough = _LOST_SHARE * self._share * actual.numel()
@@ -322,7 +322,7 @@ def _lost(actual: Any, right: Any) -> Any:
     return (actual - right).abs() > LOST * right.abs()
 
 
-def _comparable(tensor: Any) -> Any:
+def _at_least_f32(tensor: Any) -> Any:
     return tensor if tensor.is_complex() or tensor.dtype == torch.float64 else tensor.float()
 
 

@@ -16,14 +16,15 @@ from typing import Any
 
 import torch
 
-from ...judge.reference import tensors_in
-from ..calls import Call
-from ..history import Provenance
-from ..observer import Context, Observer
-from ..operations import Role
-from ..report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
-from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
-from ..tensors import (
+from ....judge.reference import tensors_in
+from ...calls import Call
+from ...evidence.origins import Origin, Origins, State, Trace
+from ...history import Provenance
+from ...observer import Context, Observer
+from ...operations import Role
+from ...report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
+from ...sites import BACKWARD, FORWARD, OPTIMISER, Site
+from ...tensors import (
     ByStorage,
     fills_storage,
     floats_in,
@@ -45,7 +46,6 @@ from .absorption import (
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes
 from .growth import Growth
-from .origins import Origin, Origins, State, Trace
 
 
 class Tracer(Observer):

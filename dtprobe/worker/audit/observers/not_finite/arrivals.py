@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...judge.reference import tensors_in
-from ..calls import Call
-from ..history import PastCall, Provenance
-from ..observer import Context, number
-from ..operations import Role
-from ..report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
-from ..tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
+from ....judge.reference import tensors_in
+from ...calls import Call
+from ...history import PastCall, Provenance
+from ...observer import Context, number
+from ...operations import Role
+from ...report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
+from ...tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
 from .causes import unwritten_weight
 
 

@@ -24,7 +24,7 @@ from .memory import Allowance
 from .runs import Run, repeated
 
 
-def replay(run: Run, site: Site, *, has_masks: bool) -> Report:
+def audit_eagerly(run: Run, site: Site, *, has_masks: bool) -> Report:
     """Return what an audit of the eager run finds. Raise NoReferenceError if there is none."""
     forward = run.forward
     base = AsWritten(forward.draws, Allowance(forward.device))

@@ -1,0 +1,1 @@
+"""What several observers use to show the cause of a finding."""

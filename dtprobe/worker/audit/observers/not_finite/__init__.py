@@ -1,0 +1,1 @@
+"""The observer `Tracer`, which follows NaNs and infinities, and its parts."""
