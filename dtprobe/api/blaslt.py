@@ -9,13 +9,7 @@ from dtprobe.core.problems import InputError
 from dtprobe.core.text import listing
 from dtprobe.documents.base import now
 from dtprobe.documents.blaslt import Blaslt
-from dtprobe.policy.blaslt import (
-    BlasltNames,
-    EpilogueRequest,
-    epilogue_for,
-    names_for,
-    warnings_about,
-)
+from dtprobe.policy.blaslt import BlasltNames, epilogue_for, names_for, warnings_about
 from dtprobe.policy.decide import decide
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.request import Request
@@ -37,20 +31,13 @@ def choose_blaslt(
 ) -> Blaslt:
     """Name the hipBLASLt or cuBLASLt types and epilogue. The default dtype is the policy's."""
     selection = DeviceSelection.of(device, arch)
-    request = EpilogueRequest(
-        activation=activation,
-        bias=bias,
-        lower_clip=lower_clip,
-        upper_clip=upper_clip,
-        slope=slope,
-        beta=beta,
-    )
-    epilogue = epilogue_for(request)
+    clips = lower_clip, upper_clip
+    epilogue = epilogue_for(activation, bias=bias, clips=clips, slope=slope, beta=beta)
     asked, origin, ignored = asked_dtype(None) if dtype is None else (None, "--dtype", [])
-    policy_request = Request(asked, origin)
-    shards, problems = find_shards(selection, policy_request)
-    decision = decide(shards, policy_request, [*ignored, *problems])
-    names, devices = BlasltNames(), Dtypes(shards, policy_request).devices
+    request = Request(asked, origin)
+    shards, problems = find_shards(selection, request)
+    decision = decide(shards, request, [*ignored, *problems])
+    names, devices = BlasltNames(), Dtypes(shards, request).devices
     if decision.common:
         dtype = decision.common.activations if dtype is None else dtype
         names, *others = {names_for(device, dtype, epilogue) for device in devices}

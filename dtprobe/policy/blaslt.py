@@ -27,17 +27,6 @@ _FNUZ_OF = {"e4m3fn": "e4m3fnuz", "e5m2": "e5m2fnuz"}
 _OTHER_FLAVOUR = _FNUZ_OF | {fnuz: ocp for ocp, fnuz in _FNUZ_OF.items()}
 
 
-class EpilogueRequest(NamedTuple):
-    """What should be applied to the matmul's result."""
-
-    activation: str = "none"
-    bias: bool = False
-    lower_clip: float | None = None
-    upper_clip: float | None = None
-    slope: float | None = None
-    beta: float | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class BlasltNames:
     """The library's enumerators, each with its numeric value."""
@@ -132,25 +121,32 @@ def _data_type(device: Device, library: BlasLibrary, spelling: str) -> str:
     raise InputError(f"{name} is {not_native([device], needed)} on {device.arch}", hint)
 
 
-def epilogue_for(request: EpilogueRequest) -> Epilogue:
+def epilogue_for(
+    activation: str,
+    *,
+    bias: bool,
+    clips: tuple[float | None, float | None],
+    slope: float | None,
+    beta: float | None,
+) -> Epilogue:
     """Raise InputError if no epilogue does this."""
-    kind = request.activation.lower().replace("_", "-").replace("silu", "swish")
-    lower, upper = request.lower_clip, request.upper_clip
+    kind = activation.lower().replace("_", "-").replace("silu", "swish")
+    lower, upper = clips
     if kind not in ACTIVATIONS:
         hint = f"Use one of: {', '.join(ACTIVATIONS)}."
         if kind.startswith("gelu"):
             hint = "The GELU epilogue is the tanh approximation: say gelu-tanh if that will do."
-        raise InputError(f"no epilogue computes the activation {request.activation!r}", hint)
-    if request.slope is not None:
+        raise InputError(f"no epilogue computes the activation {activation!r}", hint)
+    if slope is not None:
         raise InputError("--slope asks for a leaky ReLU, which no epilogue computes")
-    if request.beta not in (None, 1):
-        raise InputError(f"--beta is {request.beta:g}, but the swish epilogue has a beta of 1")
+    if beta not in (None, 1):
+        raise InputError(f"--beta is {beta:g}, but the swish epilogue has a beta of 1")
     if lower is None and upper is None:
-        return Epilogue(kind, request.bias)
+        return Epilogue(kind, bias)
     if kind != "relu":
         raise InputError("--lower-clip and --upper-clip apply only to --activation relu")
     if upper is None and lower == 0:
-        return Epilogue(kind, request.bias)
+        return Epilogue(kind, bias)
     if lower is None or upper is None:
         raise InputError(
             "no epilogue clips on one side only, except ReLU's lower clip of 0",
@@ -158,4 +154,4 @@ def epilogue_for(request: EpilogueRequest) -> Epilogue:
         )
     if not (math.isfinite(lower) and math.isfinite(upper) and lower <= upper):
         raise InputError(f"the clips {lower:g} and {upper:g} must be finite and in rising order")
-    return Epilogue("clamp", request.bias, (lower, upper))
+    return Epilogue("clamp", bias, (lower, upper))
