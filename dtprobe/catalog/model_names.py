@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # Models that are mostly convolutions, or that start with a stack of them. timm's names
 # include a size, as in resnet50, so the first list is of how a name starts.
@@ -22,7 +22,7 @@ DIFFUSION_GGUFS = (
     "sdxl", "wan",
 )  # fmt: skip
 # The names that a pipeline may give its denoiser, the most usual first.
-DENOISERS = ("transformer", "unet", "denoiser", "prior", "decoder")
+_DENOISERS = ("transformer", "unet", "denoiser", "prior", "decoder")
 # How a tensor's name starts in each denoiser, for a file that has no configuration. They are from
 # CHECKPOINT_KEY_NAMES in diffusers' single_file_utils.py, and the first that a file has counts.
 DENOISER_BY_TENSOR = {
@@ -51,6 +51,11 @@ def key(name: str) -> str:
     """Return the family's name in one spelling: `gpt-oss` and `GptOssModel` both give `gptoss`."""
     family = name if name.islower() else re.sub(f"(?:{_ENDING})$", "", name) or name
     return family.replace("-", "").replace("_", "").lower()
+
+
+def denoiser_among(parts: Collection[str]) -> str:
+    """Return the name of the part that is a pipeline's denoiser, or "" if none is."""
+    return next((name for name in _DENOISERS if name in parts), "")
 
 
 def is_convolutional(names: Iterable[str]) -> bool:

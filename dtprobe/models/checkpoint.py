@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from dtprobe.catalog.model_names import denoiser_among
 from dtprobe.catalog.overflows import Family
 from dtprobe.core import formats
 from dtprobe.core.problems import Problem
@@ -77,7 +78,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     # Whether it is an image or video pipeline, or one of a pipeline's parts.
     diffusion: bool = False
     # A pipeline's models, by name. The other fields then describe its denoiser.
-    parts: tuple[tuple[str, Checkpoint], ...] = ()
+    parts: dict[str, Checkpoint] = msgspec.field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
 
     @property
@@ -110,15 +111,20 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     @property
     def parameters(self) -> int | None:
-        return total([each.parameters if each else None for each in self._weights])
+        return total([each.parameters if each else None for each in self.all_weights])
 
     @property
     def stored_bytes(self) -> int | None:
-        return total([each.stored_bytes if each else None for each in self._weights])
+        return total([each.stored_bytes if each else None for each in self.all_weights])
 
     @property
-    def _weights(self) -> list[Weights | None]:
-        return [part.weights for _, part in self.parts] or [self.weights]
+    def all_weights(self) -> list[Weights | None]:
+        """The weights of each part of a pipeline, or else its own."""
+        return [part.weights for part in self.parts.values()] or [self.weights]
+
+    @property
+    def denoiser(self) -> Checkpoint | None:
+        return self.parts.get(denoiser_among(self.parts))
 
     @property
     def name(self) -> str | None:

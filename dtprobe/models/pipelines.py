@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from dtprobe.catalog import overflows
-from dtprobe.catalog.model_names import DENOISER_BY_TENSOR, DENOISERS
+from dtprobe.catalog.model_names import DENOISER_BY_TENSOR, denoiser_among
 from dtprobe.models import safetensors, tensor_totals
 from dtprobe.models.checkpoint import UNNAMED_PIPELINE, Checkpoint
 from dtprobe.models.safetensors import Tensors
@@ -53,13 +53,13 @@ def _denoiser_class(tensors: Tensors) -> str | None:
 
 def combine(name: str | None, parts: dict[str, Checkpoint]) -> Checkpoint:
     """Join parts into a pipeline. The denoiser does nearly all the work, so it sets the type."""
-    main = next((parts[role] for role in DENOISERS if role in parts), Checkpoint())
+    main = parts.get(denoiser_among(parts), Checkpoint())
     return Checkpoint(
         type=name or UNNAMED_PIPELINE,
         dtype=main.dtype,
         schemes=tuple(dict.fromkeys(s for part in parts.values() for s in part.schemes)),
         family=overflows.find([name] if name else []) or main.family,
         diffusion=True,
-        parts=tuple(parts.items()),
+        parts=parts,
         problems=tuple(problem for part in parts.values() for problem in part.problems),
     )

@@ -123,7 +123,7 @@ def _as_pipeline(folder: Folder, model: Checkpoint) -> Checkpoint:
     if not model.diffusion or model.parts:
         return model
     name = os.path.basename(os.path.abspath(folder.path("")))
-    return replace(model, parts=((name, model),))
+    return replace(model, parts={name: model})
 
 
 def _pipeline(folder: Folder, name: str, index: JsonObject) -> Checkpoint:

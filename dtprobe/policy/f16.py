@@ -5,7 +5,6 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from dtprobe.catalog import overflows, runs_in_f16
-from dtprobe.catalog.model_names import DENOISERS
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.policy.decision import F16Verdict
 
@@ -22,8 +21,7 @@ def judge(model: Checkpoint, *, training: bool) -> F16Verdict:
     if family and family.guarded_by:
         reason = f"{family.guarded_by} keeps {model.label}'s overflowing layers in f32"
         return F16Verdict("earned", reason, family.source)
-    denoiser = next((part for name, part in model.parts if name in DENOISERS), None)
-    verdict = _judge_by_family(model)
+    verdict, denoiser = _judge_by_family(model), model.denoiser
     if verdict.status == "unproven" and denoiser and denoiser.name:
         by_denoiser = _judge_by_family(denoiser)
         return by_denoiser if by_denoiser.status == "earned" else verdict
@@ -47,7 +45,7 @@ def _judge_name(name: str) -> F16Verdict:
 def with_exceptions(model: Checkpoint, *, training: bool, engine: str | None = None) -> Checkpoint:
     """Return the model with the exceptions that its family's overflow report makes."""
     # The engine guards only a model that it loads itself, and so no part of a pipeline.
-    parts = tuple((name, with_exceptions(part, training=training)) for name, part in model.parts)
+    parts = {name: with_exceptions(part, training=training) for name, part in model.parts.items()}
     family = model.family
     is_plain_inference = not (training or model.diffusion or model.schemes)
     if family and family.unless_stored_in_f16 and model.dtype == "f16":

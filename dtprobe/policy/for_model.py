@@ -24,8 +24,7 @@ def describe(model: Checkpoint, dtypes: Dtypes, fit: Fit | None) -> ModelFacts:
     """Without a common policy there is no fit, and only the facts that hold on any device."""
     request = dtypes.request
     assert request.f16
-    families = (model.family, *(part.family for _, part in model.parts))
-    reported = {family.when for family in families if family}
+    reported = {each.family.when for each in (model, *model.parts.values()) if each.family}
     facts = ModelFacts(
         type=model.name,
         dtype=model.dtype,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from dtprobe.catalog import memory
-from dtprobe.catalog.model_names import DENOISERS
 from dtprobe.models.checkpoint import Checkpoint, bytes_per_value, total
 from dtprobe.models.dimensions import Dimensions
 from dtprobe.models.kv_cache import Allocation, Cache, divide_up
@@ -22,7 +21,7 @@ class Needs(NamedTuple):
     """A part that is None is unknown. The sums leave it out, and so are lower bounds."""
 
     weights: int | None
-    # The size of the parts that were read. It is used where the whole size is unknown.
+    # The size in 16 bits of the parts that were read. It is used where the whole size is unknown.
     least_weights: int
     # Gradients, the optimiser's state and f32 copies of the weights. It is 0 for inference.
     training: int | None
@@ -71,7 +70,7 @@ class Needs(NamedTuple):
 
 def weight_sizes(model: Checkpoint, dtypes: Dtypes) -> list[int | None]:
     """Return the bytes of each part of a pipeline once it is loaded, or else of the whole model."""
-    parts = [(dict(model.parts)[part.name], part.dtype) for part in choose_parts(model, dtypes)]
+    parts = [(model.parts[part.name], part.dtype) for part in choose_parts(model, dtypes)]
     return [
         each.weights.size(dtype, expanded=dtypes.expands) if each.weights else None
         for each, dtype in parts or [(model, dtypes.loaded_as)]
@@ -103,7 +102,7 @@ def estimate(
         per_token = _prompt_activations(dimensions, width)
     return Needs(
         weights=weights,
-        least_weights=_least_weights(model),
+        least_weights=sum(each.size("f16") or 0 for each in model.all_weights if each),
         training=_training_bytes(model, weights) if request.training else 0,
         cache=cache,
         allocation=Allocation(width, beyond_window, sizing.token_step, quantised_bits),
@@ -115,21 +114,13 @@ def estimate(
     )
 
 
-def _least_weights(model: Checkpoint) -> int:
-    """Return the size in 16 bits of those of a model's parts whose headers were read."""
-    parts = [part for _, part in model.parts] or [model]
-    return sum(part.weights.size("f16") or 0 for part in parts if part.weights)
-
-
 def _training_bytes(model: Checkpoint, weights: int | None) -> int | None:
     if model.is_frozen:
         return 0
     if weights is None or not (everything := model.parameters):
         return None
     # Of a pipeline, only the denoiser is trained.
-    parts = dict(model.parts)
-    trained = next((parts[role].parameters for role in DENOISERS if role in parts), None)
-    trained = trained or everything
+    trained = (model.denoiser or model).parameters or everything
     return trained * memory.TRAINING_BYTES_PER_PARAMETER - weights * trained // everything
 
 

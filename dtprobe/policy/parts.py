@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dtprobe.catalog.model_names import DENOISERS
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.policy.decision import Part
 from dtprobe.policy.dtypes import Dtypes
@@ -13,10 +12,9 @@ from dtprobe.policy.shards import lacking
 
 
 def choose_parts(model: Checkpoint, dtypes: Dtypes) -> tuple[Part, ...]:
-    denoiser = next((role for role in DENOISERS if role in dict(model.parts)), None)
     return tuple(
-        Part(name, *_choose(part, dtypes, is_denoiser=name == denoiser))
-        for name, part in model.parts
+        Part(name, *_choose(part, dtypes, is_denoiser=part is model.denoiser))
+        for name, part in model.parts.items()
     )
 
 

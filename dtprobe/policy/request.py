@@ -56,7 +56,7 @@ class Request:
     @property
     def unproven_reason(self) -> str | None:
         """Why the model, or else one part of its pipeline, has not earned f16."""
-        parts = [part for _, part in self.model.parts] if self.model else []
+        parts = self.model.parts.values() if self.model else ()
         verdicts = [self.f16, *(replace(self, model=part).f16 for part in parts)]
         return next((each.reason for each in verdicts if each and each.status == "unproven"), None)
 

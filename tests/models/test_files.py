@@ -248,7 +248,7 @@ def test_a_pipeline_is_its_models_and_takes_the_denoisers_dtype(tmp_path):
     model = read(str(tmp_path))
     assert model.dtype == "f32"
     assert model.parameters is None
-    families = {name: bool(part.family) for name, part in model.parts}
+    families = {name: bool(part.family) for name, part in model.parts.items()}
     assert families == {"text_encoder": False, "unet": False, "vae": True}
 
 
@@ -260,7 +260,7 @@ def test_a_vae_without_its_configuration_is_taken_to_upcast(tmp_path):
 def test_a_diffusion_model_in_one_file_has_its_parts(tmp_path):
     names = ("model.diffusion_model.w", "first_stage_model.w", "text_encoders.t5.DenseReluDense.wo")
     model = read(str(safetensors(tmp_path / "xl.safetensors", dict.fromkeys(names, ("F16", 8)))))
-    families = {name: bool(part.family) for name, part in model.parts}
+    families = {name: bool(part.family) for name, part in model.parts.items()}
     assert families == {"denoiser": False, "vae": True, "text_encoder": True}
 
 

@@ -89,8 +89,8 @@ def test_a_file_or_a_part_can_be_named(hub):
     save(hub.root / "xl/vae/config.json", {"_class_name": "AutoencoderKL", "force_upcast": False})
     assert read("hf://org/packed@main/q8_0/m.gguf").quantized == ("q8_0",)
     assert read("hf://org/packed/q4_0").quantized == ("q4_0",)
-    assert read("hf://org/xl").parts[2][1].family is None
-    assert read("hf://org/xl/vae").parts[0][0] == "vae"
+    assert read("hf://org/xl").parts["vae"].family is None
+    assert [*read("hf://org/xl/vae").parts] == ["vae"]
 
 
 def test_side_files_are_passed_over_on_the_hub_too(hub):

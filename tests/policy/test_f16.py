@@ -167,6 +167,13 @@ def test_a_part_keeps_the_f16_that_it_has_earned_beside_an_unproven_denoiser(ask
     assert set(part_types(ask(folder, "T4", force_f32=True)).values()) == {"f32"}
 
 
+def test_a_pipeline_is_judged_by_its_denoiser_in_whichever_order_its_parts_come(ask, tmp_path):
+    """A `prior` is the denoiser only where there is no transformer and no UNet."""
+    parts = {"prior": ("PriorTransformer", "F32"), "transformer": ("NewModel", "F32")}
+    policy = ask(pipeline(tmp_path, "NewPipeline", **parts), "T4")
+    assert (policy.model.f16.status, policy.common.activations) == ("unproven", "f32")
+
+
 def test_an_unproven_part_gets_f16_if_only_that_fits(ask, tmp_path):
     parts = {"unet": ("UNet2DConditionModel", "F16"), "encoder": ("NewModel", "BF16", 5 << 30)}
     policy = ask(pipeline(tmp_path, "NewPipeline", **parts), "T4")
