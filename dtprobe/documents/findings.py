@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, TypedDict, TypeVar, cast
 
 from dtprobe.core import bounds
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import INTERRUPTED, Exit, exit_code
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import Document
@@ -268,7 +269,4 @@ def summarise(results: Iterable[Result], *, strict: bool, seconds: float) -> Sum
 
 
 def by_device(results: Sequence[AnyResult]) -> dict[str, list[AnyResult]]:
-    groups: dict[str, list[AnyResult]] = {}
-    for result in results:
-        groups.setdefault(result.device, []).append(result)
-    return groups
+    return grouped((result.device, result) for result in results)

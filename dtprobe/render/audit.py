@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import listing, numbered, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.audit import NOT_ALL_SEEN, Audit, AuditResult, HarmlessValue
@@ -226,9 +227,7 @@ def _coverage(audit: Audit) -> list[str]:
         )
     if more := harmless[_MOST_HARMLESS:]:
         sentences.append(f"Harmless too: {listing([*dict.fromkeys(n for (n, _), _ in more)], 6)}.")
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in audit.not_judged_reasons.items():
-        by_reason.setdefault(reason, []).append(name)
+    by_reason = grouped((reason, name) for name, reason in audit.not_judged_reasons.items())
     sentences += [f"Not judged: {listing(names)}: {why}." for why, names in by_reason.items()]
     if audit.not_seen:
         sentences.append(f"Not seen: {'; '.join(audit.not_seen)}.")

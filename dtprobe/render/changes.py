@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import describe_value, listing, ranges
 from dtprobe.documents.findings import Change, Findings
 from dtprobe.render.terminal import Screen
@@ -49,19 +50,12 @@ def show_changes(screen: Screen, findings: Findings) -> None:
 
 
 def group_changes(changes: Iterable[Change]) -> list[ChangeGroup]:
-    by_host: dict[str, dict[tuple[str, str], list[str]]] = {}
-    for each in changes:
-        place = (each.device or "", each.check or "")
-        by_host.setdefault(each.host or "", {}).setdefault(place, []).append(_describe(each))
     groups: dict[object, ChangeGroup] = {}
-    for host, own in by_host.items():
+    for host, own in grouped((each.host or "", each) for each in changes).items():
+        lines = grouped(((each.device or "", each.check or ""), _describe(each)) for each in own)
         # Join the devices that changed alike, then their checks, and last the hosts.
-        devices: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-        for (device, check), lines in own.items():
-            devices.setdefault((check, tuple(lines)), []).append(device)
-        checks: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-        for (check, how), ids in devices.items():
-            checks.setdefault((ranges(ids), how), []).append(check)
+        devices = grouped(((check, tuple(how)), device) for (device, check), how in lines.items())
+        checks = grouped(((ranges(ids), how), check) for (check, how), ids in devices.items())
         for (where, how), names in checks.items():
             what = f"{where} {listing(names, _MOST_CHECKS)}".strip()
             groups.setdefault((what, how), ChangeGroup([], what, how)).hosts.append(host)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import listing, plural
 from dtprobe.documents.findings import Findings, JudgedHost
 from dtprobe.render.terminal import Screen, text
@@ -29,10 +30,7 @@ def show_fleet(screen: Screen, findings: Findings) -> None:
 
 
 def _show_reasons(screen: Screen, hosts: Sequence[JudgedHost]) -> None:
-    by_reasons: dict[tuple[str, ...], list[str]] = {}
-    for host in hosts:
-        by_reasons.setdefault(host.reasons, []).append(host.host)
-    paragraphs = list(by_reasons.items())
+    paragraphs = list(grouped((host.reasons, host.host) for host in hosts).items())
     for reasons, names in paragraphs[:_MOST_PARAGRAPHS]:
         screen.line(listing(names, _MOST_NAMES), "bold", indent=2)
         for reason in reasons:
@@ -54,9 +52,7 @@ def count_hosts(findings: Findings) -> str:
 
 def agreeing_hosts(findings: Findings) -> list[tuple[str, str]]:
     """Return the state of each group of hosts and a line about it, the largest group first."""
-    members: dict[int, list[JudgedHost]] = {}
-    for host in findings.hosts:
-        members.setdefault(host.group, []).append(host)
+    members = grouped((host.group, host) for host in findings.hosts)
     lines = []
     for first, *_ in sorted(members.values(), key=len, reverse=True):
         group = findings.groups[first.group]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dtprobe.catalog import levels
 from dtprobe.catalog.variables import changes_precision
 from dtprobe.core.devices import Device, Machine
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import broken_devices
 from dtprobe.core.text import listing, plural, ranges, size
-from dtprobe.render.levels import show_levels
+from dtprobe.render.levels import levels_only, show_levels
 from dtprobe.render.show import shared_facts, show_devices, show_variables
 from dtprobe.render.terminal import Screen, text
 from dtprobe.reports.odd_hosts import HEALTH, HostGroup, Oddity, group
@@ -108,10 +108,7 @@ def _totals(hosts: Sequence[Machine]) -> str:
 
 
 def _show_oddities(screen: Screen, groups: Sequence[HostGroup]) -> None:
-    names: dict[Oddity, list[str]] = {}
-    for each in groups:
-        for oddity in each.oddities:
-            names.setdefault(oddity, []).extend(host.label for host in each.hosts)
+    names = grouped((oddity, h.label) for g in groups for oddity in g.oddities for h in g.hosts)
     ordered = sorted(names, key=lambda oddity: oddity.field != "GPUs")
     for oddity in ordered[:_MOST_ODDITIES]:
         who = text(listing(names[oddity], _MOST_NAMES), "bold yellow")
@@ -138,10 +135,8 @@ def _in_words(oddity: Oddity) -> str:
 
 def _alike(host: Machine) -> list[list[Device]]:
     """Group the host's identical devices, with the GPUs first."""
-    groups: dict[object, list[Device]] = {}
-    for device in sorted(host.devices, key=lambda each: each.kind != "gpu"):
-        groups.setdefault((device.model, _memory(device), _notes(device)), []).append(device)
-    return list(groups.values())
+    devices = sorted(host.devices, key=lambda each: each.kind != "gpu")
+    return list(grouped(((d.model, _memory(d), _notes(d)), d) for d in devices).values())
 
 
 def _count_and_name(devices: Sequence[Device]) -> str:
@@ -165,7 +160,5 @@ def _show_facts(screen: Screen, hosts: Sequence[Machine]) -> None:
 
 def _with_headings(devices: Sequence[Device]) -> list[tuple[str, Device]]:
     """Give each device a column heading: its architecture, unless that has several levels."""
-    kinds: dict[str | None, set[object]] = {}
-    for device in devices:
-        kinds.setdefault(device.arch, set()).add(tuple(s.level for s in levels(device).values()))
+    kinds = grouped({(device.arch, levels_only(device)) for device in devices})
     return [((len(kinds[d.arch]) == 1 and d.arch) or d.name or d.id, d) for d in devices]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dtprobe.catalog import levels
 from dtprobe.core import formats
 from dtprobe.core.devices import Device, Level
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import listing, ranges
 from dtprobe.render.terminal import Screen, word
 
@@ -21,16 +22,10 @@ _COLUMNS_PER_TABLE = 6
 
 def show_levels(screen: Screen, named: Sequence[tuple[str, Device]]) -> None:
     """Devices with the same levels share a column, whose heading names them all."""
-    alike: dict[object, list[tuple[str, Device]]] = {}
-    for name, device in named:
-        key = (device.kind, device.arch, *(each.level for each in levels(device).values()))
-        alike.setdefault(key, []).append((name, device))
+    alike = grouped(((d.kind, d.arch, levels_only(d)), (name, d)) for name, d in named)
     columns = [(ranges([n for n, _ in group]), levels(group[0][1])) for group in alike.values()]
-    present = [
-        n
-        for n in formats.NAMES
-        if any(supports[n].level is not Level.NONE for _, supports in columns)
-    ]
+    lacking = [n for n in formats.NAMES if all(own[n].level is Level.NONE for _, own in columns)]
+    present = [name for name in formats.NAMES if name not in lacking]
     for start in range(0, len(columns) if present else 0, _COLUMNS_PER_TABLE):
         some = columns[start : start + _COLUMNS_PER_TABLE]
         # There is room for the evidence only beside a single column.
@@ -48,11 +43,16 @@ def show_levels(screen: Screen, named: Sequence[tuple[str, Device]]) -> None:
             ),
         )
     screen.line()
-    if lacking := [name for name in formats.NAMES if name not in present]:
+    if lacking:
         screen.line(f"No device has {plain_names(lacking)}.")
     seen = {support.level for _, supports in columns for support in supports.values()}
     if legend := [f"{level}: {meaning}" for level, meaning in _LEGEND.items() if level in seen]:
         screen.line(f"{'; '.join(legend)}.", "dim")
+
+
+def levels_only(device: Device) -> tuple[Level, ...]:
+    """Return the device's levels without their evidence, to compare devices by."""
+    return tuple(support.level for support in levels(device).values())
 
 
 def plain_name(name: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.findings import by_device
@@ -31,11 +32,9 @@ def show(report: Operations) -> None:
             _show_table(screen, results)
             for sentence in _coverage(results):
                 screen.line(sentence, indent=2)
-        failures = [each for each in results if each.status is Status.FAIL]
-        for operation in dict.fromkeys((each.check, each.mode) for each in failures):
-            _show_faults(
-                screen, [each for each in failures if (each.check, each.mode) == operation]
-            )
+        failures = (each for each in results if each.status is Status.FAIL)
+        for of_operation in grouped(((r.check, r.mode), r) for r in failures).values():
+            _show_faults(screen, of_operation)
         if others := [each for each in results if each.status not in (Status.FAIL, Status.PASS)]:
             if ran:
                 screen.line()

@@ -7,6 +7,7 @@ from typing import Any
 
 from dtprobe.catalog.variables import effect
 from dtprobe.core.devices import Device, Level, Machine
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import describe_value, ranges, size
 from dtprobe.documents.show import describe
 from dtprobe.render.levels import plain_name, plain_names
@@ -90,9 +91,8 @@ _IDENTITY = ("uuid", "parent_uuid", "pci_address")
 def show_devices(host: Machine, *, saved: bool) -> None:
     """Identical devices are shown together, with a table of the facts in which they differ."""
     screen, prefix = Screen(), f"{host.host}/" if saved and host.host else ""
-    alike: dict[object, list[Mapping[str, Any]]] = {}
-    for device in host.devices:
-        alike.setdefault(device.model, []).append(describe(device, host))
+    alike: dict[object, list[Mapping[str, Any]]]
+    alike = grouped((device.model, describe(device, host)) for device in host.devices)
     for index, records in enumerate(alike.values()):
         if index:
             screen.line()

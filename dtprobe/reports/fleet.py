@@ -9,6 +9,7 @@ from typing import Generic, cast
 
 from dtprobe import __version__
 from dtprobe.core.devices import Device
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Exit, Problem
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
@@ -115,10 +116,7 @@ def device_warnings(findings: Findings) -> dict[str, tuple[str, ...]]:
     """Return the codes of each device's warnings. One that fails `--min-rate` is slow too."""
     pairs = {(p.device, p.code) for p in findings.problems if p.device and p.severity == "warning"}
     pairs |= {(each.device, SLOW_DEVICE) for each in findings.results if each.behaviour == TOO_SLOW}
-    codes: dict[str, tuple[str, ...]] = {}
-    for device, code in sorted(pairs):
-        codes[device] = (*codes.get(device, ()), code)
-    return codes
+    return {device: tuple(codes) for device, codes in grouped(sorted(pairs)).items()}
 
 
 def _describe(group: ResultGroup) -> AgreeingHosts:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dtprobe.core.devices import Device, Machine
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import describe_value, listing, plural
 from dtprobe.core.verdicts import Status
@@ -44,13 +45,12 @@ def hosts_with_other_gpus(groups: Sequence[ResultGroup]) -> Iterator[Problem]:
     if len({tuple((d.model, d.details.get("ecc")) for d in g.devices) for g in groups}) < 2:
         return
     checked = [Machine(host, tuple(g.devices)) for g in groups if g.devices for host in g.hosts]
-    hosts: dict[tuple[str, str, str], list[str]] = {}
-    for each in odd_hosts(checked):
-        if what := {"GPUs": "GPUs checked", "ECC": "ECC"}.get(each.field):
-            hosts.setdefault((what, each.value, each.usual), []).append(each.host)
-    for (what, own, usual), names in hosts.items():
+    labels = {"GPUs": "GPUs checked", "ECC": "ECC"}
+    odd = (each for each in odd_hosts(checked) if each.field in labels)
+    hosts = grouped(((each.field, each.value, each.usual), each.host) for each in odd)
+    for (field, own, usual), names in hosts.items():
         who = listing(names, _MOST_NAMES)
-        message = f"{who}: {what}: {own}, where most similar hosts have {usual}"
+        message = f"{who}: {labels[field]}: {own}, where most similar hosts have {usual}"
         hint = "To make that a failure, give a usual host's report as `--baseline`."
         yield warning("odd-host", message, hint)
 
@@ -58,10 +58,7 @@ def hosts_with_other_gpus(groups: Sequence[ResultGroup]) -> Iterator[Problem]:
 def devices_that_differ(groups: Sequence[ResultGroup]) -> Iterator[Problem]:
     """Name the devices whose results differ from those of most devices of the same model."""
     for places, (first, *others) in _odd_checks(groups).items():
-        by_host: dict[str, list[str]] = {}
-        for number, device_id in places:
-            for host in groups[number].hosts:
-                by_host.setdefault(host, []).append(device_id)
+        by_host = grouped((host, id_) for number, id_ in places for host in groups[number].hosts)
         who = listing([f"{host}/{'+'.join(ids)}" for host, ids in by_host.items()], _MOST_NAMES)
         how = "; ".join(
             f"{each.field} {describe_value(each.after)}, not {describe_value(each.before)}"

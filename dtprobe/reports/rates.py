@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dtprobe.catalog.cpus import relevant_features
 from dtprobe.core.devices import Device
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Problem, warning
 from dtprobe.core.text import listing, plural
 from dtprobe.core.verdicts import Status
@@ -98,9 +99,8 @@ class Rates:
 
     def warnings(self, *, name_hosts: bool) -> Iterator[Problem]:
         """Name each slow device once, the slowest first."""
-        by_device: dict[tuple[str, str], list[_Shortfall]] = {}
-        for each in sorted(self._shortfalls(), key=lambda each: each.share):
-            by_device.setdefault((each.rate.host, each.rate.device), []).append(each)
+        slowest_first = sorted(self._shortfalls(), key=lambda each: each.share)
+        by_device = grouped(((each.rate.host, each.rate.device), each) for each in slowest_first)
         for shortfalls in list(by_device.values())[:_MOST_DESCRIBED]:
             yield _slow_device(shortfalls, name_host=name_hosts)
         if rest := [f"{host}/{device}" for host, device in by_device][_MOST_DESCRIBED:]:
@@ -108,10 +108,7 @@ class Rates:
 
     def slow_devices(self) -> dict[str, list[str]]:
         """Return the ids of the slow devices, by host."""
-        by_host: dict[str, list[str]] = {}
-        for each in self._shortfalls():
-            by_host.setdefault(each.rate.host, []).append(each.rate.device)
-        return by_host
+        return grouped((each.rate.host, each.rate.device) for each in self._shortfalls())
 
     def _shortfalls(self) -> Iterator[_Shortfall]:
         for (model, _), like in self._identical.items():
