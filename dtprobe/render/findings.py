@@ -56,11 +56,8 @@ def show_table(
     screen: Screen, words: KindText, results: Iterable[Result], *, right: Sequence[str] = ()
 ) -> None:
     """Print a row for each result, and leave out the columns that are empty in every row."""
-    rows = [words.row(result) for result in results]
-    columns = [at for at in range(len(words.headers)) if any(row[at] for row in rows)]
-    if rows:
-        cells = ([word(row[at]) for at in columns] for row in rows)
-        screen.table([words.headers[at] for at in columns], cells, right=right, indent=2)
+    if rows := [[*map(word, words.row(result))] for result in results]:
+        screen.table(words.headers, rows, right=right, indent=2, drop_empty_columns=True)
 
 
 def group_findings(results: Iterable[Result], words: KindText) -> list[list[Result]]:

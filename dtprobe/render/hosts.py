@@ -43,13 +43,7 @@ def _show_list(host: Machine, *, saved: bool) -> None:
         key = (own_row, device.name, device.arch, _memory(device), remarks)
         alike.setdefault(key, []).append(device.id)
     rows = [(ranges(ids), *key[1:]) for key, ids in alike.items()]
-    # A column that is empty for every device is left out.
-    columns = [index for index in range(len(_HEADERS)) if any(row[index] for row in rows)]
-    screen.table(
-        [_HEADERS[index] for index in columns],
-        ([row[index] for index in columns] for row in rows),
-        right=("Memory",),
-    )
+    screen.table(_HEADERS, rows, right=("Memory",), drop_empty_columns=True)
     show_levels(screen, [(device.id, device) for device in host.devices])
 
 

@@ -81,11 +81,16 @@ class Screen:
         *,
         right: Sequence[str] = (),
         indent: int = 0,
+        drop_empty_columns: bool = False,
     ) -> None:
         """Columns under their headers; give empty headers for a table without any."""
         from rich.table import Table
         from rich.text import Text
 
+        if drop_empty_columns:
+            rows = list(rows)
+            kept = [at for at in range(len(headers)) if any(row[at] for row in rows)]
+            headers, rows = [headers[at] for at in kept], ([row[at] for at in kept] for row in rows)
         cells = [[text(cell) for cell in row] for row in rows]
         # Where the words of a row cannot stand side by side, each row becomes a list.
         longest = [
