@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from typing import NamedTuple
 
+from dtprobe.core.problems import RunError
 from dtprobe.probe import environment
-from dtprobe.system import debug
-from dtprobe.system.programs import on_path
+from dtprobe.system.programs import on_path, output
 
 
 class GpuSupport(NamedTuple):
@@ -46,18 +45,8 @@ def gpu_support(vendors: set[str | None]) -> GpuSupport:
 
 
 def _output(program: str, *arguments: str) -> str | None:
-    if not (path := on_path(program)):
-        return None
-    debug.trace(f"mpi: running {path}")
+    path = on_path(program)
     try:
-        done = subprocess.run(
-            [path, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=environment.probe_timeout(),
-        )
-    except (OSError, subprocess.TimeoutExpired) as cause:
-        debug.trace(f"mpi: {cause}")
+        return path and output(path, *arguments, timeout=environment.probe_timeout())
+    except RunError:
         return None
-    return done.stdout if done.returncode == 0 else None

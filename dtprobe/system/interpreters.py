@@ -13,9 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from dtprobe.system import debug
+from dtprobe.core.problems import RunError
 from dtprobe.system.hints import VENV_PYTHON
-from dtprobe.system.programs import in_folders, on_path
+from dtprobe.system.programs import in_folders, on_path, output
 
 # It imports no library, since torch would take seconds. The current folder is taken off the path
 # first, so that nothing there is imported, and a folder named torch there does not count.
@@ -68,21 +68,13 @@ def installed(python: str, libraries: Sequence[str]) -> list[str] | None:
     # Under `python -m dtprobe` this process looks in the current folder, and a worker does not.
     if python == sys.executable and not any(map(_lies_here, libraries)):
         return list(filter(find_spec, libraries))
-    import subprocess
-
+    command = [python, "-c", _PRINT_INSTALLED, *libraries]
     try:
-        done = subprocess.run(
-            [python, "-c", _PRINT_INSTALLED, *libraries],
-            input=b"",
-            capture_output=True,
-            timeout=_SECONDS_TO_START,
-            env={**os.environ, "PYTHONSAFEPATH": "1"},
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        debug.trace_exception()
+        printed = output(*command, timeout=_SECONDS_TO_START, check=False, PYTHONSAFEPATH="1")
+    except RunError:
         return None
-    _, answered, names = done.stdout.rpartition(b"installed:")
-    return [name for name in libraries if name.encode() in names.split()] if answered else None
+    _, answered, names = printed.rpartition("installed:")
+    return [name for name in libraries if name in names.split()] if answered else None
 
 
 def _lies_here(library: str) -> bool:

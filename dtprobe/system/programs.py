@@ -1,4 +1,5 @@
-"""Find a program that dtprobe starts unasked.
+"""Find a program that dtprobe starts unasked, and read what a program prints.
+
 
 `shutil.which` would also take one from the current folder: for a relative or empty entry of PATH,
 and by default on Windows.
@@ -9,6 +10,27 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+
+from dtprobe.core.problems import RunError
+from dtprobe.system import debug
+
+
+def output(*command: str, timeout: float, check: bool = True, **variables: str) -> str:
+    """Return a program's stdout. Raise RunError if it does not end, or with `check` if it fails."""
+    import subprocess
+
+    debug.trace(f"running {command[0]}")
+    try:
+        done = subprocess.run(
+            command, input=b"", capture_output=True, timeout=timeout, env=os.environ | variables
+        )
+    except (OSError, subprocess.TimeoutExpired) as cause:
+        debug.trace(str(cause))
+        raise RunError(getattr(cause, "strerror", None) or "it did not answer") from None
+    if check and done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        raise RunError(last_line or f"it ended with status {done.returncode}")
+    return done.stdout.decode(errors="replace")
 
 
 def on_path(name: str) -> str | None:

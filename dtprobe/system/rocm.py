@@ -86,17 +86,11 @@ def packages_beside(python: str) -> list[str]:
 
 def packages_of(python: str, timeout: float) -> list[str]:
     """Ask an interpreter for its `sys.path`. This works for a shim or a wrapper script too."""
-    import subprocess
+    from dtprobe.system.programs import output
 
-    command = [python, "-c", "import sys; print('', *sys.path, sep='\\n')"]
-    try:
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=timeout)
-    except (OSError, subprocess.TimeoutExpired) as cause:
-        raise RunError(getattr(cause, "strerror", None) or "it did not answer") from None
-    if done.returncode:
-        last_line = os.fsdecode(done.stderr).strip().rpartition("\n")[2][:200]
-        raise RunError(last_line or f"it ended with status {done.returncode}")
-    return list(filter(os.path.isabs, os.fsdecode(done.stdout).splitlines()))
+    script = "import sys; print('', *sys.path, sep='\\n')"
+    lines = output(python, "-c", script, timeout=timeout, PYTHONIOENCODING="utf-8:replace")
+    return list(filter(os.path.isabs, lines.splitlines()))
 
 
 def _site_packages(prefix: str) -> list[str]:

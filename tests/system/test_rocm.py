@@ -93,3 +93,10 @@ def test_amdsmi_is_used_where_only_its_versioned_library_exists(stubs, folder):
     run = stubs.dtprobe("list", "--json", LD_LIBRARY_PATH=library.parent if "usr" in folder else "")
     assert run.devices["hip:0"]["name"] == MI210.name
     assert run.err == ""
+
+
+def test_an_interpreters_packages_are_found_whatever_encoding_it_prints_in(tmp_path, monkeypatch):
+    """On Windows, Python writes to a pipe in the system's code page."""
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "José"))
+    assert str(tmp_path / "José") in rocm.packages_of(sys.executable, 600)

@@ -8,7 +8,7 @@ import sys
 
 from dtprobe.catalog import cpus
 from dtprobe.core.devices import Details, Device
-from dtprobe.core.problems import Problem, warning
+from dtprobe.core.problems import Problem, RunError, warning
 from dtprobe.probe.cpu import cpuinfo
 from dtprobe.probe.cpu.cpuinfo import Cpu
 from dtprobe.probe.system import System, number
@@ -102,14 +102,11 @@ def _read(system: System) -> Cpu:
 
 
 def _sysctl() -> str:
-    import subprocess
+    from dtprobe.system.programs import output
 
-    debug.trace("cpu: running sysctl")
     try:
-        command = ["/usr/sbin/sysctl", "hw", "machdep.cpu"]
-        return subprocess.run(command, capture_output=True, errors="replace", timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired) as cause:
-        debug.trace(f"cpu: {cause}")
+        return output("/usr/sbin/sysctl", "hw", "machdep.cpu", timeout=10, check=False)
+    except RunError:
         return ""
 
 
