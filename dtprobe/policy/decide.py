@@ -77,7 +77,7 @@ def decide(
 
         fit = assess(request.model, dtypes) if common else None
         facts = for_model.describe(request.model, dtypes, fit)
-        problems += for_model.warnings(request.model, dtypes)
+        problems += for_model.warnings(request.model, dtypes, facts.parts)
         if fit:
             setting, about_sizes, sizes_note = sized_setting.write(setting, fit)
             problems += about_sizes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dtprobe.catalog.overflows import FAMILIES
@@ -11,7 +11,7 @@ from dtprobe.core.text import listing
 from dtprobe.models.checkpoint import Checkpoint
 from dtprobe.models.scheme_formats import as_fp8
 from dtprobe.policy import fit_text, quantised
-from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, Quantized, SplitFacts
+from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, Part, Quantized, SplitFacts
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.fit import Fit
 from dtprobe.policy.native import table_type
@@ -126,12 +126,10 @@ def _with_trial(facts: ModelFacts, model: Checkpoint, dtypes: Dtypes) -> ModelFa
     return replace(facts, f16_check=command, notes=(*facts.notes, f"{advice}: {command}"))
 
 
-def warnings(model: Checkpoint, dtypes: Dtypes) -> Iterator[Problem]:
+def warnings(model: Checkpoint, dtypes: Dtypes, parts: Sequence[Part]) -> Iterator[Problem]:
     yield from model.problems
     yield from quantised.warnings(model, dtypes)
-    if not dtypes.common:
-        return
-    dtype, parts = dtypes.common.activations, choose_parts(model, dtypes)
+    dtype = dtypes.common and dtypes.common.activations
     if others := [f"{part.name} in {part.dtype}" for part in parts if part.dtype != dtype]:
         message = f"{dtype} is not for the whole pipeline: load {listing(others)}"
         yield warning(PARTS_DIFFER, message)

@@ -15,7 +15,7 @@ from dtprobe.models.scheme_formats import as_fp8
 from dtprobe.policy.decision import format_title
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.native import fp8_flavour, is_undocumented
-from dtprobe.policy.shards import Group, labels, lacking, subject
+from dtprobe.policy.shards import Group, labels, lacking
 
 
 class FormatSupport(NamedTuple):
@@ -40,10 +40,10 @@ def support(scheme: Scheme, groups: Sequence[Group], dtype: str) -> FormatSuppor
         )
     if without := lacking(groups, name):
         return FormatSupport(False, _why_widened(name, without, groups, dtype=dtype))
-    if scheme.weights_only:
-        caveat = "but its activations are not quantised, so engines widen it anyway"
-        return FormatSupport(True, f"{subject(groups)} can multiply {weights}, {caveat}")
-    return FormatSupport(True, f"{subject(groups)} can multiply {weights} as stored")
+    first, *others = labels(groups)
+    caveat = ", but its activations are not quantised, so engines widen it anyway"
+    how = caveat if scheme.weights_only else " as stored"
+    return FormatSupport(True, f"{'every shard' if others else first} can multiply {weights}{how}")
 
 
 def _why_widened(

@@ -65,9 +65,3 @@ def labels(groups: Iterable[Group]) -> list[str]:
     shards = [shard for each in groups for shard in each.shards]
     shards.sort(key=lambda shard: (shard.host or "", len(shard.label), shard.label))
     return [shard.label for shard in shards]
-
-
-def subject(groups: Sequence[Group]) -> str:
-    """Return the subject of a sentence about all the shards."""
-    shards = [shard for each in groups for shard in each.shards[:2]]
-    return shards[0].label if len(shards) == 1 else "every shard"
