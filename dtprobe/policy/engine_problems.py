@@ -66,9 +66,9 @@ def _alternatives(dtypes: Dtypes) -> Iterator[str]:
             return
     if card := _other_card(dtypes):
         yield card
-    if model and model.schemes:
-        unquantised = replace(dtypes.request, model=structs.replace(model, schemes=()))
-        if dtype := replace(dtypes, request=unquantised).accepted:
+    if model and (model.schemes or model.has_fp8_cache):
+        original = structs.replace(model, schemes=(), has_fp8_cache=False)
+        if dtype := replace(dtypes, request=replace(dtypes.request, model=original)).accepted:
             yield f"the unquantised model in {dtype}"
     for engine in map(engines.load, engines.NAMES):
         other = replace(dtypes, engine=engine)

@@ -80,6 +80,7 @@ class Limit(NamedTuple):
 
 
 ANY_GPU, AMD, INTEL = "(?!cpu)", "gfx", "xe"
+_AMD_FP8 = "gfx9[45]|gfx12"
 COMPRESSED_TENSORS = "compressed-tensors"
 FP8 = "e4m3fn e4m3fnuz e5m2 e5m2fnuz"
 
@@ -112,12 +113,24 @@ NO_T5 = Limit(
 NO_FP8_CACHE = Limit(
     "is not known to have an fp8 cache on this device",
     "platforms/rocm.py and cpu.py in vLLM; --kv-cache-dtype in SGLang",
-    devices="(?!sm_|gfx9[45]|gfx12)",
+    devices=f"(?!sm_|{_AMD_FP8})",
 )
 
 
 def needs_sm(least: int, feature: str, source: str, **conditions: Any) -> Limit:
     return Limit(f"needs sm_{least} or later for {feature}", source, below_sm=least, **conditions)
+
+
+def no_plain_cache(dtypes: str, source: str, *, fp8_works_on: str) -> Limit:
+    """A server follows a checkpoint's fp8 cache, unless it has a name for the plain type."""
+    types = " or ".join(dtypes.split())
+    return Limit(
+        f"keeps this checkpoint's fp8 cache, which may not work here, if the model runs in {types}",
+        source,
+        dtypes=dtypes,
+        devices=f"(?!{fp8_works_on}|{_AMD_FP8})",
+        when=lambda model, request: model.has_fp8_cache and not request.training,
+    )
 
 
 def amd_builds(archs: str, source: str) -> Limit:

@@ -72,6 +72,22 @@ def test_a_checkpoints_scheme_is_followed_where_it_can_be(ask, arch, more, dtype
     assert policy.exit_code == 0
 
 
+@pytest.mark.parametrize(
+    ("engine", "its_names"),
+    [("vllm", {"fp8", "float16", "bfloat16"}), ("sglang", {"fp8_e4m3", "bfloat16"})],
+)
+def test_a_server_is_told_only_a_cache_type_that_it_has_a_name_for(ask, engine, its_names):
+    """The names are from vLLM's CacheDType and SGLang's BUILT_IN_KV_CACHE_DTYPES."""
+    cards = ("T4", "A30", "L4", "H100", "B200", "W7900", "MI210", "MI300X")
+    policies = [
+        ask(WITH_SCHEME, card, for_=engine, dtype=dtype)
+        for card in cards
+        for dtype in (None, "f32", "f16", "bf16")
+    ]
+    assert {each.engine.text.split()[3] for each in policies if each.engine.text} == its_names
+    assert all(each.engine.text or "What would work" in said(each) for each in policies)
+
+
 def test_modelopts_own_file_gives_the_scheme_too(ask, tmp_path):
     record = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
     save(tmp_path / "hf_quant_config.json", record)

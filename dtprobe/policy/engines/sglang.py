@@ -22,6 +22,7 @@ from dtprobe.policy.limits import (
     Limit,
     amd_builds,
     needs_sm,
+    no_plain_cache,
     only_recipes,
 )
 from dtprobe.policy.sizing import Sizing
@@ -162,6 +163,7 @@ _LIMITS = (
     ),
     NO_F32_GATED_DELTA,
     Limit("switches to float16 below sm_80", "load_model_utils.py", dtypes="f32 bf16", below_sm=80),
+    no_plain_cache("f32 f16", "mem_cache/kv_cache_dtype.py", fp8_works_on="sm_[891]"),
     Limit(
         "takes only bfloat16 for {method}",
         "quantization/w4afp8.py",

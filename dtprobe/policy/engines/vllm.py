@@ -24,6 +24,7 @@ from dtprobe.policy.limits import (
     Limit,
     amd_builds,
     needs_sm,
+    no_plain_cache,
     only_recipes,
 )
 from dtprobe.policy.sizing import Sizing, server_batch, server_margin
@@ -224,6 +225,7 @@ _LIMITS = (
         methods=COMPRESSED_TENSORS,
     ),
     NO_F32_GATED_DELTA,
+    no_plain_cache("f32", "config/cache.py", fp8_works_on="sm_(89|9|1)"),
     Limit("refuses bfloat16 below sm_80", "platforms/cuda.py", dtypes="bf16", below_sm=80),
     Limit("refuses bfloat16 on the Arc A770", "platforms/xpu.py", dtypes="bf16", devices=".*A770"),
     Limit(

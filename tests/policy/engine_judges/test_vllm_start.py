@@ -86,6 +86,7 @@ def cache_cases(name, folder):
         policy = choose_policy(arch="T4", **asked)
         yield Case(name, folder, policy, policy.engine.text)
         yield Case(name, folder, policy, "--dtype float16", False)
+        yield Case(name, folder, policy, "--dtype float32", False)
     if name == "grouped heads":
         yield Case(name, folder, choose_policy(model=folder, arch="L4"), "--max-model-len auto")
 
