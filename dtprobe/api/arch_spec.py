@@ -77,15 +77,15 @@ def _device(spelling: str) -> tuple[Device, list[Problem]]:
         raise InputError("'gfx9010' is not a GPU architecture", "Some tools print this for gfx90a.")
     from dtprobe.catalog import card_names
 
-    found = card_names.find(spelling)
-    card, short = found.card, card_names.short_name(found.name)
+    named = card_names.find(spelling)
+    card, short = named.card, card_names.short_name(named.name)
     device = replace(
         _device_of_arch(card.arch),
         id=short,
-        name=f"{card.vendor} {found.name}",
-        memory_bytes=found.size and card.memory_bytes(found.size),
+        name=f"{card.vendor} {named.name}",
+        memory_bytes=named.size and card.memory_bytes(named.size),
     )
-    if found.size:
+    if named.size:
         return device, []
     why = "it shares the host's" if device.integrated else "the catalog does not have it"
     if card.sizes:

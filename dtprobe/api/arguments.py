@@ -24,11 +24,11 @@ Duration = str | float | timedelta
 
 def words(given: Words, option: str) -> list[str]:
     values = _each(given)
-    found = [word.strip() for value in values for word in str(value).split(",") if word.strip()]
-    if values and not found:
+    split = [word.strip() for value in values for word in str(value).split(",") if word.strip()]
+    if values and not split:
         # Most likely an unset shell variable; the default would answer another question.
         raise InputError(f"{option} was given an empty value")
-    return found
+    return split
 
 
 def paths(given: Paths, option: str) -> list[str]:
@@ -61,13 +61,13 @@ def duration(given: Duration | None, option: str) -> float | None:
     """Return the seconds of a span of time."""
     if given is None:
         return None
-    found: object = given
+    span: object = given
     if isinstance(given, timedelta):
-        found = given.total_seconds()
+        span = given.total_seconds()
     elif isinstance(given, str):
-        found = durations.parse(given)
-    if isinstance(found, int | float) and 0 < found < math.inf:
-        return found
+        span = durations.parse(given)
+    if isinstance(span, int | float) and 0 < span < math.inf:
+        return span
     raise InputError(f"{option} cannot be {given!r}", "Give a span of time: 90s, 30m, 12h or 7d.")
 
 
@@ -77,9 +77,9 @@ def share(given: float | str | None, option: str) -> float | None:
         return None
     text = str(given).strip()
     with contextlib.suppress(ValueError):
-        found = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        if 0 < found <= 1:
-            return found
+        fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 < fraction <= 1:
+            return fraction
     hint = "Give a share above 0 and at most 1, such as 0.8 or 80%."
     raise InputError(f"{option} cannot be {given!r}", hint)
 
@@ -96,8 +96,8 @@ def interpreter(given: Path | None) -> str | None:
     import shutil
 
     # Links are not resolved, because a virtual environment's interpreter is a link.
-    if found := shutil.which(name := path(given, "--python")):
-        return os.path.abspath(found)
+    if program := shutil.which(name := path(given, "--python")):
+        return os.path.abspath(program)
     hint = f"Name the interpreter itself: {VENV_PYTHON}."
     raise InputError(f"--python {quoted_path(name)} is not a program", hint)
 

@@ -184,10 +184,10 @@ class CheckRun(Generic[AnyFindings]):
         output = run_suite(suite, chosen.devices, settings)
         sampled = _conditions(output.facts)
         problems = (*chosen.problems, *output.problems, *conditions.warnings(sampled))
-        found = self.document(
+        findings = self.document(
             output.results, problems, versions=output.versions, conditions=sampled
         )
-        return self.finish(conclude(found, output.facts) if conclude else found)
+        return self.finish(conclude(findings, output.facts) if conclude else findings)
 
     def document(
         self, results: Iterable[Result], problems: Iterable[Problem], **fields: Any
@@ -204,18 +204,18 @@ class CheckRun(Generic[AnyFindings]):
             **self._python_fields | fields,
         )
 
-    def finish(self, found: AnyFindings) -> AnyFindings:
+    def finish(self, findings: AnyFindings) -> AnyFindings:
         """Count the results and compare them with the baseline. After Ctrl-C, raise instead."""
         machine = self.probe()[0]
         if self._review:
-            found = self._review(found, machine)
-        found = self.saved.with_rates_judged(found, machine)
+            findings = self._review(findings, machine)
+        findings = self.saved.with_rates_judged(findings, machine)
         seconds = time.perf_counter() - self._began
-        summary = summarise(found.results, strict=self.strict, seconds=seconds)
-        found = replace(found, summary=summary)
-        if found.exit_code is Exit.INTERRUPTED:
-            raise Interrupted(found)
-        return self.saved.compare_live(found, machine)
+        summary = summarise(findings.results, strict=self.strict, seconds=seconds)
+        findings = replace(findings, summary=summary)
+        if findings.exit_code is Exit.INTERRUPTED:
+            raise Interrupted(findings)
+        return self.saved.compare_live(findings, machine)
 
 
 def _is_given(value: object) -> bool:
@@ -225,8 +225,8 @@ def _is_given(value: object) -> bool:
 
 def _conditions(facts: Facts) -> dict[str, Conditions]:
     """After a crash, a new process samples anew. Keep the record that has the most samples."""
-    found = {}
+    sampled = {}
     for device, own in facts.items():
         if records := [each for each in reversed(own) if isinstance(each, Conditions)]:
-            found[device] = max(records, key=lambda each: each.samples)
-    return found
+            sampled[device] = max(records, key=lambda each: each.samples)
+    return sampled

@@ -67,11 +67,11 @@ def measure_matmul(
         message = "numpy can measure only f32 and f64, on the CPU"
         warnings.append(warning("no-framework", message, hint))
 
-    def add_conclusions(found: Matmul, _facts: Facts) -> Matmul:
-        results = with_speedups(found.results)
+    def add_conclusions(report: Matmul, _facts: Facts) -> Matmul:
+        results = with_speedups(report.results)
         own, request = by_device(results), Request(dtype, origin)
         conclusions = (conclude(device, own[device.id], request) for device in chosen.devices)
-        return replace(found, results=results, conclusions=tuple(filter(None, conclusions)))
+        return replace(report, results=results, conclusions=tuple(filter(None, conclusions)))
 
     def suite_for(way: str) -> MatmulSuite:
         return replace(suite, via=way)

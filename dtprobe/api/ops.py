@@ -76,14 +76,14 @@ def check_operations(
         *(suite.formats if suite.formats != selection.FORMATS else ()),
     ]
 
-    def conclude(found: Operations, facts: Facts) -> Operations:
+    def conclude(report: Operations, facts: Facts) -> Operations:
         problems = [
             problem
-            for results in by_device(found.results).values()
+            for results in by_device(report.results).values()
             for problem in _what_did_not_run(suite, results, asked)
         ]
-        found = replace(found, seed=suite.seed, problems=(*found.problems, *problems))
-        return _write_scripts(found, facts, folder) if folder else found
+        report = replace(report, seed=suite.seed, problems=(*report.problems, *problems))
+        return _write_scripts(report, facts, folder) if folder else report
 
     timeout = _SLOW_DEVICE_SECONDS if compile or large else _DEVICE_SECONDS
     return run.on_devices(suite, timeout=timeout, conclude=conclude)
@@ -111,9 +111,9 @@ def _what_did_not_run(
         yield warning("no-such-cases", message, device=device)
 
 
-def _write_scripts(found: Operations, facts: Facts, folder: ReproFolder) -> Operations:
-    results = {(each.device, each.name): each for each in found.results}
-    problems = list(found.problems)
+def _write_scripts(report: Operations, facts: Facts, folder: ReproFolder) -> Operations:
+    results = {(each.device, each.name): each for each in report.results}
+    problems = list(report.problems)
     for device, scripts in facts.items():
         for script in (each for each in scripts if isinstance(each, ReproScript)):
             try:
@@ -126,4 +126,4 @@ def _write_scripts(found: Operations, facts: Facts, folder: ReproFolder) -> Oper
             faults = list(result.faults)
             faults[script.fault] = replace(faults[script.fault], repro=path)
             results[device, script.check] = replace(result, faults=tuple(faults))
-    return replace(found, results=tuple(results.values()), problems=tuple(dict.fromkeys(problems)))
+    return replace(report, results=tuple(results.values()), problems=tuple(dict.fromkeys(problems)))

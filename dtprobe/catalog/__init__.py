@@ -71,8 +71,8 @@ def _levels(
 
 def block_level(device: Device, name: str) -> Level:
     """Return MATRIX if the device multiplies a block format with its scales."""
-    found = {levels(device)[each].level for each in ("e2m1", BLOCK_FORMATS[name])}
-    if found != {Level.MATRIX}:
-        return Level.UNKNOWN if found <= {Level.MATRIX, Level.UNKNOWN} else Level.NONE
+    needed = {levels(device)[each].level for each in ("e2m1", BLOCK_FORMATS[name])}
+    if needed != {Level.MATRIX}:
+        return Level.UNKNOWN if needed <= {Level.MATRIX, Level.UNKNOWN} else Level.NONE
     scales = name != "nvfp4" or architectures.sm_number(device.arch) or device.arch in _E4M3_SCALES
     return Level.MATRIX if scales else Level.NONE

@@ -161,7 +161,7 @@ def _index(digit: str = "") -> dict[str, list[tuple[frozenset[str], Card]]]:
 
 def _named(key: _Key) -> list[Card]:
     digit = max(filter(str.isdigit, key.model), default="")
-    found = [
+    matches = [
         (series, card)
         for series, card in _index(digit).get(key.model, ())
         if key.series <= series and key.vendors <= {card.vendor}
@@ -172,7 +172,7 @@ def _named(key: _Key) -> list[Card]:
         return []
     # The name with the fewest extra words wins, so `RTX 4090` is not the laptop chip. `RTX 6000`
     # stays ambiguous, since each card of that number has a different extra word.
-    plainest = [card for series, card in found if not any(other < series for other, _ in found)]
+    plainest = [card for series, card in matches if not any(other < series for other, _ in matches)]
     return list(dict.fromkeys(plainest))
 
 

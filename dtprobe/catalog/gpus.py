@@ -196,17 +196,17 @@ def row(arch: str | None, name: str | None = None) -> GpuRow | None:
 
 
 def levels(arch: str | None, name: str | None) -> dict[str, Support]:
-    found = row(arch, name)
-    if found is None:
+    gpu_row = row(arch, name)
+    if gpu_row is None:
         unknown = Support(Level.UNKNOWN, f"{arch or 'this GPU'} is not in the catalog")
         return dict.fromkeys(formats.NAMES, unknown)
-    notes = dict(found.notes)
+    notes = dict(gpu_row.notes)
     supports = {}
-    for names, cell in zip(COLUMNS, found.cells.split(), strict=True):
+    for names, cell in zip(COLUMNS, gpu_row.cells.split(), strict=True):
         level, meaning = _CELLS[cell]
         for format_name in names:
             extra = f": {notes[format_name]}" if format_name in notes else ""
-            supports[format_name] = Support(level, f"{meaning} on {found.family}{extra}")
+            supports[format_name] = Support(level, f"{meaning} on {gpu_row.family}{extra}")
     return supports
 
 

@@ -54,8 +54,8 @@ class _Commands(click.Group):
         others = [name for name in command_names() if name not in grouped]
         width = max(map(len, command_names()))
         for task, names in {**_TASKS, "Other commands": others}.items():
-            found = filter(None, map(load_command, names))
-            if rows := [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in found]:
+            loaded = filter(None, map(load_command, names))
+            if rows := [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in loaded]:
                 with formatter.section(task):
                     formatter.write_dl(rows)
 

@@ -102,20 +102,20 @@ def run(
     keywords = {name: value for name, value in values.items() if name not in (*FORMATS, "as_json")}
     try:
         with _progress_bars(seconds) as progress:
-            found = function(**keywords, progress=progress)
+            findings = function(**keywords, progress=progress)
     except Interrupted as interrupted:
-        found = interrupted.findings
-    found = files.write(found, text)
+        findings = interrupted.findings
+    findings = files.write(findings, text)
     context.ensure_object(options.Invocation).wrote_reports = True
     if values["as_json"]:
-        output.print_json(found)
-        output.print_problems(found.problems)
+        output.print_json(findings)
+        output.print_problems(findings.problems)
     else:
         from dtprobe.render.findings import show_document
 
-        output.print_problems(separate_problems(found))
-        show_document(found, text)
-    return found.exit_code
+        output.print_problems(separate_problems(findings))
+        show_document(findings, text)
+    return findings.exit_code
 
 
 @contextlib.contextmanager

@@ -107,8 +107,8 @@ class Details(TypedDict, total=False):
 
 
 class WrongDeviceError(RunError):
-    def __init__(self, name: str, expected: str | None, found: str | None) -> None:
-        super().__init__(f"{name} should be {expected}, but the device opened is {found}")
+    def __init__(self, name: str, expected: str | None, opened: str | None) -> None:
+        super().__init__(f"{name} should be {expected}, but the device opened is {opened}")
 
 
 @dataclass(frozen=True)

@@ -171,10 +171,10 @@ def means_fp8(spelling: str) -> bool:
 
 
 def parse(spelling: str, allowed: tuple[str, ...] = NAMES) -> Format:
-    found = find(spelling)
-    if found is None or found.name not in allowed:
-        cause = "is not a format" if found is None else "cannot be used here"
+    known = find(spelling)
+    if known is None or known.name not in allowed:
+        cause = "is not a format" if known is None else "cannot be used here"
         if means_fp8(spelling) or spelling.strip().lower() == "fp6":
             cause = "is a family of formats"
         raise InputError(f"{spelling!r} {cause}", f"Use one of: {', '.join(allowed)}.")
-    return found
+    return known

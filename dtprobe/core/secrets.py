@@ -43,7 +43,7 @@ def redact_json(document: str) -> str:
         return document
     import json
 
-    return re.sub(_JSON_STRING, lambda found: json.dumps(redact(json.loads(found[0]))), document)
+    return re.sub(_JSON_STRING, lambda match: json.dumps(redact(json.loads(match[0]))), document)
 
 
 @cache

@@ -73,17 +73,17 @@ def _selected(
     problems: list[Problem] = []
     for word in wanted:
         if word.lower() == "all":
-            found = [d for d in machine.devices if d.visible is not False or default == "listed"]
+            named = [d for d in machine.devices if d.visible is not False or default == "listed"]
             problems += machine.problems if default == "listed" else relevant
         elif word.lower() == "gpu":
-            found, own_problems = _without_integrated(gpus, relevant)
+            named, own_problems = _without_integrated(gpus, relevant)
             problems += own_problems
             if not gpus and not incomplete(relevant):
                 problems.append(_no_gpu(machine))
         else:
-            found = _matching(machine.devices, word)
-            problems += concerning(machine, found) if found else _why_absent(machine, word)
-        devices.update((d.id, d) for d in found)
+            named = _matching(machine.devices, word)
+            problems += concerning(machine, named) if named else _why_absent(machine, word)
+        devices.update((d.id, d) for d in named)
     return tuple(devices.values()), tuple(dict.fromkeys(problems))
 
 
@@ -126,14 +126,14 @@ def _matching(devices: Sequence[Device], word: str) -> list[Device]:
     AMD's partitions share a UUID, and MIG slices an address. Of those, the visible ones are meant.
     """
     name, address = word.lower(), normal_pci(word)
-    found = [
+    matches = [
         device
         for device in devices
         if name == device.id.lower()
         or (device.uuid and bare_uuid(name) == bare_uuid(device.uuid))
         or (address and address == device.pci_address)
     ]
-    return [device for device in found if device.visible] or found
+    return [device for device in matches if device.visible] or matches
 
 
 def _why_absent(machine: Machine, word: str) -> list[Problem]:
@@ -184,19 +184,19 @@ def with_gpu_count(
     """
     if expected is None:
         return tuple(problems)
-    found = _without_count(problems)
+    kept = _without_count(problems)
     # An error that belongs to no listed device, such as a driver's, may hide any number of GPUs.
     listed = {device.id for device in machine.devices}
     may_hide_gpus = broken_devices(_without_count(machine.problems)) - listed
     count = len(usable_gpus(machine))
     if may_hide_gpus and count <= expected:
         message = f"the GPUs cannot be counted, so there may not be {expected}"
-        found.append(error(_COUNT_UNKNOWN, message, "`dtprobe list` shows what is wrong."))
+        kept.append(error(_COUNT_UNKNOWN, message, "`dtprobe list` shows what is wrong."))
     elif count != expected:
         message = f"{plural(count, 'GPU')} can be used, not {expected}"
         hint = "`dtprobe list` shows every GPU, and why one cannot be used."
-        found.append(error(GPU_COUNT, message, hint))
-    return tuple(found)
+        kept.append(error(GPU_COUNT, message, hint))
+    return tuple(kept)
 
 
 def _without_count(problems: Iterable[Problem]) -> list[Problem]:

@@ -56,7 +56,7 @@ def now() -> str:
 def parse_time(created: str | None) -> datetime | None:
     """Return None unless the text is a time in RFC 3339, with its zone."""
     try:
-        found = msgspec.convert(created, datetime)
+        moment = msgspec.convert(created, datetime)
     except (msgspec.ValidationError, UnicodeError):
         return None
-    return found if found.tzinfo else None
+    return moment if moment.tzinfo else None

@@ -263,8 +263,8 @@ class Findings(Document):
 
 
 def summarise(results: Iterable[Result], *, strict: bool, seconds: float) -> Summary:
-    found = Counter([result.status for result in results])
-    counts = {status.value: found[status] for status in Status}
+    statuses = Counter([result.status for result in results])
+    counts = {status.value: statuses[status] for status in Status}
     return cast(Summary, {**counts, "strict": strict, "seconds": seconds})
 
 

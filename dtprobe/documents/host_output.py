@@ -69,7 +69,7 @@ def _labelled(text: str) -> Iterator[tuple[str, int, str]]:
         if at >= heading_end and (heading := _HEADING.match(text, at)):
             heading_end = heading.end()
         if at >= heading_end:
-            label = found[0] if (found := _LABEL.match(line)) else ""
+            label = prefix[0] if (prefix := _LABEL.match(line)) else ""
             yield label.strip(), at + len(label), line[len(label) :] + "\n"
 
 

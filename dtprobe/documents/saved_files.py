@@ -87,22 +87,22 @@ def documents(path: str, shape: Any, kind: str | None, *, keep_cut_off: bool = F
         if not keep_cut_off:
             raise
         return [error]
-    if (found := _decode_with_msgspec(data, shape)) is None:
-        text, found = data.decode(), []
+    if (decoded := _decode_with_msgspec(data, shape)) is None:
+        text, decoded = data.decode(), []
         del data
         for stream in host_output.split(text):
             own = "".join(stream.pieces).encode()
             try:
-                found += _decode_with_msgspec(own, shape) or _decode_with_json(
+                decoded += _decode_with_msgspec(own, shape) or _decode_with_json(
                     text, stream, shape, kind
                 )
             except ContentError:
                 if not keep_cut_off or not (parts := _decode_apart(text, stream, shape, kind)):
                     raise
-                found += parts
-    if not found:
+                decoded += parts
+    if not decoded:
         raise ContentError(f"it holds no {kind or 'snapshot'}")
-    return found
+    return decoded
 
 
 @cache
@@ -123,19 +123,19 @@ def _decode_with_json(
     text: str, stream: host_output.Stream, shape: Any, kind: str | None
 ) -> list[Any]:
     """Read what msgspec's decoder has refused, or else say on which line the fault is."""
-    own, found = "".join(stream.pieces), []
+    own, decoded = "".join(stream.pieces), []
     jsonfiles.check_depth(own.encode())
     try:
         for at, value in jsonfiles.objects(own):
             try:
-                found.append(_convert(value, shape, kind))
+                decoded.append(_convert(value, shape, kind))
             except ContentError as error:
                 line = text.count("\n", 0, stream.in_file(at)) + 1
                 place = f"the document at line {line}: " if line > 1 else ""
                 raise ContentError(f"{place}{error}", error.hint) from None
     except NotJsonError as error:
         raise _error_with_line(error, text, stream.in_file(error.at)) from None
-    return found
+    return decoded
 
 
 def _decode_apart(
@@ -145,7 +145,7 @@ def _decode_apart(
 
     Return None if there is any other fault. Each document that dtprobe writes starts with its kind.
     """
-    own, found = "".join(stream.pieces), []
+    own, decoded = "".join(stream.pieces), []
     jsonfiles.check_depth(own.encode())
     starts = [each.start() for each in re.finditer(rf'{{\s*"kind":\s*"{kind}"', own)]
     for start, end in pairwise([0, *starts, len(own)]):
@@ -154,15 +154,15 @@ def _decode_apart(
             return None
         try:
             for _, value in jsonfiles.objects(part):
-                found.append(_convert(value, shape, kind))
+                decoded.append(_convert(value, shape, kind))
         except ContentError:
             return None
         except NotJsonError as error:
             if error.fault is not None:
                 return None
             line = text.count("\n", 0, stream.in_file(start + len(part) - 1)) + 1
-            found.append(CutOffError(f"it is cut off at line {line}"))
-    return found
+            decoded.append(CutOffError(f"it is cut off at line {line}"))
+    return decoded
 
 
 def _convert(value: dict[str, Any], shape: Any, kind: str | None) -> Any:

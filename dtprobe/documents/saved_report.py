@@ -58,8 +58,8 @@ def read(
     """
     shape, name = _saved_type(cast(type, document)), "standard input" if path == "-" else path
     with naming(path, f"Save one with `dtprobe {document.COMMAND} --json`."):
-        found = saved_files.documents(path, shape, document.kind, keep_cut_off=keep_cut_off)
-        if any(getattr(each, "groups", None) for each in found):
+        documents = saved_files.documents(path, shape, document.kind, keep_cut_off=keep_cut_off)
+        if any(getattr(each, "groups", None) for each in documents):
             hint = "Give the reports that it was made from."
             raise ContentError("it sums up several hosts", hint)
 
@@ -71,7 +71,7 @@ def read(
         findings = document(**vars(saved) | {"snapshot": None, "hosts": ()})
         return SavedReport(findings, saved.snapshot and saved.snapshot.machine(), name)
 
-    return [report(each) for each in found]
+    return [report(each) for each in documents]
 
 
 @cache

@@ -89,10 +89,10 @@ def describe(device: Device, machine: Machine) -> DescribedDevice:
 def _format(name: str, support: Support) -> DescribedFormat:
     of = formats.BY_NAME[name]
     half = 2 ** (of.bits - 1)
-    found = DescribedFormat(level=support.level, note=support.note, bits=of.bits,
+    facts = DescribedFormat(level=support.level, note=support.note, bits=of.bits,
                             precision_bits=of.bits - 1, min=-half, max=half - 1)  # fmt: skip
     if isinstance(of, Float):
-        found["precision_bits"], found["epsilon"] = of.precision, 2.0**-of.fraction_bits
-        found["min"], found["max"] = -of.max, of.max
-        found["min_normal"], found["min_subnormal"] = of.min_normal, of.min_subnormal
-    return found
+        facts["precision_bits"], facts["epsilon"] = of.precision, 2.0**-of.fraction_bits
+        facts["min"], facts["max"] = -of.max, of.max
+        facts["min_normal"], facts["min_subnormal"] = of.min_normal, of.min_subnormal
+    return facts

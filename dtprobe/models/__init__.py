@@ -49,5 +49,5 @@ def _lone_link(folder: LocalFolder) -> str | None:
         return None
     if not any(os.path.islink(folder.path(name)) for name in names):
         return None
-    found = weight_files.candidates(folder, names)
-    return folder.path(found[0]) if len(found) == 1 else None
+    files = weight_files.candidates(folder, names)
+    return folder.path(files[0]) if len(files) == 1 else None

@@ -65,12 +65,12 @@ class _Config(msgspec.Struct):
 
 def load(folder: Folder, name: str) -> JsonObject:
     with naming(folder.path(name), file_formats.HINT):
-        found = jsonfiles.load(folder.json(name, MAX_BYTES), JsonObject)
+        config = jsonfiles.load(folder.json(name, MAX_BYTES), JsonObject)
         try:
-            msgspec.json.encode(found)
+            msgspec.json.encode(config)
         except UnicodeEncodeError:
             raise ContentError("it holds half of a surrogate pair, which is not text") from None
-        return found
+        return config
 
 
 def describes_model(config: JsonObject) -> bool:
@@ -95,7 +95,7 @@ def interpret(config: JsonObject) -> Checkpoint:
     records = (object_at(part, key) for _, part in sections for key in _QUANTIZATION)
     names = [*types, *classes, *others]
     # The language model's section is the innermost.
-    sizes = config_sizes.Sizes.of(sections[-1][1], is_nested=len(sections) > 1)
+    sizes = config_sizes.ConfigSizes.of(sections[-1][1], is_nested=len(sections) > 1)
     return Checkpoint(
         type=next(iter([*types, *others]), None),
         text_type=types[-1] if len(types) > 1 else None,
@@ -120,16 +120,16 @@ def with_quantisers_file(model: Checkpoint, folder: Folder, names: Collection[st
             if (record := load(folder, name)).keys() & {"per_model_config", "reduce_range"}:
                 continue
             # Another tool's file of the same name gives an unknown scheme.
-            found = quantisation.schemes(record, method if keys & record.keys() else None)
-            model = replace(model, schemes=quantisation.merged(found) or model.schemes)
+            schemes = quantisation.schemes(record, method if keys & record.keys() else None)
+            model = replace(model, schemes=quantisation.merged(schemes) or model.schemes)
             if quantisation.has_fp8_cache(record):
                 model = replace(model, has_fp8_cache=True)
     return model
 
 
 def _names(value: Any) -> list[str]:
-    found = value[:16] if isinstance(value, list) else [value]
-    return [name[:MAX_NAME] for name in found if name and isinstance(name, str)]
+    values = value[:16] if isinstance(value, list) else [value]
+    return [name[:MAX_NAME] for name in values if name and isinstance(name, str)]
 
 
 def _sections(config: JsonObject, where: str) -> Iterator[tuple[str, JsonObject]]:
@@ -147,23 +147,23 @@ def _dtype(config: JsonObject, where: str) -> str | None:
         name = name.get("text_config") or name.get("")
     if not name or name == "auto":
         return None
-    found = formats.find(name)
-    if found is None and name != "uint8":
+    known = formats.find(name)
+    if known is None and name != "uint8":
         raise ContentError(f"{where}{key} is {name!r}, which is not a number format")
-    return found.name if found else None
+    return known.name if known else None
 
 
 def _schemes(config: JsonObject) -> list[Scheme]:
     # MLX uses the key `quantization`. Only its later versions write the usual key too.
     keys = [k for k in (*_QUANTIZATION, "quantization") if isinstance(config.get(k), dict)]
     key = next((each for each in keys if config[each]), None)
-    found = quantisation.schemes(config[key]) if key else []
+    schemes = quantisation.schemes(config[key]) if key else []
     # DeepSeek-V4 has a separate key for its fp4 experts. They are MXFP4 unless a scheme differs.
-    if config.get("expert_dtype") == "fp4" and not any("fp4" in each.format for each in found):
-        found.append(Scheme(found[0].method if found else None, "mxfp4"))
+    if config.get("expert_dtype") == "fp4" and not any("fp4" in each.format for each in schemes):
+        schemes.append(Scheme(schemes[0].method if schemes else None, "mxfp4"))
     if (bits := config.get("quantization_bit")) in (4, 8):  # ChatGLM's key
-        found.append(Scheme(None, f"int{bits:.0f}", weights_only=True))
-    return found
+        schemes.append(Scheme(None, f"int{bits:.0f}", weights_only=True))
+    return schemes
 
 
 def _flagged_family(config: JsonObject) -> overflows.Family | None:

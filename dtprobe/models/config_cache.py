@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dtprobe.catalog import layers
-from dtprobe.models.config_sizes import Sizes
+from dtprobe.models.config_sizes import ConfigSizes
 from dtprobe.models.dimensions import MAX_LAYERS
 from dtprobe.models.json_fields import JsonObject, list_at
-from dtprobe.models.kv_cache import Cache, KeysAndValues, Part, State, UnknownSizeError
+from dtprobe.models.kv_cache import Cache, CachePart, KeysAndValues, State, UnknownSizeError
 
 _FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _SPARSE, _HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
@@ -19,7 +19,7 @@ _LETTERS = {"M": _LINEAR, "*": _FULL, "-": "mlp", "E": "moe"}
 _COMPRESSION = {_SLIDING: 0, _SPARSE: 4, _HEAVY: 128}
 
 
-def read(sizes: Sizes, config: JsonObject) -> Cache | None:
+def read(sizes: ConfigSizes, config: JsonObject) -> Cache | None:
     """Return None if the architecture is unknown, or the configuration lacks a size."""
     try:
         return Cache.of(_parts(sizes))
@@ -27,7 +27,7 @@ def read(sizes: Sizes, config: JsonObject) -> Cache | None:
         return Cache() if _is_encoder(sizes, config) else None
 
 
-def _is_encoder(sizes: Sizes, config: JsonObject) -> bool:
+def _is_encoder(sizes: ConfigSizes, config: JsonObject) -> bool:
     classes = map(str, list_at(config, "architectures"))
     is_timm = "pretrained_cfg" in config
     if is_timm or any(name.endswith(layers.ENCODER_TASKS) for name in classes):
@@ -38,7 +38,7 @@ def _is_encoder(sizes: Sizes, config: JsonObject) -> bool:
     return (is_bert or is_listed) and not sizes.values.get("is_decoder")
 
 
-def _parts(sizes: Sizes) -> Iterator[Part]:
+def _parts(sizes: ConfigSizes) -> Iterator[CachePart]:
     if sizes.type in layers.ENCODER_DECODERS:
         yield from _decoder_parts(sizes)
         return
@@ -51,7 +51,7 @@ def _parts(sizes: Sizes) -> Iterator[Part]:
         yield from _layer_parts(_for_layer(sizes, number, kind), number, kind)
 
 
-def _decoder_parts(sizes: Sizes) -> Iterator[Part]:
+def _decoder_parts(sizes: ConfigSizes) -> Iterator[CachePart]:
     """The encoder's output is taken to be as long as the context, unless its length is fixed."""
     own = _attention(sizes)
     length = sizes.get("max_source_positions")
@@ -60,13 +60,13 @@ def _decoder_parts(sizes: Sizes) -> Iterator[Part]:
         yield State(own.heads * own.values * length, is_f32=False) if length else own
 
 
-def _layer_count(sizes: Sizes) -> int:
+def _layer_count(sizes: ConfigSizes) -> int:
     if (count := sizes.need("layers")) > MAX_LAYERS:
         raise UnknownSizeError
     return count
 
 
-def _layer_kinds(sizes: Sizes) -> list[str]:
+def _layer_kinds(sizes: ConfigSizes) -> list[str]:
     pattern = layers.PATTERNS.get(sizes.type)
     if not (pattern or sizes.type in layers.ALL_ATTENTION | layers.LISTED_LAYERS):
         raise UnknownSizeError
@@ -85,7 +85,7 @@ def _layer_kinds(sizes: Sizes) -> list[str]:
     return [_SLIDING if at >= first_sliding else _FULL for at in numbers]
 
 
-def _kinds_in_own_notation(sizes: Sizes, numbers: range) -> list[str]:
+def _kinds_in_own_notation(sizes: ConfigSizes, numbers: range) -> list[str]:
     """Read the notations that hybrid models used before `layer_types`."""
     if isinstance(letters := sizes.values.get("hybrid_override_pattern"), str):
         return [_LETTERS.get(letter, letter) for letter in letters]
@@ -103,7 +103,7 @@ def _kinds_in_own_notation(sizes: Sizes, numbers: range) -> list[str]:
     raise UnknownSizeError
 
 
-def _for_layer(sizes: Sizes, number: int, kind: str) -> Sizes:
+def _for_layer(sizes: ConfigSizes, number: int, kind: str) -> ConfigSizes:
     """Apply the sizes that one layer has of its own."""
     if by_layer := sizes.nested("per_layer_config"):
         # The keys are layer numbers, which may be padded with zeros.
@@ -116,7 +116,7 @@ def _for_layer(sizes: Sizes, number: int, kind: str) -> Sizes:
     return sizes
 
 
-def _layer_parts(sizes: Sizes, number: int, kind: str) -> list[Part]:
+def _layer_parts(sizes: ConfigSizes, number: int, kind: str) -> list[CachePart]:
     if sizes.type == "deepseek_v4":
         return _compressed_attention(sizes, kind)
     if kind == _FULL:
@@ -138,7 +138,7 @@ def _layer_parts(sizes: Sizes, number: int, kind: str) -> list[Part]:
     raise UnknownSizeError
 
 
-def _attention(sizes: Sizes, *, window: int | None = None) -> KeysAndValues:
+def _attention(sizes: ConfigSizes, *, window: int | None = None) -> KeysAndValues:
     # Latent attention keeps one compressed vector in place of all the heads' keys and values.
     if latent := sizes.get("kv_lora_rank"):
         return KeysAndValues(1, latent + sizes.need("qk_rope_head_dim"), window)
@@ -146,7 +146,7 @@ def _attention(sizes: Sizes, *, window: int | None = None) -> KeysAndValues:
     return KeysAndValues(sizes.key_value_heads or sizes.need("heads"), 2 * head_size, window)
 
 
-def _index(sizes: Sizes, number: int) -> list[Part]:
+def _index(sizes: ConfigSizes, number: int) -> list[CachePart]:
     """Return the keys by which sparse attention chooses tokens, unless another layer's are used."""
     if sizes.listed("indexer_types")[number : number + 1] == ["shared"]:
         return []
@@ -154,7 +154,7 @@ def _index(sizes: Sizes, number: int) -> list[Part]:
     return [KeysAndValues(1, values, tokens_per_entry=sizes.get("indexer_compress_ratio") or 1)]
 
 
-def _compressed_attention(sizes: Sizes, kind: str) -> list[Part]:
+def _compressed_attention(sizes: ConfigSizes, kind: str) -> list[CachePart]:
     """DeepSeek-V4 keeps a short window, compressed entries, and tokens waiting to be compressed."""
     if kind not in _COMPRESSION:
         raise UnknownSizeError
@@ -170,7 +170,7 @@ def _compressed_attention(sizes: Sizes, kind: str) -> list[Part]:
     return [window, entries, State(waiting * width, is_f32=False)]
 
 
-def _recurrent(sizes: Sizes) -> list[Part]:
+def _recurrent(sizes: ConfigSizes) -> list[CachePart]:
     """Return the short convolution's inputs, and the state of a delta-rule or Mamba layer."""
     if kimi := sizes.nested("linear_attn_config"):
         renamed = {f"linear_{key}": kimi.get(key) for key in ("num_heads", "head_dim")}
@@ -189,7 +189,7 @@ def _recurrent(sizes: Sizes) -> list[Part]:
     return [State(channels * sizes.need("conv_kernel"), is_f32=False), State(state, is_f32=True)]
 
 
-def _mamba_width(sizes: Sizes) -> int:
+def _mamba_width(sizes: ConfigSizes) -> int:
     if heads := sizes.get("mamba_num_heads"):
         return heads * sizes.need("mamba_head_dim")
     if sizes.type in ("mamba", "falcon_mamba") and (width := sizes.get("intermediate_size")):

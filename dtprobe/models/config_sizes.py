@@ -31,14 +31,14 @@ _STRETCHING_ROPE = ("linear", "dynamic")
 _MAX_DRAFT_LAYERS = 8
 
 
-class Sizes(NamedTuple):
+class ConfigSizes(NamedTuple):
     """The language model's section of a configuration."""
 
     type: str
     values: JsonObject
 
     @classmethod
-    def of(cls, section: JsonObject, *, is_nested: bool) -> Sizes:
+    def of(cls, section: JsonObject, *, is_nested: bool) -> ConfigSizes:
         stated = text_at(section, "model_type")
         name = layers.SAME_AS.get(stated, stated)
         # A configuration that stands alone and has no sizes at all was not saved by transformers.
@@ -47,13 +47,13 @@ class Sizes(NamedTuple):
 
     def get(self, name: str) -> int | None:
         """Return a size by its name in `_KEYS`, or by its keys with spaces between them."""
-        found = (size_at(self.values, key) for key in _KEYS.get(name, name).split())
-        return next(filter(None, found), None)
+        sizes = (size_at(self.values, key) for key in _KEYS.get(name, name).split())
+        return next(filter(None, sizes), None)
 
     def need(self, name: str) -> int:
-        if (found := self.get(name)) is None:
+        if (size := self.get(name)) is None:
             raise UnknownSizeError
-        return found
+        return size
 
     def listed(self, key: str) -> list[Any]:
         """Return a list with an item for each layer, cut off just past the limit on layers."""
@@ -62,8 +62,8 @@ class Sizes(NamedTuple):
     def nested(self, key: str) -> JsonObject:
         return object_at(self.values, key)
 
-    def changed(self, changes: JsonObject) -> Sizes:
-        return Sizes(self.type, {**self.values, **changes})
+    def changed(self, changes: JsonObject) -> ConfigSizes:
+        return ConfigSizes(self.type, {**self.values, **changes})
 
     @property
     def key_value_heads(self) -> int | None:
@@ -74,7 +74,7 @@ class Sizes(NamedTuple):
         return self.get("num_key_value_heads multi_query_group_num") or self.get("heads")
 
 
-def dimensions(sizes: Sizes, outer: JsonObject) -> Dimensions:
+def dimensions(sizes: ConfigSizes, outer: JsonObject) -> Dimensions:
     """`outer` is the whole configuration, which may hold the quantisation and the tying."""
     tied = outer.get("tie_word_embeddings", sizes.values.get("tie_word_embeddings"))
     scheme = sizes.changed(outer).nested("quantization_config")
@@ -97,7 +97,7 @@ def dimensions(sizes: Sizes, outer: JsonObject) -> Dimensions:
     )
 
 
-def _context_limit(sizes: Sizes) -> int | None:
+def _context_limit(sizes: ConfigSizes) -> int | None:
     limit = sizes.get("model_max_length") or sizes.get("context")
     # T5's positions are relative, so its n_positions is no limit.
     if not limit or sizes.type.endswith("t5"):
@@ -108,13 +108,13 @@ def _context_limit(sizes: Sizes) -> int | None:
     return limit
 
 
-def _rope(sizes: Sizes) -> tuple[str, object]:
+def _rope(sizes: ConfigSizes) -> tuple[str, object]:
     """Return the kind of scaling of the rotary positions, and its factor."""
     rope = sizes.nested("rope_parameters") or sizes.nested("rope_scaling")
     return text_at(rope, "rope_type") or text_at(rope, "type"), rope.get("factor")
 
 
-def _split_counts(sizes: Sizes, block: int) -> tuple[int, ...]:
+def _split_counts(sizes: ConfigSizes, block: int) -> tuple[int, ...]:
     """A block of quantised weights shares one scale, so it cannot be cut between two GPUs."""
     widths = filter(None, map(sizes.get, ("feed_forward", "moe_intermediate_size")))
     blocks = [width if width % block else width // block for width in widths]
@@ -125,8 +125,8 @@ def _split_counts(sizes: Sizes, block: int) -> tuple[int, ...]:
 def _block_size(scheme: JsonObject) -> int:
     """Return how many quantised weights in a row share a scale, or 1."""
     groups = object_at(scheme, "config_groups").values()
-    found = []
+    sizes = []
     for record in (scheme, *(object_at(group, "weights") for group in groups)):
         shape = list_at(record, "weight_block_size") or list_at(record, "block_structure")
-        found += [size_at(record, "group_size"), *map(as_size, shape[:2])]
-    return max(filter(None, found), default=1)
+        sizes += [size_at(record, "group_size"), *map(as_size, shape[:2])]
+    return max(filter(None, sizes), default=1)

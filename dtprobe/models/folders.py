@@ -74,11 +74,11 @@ class LocalFolder(msgspec.Struct, frozen=True):
 
     def read(self, name: str, start: int, count: int) -> tuple[bytes, int]:
         # Opening a pipe would wait for its writer.
-        if not stat.S_ISREG((found := os.stat(self.path(name))).st_mode):
+        if not stat.S_ISREG((status := os.stat(self.path(name))).st_mode):
             raise ContentError("it is not a regular file")
         with open(self.path(name), "rb") as file:
             file.seek(start)
-            return file.read(count), found.st_size
+            return file.read(count), status.st_size
 
     def size(self, name: str) -> int:
         return os.path.getsize(self.path(name))

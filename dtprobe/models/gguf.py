@@ -44,7 +44,7 @@ def read(folder: Folder, name: str) -> Checkpoint:
             schemes.append(Scheme("gguf", known.name))
         elif "f" in known.name:
             plain.append(known.name)
-    kind = found[:MAX_NAME] if isinstance(found := keys.get("general.architecture"), str) else None
+    kind = named[:MAX_NAME] if isinstance(named := keys.get("general.architecture"), str) else None
     stored = sum(count for _, count in tensors)
     sizes = gguf_cache.GgufSizes(kind or "", keys)
     # Most files give the vocabulary's size only as a dimension of this tensor.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dtprobe.catalog import layers
 from dtprobe.models.dimensions import Dimensions, as_layer_count, as_size
-from dtprobe.models.kv_cache import Cache, KeysAndValues, Part, State, UnknownSizeError
+from dtprobe.models.kv_cache import Cache, CachePart, KeysAndValues, State, UnknownSizeError
 
 _SIZED = {
     *layers.GGUF_FULL_ATTENTION, *layers.GGUF_SLIDING, *layers.GGUF_HYBRIDS,
@@ -25,18 +25,18 @@ class GgufSizes(NamedTuple):
 
     def value(self, name: str, layer: int = 0) -> object:
         """Return a key's value for one layer. A key may hold one value, or one for each layer."""
-        found = self.keys.get(f"{self.architecture}.{name}")
-        if isinstance(found, list):
-            return found[layer] if layer < len(found) else None
-        return found
+        stated = self.keys.get(f"{self.architecture}.{name}")
+        if isinstance(stated, list):
+            return stated[layer] if layer < len(stated) else None
+        return stated
 
     def get(self, name: str, layer: int = 0) -> int | None:
         return as_size(self.value(name, layer))
 
     def need(self, name: str, layer: int = 0) -> int:
-        if (found := self.get(name, layer)) is None:
+        if (size := self.get(name, layer)) is None:
             raise UnknownSizeError
-        return found
+        return size
 
 
 def dimensions(sizes: GgufSizes, *, vocabulary: int | None = None) -> Dimensions:
@@ -68,7 +68,7 @@ def read(sizes: GgufSizes) -> Cache | None:
         return None
 
 
-def _layer_parts(sizes: GgufSizes, layer: int) -> Iterator[Part]:
+def _layer_parts(sizes: GgufSizes, layer: int) -> Iterator[CachePart]:
     name = sizes.architecture
     if name == "falcon-h1":
         yield from (_attention(sizes, layer), _state(sizes))

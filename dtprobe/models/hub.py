@@ -118,12 +118,12 @@ class HubFolder:
         return HUB_PREFIX + posixpath.join(self.place.repository, self.place.inside, name)
 
     def names(self) -> Collection[str]:
-        found = map(posixpath.split, self.files)
-        return {name for folder, name in found if folder == self.place.inside}
+        paths = map(posixpath.split, self.files)
+        return {name for folder, name in paths if folder == self.place.inside}
 
     def subfolders(self) -> Collection[str]:
-        found = (posixpath.split(posixpath.dirname(file)) for file in self.files)
-        return {name for parent, name in found if name and parent == self.place.inside}
+        paths = (posixpath.split(posixpath.dirname(file)) for file in self.files)
+        return {name for parent, name in paths if name and parent == self.place.inside}
 
     def child(self, name: str) -> Folder:
         inside = posixpath.join(self.place.inside, name)

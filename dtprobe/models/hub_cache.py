@@ -102,7 +102,7 @@ def _hint_for_absent(name: str, repository: str) -> str:
         return f"`hf download {repository}` fetches it. {remote}."
     import glob
 
-    found = glob.glob(f"models--*--{repository}*", root_dir=_cache_root())
-    if cached := sorted(each.removeprefix("models--").replace("--", "/") for each in found):
+    folders = glob.glob(f"models--*--{repository}*", root_dir=_cache_root())
+    if cached := sorted(each.removeprefix("models--").replace("--", "/") for each in folders):
         return f"Did you mean {listing(cached, 4, last='or')}?"
     return "Give the model's path, or its name with the organisation, as in google/gemma-3-4b-it."

@@ -32,7 +32,7 @@ class State(NamedTuple):
     is_f32: bool
 
 
-Part = KeysAndValues | State
+CachePart = KeysAndValues | State
 
 
 class Allocation(NamedTuple):
@@ -51,10 +51,10 @@ class Cache(NamedTuple):
     """A model's cache. One with no parts belongs to a model that needs none, such as BERT."""
 
     # Each distinct part, with the number of layers that have it.
-    parts: tuple[tuple[Part, int], ...] = ()
+    parts: tuple[tuple[CachePart, int], ...] = ()
 
     @classmethod
-    def of(cls, parts: Iterable[Part]) -> Cache:
+    def of(cls, parts: Iterable[CachePart]) -> Cache:
         return cls(tuple(Counter(parts).items()))
 
     @property
@@ -74,7 +74,7 @@ class Cache(NamedTuple):
         )
 
 
-def _size(part: Part, context: int, allocation: Allocation, gpus: int) -> int:
+def _size(part: CachePart, context: int, allocation: Allocation, gpus: int) -> int:
     if isinstance(part, State):
         return divide_up(part.values, gpus) * (4 if part.is_f32 else allocation.bytes_per_value)
     tokens = context

@@ -29,12 +29,12 @@ def schemes(record: JsonObject, method: str | None = None) -> list[Scheme]:
     """Read a `quantization_config`. `method` is the tool to assume if the record names none."""
     record = _flattened(record)
     method = _method(record) or method
-    found = list(_read(record, method))
+    stated = list(_read(record, method))
     # A checkpoint may quantise only its cache, and then its weights have no scheme.
     cache_only = record.get("kv_cache_scheme") or record.get("kv_cache_quant_algo")
-    if not found and not (cache_only and method in ("compressed-tensors", "modelopt")):
-        found = [unknown(method, None)]
-    return found
+    if not stated and not (cache_only and method in ("compressed-tensors", "modelopt")):
+        stated = [unknown(method, None)]
+    return stated
 
 
 def has_fp8_cache(record: JsonObject) -> bool:
@@ -50,10 +50,10 @@ def _flattened(record: JsonObject) -> JsonObject:
     return {**record, **object_at(record, "quantization"), **object_at(record, "quant_config")}
 
 
-def merged(found: Iterable[Scheme]) -> tuple[Scheme, ...]:
+def merged(stated: Iterable[Scheme]) -> tuple[Scheme, ...]:
     """Keep one scheme for each format. Its method is the first one named, as in the engines."""
     by_format: dict[tuple[str, str | None], Scheme] = {}
-    for scheme in found:
+    for scheme in stated:
         first = by_format.setdefault((scheme.format, scheme.detail), scheme)
         by_format[scheme.format, scheme.detail] = replace(
             first,

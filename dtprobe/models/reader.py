@@ -33,16 +33,16 @@ def read_folder(folder: Folder) -> Checkpoint:
     names = folder.names()
     if description := description_in(names):
         return read_file(folder, description)
-    found = weight_files.models_in(folder, names)
-    if len(found) == 1 and weight_files.is_unread(found[0]):
+    models = weight_files.models_in(folder, names)
+    if len(models) == 1 and weight_files.is_unread(models[0]):
         readable = [name for name in names if not weight_files.is_unread(name)]
-        found = [*weight_files.candidates(folder, readable), *found]
-    if len(found) > 1:
-        message = f"{folder.path('')} holds several models: {listing(found)}"
-        raise InputError(message, _name_one(folder, found))
-    if found and not weight_files.is_unread(found[0]):
-        return read_file(*weight_files.place_of(folder, found[0]))
-    if not found and (only := _only_side_file(folder, names)):
+        models = [*weight_files.candidates(folder, readable), *models]
+    if len(models) > 1:
+        message = f"{folder.path('')} holds several models: {listing(models)}"
+        raise InputError(message, _name_one(folder, models))
+    if models and not weight_files.is_unread(models[0]):
+        return read_file(*weight_files.place_of(folder, models[0]))
+    if not models and (only := _only_side_file(folder, names)):
         raise InputError(f"{folder.path('')} holds no model: {only}", file_formats.HINT)
     message = f"{folder.path('')} holds no config.json, and no weights that dtprobe reads"
     below = [name for name in sorted(folder.subfolders()) if CONFIG in folder.child(name).names()]
@@ -61,18 +61,18 @@ def read_file(folder: Folder, name: str, *, ending: str | None = None) -> Checkp
     names = () if name == "-" else folder.names()
     if ending == ".safetensors" or weight_files.is_index(name):
         return _from_weight_file(folder, name, beside=names)
-    found = config.load(folder, name)
-    if "peft_type" in found or name == _ADAPTER:
-        base = str(found.get("base_model_name_or_path") or "the model that it adapts")[:MAX_NAME]
+    content = config.load(folder, name)
+    if "peft_type" in content or name == _ADAPTER:
+        base = str(content.get("base_model_name_or_path") or "the model that it adapts")[:MAX_NAME]
         raise InputError(f"{folder.path(name)} describes an adapter", f"Name {base}.")
-    if name == _PIPELINE or str(found.get("_class_name")).endswith("Pipeline"):
-        return _pipeline(folder, name, found)
+    if name == _PIPELINE or str(content.get("_class_name")).endswith("Pipeline"):
+        return _pipeline(folder, name, content)
     # Some libraries write a config.json that names no model. The weights then tell what they can.
-    if name == CONFIG and not config.describes_model(found):
+    if name == CONFIG and not config.describes_model(content):
         files = weight_files.candidates(folder, names)
         if len(files) == 1 and not weight_files.is_unread(files[0]):
             return read_file(folder, files[0])
-    model = _configured(folder, name, found, beside=names)
+    model = _configured(folder, name, content, beside=names)
     # A configuration under another name need not belong to the weights beside it.
     return _as_pipeline(folder, _with_weights(model, folder, names) if name == CONFIG else model)
 
@@ -81,33 +81,33 @@ def _from_weight_file(folder: Folder, name: str, *, beside: Collection[str]) -> 
     if what := side_files.by_file_name(name):
         raise side_files.refusal(folder.path(name), what)
     model = Checkpoint()
-    if CONFIG in beside and config.describes_model(found := config.load(folder, CONFIG)):
-        model = _configured(folder, CONFIG, found, beside=beside)
+    if CONFIG in beside and config.describes_model(content := config.load(folder, CONFIG)):
+        model = _configured(folder, CONFIG, content, beside=beside)
     return _as_pipeline(folder, weights.add(model, folder, name, named_by_user=True))
 
 
 def _configured(
-    folder: Folder, name: str, found: JsonObject, *, beside: Collection[str]
+    folder: Folder, name: str, content: JsonObject, *, beside: Collection[str]
 ) -> Checkpoint:
     with naming(folder.path(name), file_formats.HINT):
-        return config.with_quantisers_file(config.interpret(found), folder, beside)
+        return config.with_quantisers_file(config.interpret(content), folder, beside)
 
 
 def _with_weights(model: Checkpoint, folder: Folder, names: Collection[str]) -> Checkpoint:
-    found = weight_files.models_in(folder, names)
-    if len(found) == 1:
-        return weights.add(model, *weight_files.place_of(folder, found[0]), named_by_user=False)
-    if found:
-        why = f"there are several models: {listing(found, 4)}"
-        return weights.without_weights(model, why, _name_one(folder, found))
+    models = weight_files.models_in(folder, names)
+    if len(models) == 1:
+        return weights.add(model, *weight_files.place_of(folder, models[0]), named_by_user=False)
+    if models:
+        why = f"there are several models: {listing(models, 4)}"
+        return weights.without_weights(model, why, _name_one(folder, models))
     if only := _only_side_file(folder, names):
         return weights.without_weights(model, only, "Download the model's own weights.")
     return model
 
 
-def _name_one(folder: Folder, found: Sequence[str]) -> str:
-    readable = (name for name in found if not weight_files.is_unread(name))
-    return f"Name one of them, such as {folder.path(next(readable, found[0]))}"
+def _name_one(folder: Folder, models: Sequence[str]) -> str:
+    readable = (name for name in models if not weight_files.is_unread(name))
+    return f"Name one of them, such as {folder.path(next(readable, models[0]))}"
 
 
 def _only_side_file(folder: Folder, names: Collection[str]) -> str | None:
@@ -149,7 +149,7 @@ def _pipeline(folder: Folder, name: str, index: JsonObject) -> Checkpoint:
 def _part(folder: Folder, kind: str) -> Checkpoint:
     """Read one part of a pipeline. Only its class is known if it is not downloaded."""
     names = folder.names()
-    found = config.load(folder, CONFIG) if CONFIG in names else {}
-    found["_class_name"] = kind
-    model = _with_weights(_configured(folder, CONFIG, found, beside=names), folder, names)
+    content = config.load(folder, CONFIG) if CONFIG in names else {}
+    content["_class_name"] = kind
+    model = _with_weights(_configured(folder, CONFIG, content, beside=names), folder, names)
     return replace(model, type=kind)

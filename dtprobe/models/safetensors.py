@@ -109,13 +109,13 @@ def header(
         lengths = [*map(sub, ends, begins)]
     except (AttributeError, TypeError, ValueError):
         raise ContentError("a tensor in its header has no data_offsets") from None
-    found = tally(tensors, lengths)
+    totals = tally(tensors, lengths)
     _check_coverage(sorted(begins), sorted(ends), whole - 8 - length)
     # Searching the text is far quicker than looking at each name.
     if prefixes := tuple(each for each in unused if f'"{each}'.encode() in data):
         skipped = tally({key: each for key, each in tensors.items() if key.startswith(prefixes)})
-        return found._replace(unused=found.unused + skipped.elements)
-    return found
+        return totals._replace(unused=totals.unused + skipped.elements)
+    return totals
 
 
 def tally(tensors: dict[str, Any], lengths: Iterable[int | None] = repeat(None)) -> Header:
@@ -178,16 +178,16 @@ def index(folder: Folder, name: str) -> Index:
     with naming(folder.path(name)):
         data = folder.json(name, MAX_INDEX_BYTES)
         try:
-            found = msgspec.json.decode(data, type=_IndexFile, strict=False)
+            content = msgspec.json.decode(data, type=_IndexFile, strict=False)
         except msgspec.DecodeError as cause:
             raise ContentError(f"it is not an index of a model's files: {cause}") from None
-        files = Counter(found.weight_map.values())
+        files = Counter(content.weight_map.values())
         if not 0 < len(files) <= MAX_FILES:
             raise ContentError(f"it names {len(files):,} files, and 1 to {MAX_FILES:,} are allowed")
         for file in files:
             if {"", ".."} & {*file.split("/")} or {"\\", "\0", ":"} & {*file}:
                 raise ContentError(f"it names {file!r}, which is not a file in its folder")
-    totals = found.metadata or _Totals()
+    totals = content.metadata or _Totals()
     return Index(
         files, int(totals.total_size or 0) or None, int(totals.total_parameters or 0) or None
     )

@@ -27,30 +27,30 @@ _WORDS = (
 
 def as_fp8(name: str | None) -> str | None:
     """Return dtprobe's name for an fp8 format, or None if the name is not of one."""
-    found = formats.find(name or "")
-    return found.name if isinstance(found, formats.Float) and found.bits == 8 else None
+    known = formats.find(name or "")
+    return known.name if isinstance(known, formats.Float) and known.bits == 8 else None
 
 
 def by_element(method: str | None, name: str, block: int | None, *, weights_only: bool) -> Scheme:
     """Name a scheme by its element type, and by how many elements share a scale."""
-    found = None
+    known = None
     if name.startswith("fp4"):
-        found = {16: "nvfp4", 32: "mxfp4"}.get(block or 0)
+        known = {16: "nvfp4", 32: "mxfp4"}.get(block or 0)
     elif name.startswith("fp8"):
-        found = "mxfp8" if block == 32 else as_fp8(name) or formats.E4M3FN.name
+        known = "mxfp8" if block == 32 else as_fp8(name) or formats.E4M3FN.name
     elif name in ("int4", "uint4", "int8", "uint8"):
-        found = name.removeprefix("u")
-    return Scheme(method, found, weights_only) if found else unknown(method, name)
+        known = name.removeprefix("u")
+    return Scheme(method, known, weights_only) if known else unknown(method, name)
 
 
 def by_name(method: str | None, name: str) -> Scheme:
     """Name a scheme by the words in a name such as `w4a16_nvfp4`."""
-    found = next((each for word, each in _WORDS if re.search(word, name)), UNKNOWN)
-    if found == UNKNOWN:
+    known = next((each for word, each in _WORDS if re.search(word, name)), UNKNOWN)
+    if known == UNKNOWN:
         return unknown(method, name)
     # ModelOpt's FP8_PB_WO is left out here: engines quantise its activations despite its name.
     weights_only = bool(re.search("a16|int4_awq|int8_(pb_)?wo", name))
-    return Scheme(method, found, weights_only)
+    return Scheme(method, known, weights_only)
 
 
 def unknown(method: str | None, name: str | None) -> Scheme:

@@ -90,11 +90,11 @@ def models_in(folder: Folder, names: Collection[str]) -> list[str]:
 
     Publishers keep each quantisation that has several files in a folder of its own.
     """
-    found = candidates(folder, names)
-    if not all(map(is_gguf, found)):
-        return found
+    here = candidates(folder, names)
+    if not all(map(is_gguf, here)):
+        return here
     inner = {name: folder.child(name) for name in sorted(folder.subfolders()) if name[0] != "."}
-    return found + [
+    return here + [
         f"{name}/{file}"
         for name, child in inner.items()
         for file in candidates(child, [*filter(is_gguf, child.names())])

@@ -159,14 +159,14 @@ def _headers(
         with naming(folder.path(file)):
             try:
                 count = index.files[file] if index else None
-                found = safetensors.header(folder, file, tensor_count=count, unused=unused)
+                header = safetensors.header(folder, file, tensor_count=count, unused=unused)
             except NotDownloadedError:
                 if file == required:
                     raise
                 return None
         # The names of 100,000 tensors take much memory, so they are dropped when possible.
-        needed = len(files) == 1 or tensor_totals.needs_names(model, found)
-        return found if needed else found._replace(tensors={})
+        needed = len(files) == 1 or tensor_totals.needs_names(model, header)
+        return header if needed else header._replace(tensors={})
 
     return [each for each in folder.each(read, files) if each]
 

@@ -148,8 +148,8 @@ def objects(text: str) -> Iterator[tuple[int, Any]]:
     """
     decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
     token, at, in_array, after_item = re.compile(r"[ \t\r\n]*(.?)", re.DOTALL), 0, False, False
-    while (found := token.match(text, at)) and (mark := found[1]):
-        start, at = found.span(1)
+    while (match := token.match(text, at)) and (mark := match[1]):
+        start, at = match.span(1)
         if mark == "{" and not after_item:
             try:
                 value, at = decoder.raw_decode(text, start)
@@ -200,14 +200,14 @@ def misfit(error: msgspec.ValidationError) -> str:
     fault, _, place = str(error).partition(" - at `$")
     inner = place.removesuffix("`").lstrip(".")
     place = inner or "it"
-    if found := re.fullmatch(r"Expected `([\w| ]+)`, got `(\w+)`", fault):
+    if match := re.fullmatch(r"Expected `([\w| ]+)`, got `(\w+)`", fault):
         wanted, got = (" or ".join(_TYPE_NAMES.get(n, n) for n in part.split(" | "))
-                       for part in found.groups())  # fmt: skip
+                       for part in match.groups())  # fmt: skip
         return f"{place} should be {wanted}, not {got}"
-    if found := re.fullmatch(r"Object missing required field `(.*)`", fault):
-        return f"{place} has no {found[1]!r}"
-    if found := re.fullmatch(r"Invalid enum value (.*)", fault, re.DOTALL):
-        return f"{place} cannot be {found[1]}"
+    if match := re.fullmatch(r"Object missing required field `(.*)`", fault):
+        return f"{place} has no {match[1]!r}"
+    if match := re.fullmatch(r"Invalid enum value (.*)", fault, re.DOTALL):
+        return f"{place} cannot be {match[1]}"
     if fault == "Expected `int` >= 0":
         return f"{place} cannot be negative"
     return f"{inner}{': ' if inner else ''}{fault[0].lower()}{fault[1:]}"

@@ -44,8 +44,8 @@ def folders(root: str = "/", packages: Sequence[str] = ()) -> list[str]:
     ]
     present = [each for each in dict.fromkeys(roots) if each and os.path.isdir(each)]
     if sys.platform == "win32":
-        found = [os.path.join(each, name) for each in present for name in ("bin", "lib")]
-        return [*found, libraries.windows_system_folder()]
+        own = [os.path.join(each, name) for each in present for name in ("bin", "lib")]
+        return [*own, libraries.windows_system_folder()]
     return [os.path.join(each, name) for each in present for name in ("lib", "lib64")]
 
 
@@ -60,10 +60,12 @@ def find(library: str, places: Sequence[str]) -> str | None:
         pattern = rf"lib{library}\.so(\.\d+)*"
         names = [f"lib{library}.so", *(f"lib{library}.so.{version}" for version in versions)]
     paths = (path for folder in places for path in _newest_first(folder, pattern))
-    found = next(filter(os.path.isfile, paths), None)
-    found = found or next(filter(libraries.installed, names), None)
-    debug.trace(f"{library}: {found or 'not found in ' + ', '.join([*places, 'the loader path'])}")
-    return found
+    location = next(filter(os.path.isfile, paths), None)
+    location = location or next(filter(libraries.installed, names), None)
+    debug.trace(
+        f"{library}: {location or 'not found in ' + ', '.join([*places, 'the loader path'])}"
+    )
+    return location
 
 
 def load(library: str, hip_path: str | None) -> ctypes.CDLL:
@@ -71,8 +73,8 @@ def load(library: str, hip_path: str | None) -> ctypes.CDLL:
     if library == HIP and hip_path:
         return libraries.load(hip_path)
     beside_hip = [os.path.dirname(hip_path)] if hip_path and os.path.isabs(hip_path) else []
-    if found := find(library, [*beside_hip, *folders()]):
-        return libraries.load(found)
+    if path := find(library, [*beside_hip, *folders()]):
+        return libraries.load(path)
     file = f"{library}.dll" if sys.platform == "win32" else f"lib{library}.so"
     raise RunError(f"ROCm's {_DESCRIPTIONS[library]}, {file}, was not found. {_FIX}")
 
