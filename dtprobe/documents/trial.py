@@ -28,7 +28,7 @@ class TrialResult(Result):
     # None where the output is not finite.
     relative_error: float | None = None
     top1_agreement: float | None = None
-    # The module where it parts from the reference, or its error grows most, on the first input.
+    # The module where a large error grows most, on the worst input. None if it has a `cause`.
     worst_layer: str | None = None
     # Whether the others are compared with this one.
     reference: bool = False

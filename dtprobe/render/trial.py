@@ -33,7 +33,7 @@ def show(trial: Trial) -> None:
         screen.line(f"{device} via {listing(libraries)}" if libraries else device, "bold")
         show_table(screen, TEXT, results, right=_HEADERS[3:])
         for each in results:
-            if each.mode == "load" and each.status is Status.PASS and each.worst_layer:
+            if each.status is Status.PASS and each.worst_layer:
                 screen.line(f"In {each.dtype} the error grows most in {each.worst_layer}.", hang=2)
         show_findings(screen, trial, TEXT, results=results)
     if widened := list(dict.fromkeys(each.dtype for each in trial.results if each.widened)):

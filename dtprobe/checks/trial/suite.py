@@ -141,12 +141,12 @@ class _Runs:
         if mode == "autocast" and self.reference != "f32":
             raise NotApplicableError("autocast needs the weights in f32, which do not fit")
         try:
-            source = "f32" if mode == "autocast" else dtype
-            measured = self._worker.ask("run", dtype=dtype, mode=mode, source=source)
+            measured = self._worker.ask("run", dtype=dtype, mode=mode)
         except NotApplicableError as cause:
             raise skip_or_error(cause, self._device, [dtype]) from None
         failure = self._failure(measured, dtype)
-        yield self._judged(name, measured, failure)
+        result = self._judged(name, measured, failure)
+        yield result if result.cause else self._with_worst_layer(result, measured["worst_input"])
         if dtype == "f16":
             self._f16_runs[mode] = failure, measured
             # The cast is the last of f16's runs.
@@ -169,11 +169,22 @@ class _Runs:
             status=Status.FAIL if failure else Status.PASS,
             relative_error=measured["relative_error"],
             top1_agreement=measured["top1_agreement"],
-            worst_layer=measured.get("worst_layer"),
             widened=measured["widened"],
             seconds=measured["seconds"],
             **(failure._asdict() if failure else {}),
         )
+
+    def _with_worst_layer(self, result: TrialResult, at: int) -> TrialResult:
+        error, dtype, mode = result.relative_error, result.dtype, result.mode
+        if not verdicts.is_worth_locating(error, dtype, mode=mode, reference=self.reference):
+            return result
+        try:
+            layer = self._worker.ask("worst_layer", dtype=dtype, mode=mode, at=at)["module"]
+        except NoMemoryError:  # the verdict stands without it
+            return result
+        if layer and result.reason:
+            result = replace(result, reason=f"{result.reason}. It grows most in {layer}")
+        return replace(result, worst_layer=layer)
 
     def _report_reference(self, name: str) -> Iterator[object]:
         measured = self._reference_run
@@ -220,9 +231,7 @@ class _Runs:
             modules = keep_fp32.candidates(self._layers, threshold, suspects)
             if modules != tried and self._share(modules) < 1:
                 try:
-                    measured = self._worker.ask(
-                        "run", dtype="f16", mode="keep", source=self.reference, keep=modules
-                    )
+                    measured = self._worker.ask("run", dtype="f16", mode="keep", keep=modules)
                 except RunError:  # the model's own code may not accept mixed types
                     return None
                 failure = self._failure(measured, "f16")

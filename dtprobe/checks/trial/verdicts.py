@@ -12,6 +12,8 @@ from dtprobe.worker.audit.report import Finding
 # On 14 public text, image and speech models of up to 250 million weights, runs that did not
 # overflow erred by up to 0.015 in f16 (SmolLM2-135M) and 0.105 in bf16 (ResNet-50).
 ERROR_LIMITS = {"f16": 0.1, "bf16": 0.3}
+# From this share of its limit on, even a pass says where its error grows.
+_NEAR_THE_LIMIT = 0.25
 
 # The operation, module and cause of one of the audit's findings.
 FindingKey = tuple[str, str | None, str | None]
@@ -72,11 +74,18 @@ def why_failed(
             return TrialFailure(f"{reason}. {finding.reason}", cause)
     if error is None:
         return TrialFailure("the output is not finite")
-    limit = max(ERROR_LIMITS.get(name, 0) for name in (dtype, reference))
-    if error > limit:
-        where = f". It grows most in {layer}" if (layer := measured.get("worst_layer")) else ""
-        return TrialFailure(f"the error is {error:.2g}, and the limit is {limit}{where}")
+    if error > (limit := _limit(dtype, reference)):
+        return TrialFailure(f"the error is {error:.2g}, and the limit is {limit}")
     return None
+
+
+def _limit(dtype: str, reference: str) -> float:
+    return max(ERROR_LIMITS.get(name, 0) for name in (dtype, reference))
+
+
+def is_worth_locating(error: float | None, dtype: str, *, mode: str, reference: str) -> bool:
+    """A small error has no one place, and the search loads the reference again."""
+    return (error or 0) > _limit(dtype, reference) * (_NEAR_THE_LIMIT if mode == "load" else 1)
 
 
 def why_no_reference(measured: dict[str, Any], dtype: str) -> str:

@@ -23,7 +23,6 @@ from .examination import Examiner
 from .history import History, Provenance
 from .hooks import wrapped
 from .observer import Context, Observer
-from .observers import OBSERVERS
 from .operations import Operation
 from .ranks import current_rank
 from .report import Report
@@ -58,7 +57,7 @@ class Auditor:
             watch_escapes=lambda: escapes.listen(self._escaped),
             process_name=settings.process_name,
         )
-        self._observers = [*(make(context) for make in OBSERVERS), *settings.more_observers]
+        self._observers = [make(context) for make in settings.observers]
         self._intercepts = [
             each.intercept
             for each in self._observers

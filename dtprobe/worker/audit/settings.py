@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .observer import Observer
+from .observer import Context, Observer
+from .observers import OBSERVERS
 from .options import Options
 from .ranks import Lineage
 
@@ -24,4 +25,4 @@ class Settings(Options):
     # Ask it late: a process may learn its rank only in `init_process_group`.
     process_name: Callable[[], str] = Lineage().name
     exact_ranges: bool = False
-    more_observers: Sequence[Observer] = ()
+    observers: Sequence[Callable[[Context], Observer]] = tuple(OBSERVERS)

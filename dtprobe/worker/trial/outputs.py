@@ -1,25 +1,31 @@
-"""Sketch each row of a model's output, and measure how far it is from the reference's."""
+"""Choose the part of a model's output that counts, and hold its rows to the reference's.
+
+A row's difference is measured as `two_runs` measures that of any part of a tensor.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
-from ..audit.two_runs import sketches
-from ..audit.two_runs.distances import lowest_value
-from ..audit.two_runs.trace import SKETCH_LENGTH
+from ..audit.tensors import floats_in, is_finite, range_of
+from ..audit.two_runs.distances import lengths_of, lowest_value, relative, scales_of
 
 # Fewer logits than this are a classifier's scores. They may all be near 0, so an error is measured
 # against a size of at least 1.
 _SMALLEST_VOCABULARY = 20
+# Only about this many values of an output are kept, since a vocabulary may have 260,000 tokens.
+_MOST_VALUES = 1 << 20
 
 
-class OutputSketch(NamedTuple):
-    # Each row's signed sums, on the host.
-    sums: Any
+class Rows(NamedTuple):
+    # Evenly spaced rows, in f32 on the host. None if any row is not finite.
+    kept: Any
     # The best class in every row, or -1 for a NaN. None unless it is logits for several classes.
     best: Any
     # The least length against which an error is measured.
@@ -27,54 +33,46 @@ class OutputSketch(NamedTuple):
     has_masks: bool
 
 
-def tensors(value: Any) -> Iterator[Any]:
-    """Yield the floating-point tensors in whatever a model returns."""
-    if isinstance(value, torch.Tensor):
-        if value.is_floating_point() and value.numel():
-            yield value
-    elif isinstance(value, (tuple, list, Mapping)):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors(each)
+def tensors(output: Any) -> list[Any]:
+    return floats_in(tree_leaves(dict(output) if isinstance(output, Mapping) else output))
 
 
-def _rows(output: Any) -> tuple[Any, bool]:
+def _chosen(output: Any) -> tuple[Any, bool]:
     """Return the output with a row for each token or position, and whether it is logits."""
     named = output.items() if isinstance(output, Mapping) else ()
-    logits = [v for key, value in named if key.endswith("logits") for v in tensors(value)]
+    logits = tensors([value for key, value in named if key.endswith("logits")])
     # The first output of a model such as CLIP is one similarity. Its embeddings show errors better.
-    embeddings = [value for key, value in named if key in ("text_embeds", "image_embeds")]
-    parts = logits or [*tensors(embeddings)]
-    values = next(tensors(parts or output), None)
-    if values is None:
+    embeddings = tensors([value for key, value in named if key in ("text_embeds", "image_embeds")])
+    parts = logits or embeddings or tensors(output)[:1]
+    if not parts:
         raise RuntimeError("the model returned no floating-point tensor")
-    if parts[1:]:  # question answering also has two: where an answer starts, and where it ends
-        values = torch.cat([part for part in parts if part.shape == values.shape])
+    # Question answering also has two: where an answer starts, and where it ends.
+    alike = [torch.atleast_1d(each) for each in parts if each.shape == parts[0].shape]
+    values = torch.cat(alike) if alike[1:] else alike[0]
     if values.ndim == 4:  # a row for each pixel
         values = values.movedim(1, -1)
-    return values.reshape(-1, values.shape[-1] if values.ndim else 1), bool(logits)
+    return values.reshape(-1, values.shape[-1]), bool(logits)
 
 
-def sketch(output: Any, reference: OutputSketch | None) -> OutputSketch:
-    rows, is_logits = _rows(output)
-    (highest, best), (count, width), least = rows.max(-1), rows.shape, 1e-30
+def rows_of(output: Any, reference: Rows | None) -> Rows:
+    rows, is_logits = _chosen(output)
+    (highest, best), width, least = rows.max(-1), rows.shape[1], 0.0
     # Some models rule classes out with a mask. If the reference has none, it is an overflow.
-    masked = (rows <= lowest_value(rows.dtype)) | rows.isposinf()
-    has_masks = reference.has_masks if reference else bool(masked.any())
-    rows = rows.float().masked_fill(masked & has_masks, 0)
+    (low, high), lowest = range_of(rows), lowest_value(rows.dtype)
+    has_masks = reference.has_masks if reference else low <= lowest or high == math.inf
+    if has_masks:
+        rows = rows.masked_fill((rows <= lowest) | rows.isposinf(), 0)
+    kept = rows[:: math.ceil(rows.numel() / _MOST_VALUES)].to("cpu", torch.float32, copy=True)
     if is_logits and width >= _SMALLEST_VOCABULARY:
         # Softmax ignores a shift, so remove it. GPT-2's, of about -100, would hide any error.
-        rows -= rows.mean(-1, keepdim=True)
+        kept -= kept.mean(-1, keepdim=True)
     elif is_logits:
         least = math.sqrt(width)
-    parts = SKETCH_LENGTH if width > 16 * SKETCH_LENGTH else 0
-    sums = (
-        sketches.signed_sums(sketches.parts_of(rows.contiguous(), parts, count)) if parts else rows
-    )
     best = best.masked_fill(highest.isnan(), -1).cpu() if is_logits and width > 1 else None
-    return OutputSketch(sums.cpu(), best, least, has_masks)
+    return Rows(kept if is_finite(range_of(rows)) else None, best, least, has_masks)
 
 
-def compare(outputs: Sequence[OutputSketch], expected: Sequence[OutputSketch]) -> dict[str, Any]:
+def compare(outputs: Sequence[Rows], expected: Sequence[Rows]) -> dict[str, Any]:
     """The error is that of the worst input, and None if any output is not finite."""
     pairs = list(zip(outputs, expected))
     errors = [_error(actual, reference) for actual, reference in pairs]
@@ -84,19 +82,20 @@ def compare(outputs: Sequence[OutputSketch], expected: Sequence[OutputSketch]) -
         if reference.best is not None and actual.best.shape == reference.best.shape
     ]
     return {
-        "relative_error": max(errors) if all(map(math.isfinite, errors)) else None,
+        "relative_error": max(errors) if max(errors) < math.inf else None,
+        "worst_input": errors.index(max(errors)),
         "top1_agreement": float(torch.cat(agreeing).double().mean()) if agreeing else None,
     }
 
 
-def _error(actual: OutputSketch, reference: OutputSketch) -> float:
-    """Return the median length of a row's difference, over the median length of a reference row.
+def _error(actual: Rows, reference: Rows) -> float:
+    """Return the median of the rows' relative differences, or infinity if one is not finite.
 
-    A mean would not do. In a run of repeated tokens, rounding to f16 alone changes one of SmolLM2's
-    rows by 87%.
+    Their root mean square would not do. In a run of repeated tokens, rounding to f16 alone changes
+    one of SmolLM2's rows by 87%.
     """
-    if actual.sums.shape != reference.sums.shape:
-        return math.nan
-    lengths = (actual.sums - reference.sums).norm(dim=-1)
-    typical = max(float(reference.sums.norm(dim=-1).quantile(0.5)), reference.least_length)
-    return float(lengths.quantile(0.5)) / typical if lengths.isfinite().all() else math.nan
+    ours, theirs = actual.kept, reference.kept
+    if ours is None or theirs is None or ours.shape != theirs.shape:
+        return math.inf
+    scales = np.maximum(scales_of(lengths_of(theirs)), reference.least_length)
+    return float(np.median(relative(lengths_of(ours - theirs), scales)))

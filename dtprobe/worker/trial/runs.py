@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,9 +16,11 @@ import torch
 from ...shared import memory
 from ..audit.auditor import Auditor
 from ..audit.call_queue import wait_for
+from ..audit.observers.kernel_checks import KernelChecks
+from ..audit.observers.not_finite.tracing import Tracer
 from ..audit.report import Report
 from ..audit.settings import Settings
-from ..audit.two_runs.outcome import Outcome
+from ..audit.tensors import floats_in
 from ..audit.watching import watching
 from . import inputs, outputs
 from .loading import ModelLoader
@@ -45,12 +47,12 @@ class ModelRunner:
         self._inputs = inputs.build(self._checkpoint, prompts)
         self._emulated = emulated
         self._model: Any = None
-        # The type that the model was loaded in, and the result of running it before any cast.
-        self._loaded_as: str | None = None
-        self._run_as_loaded: dict[str, Any] = {}
-        self._reference_outputs: list[outputs.OutputSketch] = []
-        # The reference's trace on the first input.
-        self._trace = b""
+        # The type that the model is in, and how it came to that: "load", "cast" or "keep".
+        self._state: tuple[str, str] | None = None
+        # By type: the run as loaded, if that left nothing to cast.
+        self._same_as_cast: dict[str, dict[str, Any]] = {}
+        self._reference_type = "f32"
+        self._reference_outputs: list[outputs.Rows] = []
         self._oversized: dict[str, float] = {}
 
     def describe(self) -> dict[str, Any]:
@@ -67,17 +69,16 @@ class ModelRunner:
         }
 
     def reference(self, dtype: str) -> dict[str, Any]:
-        self._load(dtype)
+        self._bring_to(dtype, "load")
         # This also reads every page of memory-mapped weights, which would otherwise be timed.
         oversized, not_finite = scan_weights(self._model)
         missing = self._checkpoint.missing_weights
         self._oversized = {name: size for name, size in oversized.items() if name not in missing}
         peaks = ActivationPeaks(self._model)
-        self._reference_outputs = []
-        self._reference_outputs, self._run_as_loaded = self._measure(dtype, "load", peaks)
-        self._trace, _ = self._traced(dtype, "load", "record")
+        self._reference_type, self._reference_outputs = dtype, []
+        self._reference_outputs, measured = self._measure(dtype, "load", peaks)
         return {
-            **self._run_as_loaded,
+            **measured,
             "parameters": sum(weight.numel() for weight in self._model.parameters()),
             "peaks": peaks.outputs,
             "layers": peaks.layers(self._model),
@@ -86,84 +87,88 @@ class ModelRunner:
             "missing_weights": list(missing),
         }
 
-    def run(self, dtype: str, mode: str, source: str, keep: Sequence[str] = ()) -> dict[str, Any]:
-        """Load the model as `source`, bring it to `dtype` by `mode`, and run every input."""
-        self._load(source)
-        if mode == "cast":
-            held = outputs.tensors([*self._model.parameters(), *self._model.buffers()])
-            if self._run_as_loaded and {values.dtype for values in held} == {TYPES[dtype]}:
-                return self._run_as_loaded  # there is nothing left to cast
-            self._loaded_as = None
-            self._model.to(TYPES[dtype])
-        elif mode == "keep":
-            self._loaded_as = None
-            keep_in_f32(self._model, keep)
-        _, measured = self._measure(dtype, mode)
-        if mode != "keep":
-            _, comparisons = self._traced(dtype, mode, "against")
-            measured["worst_layer"] = next((each.worst_layer() for each in comparisons), None)
-        if mode == "load":
-            self._run_as_loaded = measured
-        return measured
+    def run(self, dtype: str, mode: str, keep: Sequence[str] = ()) -> dict[str, Any]:
+        """Run every input. The mode "keep" is f16 with the modules in `keep` in f32."""
+        if mode == "cast" and dtype in self._same_as_cast:
+            return self._same_as_cast[dtype]
+        self._bring_to(dtype, mode, keep)
+        return self._measure(dtype, mode)[1]
 
-    def _traced(self, dtype: str, mode: str, option: str) -> tuple[bytes, Sequence[Outcome]]:
-        """Run the first input again, with the audit's `record` or `against`."""
+    def worst_layer(self, dtype: str, mode: str, at: int) -> dict[str, Any]:
+        """Record a run on one input, and run the reference against that trace."""
+        batch = self._inputs.batches[at]
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "trace")
-            path.write_bytes(self._trace)
-            options: dict[str, Any] = {option: str(path)}
-            auditor = Auditor(Settings(judges_kernels=False, **options))
-            arguments = next(self._arguments(dtype, mode))
-            with self._computing_in(dtype, mode), self._widening(dtype), watching(auditor):
-                self._forward(arguments)
-            comparisons = _checked_report(auditor).comparisons
-            return path.read_bytes(), comparisons
+            trace = os.path.join(folder, "trace")
+            self._follow(batch, dtype, mode, record=trace)
+            report = self._follow(batch, self._reference_type, "load", against=trace)
+        return {"module": next((each.worst_layer() for each in report.comparisons), None)}
+
+    def _follow(self, batch: dict[str, Any], dtype: str, mode: str, **trace: Any) -> Report:
+        self._bring_to(dtype, mode)
+        auditor = Auditor(Settings(observers=(), judges_kernels=False, **trace))
+        arguments = self._arguments(batch, dtype, mode)
+        with self._computing_in(dtype, mode), self._widening(dtype), watching(auditor):
+            self._forward(arguments)
+        return _checked_report(auditor)
 
     def _widening(self, dtype: str) -> Any:
         is_emulated = dtype in self._emulated
         return WidenedMatmuls(TYPES[dtype]) if is_emulated else contextlib.nullcontext()
 
-    def _load(self, dtype: str) -> None:
-        if self._loaded_as != dtype:
+    def _bring_to(self, dtype: str, mode: str, keep: Sequence[str] = ()) -> None:
+        if (dtype, mode) == self._state and mode != "keep":
+            return
+        source = {"autocast": "f32", "keep": self._reference_type}.get(mode, dtype)
+        if self._state != (source, "load"):
             # The old copy goes first, so that only one is ever in memory.
-            self._model, self._loaded_as, self._run_as_loaded = None, None, {}
-            self._model = self._checkpoint.load(TYPES[dtype], self._library)
-            self._loaded_as = dtype
+            self._model, self._state = None, None
+            self._model = self._checkpoint.load(TYPES[source], self._library)
+        self._state = (source, "load") if mode == "autocast" else (dtype, mode)
+        if mode == "cast":
+            self._model.to(TYPES[dtype])
+        elif mode == "keep":
+            keep_in_f32(self._model, keep)
 
     def _measure(
         self, dtype: str, mode: str, peaks: ActivationPeaks | None = None
-    ) -> tuple[list[outputs.OutputSketch], dict[str, Any]]:
-        observers = [peaks] if peaks else []
+    ) -> tuple[list[outputs.Rows], dict[str, Any]]:
         settings = Settings(
+            # The other observers look for faults of training, or for errors that the output shows.
+            observers=[Tracer, KernelChecks, *([lambda _: peaks] if peaks else [])],
             whole_up_to=_JUDGED_WHOLE_UP_TO,
             judges_repeats=False,
             exact_ranges=True,
-            more_observers=observers,
         )
         auditor = Auditor(settings)
         widening, references = self._widening(dtype), iter(self._reference_outputs)
         samples, seconds = [], 0.0
-        for arguments in self._arguments(dtype, mode):
+        for batch in self._inputs.batches:
+            arguments = self._arguments(batch, dtype, mode)
             # The audit is entered last, so that it sees each call before it is widened.
             with self._computing_in(dtype, mode), widening, watching(auditor):
                 output, taken = self._forward(arguments)
             report = _checked_report(auditor)
             if peaks:
-                peaks.passed_to(None, [*outputs.tensors(output)])
-            samples.append(outputs.sketch(output, next(references, None)))
+                peaks.passed_to(None, outputs.tensors(output))
+            samples.append(outputs.rows_of(output, next(references, None)))
             seconds += taken
         seconds -= auditor.own_seconds
         if self._library.device.type != "cpu":
             # The audit slows a GPU's launches, and the first pass also loads its kernels.
             with self._computing_in(dtype, mode):
-                seconds = sum(self._forward(each)[1] for each in self._arguments(dtype, mode))
-        return samples, {
+                passes = (self._arguments(each, dtype, mode) for each in self._inputs.batches)
+                seconds = sum(self._forward(each)[1] for each in passes)
+        measured = {
             **outputs.compare(samples, self._reference_outputs or samples),
             **self._types_of_weights(),
             "findings": [asdict(each) for each in report.findings],
             "widened": getattr(widening, "widened", 0) > 0,
             "seconds": seconds,
         }
+        held = floats_in([*self._model.parameters(), *self._model.buffers()])
+        if mode == "load" and {each.dtype for each in held} == {TYPES[dtype]}:
+            self._same_as_cast[dtype] = measured
+        return samples, measured
 
     def _types_of_weights(self) -> dict[str, list[str]]:
         parameters = dict(self._model.named_parameters())
@@ -175,17 +180,15 @@ class ModelRunner:
             "infinite_weights": [name for name in narrow if name in self._oversized],
         }
 
-    def _arguments(self, dtype: str, mode: str) -> Iterator[dict[str, Any]]:
-        """Yield the model's arguments for each input, on the device."""
+    def _arguments(self, batch: dict[str, Any], dtype: str, mode: str) -> dict[str, Any]:
+        """Bring one input to the device, and seed the pass: some models draw noise even here."""
+        torch.manual_seed(0)
         device = self._library.device
         floats = torch.float32 if mode == "autocast" else TYPES[dtype]
-        for batch in self._inputs.batches:
-            # Some models draw noise or masks even in evaluation.
-            torch.manual_seed(0)
-            yield {
-                name: value.to(device, floats if value.is_floating_point() else value.dtype)
-                for name, value in batch.items()
-            }
+        return {
+            name: value.to(device, floats if value.is_floating_point() else value.dtype)
+            for name, value in batch.items()
+        }
 
     @contextlib.contextmanager
     def _computing_in(self, dtype: str, mode: str) -> Iterator[None]:

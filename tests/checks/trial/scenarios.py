@@ -165,6 +165,11 @@ def own_code(root):
     record("hidden", hidden, "--trust-remote-code")
     for name, body in bodies.items():
         record(name, tiny.own_code(root / name, body), "--trust-remote-code")
+    flushed = tiny.own_code(root / "later", "x if x.shape[1] == 1 else x * 1e-4 * 1e-4 * 1e4 * 1e4")
+    prompts = ("--prompt", "a", "--prompt", "abc", "--prompt", "b")
+    record("later tokens", flushed, "--trust-remote-code", "--dtype", "f16", *prompts)
+    coarse = tiny.own_code(root / "coarse", "x + 96 - 96")
+    record("coarse", coarse, "--trust-remote-code", "--dtype", "bf16", text=True)
 
     class Payload:
         def __reduce__(self):

@@ -26,7 +26,7 @@ def test_a_sound_model_passes_with_the_rounding_error_of_each_type(runs, name, k
     for mode in ("load", "cast", "autocast"):
         assert 0 < errors[f"f16 {mode}"] < errors[f"bf16 {mode}"] < 0.02
     assert run.json["peak"]["value"] < 100
-    assert all(each["worst_layer"] for each in run.json["results"] if not each["reference"])
+    assert not any(each["worst_layer"] for each in run.json["results"])
     assert {each["kind"] for each in run.json["inputs"]} == {kind}
 
 
@@ -101,6 +101,17 @@ def test_a_run_that_is_far_off_fails_without_overflow_and_no_cure_is_claimed(run
     assert results(run)["f16 load"]["worst_layer"] == "mixer"
     assert results(run)["f16 load"]["reason"].endswith("It grows most in mixer")
     assert run.json["keep_in_f32"] is None
+
+
+def test_the_layer_is_looked_for_on_the_input_that_failed(runs):
+    """The first input is a single token, which this fault leaves alone."""
+    for name in ("f16 load", "f16 cast"):
+        assert results(runs["later tokens"])[name]["reason"].endswith("It grows most in mixer")
+
+
+def test_a_pass_that_is_near_its_limit_names_the_layer(runs):
+    assert runs["coarse"].code == 0
+    assert "In bf16 the error grows most in mixer." in runs["coarse"].out
 
 
 def test_a_weight_that_f16_cannot_hold_fails_even_if_no_input_uses_it(runs):
