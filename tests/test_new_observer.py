@@ -40,5 +40,6 @@ def test_no_file_imports_an_observer_but_their_list():
     pairs = {(observer_in(("dtprobe", *here)), observer_in(name)) for here, name in imports()}
     assert ("__init__", "not_finite") in pairs
     assert {pair for pair in pairs if pair[1] and pair[0] not in (pair[1], "__init__")} == {
-        (None, "OBSERVERS")
+        (None, "OBSERVERS"),
+        (None, "BASIC_OBSERVERS"),
     }

@@ -16,8 +16,7 @@ import torch
 from ...shared import memory
 from ..audit.auditor import Auditor
 from ..audit.call_queue import wait_for
-from ..audit.observers.kernel_checks import KernelChecks
-from ..audit.observers.not_finite.tracing import Tracer
+from ..audit.observers import BASIC_OBSERVERS
 from ..audit.report import Report
 from ..audit.settings import Settings
 from ..audit.tensors import floats_in
@@ -134,7 +133,7 @@ class ModelRunner:
     ) -> tuple[list[outputs.Rows], dict[str, Any]]:
         settings = Settings(
             # The other observers look for faults of training, or for errors that the output shows.
-            observers=[Tracer, KernelChecks, *([lambda _: peaks] if peaks else [])],
+            observers=[*BASIC_OBSERVERS, *([lambda _: peaks] if peaks else [])],
             whole_up_to=_JUDGED_WHOLE_UP_TO,
             judges_repeats=False,
             exact_ranges=True,

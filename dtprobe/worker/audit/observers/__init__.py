@@ -13,9 +13,10 @@ from .not_finite.tracing import Tracer
 from .running_statistics import RunningStatistics
 from .updates.lost_updates import LostUpdates
 
+# These find NaNs, infinities and wrong kernels. `trial` needs no others.
+BASIC_OBSERVERS: list[Callable[[Context], Observer]] = [Tracer, KernelChecks]
 OBSERVERS: list[Callable[[Context], Observer]] = [
-    Tracer,
-    KernelChecks,
+    *BASIC_OBSERVERS,
     LostGradients,
     LostDivisors,
     MagnifiedRoundings,
