@@ -88,6 +88,8 @@ class Comparison(Place):
     recorded_steps: int
     # "complete", "full" if it reached its largest size, or None if the recorded run was cut off.
     ending: str | None
+    # This run's calls before the model's first, and after the trace's end. None is compared.
+    calls_before: int
     calls_beyond: int
     # Each module's last result in one pass: that where the runs part, or where they differ most.
     layers: tuple[LayerDifference, ...]

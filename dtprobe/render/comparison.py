@@ -149,14 +149,16 @@ def coverage(comparison: Comparison | None, traces: Sequence[RecordedTrace]) -> 
         for each in traces
     ]
     if traces:
-        sentences.append("A trace holds no text, but tokens can be worked out from it.")
-    if comparison:
+        sentences.append("It is encrypted with the model's weights, and its first tokens if any.")
+    if comparison and comparison.calls:
         before = " before that" if comparison.verdict == "differs" else ""
         bridged = f" Later results that agree vouch for {comparison.bridged:,} more."
+        set_up = f" That leaves out {plural(comparison.calls_before, 'call')} of set-up."
         sentences.append(
             f"Paired {comparison.paired:,} of {plural(comparison.calls, 'call')}{before} with "
             f"{_short(comparison.trace)}, from torch {comparison.recorded_torch}."
             + (bridged if comparison.bridged else "")
+            + (set_up if comparison.calls_before else "")
             + ("" if before else _limits(comparison))
         )
     return sentences

@@ -20,6 +20,8 @@ from .tensors import floats_in, local_part, storage_of
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
 _REMEMBERED = 1 << 15
+# `torch.compile` wraps a module in one of its own, which holds it under this name.
+_COMPILED = "_orig_mod"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _WORKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -266,7 +268,7 @@ class Names:
             return None
         if self._known.get(id(module)) is not module:
             self._search(running=site.module_call and site.module_call.model())
-        return self._names.get(id(module)) or type(module).__name__
+        return self._names.get(id(module)) or type(module._modules.get(_COMPILED, module)).__name__
 
     def of_weight(self, storages: Sequence[Any]) -> str | None:
         """Return the name of a parameter or buffer that lies in one of these storages."""
@@ -305,7 +307,8 @@ class Names:
         # A module that belongs to several models is named by the largest.
         for members in sorted(roots, key=len):
             for name, module in members:
-                self._known[id(module)], self._names[id(module)] = module, name
+                path = ".".join(each for each in name.split(".") if each != _COMPILED)
+                self._known[id(module)], self._names[id(module)] = module, path
 
 
 def _lies_in(storages: Sequence[Any], values: Sequence[Any]) -> bool:

@@ -115,11 +115,8 @@ class GraphReference:
 
 
 def _finding_at(call: Call, context: Context, tensor: Any = None) -> Finding:
-    """Leave out the names that only the compiler's wrappers have."""
-    finding = context.finding_at(call.remembered, tensor)
-    parts = (finding.module or "").split(".")
-    module = ".".join(each for each in parts if each not in ("OptimizedModule", "_orig_mod"))
-    return replace(finding, node=None, module=module or None)
+    """Autograd's name for a graph's gradient would mean nothing to the user."""
+    return replace(context.finding_at(call.remembered, tensor), node=None)
 
 
 def _pass_of(call: Call) -> str:

@@ -14,7 +14,7 @@ import torch
 
 from ...judge.plain import named_arguments
 from ...judge.record import Products
-from ...judge.reference import map_tensors, outputs_of
+from ...judge.reference import is_inexact, map_tensors, outputs_of
 from ...judge.verdicts import NoReferenceError
 from ..calls import Call, Overwritten
 from ..examination import called_again
@@ -143,7 +143,7 @@ def _moved(tensor: Any, change: Any) -> Any:
 
 
 def _difference(base: Any, moved: Any) -> float | None:
-    if base is None or moved is None or base.shape != moved.shape or sketches.is_discrete(base):
+    if base is None or moved is None or base.shape != moved.shape or not is_inexact(base):
         return None
     order = sketches.memory_order(base := sketches.real(base))
     base, moved = (

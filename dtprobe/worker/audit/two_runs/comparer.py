@@ -21,11 +21,21 @@ from .distances import Batches, Measured, distance_of, relative
 from .flow import Flow, Read
 from .matching import Match, Pairing
 from .notes import Note, Tally, finite
+from .opening import Opening
 from .origins import Origins
 from .outcome import RESULT, UPDATE, Outcome, Parting
 from .recorded_run import RecordedRun
 from .threads import Threads
-from .trace import COMPLETE, WEIGHT, Entry, TraceError, read_trace, trace_of_process
+from .trace import (
+    COMPLETE,
+    LOCKED_BY_MODEL,
+    WEIGHT,
+    Entry,
+    Trace,
+    TraceError,
+    read_trace,
+    trace_of_process,
+)
 from .verdict import Verdict
 
 # Once training has moved the runs this far apart, a change could no longer be told from rounding.
@@ -51,12 +61,29 @@ class Comparer(Flow[Note]):
     def begin(self, process: str) -> None:
         self.path = trace_of_process(self.path, process)
         try:
-            self._run = RecordedRun(read_trace(self.path))
+            self._opening = Opening(read_trace(self.path), self.context.names)
         except TraceError as cause:
             self.error, self.is_following = str(cause), False
-        else:
-            self._verdict = Verdict(self._run, self._on_parting)
-            self._origins = Origins(self._verdict, self.context.names)
+        self._compare_with(Trace([], COMPLETE))
+
+    def use_key(self, kind: int, tensors: Sequence[Any], call: Call) -> bool:
+        try:
+            trace = None if self.locked_by else self._opening.attempt(kind, tensors, call)
+        except TraceError as cause:
+            self.error, self.is_following, trace = str(cause), False, None
+        if trace:
+            self._compare_with(trace)
+            # Without a model, the calls so far may have been all that the program is about.
+            self._tally.calls = 0 if kind == LOCKED_BY_MODEL else self.calls_before
+        elif kind == LOCKED_BY_MODEL and self._opening.mismatch and not self.locked_by:
+            self._verdict.differ(self._opening.mismatch)
+            self.is_following = False
+        return bool(trace)
+
+    def _compare_with(self, trace: Trace) -> None:
+        self._run = RecordedRun(trace)
+        self._verdict = Verdict(self._run, self._on_parting)
+        self._origins = Origins(self._verdict, self.context.names)
 
     def _on_parting(self, parting: Parting) -> None:
         place = parting.place
@@ -71,11 +98,11 @@ class Comparer(Flow[Note]):
             self._end_step()
             self._step = call.site.step
         if self._step and self.is_following:
-            if self._is_past_the_trace():
+            if self.locked_by and self._is_past_the_trace():
                 self._tally.beyond += 1
             else:
                 super().observe(call)
-                self.is_following = not self._verdict.stopped
+                self.is_following &= not self._verdict.stopped
 
     def _is_past_the_trace(self) -> bool:
         """A trace may also end within a step. From there on, no value finds an equal."""
@@ -288,9 +315,13 @@ class Comparer(Flow[Note]):
         if self._step and self.is_following:
             self.end_update()
             self._check_step()
+            if not self.locked_by and self._opening.mismatch:
+                self._verdict.differ(self._opening.mismatch)
 
     def _shortfall(self) -> str | None:
         """One batch may stand for several recorded steps."""
+        if not self.locked_by:
+            return self._opening.why_locked
         if self._threads.have_overlapped and self._verdict.stopped:
             return self._verdict.stopped
         if self._verdict.lacks_a_result:
@@ -301,7 +332,7 @@ class Comparer(Flow[Note]):
         return None
 
     def report(self) -> Report:
-        if not self._step:
+        if self.error or not self._step:
             return Report(trace_errors={self.path: self.error} if self.error else {})
         run, tally, verdict, rank = self._run, self._tally, self._verdict, current_rank()
         if self._threads.have_overlapped and verdict.parting:
@@ -312,7 +343,7 @@ class Comparer(Flow[Note]):
             trace=self.path,
             rank=rank.number if rank else None,
             device=self._device,
-            recorded_torch=run.torch,
+            recorded_torch=self._opening.header.torch,
             verdict=verdict.name,
             parting=verdict.where(),
             flip=verdict.flip,
@@ -324,6 +355,7 @@ class Comparer(Flow[Note]):
             steps=min(self._step, run.last_step),
             recorded_steps=run.last_step,
             ending=run.ending,
+            calls_before=self.calls_before,
             calls_beyond=tally.beyond,
             layers=tally.layers((step, phase)),
             layers_step=step,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ...judge.reference import is_inexact
 from ..tensors import MASK, range_of
 from . import sketches
 from .trace import Value, sketch_length
@@ -125,7 +126,7 @@ class Measured:
     """One of this run's tensors."""
 
     def __init__(self, tensor: Any) -> None:
-        self.tensor, self.is_discrete = tensor, sketches.is_discrete(tensor)
+        self.tensor, self.is_discrete = tensor, not is_inexact(tensor)
         self.values = sketches.real(tensor)
         self.shape = tuple(self.values.shape)
         self._sketches: dict[tuple[int, ...], Sketch] = {}

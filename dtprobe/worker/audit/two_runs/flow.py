@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-import re
-import weakref
-import zlib
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 
-from ...judge.behaviours import epsilon_of, reduced_f32_modes
-from ...judge.record import Products
-from ...judge.reference import tensors_in
+from ...judge.reference import is_inexact, tensors_in
+from ..calls import Call
 from ..observer import Context, Observer
 from ..sites import FORWARD, OPTIMISER, Site
-from ..tensors import ByStorage, fills_storage, has_values, is_freed, local_part
-from .sketches import is_discrete
-from .trace import INPUT, UPDATE, WEIGHT, Entry
+from ..tensors import ByStorage, fills_storage, local_part
+from . import entries
+from .entries import ModuleNames, can_be_sketched, entry_at, roundoff_of
+from .set_up import SetUp
+from .trace import INPUT, LOCKED_BY_MODEL, UPDATE, WEIGHT, Entry
 
 Note = TypeVar("Note")
-# DistributedDataParallel and `torch.compile` put a model inside a module of their own.
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.|\._orig_mod$")
 _LEAVES_OUT_WORKERS = "leaves out workers that compute, since they may share their tasks otherwise"
-_WRAPPED_MODELS = ("module", "_orig_mod")
 
 
 class Read(NamedTuple):
@@ -77,7 +69,11 @@ class Flow(Observer, Generic[Note]):
         self.path, self.error = path, ""
         self._has_begun = False
         self._contents: ByStorage[_Contents[Note]] = ByStorage()
-        self._names: dict[int, tuple[Any, str, bool]] = {}
+        self._modules, self._set_up = ModuleNames(context.names), SetUp()
+        # The kind of lock that the trace has, once this run has its key.
+        self.locked_by = 0
+        # How many calls came before that.
+        self.calls_before = 0
         self._updating: Site | None = None
         self.is_following = True
         # The operation that is being followed.
@@ -96,6 +92,10 @@ class Flow(Observer, Generic[Note]):
             if self._has_begun:
                 self.begin(process)
         return self._has_begun
+
+    def use_key(self, kind: int, tensors: Sequence[Any], call: Call) -> bool:
+        """Lock or open the trace with one of these tensors. Return whether it begins here."""
+        raise NotImplementedError
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
         """Return the note on a tensor that comes in. `earlier` is on what its memory held."""
@@ -121,36 +121,51 @@ class Flow(Observer, Generic[Note]):
             return
         if self._updating:
             self.end_update()
-        if outputs := [each for each in tensors_in(call.result) if _can_be_sketched(each)]:
+        if outputs := [*filter(can_be_sketched, tensors_in(call.result))]:
+            operation = call.operation
+            given = call.args[1:] if operation.unread_first else call.args
+            if call.kwargs:
+                given = (*given, *(e for k, e in call.kwargs.items() if k not in operation.buffers))
+            inputs = [] if operation.brings_data else [*filter(can_be_sketched, tensors_in(given))]
             # The program's own dispatch modes, such as a counter of FLOPs, must not see this work.
             with torch._C._DisableTorchDispatch():
-                self._follow(call, outputs)
+                if self.locked_by < LOCKED_BY_MODEL:
+                    self._look_for_key(call, inputs, outputs)
+                if self.locked_by:
+                    self._follow(call, given, inputs, outputs)
+                if self.locked_by < LOCKED_BY_MODEL:
+                    self._set_up.note(call, inputs, outputs)
 
-    def _follow(self, call: Any, outputs: list[Any]) -> None:
+    def _look_for_key(self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        for kind, tensors in self._set_up.keys(call, inputs, outputs):
+            if kind <= self.locked_by:
+                return
+            if tensors and self.use_key(kind, tensors, call):
+                self.locked_by, self._contents = kind, ByStorage()
+                return
+        self.calls_before += 1
+
+    def _follow(self, call: Call, given: Any, tensors: list[Any], outputs: list[Any]) -> None:
         operation, site = call.operation, call.site
-        module, self.reader = self._name_of_module(site), operation.title
-        given = call.args[1:] if operation.unread_first else call.args
-        if call.kwargs:
-            given = (*given, *(e for key, e in call.kwargs.items() if key not in operation.buffers))
-        tensors = [] if operation.brings_data else [*filter(_can_be_sketched, tensors_in(given))]
-        reads, roundoff = [], _roundoff(outputs[0].dtype)
+        module, self.reader = self._modules.at(site), operation.title
+        reads, roundoff = [], entries.roundoff_of_call(call, outputs[0])
         for tensor in tensors:
             contents = self._contents_of(tensor, call)
             reads.append(self._read(tensor, contents, site, module))
-            roundoff = max(roundoff, contents.roundoff, _roundoff(tensor.dtype))
-        if operation.casts and reads and is_discrete(tensors[0]) == is_discrete(outputs[0]):
+            roundoff = max(roundoff, contents.roundoff, roundoff_of(tensor.dtype))
+        if operation.casts and reads and is_inexact(tensors[0]) == is_inexact(outputs[0]):
             in_model = bool(module) or contents.in_model
             self._keep(outputs[0], reads[0].note, in_model=in_model).roundoff = roundoff
             return
-        if operation.products is not Products.NONE and outputs[0].dtype == torch.float32:
-            for mode in reduced_f32_modes(operation.products, outputs[0].device.type):
-                roundoff = max(roundoff, epsilon_of(mode) / 2)
-        entry = _entry(site, module, operation.title)._replace(
-            arguments=_hash_of_arguments(given, tensors),
+        entry = entry_at(
+            site,
+            module,
+            operation.title,
+            arguments=entries.hash_of_arguments(given, tensors),
             roundoff=roundoff,
             scaled=call.scaled,
             compiled=operation.is_graph,
-            generator=_generator_state(outputs[0].device) if operation.random else 0,
+            generator=entries.generator_state(outputs[0].device) if operation.random else 0,
         )
         kept = outputs[:1] if operation.has_scratch_outputs else outputs
         notes = self.computed(entry, call, reads, kept)
@@ -172,7 +187,7 @@ class Flow(Observer, Generic[Note]):
         return contents
 
     def _read(self, tensor: Any, contents: _Contents[Note], site: Site, module: str) -> Read:
-        whole = tensor if tensor._base is None else tensor._base
+        whole = entries.whole_of(tensor)
         is_weight = type(whole) is torch.nn.Parameter
         if contents.note is not None and (contents.in_model or not (module or contents.sources)):
             return Read(tensor, contents.note, is_weight, contents.is_pieced)
@@ -185,8 +200,14 @@ class Flow(Observer, Generic[Note]):
         if part not in contents.sources:
             if contents.note is not None and not (module and site.phase == FORWARD):
                 return Read(tensor, contents.note, is_weight)
-            entry = _entry(site, module, WEIGHT if is_weight else INPUT)
-            entry = entry._replace(roundoff=max(contents.roundoff, _roundoff(source.dtype)))
+            past = self._set_up.past_of(source)
+            entry = entry_at(
+                site,
+                module,
+                WEIGHT if is_weight else INPUT,
+                roundoff=max(contents.roundoff, roundoff_of(source.dtype), past.roundoff),
+                generator=past.generator,
+            )
             earlier = contents.earlier if contents.note is None else contents.note
             contents.sources[part] = self.source(entry, source, site, earlier)
         return Read(tensor, contents.sources[part], is_weight)
@@ -198,74 +219,21 @@ class Flow(Observer, Generic[Note]):
             return
         weights, earlier = [], []
         for weight in (local_part(e) for group in optimiser.param_groups for e in group["params"]):
-            known = self._contents.get(weight) if _can_be_sketched(weight) else None
+            known = self._contents.get(weight) if can_be_sketched(weight) else None
             # A weight that the optimiser left alone, or that the model never read, is left out.
             if known is not None and known.version.replaced:
                 weights.append(weight)
                 earlier.append(_latest_note(known))
         if weights:
-            entry = _entry(site, "", UPDATE)
-            entry = entry._replace(roundoff=max(_roundoff(each.dtype) for each in weights))
+            roundoff = max(roundoff_of(each.dtype) for each in weights)
+            entry = entry_at(site, "", UPDATE, roundoff=roundoff)
             with torch._C._DisableTorchDispatch(), torch.no_grad():
                 notes = self.updated(entry, weights, site, earlier)
             for weight, note in zip(weights, notes):
                 self._keep(weight, note, in_model=True)
-
-    def _name_of_module(self, site: Site) -> str:
-        """A module that no model holds, such as a function's wrapper, is part of its caller."""
-        if (call := site.module_call) is None:
-            return ""
-        if (module := call.module()) is None:
-            return self._name_of_module(call.caller)
-        known = self._names.get(id(module))
-        if known is None or known[0]() is not module:
-            path = self.context.names.of_module(site) or ""
-            is_held, path = path != type(module).__name__, _WRAPPERS.sub("", path)
-            path = type(module).__name__ if path in _WRAPPED_MODELS else path
-            known = self._names[id(module)] = weakref.ref(module), path, is_held
-        _, path, is_held = known
-        return path if is_held else self._name_of_module(call.caller) or path
 
 
 def _latest_note(contents: _Contents[Note]) -> Note | None:
     if contents.sources:
         return next(reversed(contents.sources.values()))
     return contents.earlier if contents.note is None else contents.note
-
-
-def _can_be_sketched(tensor: Any) -> bool:
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_quantized
-    return plain and has_values(tensor) and _roundoff(tensor.dtype) >= 0 and not is_freed(tensor)
-
-
-@functools.lru_cache(maxsize=None)
-def _roundoff(dtype: Any) -> float:
-    """It is 0 for integers, and negative for a type such as packed fp4, which torch cannot read."""
-    with contextlib.suppress(TypeError, RuntimeError):
-        if dtype.is_floating_point or dtype.is_complex:
-            return float(torch.finfo(dtype).eps) / 2
-        return 0.0 if dtype is torch.bool or torch.iinfo(dtype).bits >= 8 else -1.0
-    return -1.0
-
-
-_file_name = functools.lru_cache(maxsize=1 << 10)(os.path.basename)
-
-
-def _entry(site: Site, module: str, operation: str) -> Entry:
-    file, line = site.library_file or site.file or "", site.library_line or site.line or 0
-    key = site.step, site.phase, module, operation
-    return Entry(*key, _file_name(file), line, 0, 0.0, False, False, 0, (), ())
-
-
-def _hash_of_arguments(arguments: Sequence[Any], tensors: Sequence[Any]) -> int:
-    plain = [each for each in arguments if not isinstance(each, torch.Tensor)]
-    flat = [e for each in plain for e in (each if isinstance(each, list) else (each,))]
-    numbers = [each for each in flat if isinstance(each, (int, float, str))]
-    parts = [(each.storage_offset(), *each.shape, *each.stride()) for each in tensors]
-    return zlib.crc32(repr((numbers, parts)).encode())
-
-
-def _generator_state(device: Any) -> int:
-    backend = torch if device.type == "cpu" else getattr(torch, device.type)
-    state = backend.get_rng_state() if device.type == "cpu" else backend.get_rng_state(device)
-    return zlib.crc32(state.numpy())

@@ -43,11 +43,16 @@ class Origins:
         if earlier and made and earlier.from_model and not (is_weight or self._verdict.latest_flip):
             return made._replace(is_shown=True)
         name, cause, reason = None, DATA, "It is given other data"
+        drawn, recorded = pairing.entry.generator, pairing.recorded
         if is_weight or _is_buffer(tensor, site):
             name = self._names.of_weight([storage_of(tensor)])
             cause, reason = WEIGHTS, f"{name or 'A weight'} has other values"
-            if made and made.parting.cause == RANDOM:
+            if drawn or (made and made.parting.cause == RANDOM):
                 reason += ", which were drawn at random"
+        elif drawn and recorded and recorded.generator not in (0, drawn):
+            cause, reason = RANDOM, "It is given data that was drawn with other random numbers"
+        elif drawn:
+            reason += ", which was drawn at random"
         elif self._verdict.first_bits:
             reason += ". If that was computed outside torch, rounding may have changed it"
         size = finite(match.to_partner.size)

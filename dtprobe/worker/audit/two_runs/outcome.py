@@ -94,7 +94,8 @@ class Outcome:
     # The trace's last step, and how the trace ends.
     recorded_steps: int
     ending: str | None
-    # How many calls came after the trace's end.
+    # How many calls came before the trace's beginning, and after its end.
+    calls_before: int
     calls_beyond: int
     # The difference of each module's last result, in one pass of one step.
     layers: tuple[Layer, ...]

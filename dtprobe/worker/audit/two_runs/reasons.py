@@ -11,6 +11,7 @@ from ..calls import Call
 from ..examination import Examiner
 from ..sites import Site
 from .distances import Measured
+from .entries import whole_of
 from .flow import Read
 from .matching import Match, Pairing
 from .notes import finite
@@ -126,7 +127,7 @@ def _has_changed(pairing: Pairing, read: Read, call: Call) -> bool:
     if partner is None or not read.note.identical or call.operation.written:
         return False
     value = pairing.run.values[partner]
-    whole = read.tensor if read.tensor._base is None else read.tensor._base
+    whole = whole_of(read.tensor)
     is_data = not pairing.run.maker(partner).reads and whole.shape == value.shape
     return is_data and Measured(whole).sketch(value.order).digest != value.digest
 

@@ -28,7 +28,7 @@ class RecordedRun:
     """Calls and values are known by their numbers, which count from 0."""
 
     def __init__(self, trace: Trace) -> None:
-        self.entries, self.ending, self.torch = trace.entries, trace.ending, trace.torch
+        self.entries, self.ending = trace
         self.values = [value for entry in self.entries for value in entry.values]
         self._makers = [at for at, entry in enumerate(self.entries) for _ in entry.values]
         self.last_step = max((entry.step for entry in self.entries), default=0)
@@ -62,9 +62,9 @@ class RecordedRun:
             scope = scope_of(entry)
             self._first_values.append(number)
             self._by_key[entry[:4]].append(at)
-            for key in (scope, scope[:2]):
-                self.roundoffs[key] = max(self.roundoffs.get(key, 0.0), entry.roundoff)
             if entry.operation not in (INPUT, WEIGHT, UPDATE):
+                for key in (scope, scope[:2]):
+                    self.roundoffs[key] = max(self.roundoffs.get(key, 0.0), entry.roundoff)
                 self.calls[scope[:2]] += 1
                 if self.ending == COMPLETE or entry.step < self.last_step:
                     self.last_results[scope] = number

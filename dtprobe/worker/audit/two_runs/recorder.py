@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 import zlib
 from collections import defaultdict
@@ -11,19 +12,26 @@ from typing import Any
 import torch
 
 from ...judge.record import Products
+from ...judge.reference import is_inexact
 from ..call_queue import current_stream
+from ..calls import Call
 from ..observer import Context, format_name
 from ..report import Report
 from ..sites import FORWARD, Site
-from . import sketches, trace
+from . import locks, sketches, trace
 from .flow import Flow, Read
 from .outcome import Recording
-from .trace import COMPLETE, FULL, Entry, TraceError, TraceWriter, Value
+from .set_up import tokens_of_model
+from .trace import COMPLETE, FULL, Entry, Header, TraceError, TraceWriter, Value
 
 # A block is written at each new step, and at the latest after this many values or seconds.
 _MOST_VALUES, _MOST_SECONDS = 512, 1.0
 # A matrix with no more rows than this may hold one pooled vector for each input of a batch.
 _FEW_ROWS = 16
+_HAS_NO_KEY = (
+    "was not written: a trace is encrypted with a weight or an input of at least 16 different "
+    "floating-point numbers, and the program has none"
+)
 
 
 class Recorder(Flow[int]):
@@ -43,7 +51,19 @@ class Recorder(Flow[int]):
 
     def begin(self, process: str) -> None:
         self.path = trace.path_of_process(self.path, process)
-        self._writer = TraceWriter(self.path, str(torch.__version__))
+
+    def use_key(self, kind: int, tensors: Sequence[Any], call: Call) -> bool:
+        key = first_key = os.urandom(trace.KEY_BYTES)
+        header = Header(str(torch.__version__), kind, locks.locks_for(first_key, tensors))
+        if not header.locks:
+            return False
+        if batches := tokens_of_model():
+            key = os.urandom(trace.KEY_BYTES)
+            header = header._replace(token_locks=locks.token_locks_for(key, first_key, batches))
+        self._writer = TraceWriter(self.path, header, key)
+        self._entries, self._due = [], 0.0
+        self._values = self._written_values = self._calls = 0
+        return True
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: int | None) -> int:
         return self._add(entry, [tensor])[0]
@@ -106,6 +126,8 @@ class Recorder(Flow[int]):
         self.end_update()
         if self._values:
             self._write(COMPLETE)
+        elif self.calls_before:
+            self.error = _HAS_NO_KEY
 
     def report(self) -> Report:
         if self.error:
@@ -120,7 +142,7 @@ def _start(tensor: Any, by_row: bool) -> Value:
     sketch: Any = None
     rows: Any = None
     rows_shape: Sequence[int] = ()
-    if not sketches.is_discrete(tensor):
+    if is_inexact(tensor):
         sketch = sketches.signed_sums(parts)
         if by_row and (rows_shape := sketches.rows_shape(values.shape)):
             count = torch.Size(rows_shape[:-1]).numel()

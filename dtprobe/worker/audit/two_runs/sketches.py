@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...judge.reference import is_inexact
 from ..tensors import comparable
 from .trace import sketch_length
 
@@ -44,10 +45,6 @@ def _factors(dtype: Any, device: Any, shape: tuple[int, int], run: int) -> Any:
     return table(dtype, device).as_strided(shape, (1, 1), run * _SHIFT_OF_A_RUN % _SHIFTS)
 
 
-def is_discrete(tensor: Any) -> bool:
-    return not (tensor.dtype.is_floating_point or tensor.dtype.is_complex)
-
-
 def memory_order(tensor: Any) -> tuple[int, ...]:
     if tensor.is_contiguous():
         return ()
@@ -57,7 +54,7 @@ def memory_order(tensor: Any) -> tuple[int, ...]:
 
 def real(tensor: Any) -> Any:
     """Return the tensor in a type that can be summed. A complex one gains a dimension."""
-    return tensor.int() if is_discrete(tensor) else comparable(tensor).resolve_neg()
+    return comparable(tensor).resolve_neg() if is_inexact(tensor) else tensor.int()
 
 
 def in_order(tensor: Any, order: Sequence[int]) -> Any:

@@ -5,7 +5,9 @@ dtprobe's own process reads traces too, so this file needs neither torch nor num
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import json
 import math
 import os
@@ -23,6 +25,9 @@ INPUT, WEIGHT, UPDATE = "<input>", "<weight>", "<update>"
 # How a trace ends. One that says neither was cut off, as by a crash.
 COMPLETE, FULL = "complete", "full"
 SKETCH_LENGTH = 64
+# What a trace's key comes from: a tensor that the program computed, its data, or a model's weight.
+LOCKED_BY_RESULT, LOCKED_BY_DATA, LOCKED_BY_MODEL = 1, 2, 3
+KEY_BYTES = 32
 
 # What follows the name of a trace if a process other than the first one wrote it.
 OF_A_PROCESS = re.compile(r"\.(rank|child)[\d.]+")
@@ -64,22 +69,49 @@ class Entry(NamedTuple):
     file: str
     line: int
     # A hash of the arguments that are numbers, and of which part of each tensor was read.
-    arguments: int
+    arguments: int = 0
     # The unit roundoff of the coarsest type that took part.
-    roundoff: float
+    roundoff: float = 0.0
     # Whether a GradScaler had scaled the loss, and whether the call is a whole compiled graph.
-    scaled: bool
-    compiled: bool
-    # For a call that draws random numbers, a hash of the generator's state.
-    generator: int
+    scaled: bool = False
+    compiled: bool = False
+    # A hash of the generator's state, for a random call and for a source that one has made.
+    generator: int = 0
     # The values that it read. A trace's values are numbered from 0.
-    reads: Sequence[int]
-    values: Sequence[Value]
+    reads: Sequence[int] = ()
+    values: Sequence[Value] = ()
+
+
+class Lock(NamedTuple):
+    """A trace's key, encrypted with a tensor of so many elements. `locks.py` explains the rest."""
+
+    elements: int
+    shifts: bytes
+    salt: bytes
+    key: bytes
+    check: bytes
+
+
+class TokenLock(NamedTuple):
+    """A trace's key, encrypted with an input of so many tokens and with the key of a `Lock`."""
+
+    tokens: int
+    key: bytes
+    check: bytes
+
+
+class Header(NamedTuple):
+    """The first block, which is all that can be read without the key."""
+
+    torch: str
+    locked_by: int
+    locks: Sequence[Lock]
+    # If there are any, then one of these must be opened as well.
+    token_locks: Sequence[TokenLock] = ()
 
 
 class Trace(NamedTuple):
     entries: list[Entry]
-    torch: str
     ending: str | None
 
 
@@ -96,7 +128,7 @@ def trace_of_process(path: str, process: str) -> str:
 
 
 def sketch_length(elements: int, most: int = SKETCH_LENGTH) -> int:
-    """Each sum has four terms or more, so that the sums do not give the tensor away."""
+    """Each sum has four terms or more."""
     return max(min(elements // 4, most), 1)
 
 
@@ -118,20 +150,23 @@ def check_replaceable(path: str) -> None:
 class TraceWriter:
     """An older trace stays until this one has its first block. Each later block is appended."""
 
-    def __init__(self, path: str, torch: str) -> None:
-        self.path, self._torch = os.path.realpath(path), torch
-        self.size = 0
+    def __init__(self, path: str, header: Header, key: bytes) -> None:
+        self.path, self._header, self._key = os.path.realpath(path), header, key
+        self.size = self._blocks = 0
 
     def write(self, entries: Sequence[Entry], ending: str | None = None) -> None:
-        block = _block(entries, self._torch, ending)
+        block = _block(_cipher(_packed(entries, ending), self._key, self._blocks))
+        self._blocks += 1
         if self.size:
             with open(self.path, "ab") as file:
                 file.write(block)
         else:
             check_replaceable(self.path)
-            block, new = b"dtprobe trace %d\n%s" % (FORMAT, block), f"{self.path}.{os.getpid()}.new"
+            header = _block(json.dumps(self._header, default=bytes.hex).encode())
+            block = b"dtprobe trace %d\n%s%s" % (FORMAT, header, block)
+            new = f"{self.path}.{os.getpid()}.new"
             try:
-                # Only its owner may read it, since its hashes confirm a guess at the user's tokens.
+                # Only its owner may read it, since others may have the model that opens it.
                 with open(new, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
                     file.write(block)
                 os.replace(new, self.path)
@@ -141,18 +176,29 @@ class TraceWriter:
         self.size += len(block)
 
 
-def _block(entries: Sequence[Entry], torch: str, ending: str | None) -> bytes:
+def xor(data: bytes, mask: bytes) -> bytes:
+    mixed = int.from_bytes(data, "little") ^ int.from_bytes(mask, "little")
+    return mixed.to_bytes(len(data), "little")
+
+
+def _cipher(data: bytes, key: bytes, block: int) -> bytes:
+    """Encrypt or decrypt. The stream is SHAKE-256 of the key and of the block's number."""
+    return xor(data, hashlib.shake_256(key + struct.pack("<Q", block)).digest(len(data)))
+
+
+def _packed(entries: Sequence[Entry], ending: str | None) -> bytes:
     described = [
         [*entry[:-1], [[*value[:4], len(value.sketch), value.rows_shape] for value in entry.values]]
         for entry in entries
     ]
-    text = json.dumps(
-        {"torch": torch, "ending": ending, "entries": described}, separators=(",", ":")
-    )
+    text = json.dumps([ending, described], separators=(",", ":"))
     sums = b"".join(value.sketch + value.rows for entry in entries for value in entry.values)
     # The sums look random, and would only slow the compression down.
-    packed = zlib.compress(text.encode(), 3) + sums
-    body = packed + struct.pack("<I", zlib.crc32(packed))
+    return zlib.compress(text.encode(), 3) + sums
+
+
+def _block(contents: bytes) -> bytes:
+    body = contents + struct.pack("<I", zlib.crc32(contents))
     return _BLOCK_START.pack(len(body), _crc_of(len(body))) + body
 
 
@@ -160,28 +206,56 @@ def _crc_of(length: int) -> int:
     return zlib.crc32(struct.pack("<I", length))
 
 
-def read_trace(path: str) -> Trace:
-    entries: list[Entry] = []
-    torch, ending, values = None, None, 0
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise TraceError("is not a regular file")
-        with open(path, "rb") as file:
-            _check_start(file)
-            for described, sums in _blocks(file):
-                torch, ending = _checked(described["torch"], str), described["ending"]
-                for entry in _entries(described["entries"], sums):
+class LockedTrace(NamedTuple):
+    header: Header
+    blocks: Sequence[bytes]
+
+    def opened(self, key: bytes) -> Trace:
+        entries: list[Entry] = []
+        ending, values = None, 0
+        with _damage_named():
+            for number, block in enumerate(self.blocks):
+                inflater = zlib.decompressobj()
+                text = inflater.decompress(_cipher(block, key, number), _LARGEST_BLOCK)
+                ending, described = json.loads(text)
+                for entry in _entries(described, inflater.unused_data):
                     if not all(0 <= _checked(each, int) < values for each in entry.reads):
                         raise ValueError
                     values += len(entry.values)
                     entries.append(entry)
+        return Trace(entries, ending if ending in (COMPLETE, FULL) else None)
+
+
+def read_trace(path: str) -> LockedTrace:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise TraceError("is not a regular file")
+    with _damage_named():
+        with open(path, "rb") as file:
+            _check_start(file)
+            blocks = [*_blocks(file)]
+        if len(blocks) < 2:
+            raise TraceError("is damaged: it is cut off before its first call")
+        return LockedTrace(_header(*json.loads(blocks[0])), blocks[1:])
+
+
+def _header(torch: Any, locked_by: Any, locks: Any, token_locks: Any) -> Header:
+    locks, token_locks = (
+        [kind(_checked(size, int), *map(bytes.fromhex, rest)) for size, *rest in described]
+        for kind, described in ((Lock, locks), (TokenLock, token_locks))
+    )
+    if not locks or any(len(each.key) != KEY_BYTES for each in (*locks, *token_locks)):
+        raise ValueError
+    return Header(_checked(torch, str), _checked(locked_by, int), locks, token_locks)
+
+
+@contextlib.contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
     except OSError as cause:
         raise TraceError(f"cannot be read: {cause.strerror}") from None
-    except (ValueError, TypeError, KeyError, RecursionError, zlib.error):
+    except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
         raise TraceError("is damaged") from None
-    if torch is None:
-        raise TraceError("is damaged: it is cut off before its first call")
-    return Trace(entries, torch, ending if ending in (COMPLETE, FULL) else None)
 
 
 def _check_start(file: IO[bytes]) -> None:
@@ -194,7 +268,7 @@ def _check_start(file: IO[bytes]) -> None:
         raise TraceError("is damaged: it is larger than any trace")
 
 
-def _blocks(file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
     """A crash may have cut the last block off, which is then left out."""
     while len(start := file.read(_BLOCK_START.size)) == _BLOCK_START.size:
         length, crc = _BLOCK_START.unpack(start)
@@ -204,8 +278,7 @@ def _blocks(file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
             return
         if body[-4:] != struct.pack("<I", zlib.crc32(body[:-4])):
             raise ValueError
-        inflater = zlib.decompressobj()
-        yield json.loads(inflater.decompress(body[:-4], _LARGEST_BLOCK)), inflater.unused_data
+        yield body[:-4]
 
 
 _FIELD_TYPES = (int, str, str, str, str, int, int, float, bool, bool, int, list)

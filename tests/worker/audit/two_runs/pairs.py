@@ -482,7 +482,7 @@ def pairs():
     yield "a fault after a harmless flip", sound, faulty, differs("code", "head", step=3)
     yield "threads", in_two_threads(0), in_two_threads(2), {"exit": 3}
     yield "fewer steps", train(steps=3), train(steps=1), {"exit": 3}
-    yield "another model", infer(), convolutions(), {"exit": 1, "paired": 0}
+    yield "another model", infer(), convolutions(), {"exit": 3, "paired": None}
 
 
 def compare(first, second, path):

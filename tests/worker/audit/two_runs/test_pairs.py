@@ -27,7 +27,7 @@ def test_a_pass_rests_on_nearly_every_call(outcomes):
 
 def test_the_audit_itself_never_fails(outcomes):
     problems = {name for name, each in outcomes.items() if each["found"]["problems"]}
-    assert problems == {"fewer steps", "threads"}
+    assert problems == {"another model", "fewer steps", "threads"}
 
 
 def test_a_flipped_token_is_named_with_its_tie(outcomes):

@@ -1,33 +1,64 @@
-import struct
+import json
 import zlib
+from unittest import mock
 
 import pytest
 
-from dtprobe.worker.audit.two_runs.trace import COMPLETE, TraceError, TraceWriter, read_trace
+from dtprobe.worker.audit.two_runs import trace
+from dtprobe.worker.audit.two_runs.trace import (
+    COMPLETE,
+    Entry,
+    Header,
+    Lock,
+    TokenLock,
+    TraceError,
+    TraceWriter,
+    Value,
+    read_trace,
+)
 from tests.support import ROOT
 
 SAVED = ROOT / "tests/saved/small-model-1.trace"
+KEY = bytes(range(32))
+HEADER = Header("2.13.0", 3, [Lock(64, b"a", b"b", KEY, b"c")], [TokenLock(9, KEY, b"d")])
+VALUE = Value("f32", (2, 4), [1, 0], 7, bytes(range(8)), bytes(range(8, 16)), [2, 1])
+ENTRIES = [
+    Entry(1, "forward", "head", "<input>", "train.py", 3, reads=[], values=[VALUE]),
+    Entry(1, "forward", "head", "mm", "train.py", 4, roundoff=0.5, reads=[0], values=[VALUE]),
+]
 
 
 @pytest.fixture
-def read(tmp_path):
+def path(tmp_path):
+    return tmp_path / "trace"
+
+
+@pytest.fixture
+def read(path):
     def read(data):
-        (tmp_path / "trace").write_bytes(data)
-        return read_trace(str(tmp_path / "trace"))
+        path.write_bytes(data)
+        return read_trace(str(path))
 
     return read
 
 
-def test_what_is_written_is_read_back(tmp_path):
-    saved = read_trace(str(SAVED))
-    assert (saved.ending, saved.entries[-1].step) == (COMPLETE, 2)
-    TraceWriter(str(tmp_path / "copy"), saved.torch).write(saved.entries, COMPLETE)
-    assert read_trace(str(tmp_path / "copy")) == saved
+def written(path):
+    writer = TraceWriter(str(path), HEADER, KEY)
+    writer.write(ENTRIES[:1])
+    writer.write(ENTRIES[1:], COMPLETE)
+    return path.read_bytes()
 
 
-def test_only_its_owner_can_read_it(tmp_path):
-    TraceWriter(str(tmp_path / "trace"), "2.13.0").write([], COMPLETE)
-    assert (tmp_path / "trace").stat().st_mode & 0o077 == 0
+def test_what_is_written_is_read_back_with_its_key_alone(path, read):
+    locked = read(written(path))
+    assert (locked.header, locked.opened(KEY)) == (HEADER, (ENTRIES, COMPLETE))
+    with pytest.raises(TraceError):
+        locked.opened(KEY[::-1])
+
+
+def test_only_its_owner_can_read_it(path):
+    written(path)
+    assert path.stat().st_mode & 0o077 == 0
 
 
 def test_any_changed_byte_is_an_error(read):
@@ -37,12 +68,9 @@ def test_any_changed_byte_is_an_error(read):
             read(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
 
 
-def test_a_cut_leaves_the_calls_before_it_and_no_ending(read):
-    data, whole = SAVED.read_bytes(), read_trace(str(SAVED))
-    for length in (len(data) // 2, len(data) - 1):
-        cut = read(data[:length])
-        assert cut.ending is None
-        assert cut.entries == whole.entries[: len(cut.entries)] != []
+def test_a_cut_leaves_the_calls_before_it_and_no_ending(path, read):
+    data = written(path)
+    assert read(data[:-1]).opened(KEY) == (ENTRIES[:1], None)
     with pytest.raises(TraceError, match="cut off"):
         read(data[:30])
 
@@ -53,19 +81,32 @@ def test_a_later_format_is_named(read):
 
 
 @pytest.mark.parametrize(
-    "entries",
+    "change",
     [
-        "7",
-        "[[1]]",
-        "[[[]]]",
-        '[[1,"forward","","mm","",0,0,0.0,false,false,0,[5],[]]]',
-        '[[1,"forward","","mm","",0,0,0.0,false,false,0,[],[["f32",[256],[],0,256,[]]]]]',
-        '[[1,"forward","","mm","",0,0,0.0,false,false,0,[],[["f32",[2,2],[0,5],0,0,[]]]]]',
+        {"reads": [5]},
+        {"step": "one"},
+        {"values": [VALUE._replace(shape=[256])]},
+        {"values": [VALUE._replace(order=[0, 5])]},
+        {"values": [VALUE._replace(rows=b"")]},
     ],
 )
-def test_a_block_with_a_good_crc_and_bad_contents_is_damaged(read, entries):
-    packed = zlib.compress(f'{{"torch":"2","ending":null,"entries":{entries}}}'.encode())
-    body = packed + struct.pack("<I", zlib.crc32(packed))
-    length = struct.pack("<I", len(body))
+def test_a_call_with_a_good_crc_and_bad_fields_is_damaged(path, change):
+    TraceWriter(str(path), HEADER, KEY).write([ENTRIES[0]._replace(**change)])
     with pytest.raises(TraceError, match="is damaged"):
-        read(b"dtprobe trace 1\n" + length + struct.pack("<I", zlib.crc32(length)) + body)
+        read_trace(str(path)).opened(KEY)
+
+
+@pytest.mark.parametrize("entries", [7, [[1]], [[[]]]])
+def test_a_block_that_lists_no_calls_is_damaged(path, entries):
+    packed = zlib.compress(json.dumps([None, entries]).encode())
+    with mock.patch.object(trace, "_packed", return_value=packed):
+        written(path)
+    with pytest.raises(TraceError, match="is damaged"):
+        read_trace(str(path)).opened(KEY)
+
+
+@pytest.mark.parametrize("locks", [[], [[64]], [Lock(64, b"", b"", b"short", b"")], 7])
+def test_a_header_with_bad_locks_is_damaged(path, locks):
+    TraceWriter(str(path), HEADER._replace(locks=locks), KEY).write(ENTRIES)
+    with pytest.raises(TraceError, match="is damaged"):
+        read_trace(str(path))

@@ -1,0 +1,99 @@
+"""Describe a call for a trace, in terms that are the same in another run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import weakref
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...judge.behaviours import epsilon_of, reduced_f32_modes
+from ...judge.record import Products
+from ..calls import Call
+from ..sites import Names, Site
+from ..tensors import has_values, is_freed
+from .trace import Entry
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_file_name = functools.lru_cache(maxsize=1 << 10)(os.path.basename)
+
+
+class ModuleNames:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._known: dict[int, tuple[Any, str, bool]] = {}
+
+    def at(self, site: Site) -> str:
+        """A module that no model holds, such as a function's wrapper, is part of its caller."""
+        if (call := site.module_call) is None:
+            return ""
+        if (module := call.module()) is None:
+            return self.at(call.caller)
+        known = self._known.get(id(module))
+        if known is None or known[0]() is not module:
+            path, kind = self._names.of_module(site) or "", type(module).__name__
+            name = _without_wrapper(path) or kind
+            known = self._known[id(module)] = weakref.ref(module), name, path != kind
+        _, name, is_held = known
+        return name if is_held else self.at(call.caller) or name
+
+
+def _without_wrapper(path: str) -> str:
+    """DistributedDataParallel holds its model under the name `module`."""
+    first, _, rest = path.partition(".")
+    return rest if first == "module" else path
+
+
+def place_in_code(site: Site) -> tuple[str, int]:
+    return _file_name(site.library_file or site.file or ""), site.library_line or site.line or 0
+
+
+def entry_at(site: Site, module: str, operation: str, **fields: Any) -> Entry:
+    return Entry(site.step, site.phase, module, operation, *place_in_code(site), **fields)
+
+
+def whole_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def can_be_sketched(tensor: Any) -> bool:
+    plain = type(tensor) in _PLAIN_TYPES and not tensor.is_quantized
+    return plain and has_values(tensor) and roundoff_of(tensor.dtype) >= 0 and not is_freed(tensor)
+
+
+@functools.lru_cache(maxsize=None)
+def roundoff_of(dtype: Any) -> float:
+    """It is 0 for integers, and negative for a type such as packed fp4, which torch cannot read."""
+    with contextlib.suppress(TypeError, RuntimeError):
+        if dtype.is_floating_point or dtype.is_complex:
+            return float(torch.finfo(dtype).eps) / 2
+        return 0.0 if dtype is torch.bool or torch.iinfo(dtype).bits >= 8 else -1.0
+    return -1.0
+
+
+def roundoff_of_call(call: Call, output: Any) -> float:
+    """A product of f32 numbers may have been set to round them to TF32."""
+    roundoff, products = roundoff_of(output.dtype), call.operation.products
+    if products is not Products.NONE and output.dtype == torch.float32:
+        for mode in reduced_f32_modes(products, output.device.type):
+            roundoff = max(roundoff, epsilon_of(mode) / 2)
+    return roundoff
+
+
+def hash_of_arguments(arguments: Sequence[Any], tensors: Sequence[Any]) -> int:
+    plain = [each for each in arguments if not isinstance(each, torch.Tensor)]
+    flat = [e for each in plain for e in (each if isinstance(each, list) else (each,))]
+    numbers = [each for each in flat if isinstance(each, (int, float, str))]
+    parts = [(each.storage_offset(), *each.shape, *each.stride()) for each in tensors]
+    return zlib.crc32(repr((numbers, parts)).encode())
+
+
+def generator_state(device: Any) -> int:
+    backend = torch if device.type == "cpu" else getattr(torch, device.type)
+    state = backend.get_rng_state() if device.type == "cpu" else backend.get_rng_state(device)
+    return zlib.crc32(state.numpy())
