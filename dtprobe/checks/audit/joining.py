@@ -7,7 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dtprobe.checks.audit import collectives
-from dtprobe.worker.audit.report import ENDED_ABRUPTLY, Finding, JudgedCalls, Report, Situation
+from dtprobe.worker.audit.report import (
+    ENDED_ABRUPTLY,
+    Finding,
+    JudgedCalls,
+    Report,
+    Situation,
+    combined,
+)
 
 
 def join_processes(reports: Sequence[Report]) -> Report:
@@ -42,39 +49,33 @@ def _attributed(report: Report) -> Report:
 
 def join(reports: Sequence[Report], *, clock_skew: float = 0) -> Report:
     """The result can be joined again, as those of a job's nodes are."""
-    logs = (each for report in reports for each in report.collectives)
-    compared = collectives.compare(logs, clock_skew=clock_skew)
+    whole = combined(reports)
+    compared = collectives.compare(whole.collectives, clock_skew=clock_skew)
     # With more ranks to compare, another may turn out to be the odd one.
     decided_anew = {each.fault for each in compared.findings}
-    unjoined = [e for report in reports for e in report.findings if e.fault not in decided_anew]
-    unjoined += compared.findings
-    sources = _merged([*compared.findings, *(e for report in reports for e in report.sources)])
-    findings = _merged(_without_receivers(unjoined, sources))
+    unjoined = [each for each in whole.findings if each.fault not in decided_anew]
+    sources = _merged([*compared.findings, *whole.sources])
+    findings = _merged(_without_receivers([*unjoined, *compared.findings], sources))
     places = {each.place for each in findings}
-    harmless = _merged(each for report in reports for each in report.harmless)
     stopped = any(each.stopped for each in reports)
-    return Report(
+    return replace(
+        whole,
         findings=findings,
-        harmless=tuple(each for each in harmless if each.place not in places),
+        harmless=tuple(each for each in _merged(whole.harmless) if each.place not in places),
         sources=sources,
         collectives=tuple(compared.logs),
         collectives_compared=compared.results,
-        judged=_summed(each for report in reports for each in report.judged),
-        not_judged={name: why for each in reports for name, why in each.not_judged.items()},
-        own_errors={name: why for each in reports for name, why in each.own_errors.items()},
-        not_seen=tuple(dict.fromkeys(what for each in reports for what in each.not_seen)),
+        judged=_summed(whole.judged),
+        not_seen=tuple(dict.fromkeys(whole.not_seen)),
         calls=sum(each.calls for each in reports),
         torch=next((each.torch for each in reports if each.torch), None),
         error=next((each.error for each in reports if each.error), None),
         stopped=stopped,
-        recordings=tuple(each for report in reports for each in report.recordings),
-        comparisons=tuple(each for report in reports for each in report.comparisons),
-        trace_errors={path: why for each in reports for path, why in each.trace_errors.items()},
         processes=sum(each.processes for each in reports),
-        ranks=tuple(sorted({rank for each in reports for rank in each.ranks})),
+        ranks=tuple(sorted(set(whole.ranks))),
         world_size=max((each.world_size for each in reports), default=1),
         # When one rank stops, its launcher ends the others.
-        unfinished=() if stopped else tuple(name for each in reports for name in each.unfinished),
+        unfinished=() if stopped else whole.unfinished,
     )
 
 

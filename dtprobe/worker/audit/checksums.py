@@ -26,7 +26,7 @@ from .hooks import wrapped
 from .observer import Context
 from .operations import Role
 from .report import Checkpoint, CollectiveLog, Finding
-from .tensors import ByStorage, has_values, storage_of
+from .tensors import ByStorage, addresses_of, has_values, storage_of, tensor_in
 
 # A log keeps up to this many checkpoints that are spread over the run, and the latest few.
 _SPREAD, _LATEST = 64, 4
@@ -217,7 +217,7 @@ class Checksums:
         storage = storage_of(tensor)
         if storage.nbytes() < result.span.stop:  # FSDP has freed it
             return
-        memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
+        memory = tensor_in(storage, torch.uint8)
         integer = _INTEGERS.get(result.element_size, torch.int64)
         sums = _sums(memory[result.span.start : result.span.stop].view(integer))
         stream = current_stream(tensor.device)
@@ -239,9 +239,8 @@ def _sums(integers: Any) -> Any:
 
 
 def _span(tensor: Any) -> range:
-    first = tensor.storage_offset()
-    last = first + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-    return range(first * tensor.element_size(), (last + 1) * tensor.element_size())
+    addresses, size = addresses_of(tensor), tensor.element_size()
+    return range(addresses.start * size, addresses.stop * size)
 
 
 def _overlap(one: range, other: range) -> bool:

@@ -42,13 +42,13 @@ class Examination:
     judgement: Judgement
     in_part: bool
     # Whether the inputs are finite, and whether float64's result is.
-    inputs_finite: bool
-    exact_finite: bool
+    inputs_finite: bool = True
+    exact_finite: bool = True
     # Whether moving the inputs by one rounding gives a NaN or an infinity in float64 too.
-    near_singular: bool
+    near_singular: bool = False
     # How much of float64's result the type flushed to zero, by the sum of magnitudes.
-    flushed_share: float
-    largest_flushed: float
+    flushed_share: float = 0.0
+    largest_flushed: float = 0.0
 
 
 class Examiner:
@@ -101,7 +101,8 @@ class Examiner:
 
     def _examine(self, call: Call, focus: Focus | None) -> Examination:
         if call.reference:
-            return _of_graph(call, call.reference.judge(), in_part=call.reference.in_part)
+            # Why a graph gives a NaN is found by replaying it, so only the verdict matters here.
+            return Examination(call, call.reference.judge(), call.reference.in_part)
         _check_repeatable(call)
         call = _without_dropout(call)
         operation, cut = call.operation, None if focus else call.overwritten.parts
@@ -133,20 +134,6 @@ class Examiner:
         return [e for e in cut if e.terms or _fits_in_memory(parts.size_of(e) - self._limit)]
 
 
-def _of_graph(call: Call, judgement: Judgement, *, in_part: bool) -> Examination:
-    """Why a graph gives a NaN is found by replaying it, so only the verdict matters here."""
-    return Examination(
-        call=call,
-        judgement=judgement,
-        in_part=in_part,
-        inputs_finite=True,
-        exact_finite=True,
-        near_singular=False,
-        flushed_share=0.0,
-        largest_flushed=0.0,
-    )
-
-
 def _fits_in_memory(elements: int) -> bool:
     if elements <= 0 or sys.platform == "win32":
         return True
@@ -162,13 +149,11 @@ def called_again(call: Call) -> Call:
     operation, copies = call.operation, call.overwritten.copies
     if any(map(is_freed, tensors_in((call.args, call.kwargs)))):
         raise NoReferenceError("the memory of its inputs has been freed")
-    changed = [call.args[at] for at in operation.changes if at < len(call.args)]
-    changed += operation.targets(call.args, call.kwargs)
     fresh = {
         id(each): each.new_empty_strided(each.shape, each.stride()).copy_(
             copies.get(id(each), each)
         )
-        for each in tensors_in(changed)
+        for each in operation.changed(call.args, call.kwargs)
     }
     args, kwargs = map_tensors(lambda value: fresh.get(id(value), value), (call.args, call.kwargs))
     result = operation.function(*args, **kwargs)

@@ -10,6 +10,7 @@ import torch
 
 from ..judge.record import Record
 from ..judge.records import is_elementwise, is_foreach, record_of
+from ..judge.reference import tensors_in
 from .tensors import floats_in
 
 
@@ -85,6 +86,11 @@ class Operation(Record):
 
     def targets(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         return [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
+
+    def changed(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+        """Return the tensors of `targets`, and a batch norm's running statistics."""
+        given = [args[at] for at in self.changes if at < len(args)]
+        return [*tensors_in((given, self.targets(args, kwargs)))]
 
 
 def describe(function: Any) -> Operation:

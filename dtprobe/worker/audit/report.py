@@ -6,9 +6,11 @@ Both processes import this file, so it needs neither torch nor numpy.
 from __future__ import annotations
 
 import enum
+import linecache
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .two_runs.outcome import DIFFERS, Outcome, Recording
 
@@ -16,6 +18,7 @@ WRONG_KERNEL, INVALID, BAD_INPUT = "wrong-kernel", "invalid", "bad-input"
 OVERFLOW, UNDERFLOW, ROUNDING = "overflow", "underflow", "rounding"
 # Every report but the last has this among what it did not see.
 ENDED_ABRUPTLY = "its last moments, because it ended abruptly"
+_INTENDED = re.compile(r"#.*\bdtprobe:\s*intended\b")
 
 
 class Situation(str, enum.Enum):
@@ -97,12 +100,17 @@ class Finding:
     process: str | None = None
 
     def because(
-        self, cause: str | None, reason: str, situation: Situation | None = None
+        self, cause: str | None, reason: str, situation: Situation | None = None, **others: Any
     ) -> Finding:
-        return replace(self, cause=cause, reason=reason, situation=situation)
+        return replace(self, cause=cause, reason=reason, situation=situation, **others)
 
     def adding(self, sentence: str) -> Finding:
         return replace(self, reason=f"{self.reason}. {sentence}")
+
+    @property
+    def is_intended(self) -> bool:
+        """Whether its line has the comment `dtprobe: intended`."""
+        return bool(_INTENDED.search(linecache.getline(self.file or "", self.line or 0)))
 
     @property
     def place(self) -> tuple[object, ...]:
@@ -186,29 +194,34 @@ class Report:
         return tuple(each for each in self.findings if each.certain and each.status == "fail")
 
 
+def combined(reports: Sequence[Report]) -> Report:
+    """Join each tuple and dict of the reports. The other fields are left to the caller."""
+    parts: dict[str, Any] = {}
+    for name, empty in vars(Report()).items():
+        values = [getattr(each, name) for each in reports]
+        if isinstance(empty, tuple):
+            parts[name] = tuple(item for each in values for item in each)
+        elif isinstance(empty, dict):
+            parts[name] = dict(item for each in values for item in each.items())
+    return Report(**parts)
+
+
 def joined(reports: Sequence[Report]) -> Report:
     """Join the observers' reports, with one finding for each cause, the earliest first."""
-    findings = [each for report in reports for each in report.findings]
+    report = combined(reports)
     # Where updates are lost, the new weights minus the old ones cancel for the same reason.
-    lost = {each.place for each in findings if each.situation is Situation.LOST_UPDATES}
+    lost = {each.place for each in report.findings if each.situation is Situation.LOST_UPDATES}
     findings = [
         each
-        for each in findings
+        for each in report.findings
         if each.situation is not Situation.CANCELLATION or each.place not in lost
     ]
     findings.sort(key=lambda each: (each.call, each.cause != WRONG_KERNEL))
     places = {each.place for each in findings}
-    harmless = (each for report in reports for each in report.harmless if each.place not in places)
-    return Report(
+    return replace(
+        report,
         findings=tuple(e for at, e in enumerate(findings) if not _follows_from(e, findings[:at])),
-        harmless=tuple(harmless),
-        sources=tuple(each for report in reports for each in report.sources),
-        judged=tuple(each for report in reports for each in report.judged),
-        not_seen=tuple(each for report in reports for each in report.not_seen),
-        not_judged={name: why for report in reports for name, why in report.not_judged.items()},
-        recordings=tuple(each for report in reports for each in report.recordings),
-        comparisons=tuple(each for report in reports for each in report.comparisons),
-        trace_errors={path: why for each in reports for path, why in each.trace_errors.items()},
+        harmless=tuple(each for each in report.harmless if each.place not in places),
     )
 
 

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, Tuple, TypeVar
+from typing import Any, Generic, NamedTuple, Tuple, TypeVar
 
 import torch
 
@@ -98,6 +98,29 @@ def fills_storage(tensor: Any) -> bool:
 def whole_storage(tensor: Any) -> Any:
     """Return all the memory that a tensor is a view of, as one row of its type."""
     return tensor.as_strided([storage_of(tensor).nbytes() // tensor.element_size()], [1], 0)
+
+
+class Layout(NamedTuple):
+    dtype: Any
+    offset: int
+    shape: Sequence[int]
+    stride: Sequence[int]
+
+
+def layout_of(tensor: Any) -> Layout:
+    return Layout(tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def tensor_in(storage: Any, dtype: Any, *place: Any) -> Any:
+    """Take a `Layout` in a storage, or just a type for all of it. To autograd this is no view."""
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *place)
+
+
+def addresses_of(tensor: Any) -> range:
+    """Return the positions in its storage from its first element to its last."""
+    first = tensor.storage_offset()
+    last = first + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return range(first, last + 1)
 
 
 def locate(view: Any, addresses: Any) -> tuple[Any, tuple[Any, ...]]:

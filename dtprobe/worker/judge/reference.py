@@ -52,13 +52,14 @@ def to_array(tensor: Any) -> Any:
     """Return a tensor's values as a numpy array, in float64 or complex128 unless integers."""
     # It goes to the CPU first, because Apple's GPUs have no float64.
     tensor = tensor.detach().cpu()
-    return tensor.to(_wide_type(tensor.dtype)).resolve_conj().resolve_neg().numpy()
+    return tensor.to(wide_type(tensor.dtype)).resolve_conj().resolve_neg().numpy()
 
 
-def _wide_type(dtype: Any) -> Any:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
+def wide_type(value: Any) -> Any:
+    """Return float64 or complex128 for an inexact dtype, and any other value as it is."""
+    if not isinstance(value, torch.dtype) or not (value.is_floating_point or value.is_complex):
+        return value
+    return torch.complex128 if value.is_complex else torch.float64
 
 
 def is_inexact(tensor: Any) -> bool:
@@ -68,10 +69,6 @@ def is_inexact(tensor: Any) -> bool:
 def in_pairs(values: Any) -> Any:
     """The judge takes a complex array for a real one, with a last dimension for the two parts."""
     return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
-
-
-def real_type(dtype: Any) -> Any:
-    return _PARTS.get(dtype, dtype)
 
 
 def _sizes(values: Any) -> Any:
@@ -93,12 +90,10 @@ def widen(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.is_quantized or value.layout != torch.strided:
             raise NoReferenceError("quantised and sparse tensors are not judged")
-        dtype = _wide_type(value.dtype)
+        dtype = wide_type(value.dtype)
         # The copy is contiguous, so that a fault in handling strides cannot reach the reference.
         return value.detach().cpu().to(dtype, copy=True, memory_format=torch.contiguous_format)
-    if isinstance(value, torch.dtype):
-        return _wide_type(value)
-    return torch.device("cpu") if isinstance(value, torch.device) else value
+    return torch.device("cpu") if isinstance(value, torch.device) else wide_type(value)
 
 
 class Reference:
@@ -123,7 +118,7 @@ class Reference:
         self.terms = terms
         self._function = function
         given = (tuple(args), dict(kwargs or {}))
-        self.input_types = frozenset(real_type(each.dtype) for each in tensors_in(given))
+        self.input_types = frozenset(_PARTS.get(e.dtype, e.dtype) for e in tensors_in(given))
         self.arguments = map_leaves(widen, given)
         self.is_complex = any(each.is_complex() for each in tensors_in(given))
         if self.is_complex and not record.moves and not self.accuracy.cancels:

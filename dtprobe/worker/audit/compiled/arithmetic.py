@@ -15,7 +15,7 @@ from ....shared.sums import error_of_sum
 from ...judge.behaviours import excuses
 from ...judge.plain import named_arguments
 from ...judge.record import Accuracy, Products
-from ...judge.reference import is_inexact, map_leaves, map_tensors, tensors_in
+from ...judge.reference import is_inexact, map_leaves, map_tensors, wide_type
 from ...judge.tolerance import F32, limits_of, precision_of
 from ...judge.verdicts import NoReferenceError
 from ..mode import PassiveMode
@@ -47,7 +47,8 @@ class AsWritten(PassiveMode):
     def convert(self, values: Any) -> Any:
         """Return this run's copy of an input."""
         self._allowance.take(values.nbytes)
-        return values.clone()
+        with torch._C._DisableTorchDispatch():
+            return values.clone()
 
     def compute(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         return operation.function(*args, **kwargs)
@@ -79,17 +80,18 @@ class Widened(AsWritten):
 
     def convert(self, values: Any) -> Any:
         self._allowance.take(8 * values.numel())
-        return values.to(_wide(values.dtype), copy=True)
+        with torch._C._DisableTorchDispatch():
+            return values.to(wide_type(values.dtype), copy=True)
 
     def compute(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         if operation.function is _ATEN.view.dtype:
             raise NoReferenceError("it reads the bits of its numbers")
-        args, kwargs = map_leaves(_wide, (args, kwargs))
+        args, kwargs = map_leaves(wide_type, (args, kwargs))
         result = operation.function(*args, **kwargs)
         if operation.role is Role.IGNORED or operation.written:
             return result
         # A factory that is given no type makes the default one.
-        return map_tensors(lambda each: each.to(_wide(each.dtype)), result)
+        return map_tensors(lambda each: each.to(wide_type(each.dtype)), result)
 
 
 class Perturbed(AsWritten):
@@ -117,8 +119,7 @@ class Perturbed(AsWritten):
             return function(*args, **kwargs)
         inputs = operation.inputs(args, kwargs)
         if rounds and operation.accuracy is not Accuracy.ROUNDED:
-            written = {id(each) for each in tensors_in(operation.targets(args, kwargs))}
-            written.update(id(args[at]) for at in operation.changes if at < len(args))
+            written = {*map(id, operation.changed(args, kwargs))}
             moved = {
                 id(each): self._move(each.clone(), _error_of_input(operation, each))
                 for each in inputs
@@ -166,12 +167,6 @@ def _draws(operation: Operation, args: Any, kwargs: dict[str, Any]) -> bool:
         return False
     given = vars(named_arguments(operation.function, args, kwargs))
     return given.get("dropout_p") != 0 and given.get("train") is not False
-
-
-def _wide(value: Any) -> Any:
-    if not isinstance(value, torch.dtype) or not (value.is_floating_point or value.is_complex):
-        return value
-    return torch.complex128 if value.is_complex else torch.float64
 
 
 def _rounding(tensor: Any) -> float:

@@ -6,9 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-
-from ..tensors import floats_in, storage_of
+from ..tensors import Layout, floats_in, layout_of, storage_of, tensor_in
 
 
 class Capture:
@@ -22,9 +20,9 @@ class Capture:
     def add(self, *, read: Iterable[Any], written: Iterable[Any]) -> None:
         for tensor in floats_in(read):
             if storage_of(tensor) not in self.written:
-                self.read[storage_of(tensor)] = _layout(tensor)
+                self.read[storage_of(tensor)] = layout_of(tensor)
         for tensor in floats_in(written):
-            self.written[storage_of(tensor)] = _layout(tensor)
+            self.written[storage_of(tensor)] = layout_of(tensor)
 
     def end(self) -> Capture:
         """Return what has been noted, and begin afresh."""
@@ -43,17 +41,11 @@ class Capture:
         return read, changed, made
 
 
-def _layout(tensor: Any) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-
-
-def _tensor(storage: Any, layout: tuple[Any, ...]) -> Any:
-    dtype, *view = layout
+def _tensor(storage: Any, layout: Layout) -> Any:
     # torch requires this after a storage is reached through a weak reference.
     storage._fix_weakref()
-    empty = torch.empty(0, dtype=dtype, device=storage.device)
-    # `set_` would allocate again what FSDP has freed.
-    return empty.set_(storage, *view) if storage.nbytes() else empty
+    # A layout would allocate again what FSDP has freed.
+    return tensor_in(storage, *layout) if storage.nbytes() else tensor_in(storage, layout.dtype)
 
 
 # Only one capture can be under way in a process.

@@ -13,7 +13,7 @@ from typing import Any, Optional, Sequence
 import numpy as np
 import torch
 
-from ...judge.reference import is_inexact
+from ...judge.reference import is_inexact, wide_type
 from ...judge.tolerance import F32, limits_of
 from ...judge.verdicts import Judgement, Mismatch, Verdict
 from ..tensors import MASK
@@ -116,8 +116,7 @@ def _step(elements: int) -> int:
 def _numbers(tensor: Any) -> Any:
     tensor = tensor.flatten()[:: _step(tensor.numel())]
     tensor = tensor.cpu() if tensor.is_mps else tensor  # Apple's GPUs have no float64
-    wide = torch.complex128 if tensor.is_complex() else torch.float64
-    return tensor.to(wide if is_inexact(tensor) else torch.int64)
+    return tensor.to(wide_type(tensor.dtype) if is_inexact(tensor) else torch.int64)
 
 
 def _distance(values: Any, exact: Any) -> Any:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import torch
 
 from ...judge.verdicts import NoReferenceError
+from ..evidence.wrong_kernels import ALIGNMENT
 from ..history import History, Version
-from ..tensors import is_dense, storage_of
+from ..tensors import addresses_of, is_dense, storage_of, tensor_in
 
-# A kernel may take another path for an unaligned tensor, so its offset is kept modulo this.
-_ALIGNMENT = 256
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = (int, float, bool, type(None))
 
@@ -32,8 +31,7 @@ class Block(NamedTuple):
             return torch.empty(0, dtype=self.dtype, device=self.device)
         if storage is None:
             raise NoReferenceError("its inputs have been overwritten or freed")
-        whole = torch.empty(0, dtype=self.dtype, device=self.device).set_(storage)
-        return whole[self.start : self.stop]
+        return tensor_in(storage, self.dtype)[self.start : self.stop]
 
 
 class View(NamedTuple):
@@ -94,10 +92,9 @@ class Inputs:
 
 
 def _view(blocks: list[Any], view: View) -> Any:
-    """To autograd it is no view, so that it can be a leaf."""
     block = blocks[view.block]
     offset = block.storage_offset() + view.offset
-    return block.new_empty(0).set_(block.untyped_storage(), offset, view.shape, view.stride)
+    return tensor_in(storage_of(block), block.dtype, offset, view.shape, view.stride)
 
 
 def new_tensors(results: Sequence[Any], args: Sequence[Any]) -> list[Any]:
@@ -116,7 +113,6 @@ def _is_plain(value: Any) -> bool:
 
 
 def _block_of(tensor: Any, history: History) -> Block:
-    offset = tensor.storage_offset()
-    last = offset + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-    start, stop = (offset - offset % _ALIGNMENT, last + 1) if tensor.numel() else (0, 0)
+    used = addresses_of(tensor) if tensor.numel() else range(0)
+    start, stop = used.start - used.start % ALIGNMENT, used.stop
     return Block(history.version_of(tensor), tensor.dtype, tensor.device, start, stop)

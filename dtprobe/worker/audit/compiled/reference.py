@@ -47,8 +47,8 @@ class GraphReference:
             WRONG_KERNEL,
             f"Against the same code run eagerly, {what}",
             None if repeats is False else Situation.MISCOMPILED,
+            repeats=repeats,
         )
-        finding = replace(finding, repeats=repeats)
         folder = context.saved_calls
         return self._with_saved_call(finding, judgement, folder) if folder else finding
 
@@ -102,13 +102,13 @@ class GraphReference:
                 return None
             reason = f"{gives}, and cannot be repeated: {why}"
             return whole.because(None, reason, Situation.UNSEEN_CODE)
-        intended = [each for each in report.harmless if "intended" in (each.outcome or "")]
+        intended = [each for each in report.harmless if each.is_intended]
         origins = [each for each in (*report.findings, *intended) if each.status == "fail"]
         # A mask among the forward pass's results is no reason for a NaN in a gradient.
         origins.sort(key=lambda each: each.phase != _pass_of(call))
         if origins:
             return _inside(origins[0], whole, name)
-        if severity_of(extremes) is not Severity.NAN and not _is_one_number(call, output):
+        if severity_of(extremes) is not Severity.NAN and call.outputs[output].numel() > 1:
             return None
         reason = f"{gives}, and its eager run does not show where that begins"
         return whole.because(None, reason, Situation.UNSEEN_CODE)
@@ -121,10 +121,6 @@ def _finding_at(call: Call, context: Context, tensor: Any = None) -> Finding:
 
 def _pass_of(call: Call) -> str:
     return BACKWARD if call.site.phase == BACKWARD else FORWARD
-
-
-def _is_one_number(call: Call, output: int) -> bool:
-    return bool(call.outputs[output].numel() == 1)
 
 
 def _inside(origin: Finding, whole: Finding, function: str) -> Finding:

@@ -135,7 +135,7 @@ class Run:
     def eagerly(self, mode: AsWritten) -> Results:
         def run() -> Results:
             with mode.on():
-                results = self.results(self.forward.graph.module.forward, _unwatched(mode.convert))
+                results = self.results(self.forward.graph.module.forward, mode.convert)
             mode.dealer.check_all_used()
             return results
 
@@ -239,11 +239,3 @@ def repeated(work: Callable[[], Result]) -> Result:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return in_own_thread(attempt)
-
-
-def _unwatched(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def call(values: Any) -> Any:
-        with torch._C._DisableTorchDispatch():
-            return convert(values)
-
-    return call

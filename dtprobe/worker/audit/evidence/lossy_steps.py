@@ -14,13 +14,13 @@ import torch
 
 from ...judge.behaviours import epsilon_of
 from ...judge.record import Products
-from ...judge.verdicts import Behaviour
+from ...judge.verdicts import Behaviour, NoReferenceError
 from ..calls import Call
 from ..history import History, Operand, PastCall, Version
 from ..observer import Context, number
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW, Finding
 from ..tensors import MASK, worst_elements
-from .replay import Replay, ReplayError, Value, evaluate, exactly, reduced_mode, rounded
+from .replay import Replay, Value, evaluate, exact_steps, exactly, reduced_mode, rounded
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32
@@ -79,7 +79,7 @@ def earlier_lossy_step(history: History, call: Call, output: int) -> LossyStep |
     for chosen in (elements, elements[:1]):
         try:
             outcome = _outcome(history, Replay(history, call).of(result, chosen))
-        except ReplayError:
+        except NoReferenceError:
             outcome = NoLossyStep.UNKNOWN
         if outcome is not NoLossyStep.UNKNOWN:
             break
@@ -92,8 +92,8 @@ def sample_of(elements: Any) -> Any:
 
 
 def _outcome(history: History, value: Value) -> LossyStep | NoLossyStep:
-    every_value: dict[Value, Any] = {}
-    failing = ~evaluate(value, exactly, every_value).isfinite()
+    steps = exact_steps(value)
+    failing = ~steps[value].isfinite()
     # numpy's generator leaves the program's random numbers alone.
     rng = np.random.default_rng(0)
 
@@ -111,7 +111,7 @@ def _outcome(history: History, value: Value) -> LossyStep | NoLossyStep:
         if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
             return NoLossyStep.RULED_OUT
         return first_lossy(value, lambda each: not each.isfinite().all()) or NoLossyStep.UNKNOWN
-    errors = {each: error_of(history, each.start, each.dtype) for each in every_value if each.start}
+    errors = {each: error_of(history, each.start, each.dtype) for each in steps if each.start}
 
     def with_error(sign: float | None, each: Value, elements: Any) -> Any:
         if not errors.get(each):
@@ -161,10 +161,9 @@ def first_lossy(
 
     `among` takes a step and its exact elements, and says whether to round that step at all.
     """
-    every_value: dict[Value, Any] = {}
-    evaluate(value, exactly, every_value)
-    floats = [each for each in every_value if each.past_call and each.dtype.is_floating_point]
-    floats = [each for each in floats if not among or among(each, every_value[each])]
+    steps = exact_steps(value)
+    floats = [each for each in steps if each.past_call and each.dtype.is_floating_point]
+    floats = [each for each in floats if not among or among(each, steps[each])]
     numbers, candidates = sorted({each.past_call.number for each in floats}), set(floats)
 
     def fails(last: int, round_last: Any = rounded, known: Any = None) -> bool:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import linecache
-import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +12,6 @@ from ..sites import BACKWARD
 
 # Beyond this many origins, those on one line are no longer told apart by their modules.
 _MOST_BY_MODULE = 500
-_INTENDED = re.compile(r"#.*\bdtprobe:\s*intended\b")
 
 
 class State(enum.Enum):
@@ -147,14 +144,10 @@ class Origins:
         return Report(findings=tuple(findings), harmless=tuple(harmless))
 
 
-def is_intended(finding: Finding) -> bool:
-    return bool(_INTENDED.search(linecache.getline(finding.file or "", finding.line or 0)))
-
-
 def _new_origin(finding: Finding, *, skipped: bool) -> Origin:
     if finding.cause == WRONG_KERNEL:
         return Origin(finding, State.HARMFUL)
-    if is_intended(finding):
+    if finding.is_intended:
         return Origin(finding, State.INTENDED, "A comment marks its line as intended")
     if skipped:
         return Origin(finding, State.SKIPPED, "The GradScaler skips such a step")

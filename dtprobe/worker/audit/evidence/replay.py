@@ -25,7 +25,7 @@ from ...judge.verdicts import Behaviour, NoReferenceError
 from ..calls import Call
 from ..history import FORGOTTEN, History, Operand, PastCall, Version
 from ..interruptions import reraise_interruption
-from ..tensors import locate, storage_of
+from ..tensors import locate, storage_of, tensor_in
 
 # The limits of a replay: the longest chain of steps, all its steps, and all their elements.
 _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
@@ -34,10 +34,6 @@ _DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
 _PART_LIMITS = (1 << 19, 1 << 20, 3 << 21)
 # These options mean nothing for single elements in float64.
 _DROPPED_OPTIONS = ("memory_format", "pin_memory")
-
-
-class ReplayError(Exception):
-    """The steps cannot be repeated."""
 
 
 @dataclass(eq=False)
@@ -67,10 +63,17 @@ def evaluate(value: Value, change: Change, known: dict[Value, Any] | None = None
             computed = value.compute(*inputs)
         except Exception as failure:  # with other values, `nonzero` gives another shape
             reraise_interruption(failure)
-            raise ReplayError from failure
+            raise NoReferenceError("a step fails in float64") from failure
         is_cast = value.past_call and value.dtype.is_floating_point  # perhaps of integers
         known[value] = change(value, computed.double() if is_cast else computed)
     return known[value]
+
+
+def exact_steps(value: Value) -> dict[Value, Any]:
+    """Return the exact elements of a value and of all that it depends on, the inputs first."""
+    steps: dict[Value, Any] = {}
+    evaluate(value, exactly, steps)
+    return steps
 
 
 def exactly(_value: Value, elements: Any) -> Any:
@@ -126,7 +129,7 @@ class Replay:
         """`elements` has a row for each index into a result or an argument of the call."""
         value = self._replayed(operand, _addresses(operand, elements.unbind(1)), depth=0)
         if value is None:
-            raise ReplayError
+            raise NoReferenceError("its steps cannot be repeated")
         return value
 
     def _value(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
@@ -150,7 +153,7 @@ class Replay:
             return widen(torch.zeros(addresses.shape, dtype=operand.dtype, device="cpu"))
         if storage is None:
             return None
-        elements = torch.empty(0, dtype=operand.dtype, device=operand.device).set_(storage)
+        elements = tensor_in(storage, operand.dtype)
         if addresses.max() >= len(elements):
             return None
         return widen(elements[addresses.to(operand.device)])
@@ -163,8 +166,8 @@ class Replay:
             return bool(((held == narrow) | (held == exact)).all())
         epsilon = torch.finfo(value.dtype).eps if value.dtype else 0.0
         terms = value.inputs if value.past_call and value.past_call.operation.joins else ()
-        size = max(_largest(self._exact[each].double()) for each in (value, *terms))
-        allowed = 8 * (_largest(exact - narrow) + epsilon * size)
+        size = max(largest_finite(self._exact[each].double()) for each in (value, *terms))
+        allowed = 8 * (largest_finite(exact - narrow) + epsilon * size)
         return bool(torch.isclose(held, narrow, rtol=0, atol=allowed, equal_nan=True).all())
 
     def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
@@ -322,7 +325,7 @@ def _merged(inside: Any, own: Any, others: Any) -> Any:
     return own.new_zeros(inside.shape).masked_scatter(inside, own).masked_scatter(~inside, others)
 
 
-def _largest(elements: Any) -> float:
+def largest_finite(elements: Any) -> float:
     return float(elements.abs().nan_to_num(0, 0, 0).max()) if elements.numel() else 0.0
 
 

@@ -19,7 +19,7 @@ from ..report import WRONG_KERNEL, Finding
 
 MOST_BYTES = 1 << 30
 # A kernel may take another path for an unaligned tensor, so its offset is kept modulo this.
-_ALIGNMENT = 256
+ALIGNMENT = 256
 
 
 def wrong_kernel(examination: Examination, context: Context, focus: Focus | None = None) -> Finding:
@@ -68,7 +68,7 @@ def _describe(call: Call) -> dict[str, Any]:
             "values": values.detach().to("cpu", copy=True, memory_format=torch.contiguous_format),
             "shape": tuple(value.shape),
             "stride": value.stride(),
-            "offset": value.storage_offset() % _ALIGNMENT,
+            "offset": value.storage_offset() % ALIGNMENT,
             "device": str(value.device),
         }
 

@@ -6,14 +6,14 @@ With the default epsilon that gives an infinity. With a larger one, every number
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 import torch
 
 from ...judge.reference import tensors_in
+from ...judge.verdicts import NoReferenceError
 from ..calls import Call
 from ..evidence.lossy_steps import first_lossy, sample_of
-from ..evidence.replay import Replay, ReplayError, evaluate, exactly, rounded
+from ..evidence.replay import Replay, evaluate, exactly, rounded
 from ..observer import Observer, number
 from ..report import UNDERFLOW
 from ..sites import OPTIMISER
@@ -30,7 +30,7 @@ class LostDivisors(Observer):
         if call.sampled and call.site.phase == OPTIMISER and not self.findings:
             domain = call.operation.domain
             if domain and domain.argument and all(map(is_finite, call.ranges)):
-                with contextlib.suppress(ReplayError):
+                with contextlib.suppress(NoReferenceError):
                     self._check(call, domain.argument)
 
     def _check(self, call: Call, position: int) -> None:
@@ -54,7 +54,7 @@ class LostDivisors(Observer):
             f"f16 flushes {number(lossy.exact)} to zero. `{call.operation.title}` then divides by "
             f"too little, and takes steps that are up to {factor:.0f} times too large"
         )
-        finding = self.context.finding_at(lossy.past_call, lossy.result).because(UNDERFLOW, reason)
+        finding = self.context.finding_at(lossy.past_call, lossy.result)
         updated = [*tensors_in(call.arguments_for(call.outputs[0]))]
         weight = self.context.names.of_updated_weight(call.site, updated)
-        self.add_finding(replace(finding, weight=weight))
+        self.add_finding(finding.because(UNDERFLOW, reason, weight=weight))

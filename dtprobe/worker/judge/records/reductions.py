@@ -64,6 +64,11 @@ def _extreme(name: str, pick: Any, locate: Any, **changes: Any) -> dict[str, Rec
     )
 
 
+def _index_of(name: str, locate: Any) -> dict[str, Record]:
+    in_blocks = _located(locate, with_values=False)
+    return _SELECTS.defined(name, _on_axis(locate), in_blocks=in_blocks, picks_by_size=True)
+
+
 def _logsumexp(x: Any, **options: Any) -> Any:
     if np.iscomplexobj(x):
         raise NoReferenceError("its complex form is judged only whole")
@@ -236,18 +241,8 @@ RECORDS = (
         "max", np.max, np.argmax, picks_by_size=True, other_path=in_gradient("max _foreach_max")
     ),
     _extreme("min", np.min, np.argmin, picks_by_size=True, other_path=in_gradient()),
-    _SELECTS.defined(
-        "argmax",
-        _on_axis(np.argmax),
-        in_blocks=_located(np.argmax, with_values=False),
-        picks_by_size=True,
-    ),
-    _SELECTS.defined(
-        "argmin",
-        _on_axis(np.argmin),
-        in_blocks=_located(np.argmin, with_values=False),
-        picks_by_size=True,
-    ),
+    _index_of("argmax", np.argmax),
+    _index_of("argmin", np.argmin),
     _SELECTS.named(
         "aminmax",
         in_blocks=_in_blocks(lambda x: (x.min(), x.max()), lambda x: (x.min(), x.max())),

@@ -13,9 +13,19 @@ import numpy as np
 import torch
 
 from ....judge.record import Magnifier
+from ....judge.reference import widen
+from ....judge.verdicts import NoReferenceError
 from ...calls import Call
 from ...evidence.lossy_steps import LossyStep, error_of, first_lossy, sample_of
-from ...evidence.replay import Replay, ReplayError, Value, evaluate, exactly, rounded
+from ...evidence.replay import (
+    Replay,
+    Value,
+    evaluate,
+    exact_steps,
+    exactly,
+    largest_finite,
+    rounded,
+)
 from ...history import History
 from .conditioning import CANCELLED_SHARE, subtracts_a_constant
 
@@ -85,8 +95,7 @@ def magnification(history: History, call: Call) -> Magnification | None:
     if not wrong:
         return None
     worst = max(wrong, key=lambda each: relative_error(each.actual, each.exact))
-    steps: dict[Value, Any] = {}
-    evaluate(worst.value, exactly, steps)
+    steps = exact_steps(worst.value)
     if _is_deliberate(call, steps):
         return None
     lossy = _rounding_behind(history, call, worst)
@@ -118,7 +127,7 @@ def _blocks(history: History, call: Call) -> list[_Block]:
         for count, span in enumerate(_spans(shape.numel(), size)):
             if count == _FIRST_BLOCKS and not any(_is_lost(call, each) for each in blocks):
                 break
-            with contextlib.suppress(ReplayError):
+            with contextlib.suppress(NoReferenceError):
                 blocks.append(_replayed(history, call, _indices(span, shape)))
             if not blocks:
                 break
@@ -145,8 +154,7 @@ def _indices(span: range, shape: Any) -> Any:
 
 
 def _elements_of(tensor: Any, elements: Any) -> Any:
-    picked = tensor[elements.unbind(1)].cpu().expand(len(elements))
-    return picked.cdouble() if picked.is_complex() else picked.double()
+    return widen(tensor[elements.unbind(1)]).expand(len(elements))
 
 
 def _value_of(history: History, call: Call, elements: Any) -> Value:
@@ -158,17 +166,17 @@ def _replayed(history: History, call: Call, elements: Any) -> _Block:
     magnified = value.inputs[:1] if magnifier is Magnifier.SPREAD else value.inputs
     magnified = value.inputs[3:4] if call.operation.is_attention else magnified  # its mask
     if magnifier is not Magnifier.DISTANCE and all(each.start for each in magnified):
-        raise ReplayError  # no earlier step could be repeated
+        raise NoReferenceError("no earlier step can be repeated")
     actual = _elements_of(call.outputs[0], elements)
-    steps: dict[Value, Any] = {}
-    exact = evaluate(value, exactly, steps).expand(actual.shape)
+    steps = exact_steps(value)
+    exact = steps[value].expand(actual.shape)
     error, size = (actual - exact).abs(), exact.abs()
     if magnifier is Magnifier.ANGLE:
         known, size = size.isfinite(), size.max()
     elif magnifier is Magnifier.EXPONENT:
         known = size.isfinite() & ~_in_masked_rows(call, elements)
     else:
-        terms = max(float(steps[each].abs().nan_to_num(0, 0, 0).max()) for each in value.inputs)
+        terms = max(largest_finite(steps[each]) for each in value.inputs)
         if magnifier is not Magnifier.DIFFERENCE:  # a variance or a norm has other units
             terms = min(terms, 1)
         # What is left of a true zero is a measure of the error, such as Kahan's compensation.
@@ -330,7 +338,7 @@ def _rounding_behind(history: History, call: Call, block: _Block) -> LossyStep |
         number = lossy.past_call.number
         does_harm = first_lossy(value, is_half_wrong, lambda e, _: e.past_call.number == number)
         return lossy if does_harm else first_lossy(value, is_half_wrong)
-    except ReplayError:
+    except NoReferenceError:
         return None
 
 

@@ -8,19 +8,17 @@ Three tests must all say yes, and each is dearer and rarer than the one before:
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from ....judge.record import Magnifier
 from ....judge.reference import tensors_in
 from ...calls import Call
-from ...evidence.origins import is_intended
 from ...interruptions import reraise_interruption
 from ...observer import Context, Observer, number
 from ...report import ROUNDING, Finding, Situation
 from ...sites import FORWARD, Site
-from ...tensors import ByStorage, has_values, is_freed
+from ...tensors import ByStorage, Layout, has_values, is_freed, layout_of, storage_of, tensor_in
 from .coarse_data import CoarseData, coarse_data
 from .conditioning import has_large_offset, may_magnify, subtracts_a_constant
 from .magnification import Magnification, RightValues, magnification
@@ -64,7 +62,7 @@ class MagnifiedRoundings(Observer):
         self._replayed: dict[Any, _Replayed] = {}
         self._suspects: list[_Suspect] = []
         self._reported: set[Any] = set()
-        self._escapes: ByStorage[tuple[Any, Any, Site]] = ByStorage()
+        self._escapes: ByStorage[tuple[Layout, Site]] = ByStorage()
 
     def observe(self, call: Call) -> None:
         operation = call.operation
@@ -86,8 +84,7 @@ class MagnifiedRoundings(Observer):
     def escaped(self, tensor: Any, site: Site) -> None:
         if has_values(tensor) and not is_freed(tensor):
             # On a GPU, the call that computed it may still be in the queue.
-            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-            self._escapes.set(tensor, (tensor.dtype, layout, site))
+            self._escapes.set(tensor, (layout_of(tensor), site))
             self._report_if_wrong(tensor, site)
 
     def _report_if_wrong(self, tensor: Any, site: Site) -> None:
@@ -169,15 +166,15 @@ class MagnifiedRoundings(Observer):
                 continue
             if outcome:
                 self._report(suspect, outcome)
-        for tensor, (dtype, layout, site) in self._escapes.among(call.outputs):
+        for tensor, (layout, site) in self._escapes.among(call.outputs):
             self._escapes.set(tensor, None)
-            if dtype == tensor.dtype:
-                self._report_if_wrong(tensor.as_strided(*layout), site)
+            if layout.dtype == tensor.dtype:
+                self._report_if_wrong(tensor_in(storage_of(tensor), *layout), site)
         if call.sampled:
             self._suspects = [each for each in self._suspects if not each.twins.are_gone()]
 
     def _report(self, suspect: _Suspect, outcome: str) -> None:
-        if suspect.lines[0] not in self._reported and not is_intended(suspect.finding):
+        if suspect.lines[0] not in self._reported and not suspect.finding.is_intended:
             self.add_finding(suspect.finding.adding(f"The error {outcome}"))
         self._reported.update(suspect.lines)
         self._suspects = [each for each in self._suspects if each is not suspect]
@@ -198,9 +195,8 @@ class MagnifiedRoundings(Observer):
         situation = _SITUATIONS[call.operation.magnifies]
         if subtracts_a_constant(call) and 0.5 < call.largest_input < 2:
             situation = Situation.NEAR_ONE
-        finding = replace(finding.because(ROUNDING, reason, situation), step=call.site.step)
         weight = context.names.of_weight([lossy.result.version.storage()])
-        return replace(finding, weight=weight)
+        return finding.because(ROUNDING, reason, situation, step=call.site.step, weight=weight)
 
     def _finding_in_data(self, call: Call, data: CoarseData) -> Finding:
         finding = self.context.finding_at(data.arrival or call.remembered)

@@ -15,10 +15,11 @@ import torch
 
 from ....judge.plain import named_arguments
 from ....judge.record import Accuracy, Magnifier, Products
-from ....judge.reference import map_tensors, tensors_in
+from ....judge.reference import is_inexact, map_tensors, tensors_in
 from ...calls import Call
+from ...examination import called_again
 from ...history import History, Version
-from ...tensors import has_values, is_finite, storage_of
+from ...tensors import has_values, is_finite, layout_of, storage_of, tensor_in
 from .conditioning import subtracts_a_constant
 from .magnification import LOST, RightValues, relative_error
 
@@ -100,7 +101,7 @@ class Twins:
         if not has_values(tensor):
             return False
         right = _view(twin.storage, tensor)
-        if twin.is_summary or not (tensor.is_floating_point() or tensor.is_complex()):
+        if twin.is_summary or not is_inexact(tensor):
             return not torch.equal(tensor, right)
         return self._differs(tensor, right)
 
@@ -130,7 +131,8 @@ class Twins:
         if all(self._ends_as_a_measure(call, each, self._twins[version]) for each, version in read):
             return None
         # An overwritten tensor can no longer be compared, so the call's result has to show it.
-        intact = [(each, version) for each, version in read if not _is_written(call, each)]
+        written = {*map(id, call.operation.changed(call.args, call.kwargs))}
+        intact = [(each, version) for each, version in read if id(each) not in written]
         is_wrong = any(self.is_wrong(*each) for each in intact)
         self._calls_left -= _COST_WHILE_WRONG if is_wrong else 1
         from_module = any(each.in_module for each in twins)
@@ -199,15 +201,13 @@ class Twins:
             return []
 
         def argument(tensor: Any) -> Any:
-            if id(tensor) in twins:
-                twin = _view(twins[id(tensor)].storage, tensor)
-                tensor, original = (twin - tensor if lost and operation.joins else twin), tensor
-            else:
-                tensor, original = call.overwritten.copies.get(id(tensor), tensor), tensor
-            return tensor.clone() if _is_written(call, original) else tensor
+            if id(tensor) not in twins:
+                return call.overwritten.copies.get(id(tensor), tensor)
+            twin = _view(twins[id(tensor)].storage, tensor)
+            return twin - tensor if lost and operation.joins else twin
 
         args, kwargs = map_tensors(argument, (call.args, call.kwargs))
-        return [*tensors_in(operation.function._op(*args, **kwargs))]
+        return [*tensors_in(called_again(call._replace(args=args, kwargs=kwargs)).result)]
 
     def _add(
         self, call: Call, actual: Any, right: Any, *, sources: list[_Twin], was_wrong: bool
@@ -303,15 +303,9 @@ def _mixes(call: Call) -> bool:
     return not operation.elementwise or (operation.joins and len(call.versions_read) > 1)
 
 
-def _is_written(call: Call, tensor: Any) -> bool:
-    changed = [call.args[at] for at in call.operation.changes if at < len(call.args)]
-    changed += [call.kwargs.get(name) for name in call.operation.buffers]
-    return any(each is tensor for each in tensors_in(changed))
-
-
 def _is_index(tensor: Any) -> bool:
     """An integer gets no twin. As an index it could be out of range, which stops a GPU."""
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+    return not (is_inexact(tensor) or tensor.dtype == torch.bool)
 
 
 def _lies_in(tensor: Any, version: Version) -> bool:
@@ -328,5 +322,4 @@ def _at_least_f32(tensor: Any) -> Any:
 
 def _view(storage: Any, tensor: Any) -> Any:
     """Return the elements of `storage` that lie where `tensor` does in its own."""
-    empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    return tensor_in(storage, *layout_of(tensor))

@@ -16,6 +16,7 @@ from ...tensors import (
     count_not_finite,
     fills_storage,
     largest_magnitude,
+    layout_of,
     range_of,
     severity_of,
     storage_of,
@@ -91,8 +92,7 @@ def counts_as_read(call: Call, tensor: Any, trace: Trace) -> bool:
         return False
     if fills_storage(tensor) or not storage_of(tensor).nbytes():
         return True
-    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-    trace.read_in_part[layout] = count_not_finite(tensor)
+    trace.read_in_part[layout_of(tensor)] = count_not_finite(tensor)
     return sum(trace.read_in_part.values()) >= count_not_finite(whole_storage(tensor))
 
 

@@ -19,7 +19,7 @@ from ...history import PastCall, Provenance
 from ...observer import Context, number
 from ...operations import Role
 from ...report import BAD_INPUT, INVALID, OVERFLOW, Finding, Situation
-from ...tensors import MASK, ByStorage, Severity, kind_of_value, range_of, storage_of
+from ...tensors import MASK, ByStorage, Severity, kind_of_value, range_of, severity_of, storage_of
 from .causes import unwritten_weight
 
 
@@ -139,18 +139,17 @@ class Arrivals:
         from_outside = source in (Source.DATA, Source.OTHER_RANK)
         finding = replace(finding, weight=weight, from_outside=from_outside)
         subject = f"The weight `{weight}`" if weight else f"Its input of shape {list(tensor.shape)}"
-        holds = f"{subject} holds {kind_of_value(range_of(tensor))}"
+        extremes, place = range_of(tensor), mark.past_call.site.in_words() if mark.past_call else ""
+        holds = f"{subject} holds {kind_of_value(extremes)}"
         if source is Source.UNWRITTEN and weight:
             return unwritten_weight(finding, weight)
         if source is Source.OTHER_RANK:
             reason = f"{holds}, which came out of a collective with other processes"
             if call.operation.role is Role.COLLECTIVE:
-                reason = f"Its result holds {kind_of_value(range_of(tensor))}"
+                reason = f"Its result holds {kind_of_value(extremes)}"
             return finding.because(None, reason, Situation.OTHER_RANK)
         if source in (Source.WRITTEN, Source.OVERFLOWED_MASK):
-            return finding.because(
-                INVALID, f"{holds}, which the program wrote{_place(mark.past_call)}"
-            )
+            return finding.because(INVALID, f"{holds}, which the program wrote{place}")
         if source is Source.UNWRITTEN:
             why = "in memory from `torch.empty`, which no operation or only unseen code has written"
         elif source is Source.UNSEEN_CODE:
@@ -158,17 +157,12 @@ class Arrivals:
         elif after_a_fault:
             reason = f"{holds}, which came from outside torch, and may be one that torch computed"
             return finding.because(None, reason, Situation.CAME_BACK)
-        elif (
-            mark.past_call
-            and mark.past_call.results[0].dtype == torch.float16
-            and "NaN" not in holds
-        ):
-            why = f"which was in the data or was too large for f16{_place(mark.past_call)}"
-            return finding.because(None, f"{holds}, {why}", Situation.CAME_BACK)
         elif mark.past_call:
-            return finding.because(
-                BAD_INPUT, f"{holds}, which came into torch{_place(mark.past_call)}"
-            )
+            is_f16 = mark.past_call.results[0].dtype == torch.float16
+            if not is_f16 or severity_of(extremes) is Severity.NAN:
+                return finding.because(BAD_INPUT, f"{holds}, which came into torch{place}")
+            why = f"which was in the data or was too large for f16{place}"
+            return finding.because(None, f"{holds}, {why}", Situation.CAME_BACK)
         elif not context.from_start:
             why = "which was loaded, or was computed before the audit began"
         elif context.not_seen:
@@ -200,10 +194,6 @@ def is_total(call: Call) -> bool:
 def takes_no_mask(call: Call, tensor: Any) -> bool:
     first = call.operation.first_without_mask
     return first is not None and any(tensor is each for each in tensors_in(call.args[first:]))
-
-
-def _place(past_call: PastCall | None) -> str:
-    return past_call.site.in_words() if past_call else ""
 
 
 def _is_mask_arithmetic(call: Call) -> bool:

@@ -190,7 +190,7 @@ class Causes:
 
 def unwritten_weight(finding: Finding, weight: str) -> Finding:
     reason = f"The weight `{weight}` comes from `torch.empty`, and no operation has written to it"
-    return replace(finding.because(None, reason, Situation.UNWRITTEN_WEIGHT), weight=weight)
+    return finding.because(None, reason, Situation.UNWRITTEN_WEIGHT, weight=weight)
 
 
 def _with_overflow_inside(finding: Finding, call: Call) -> Finding:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -96,18 +95,15 @@ class Tracer(Observer):
                     self._origins.mark_read(trace)
                     self._trace(call, trace.origin, [copy], trace.scale)
         for tensor, mark in self._arrivals.about_to_be_sent(call):
-            explain = partial(self._arrived, call, tensor, mark)
             if not self._traces.get(tensor):
-                self._origins.mark_sent(self._origins.get_or_add(call, mark.source, explain))
+                self._origins.mark_sent(self._arrival(call, tensor, mark))
         for tensor in call.inputs():
             if tensor.dtype == torch.float16 and not self._arrivals.marks.get(tensor):
                 self._sent_in_f16.set(tensor, call._replace(args=(), kwargs={}, result=None))
                 self.context.watch_escapes()
 
     def _confirm_received(self, call: Call, tensor: Any) -> None:
-        mark = Mark(Source.OTHER_RANK)
-        explain = partial(self._arrived, call, tensor, mark)
-        origin = self._origins.get_or_add(call, mark.source, explain)
+        origin = self._arrival(call, tensor, Mark(Source.OTHER_RANK))
         if origin and origin.state is State.OPEN:
             self._origins.confirm(origin)
 
@@ -143,26 +139,25 @@ class Tracer(Observer):
             if origin := self._origin_of(call, worst, inputs):
                 self._trace(call, origin, outputs)
                 return
-            mark = (
-                inputs[0][1]
-                if inputs
-                else Mark(Source.WRITTEN, is_mask=True, past_call=call.remembered)
-            )
+            written = Mark(Source.WRITTEN, is_mask=True, past_call=call.remembered)
+            mark = inputs[0][1] if inputs else written
         for each in outputs:
             self._arrivals.marks.set(each, mark)
 
     def _origin_of(self, call: Call, output: int, inputs: list[tuple[Any, Mark]]) -> Origin | None:
         for tensor, mark in inputs:
             if not mark.is_mask or takes_no_mask(call, tensor):
-                explain = partial(self._arrived, call, tensor, mark)
-                return self._origins.get_or_add(call, mark.source, explain)
+                return self._arrival(call, tensor, mark)
         masks = [mark for _, mark in inputs]
         kind = severity_of(call.ranges[output]), *(mark.source for mark in masks)
         return self._origins.get_or_add(call, kind, lambda: self._computed(call, output, masks))
 
-    def _arrived(self, call: Call, tensor: Any, mark: Mark) -> Finding:
-        after_a_fault = self._has_escaped or self._origins.any_matters()
-        return self._arrivals.explain(call, tensor, mark, after_a_fault=after_a_fault)
+    def _arrival(self, call: Call, tensor: Any, mark: Mark) -> Origin | None:
+        def explain() -> Finding:
+            after_a_fault = self._has_escaped or self._origins.any_matters()
+            return self._arrivals.explain(call, tensor, mark, after_a_fault=after_a_fault)
+
+        return self._origins.get_or_add(call, mark.source, explain)
 
     def _computed(self, call: Call, output: int, masks: Sequence[Mark]) -> Finding | None:
         finding = self._causes.of_result(call, output, has_masks=bool(masks))
@@ -178,11 +173,7 @@ class Tracer(Observer):
         self.context.watch_escapes()
         if origin.state is State.SKIPPED:
             self._skipped.add(origin)
-        if (
-            origin.state is State.OPEN
-            and call.site.phase == OPTIMISER
-            and _has_weight(call, tensors)
-        ):
+        if origin.state is State.OPEN and _updates_a_weight(call, tensors):
             self._origins.confirm(origin)
         for each in tensors:
             earlier = self._traces.get(each)
@@ -272,8 +263,10 @@ class Tracer(Observer):
                     self._origins.confirm(origin)
 
 
-def _has_weight(call: Call, tensors: Sequence[Any]) -> bool:
+def _updates_a_weight(call: Call, tensors: Sequence[Any]) -> bool:
     """A DTensor's shard does not say that it needs a gradient, so the optimiser is asked."""
+    if call.site.phase != OPTIMISER:
+        return False
     optimiser = call.site.optimiser()
     groups = optimiser.param_groups if optimiser else ()
     weights = floats_in(local_part(each) for group in groups for each in group["params"])

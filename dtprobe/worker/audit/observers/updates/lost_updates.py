@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ....judge.tolerance import limits_of
 from ...call_queue import current_stream
 from ...calls import Call, PendingCall
-from ...evidence.origins import is_intended
 from ...history import History, unpack
 from ...observer import Context, Observer, format_name
 from ...report import ROUNDING, Finding, Report, Situation
 from .recurrences import Recurrences
 from .roles import Role
-from .shadows import Entry, Run, State, advance, epsilon_of, read_samples
+from .shadows import Entry, Run, State, advance, read_samples
 from .tallies import Movement, Tally, example, tally_of
 
 # Samples are read when there are this many, or when the first is this many calls old.
@@ -155,15 +155,15 @@ class LostUpdates(Observer):
             f"beside the weights, so {format_name(run.dtype)} rounded them away"
         )
         finding = self._first_finding(tally, entry, run)
-        finding = finding.because(ROUNDING, reason, Situation.LOST_UPDATES)
-        self._publish(
-            tally, replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
-        )
+        finding = replace(finding, certain=was_certain or is_steady, calls=state.rounds_read)
+        self._publish(tally, finding.because(ROUNDING, reason, Situation.LOST_UPDATES))
 
     def _is_wrong(self, entry: Entry, run: Run, movement: Movement, forgotten: float) -> bool:
         meant, lost, size = movement.meant, abs(movement.lost), movement.size
         roundings = 1 + _CHANCE_ROUNDINGS / math.sqrt(len(run.start))
-        if lost <= max(_LOST_OF_A_VALUE * meant, roundings * size * epsilon_of(run.dtype) / 2):
+        if lost <= max(
+            _LOST_OF_A_VALUE * meant, roundings * size * limits_of(run.dtype).epsilon / 2
+        ):
             return False
         if entry.state.role is Role.OPTIMISER_STATE:
             return lost > _WRONG_STATE * min(np.abs(run.exact).sum(), size)
@@ -186,9 +186,7 @@ class LostUpdates(Observer):
             else f"Rounding has moved {what} {-moved.lost / moved.meant:.0%} too far"
         )
         reason = f"{share}. {example(run, entry.result.real, moved)}"
-        self._publish(
-            tally, replace(finding.because(ROUNDING, reason, situation), calls=run.rounds)
-        )
+        self._publish(tally, finding.because(ROUNDING, reason, situation, calls=run.rounds))
 
     def _first_finding(self, tally: Tally, entry: Entry, run: Run) -> Finding:
         if tally.first is None:
@@ -206,7 +204,7 @@ class LostUpdates(Observer):
         return tally.first
 
     def _publish(self, tally: Tally, finding: Finding | None) -> None:
-        finding = None if finding and is_intended(finding) else finding
+        finding = None if finding and finding.is_intended else finding
         earlier, tally.finding = tally.finding, finding
         # New figures can wait for the next report that is due anyway.
         if (earlier and earlier.certain) != (finding and finding.certain):

@@ -6,7 +6,6 @@ audit does not follow, such as numpy's, therefore never counts as an error.
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ....judge.tolerance import limits_of
 from ...history import PackedCall
 from .changes import Formula
 from .roles import Role
@@ -196,10 +196,11 @@ def advance(entry: Entry, arrays: dict[int, Any]) -> None:
     size = _sum(inputs[at])
     if change <= size / 2:
         run = result.run = sources[at].run or _run_from(result)
-        result.narrowest = max(result.dtype, sources[at].narrowest, key=epsilon_of)
+        types = result.dtype, sources[at].narrowest
+        result.narrowest = max(types, key=lambda each: limits_of(each).epsilon)
         if not any(each.is_difference for each in sources.values()):
             run.changes += change
-            run.spacings += size * epsilon_of(result.dtype)
+            run.spacings += size * limits_of(result.dtype).epsilon
             if residual.any():
                 state.residual = residual
             return
@@ -224,11 +225,6 @@ def _run_from(shadow: Shadow) -> Run:
     run = Run(shadow.real, shadow.dtype)
     shadow.offsets[1], shadow.offsets[2] = 0, run.nudge
     return run
-
-
-@functools.lru_cache(maxsize=None)
-def epsilon_of(dtype: Any) -> float:
-    return float(torch.finfo(dtype).eps)
 
 
 def _sum(values: Any) -> float:
