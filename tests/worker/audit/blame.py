@@ -35,6 +35,14 @@ def subnormals_are_flushed_on_request():
 
 
 @program
+def harmless_overflows_in_place():
+    x = torch.linspace(-200, 5, 9, device=DEVICE)
+    x.neg().exp_().add_(1).reciprocal_().tolist()
+    x.half().pow_(3).tanh().tolist()
+    x.abs().half().mul_(400).clamp(max=1).tolist()
+
+
+@program
 def values_that_are_only_compared():
     (torch.rand(64, device=DEVICE) < (randn(64) * 100).exp()).sum().item()
     scores = randn(8).relu()

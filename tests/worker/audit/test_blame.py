@@ -6,6 +6,7 @@ from tests.worker.audit.test_programs import both_ways, comment_at, failures
 
 QUIET = [
     "overflow_stays_large_before_exp",
+    "harmless_overflows_in_place",
     "values_that_are_only_compared",
     "mask_that_is_a_logarithm",
     "gradient_that_no_type_would_keep",

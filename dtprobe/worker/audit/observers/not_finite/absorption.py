@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ....judge.records import operation_name
 from ...calls import Call
 from ...evidence.origins import Trace
 from ...history import History, PastCall
@@ -48,9 +49,10 @@ def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bo
         return any(each.storage() is storage_of(tensor) for each in tested)
     if severity is Severity.NEGATIVE_INFINITY and operation.exponentiates:
         return trace.scale < _LEAST_SCALE
-    if source.operation in operation.caps:
+    overflowed_in = operation_name(source.operation)
+    if overflowed_in in operation.caps:
         return largest_magnitude(call.outputs) > _SMALL_CAP
-    return source.operation not in operation.forgives
+    return overflowed_in not in operation.forgives
 
 
 def scale_after(call: Call, tensor: Any, trace: Trace) -> float:
