@@ -86,8 +86,10 @@ class Observer:
         """The audit is over, and no more calls will come."""
 
     def add_finding(self, finding: Finding) -> None:
-        self.findings += (finding,)
-        self.context.notify()
+        """It is dropped if the program has marked its line as intended."""
+        if not finding.is_intended:
+            self.findings += (finding,)
+            self.context.notify()
 
     def report(self) -> Report:
         return Report(findings=self.findings)

@@ -15,7 +15,7 @@ from torch.nn import functional
 from tests.worker.audit.building import DEVICE, mlp, program, randn, train
 from tests.worker.audit.planting import WrongKernel
 
-BF16, F16 = torch.bfloat16, torch.float16
+BF16, F16, E4M3 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
 
 
 @program
@@ -40,6 +40,23 @@ def harmless_overflows_in_place():
     x.neg().exp_().add_(1).reciprocal_().tolist()
     x.half().pow_(3).tanh().tolist()
     x.abs().half().mul_(400).clamp(max=1).tolist()
+
+
+def saturating():
+    """Releases differ in whether a cast to e4m3 saturates."""
+    return WrongKernel("_to_copy", lambda x: x.dtype == E4M3 and x.view(torch.uint8).fill_(126))
+
+
+@program(planted=saturating)
+def saturation_that_is_intended_on_one_line():
+    torch.full([4], 900.0, device=DEVICE).to(E4M3)  # dtprobe: intended
+    torch.full([5], 900.0, device=DEVICE).to(E4M3)  # saturation_that_is_intended_on_one_line
+
+
+@program
+def running_variance_that_is_intended():
+    norm = nn.BatchNorm1d(3).to(DEVICE, F16)
+    norm(randn(50, 3, dtype=F16) * 3000)  # dtprobe: intended
 
 
 @program

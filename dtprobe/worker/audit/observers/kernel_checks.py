@@ -70,7 +70,8 @@ class KernelChecks(Observer):
         kernel = (device_name(tensor.device), call.operation.title)
         if judgement.verdict in (Verdict.WRONG, Verdict.DEVIATES) or _saturated(tensor, judgement):
             # A kernel's fault does not depend on the line that calls it, so it is reported once.
-            key = (kernel, tensor.dtype, judgement.verdict, judgement.behaviour)
+            line = call.site.code if judgement.verdict is Verdict.OVERFLOW else None
+            key = (kernel, tensor.dtype, judgement.verdict, judgement.behaviour, line)
             if known := self._by_kernel.get(key):
                 self._by_kernel[key] = replace(known, calls=known.calls + 1)
             else:
@@ -102,9 +103,10 @@ class KernelChecks(Observer):
             for kernel, calls in self._judged.items()
         )
         unseen = (f"inside the {each.title}, as {why}" for each, why in self._graphs.items() if why)
+        own = (e for e in self._by_kernel.values() if e.cause != OVERFLOW or not e.is_intended)
         return Report(
             not_seen=tuple(dict.fromkeys(unseen)),
-            findings=(*self._by_kernel.values(), *self.findings),
+            findings=(*own, *self.findings),
             judged=tuple(judged),
             not_judged=dict(self._not_judged),
         )

@@ -174,7 +174,7 @@ class MagnifiedRoundings(Observer):
             self._suspects = [each for each in self._suspects if not each.twins.are_gone()]
 
     def _report(self, suspect: _Suspect, outcome: str) -> None:
-        if suspect.lines[0] not in self._reported and not suspect.finding.is_intended:
+        if suspect.lines[0] not in self._reported:
             self.add_finding(suspect.finding.adding(f"The error {outcome}"))
         self._reported.update(suspect.lines)
         self._suspects = [each for each in self._suspects if each is not suspect]
