@@ -7,7 +7,9 @@ import re
 from dtprobe.catalog.kernel_faults import has_known_bug
 from dtprobe.worker.audit.report import Finding, Situation
 
-_WIDE_RANGE = ("bf16", "f32", "f64")
+_WIDE_RANGE = ("bf16", "f32", "f64", "complex64", "complex128")
+# For the other types it is f32. What f64 cannot hold is data such as a time in nanoseconds.
+_WIDER = {"f32": "float64", "complex64": "complex128", "f64": "int64"}
 _F32_WEIGHTS = (
     "Keep the weights, and so the optimiser's state, in f32, and use `torch.autocast` in place of "
     "casting the model."
@@ -60,10 +62,7 @@ _FOR_SITUATION = {
         "Remove the common offset before the values are rounded, or keep them in {wider} from "
         "this calculation until the norm or softmax."
     ),
-    Situation.NEAR_ONE: (
-        "Compute the small difference directly, with `log1p`, `expm1`, `logsigmoid` or "
-        "`sigmoid(-x)`, or keep the values in {wider} until after the operation that magnifies."
-    ),
+    Situation.NEAR_ONE: "Keep the values in {wider} until after the call that magnifies. {form}",
     Situation.CANCELLATION: (
         "Subtract before the values are rounded, or keep them in {wider} until then. For a "
         "variance use `var()`, for a distance `(x - y).norm()`, and for times an origin nearby."
@@ -106,7 +105,8 @@ def advice(finding: Finding, torch_version: str) -> str:
     if finding.situation in _FOR_LOST_UPDATES:
         return _FOR_LOST_UPDATES[finding.situation].format(_wider_type(finding))
     if finding.situation:
-        text = _FOR_SITUATION[finding.situation].format(wider=_wider_type(finding))
+        text = _FOR_SITUATION[finding.situation]
+        text = text.format(wider=_wider_type(finding), form=finding.stable_form).rstrip()
         is_cast = finding.cause == "rounding" and finding.operation == "_to_copy"
         return text + _ROUNDED_WEIGHT.format(finding.weight) if is_cast and finding.weight else text
     match finding.cause:
@@ -133,7 +133,7 @@ def advice(finding: Finding, torch_version: str) -> str:
 
 
 def _wider_type(finding: Finding) -> str:
-    return "float64" if finding.format == "f32" else "f32"
+    return _WIDER.get(finding.format, "f32")
 
 
 def _known_bug(finding: Finding, torch_version: str) -> str:
@@ -161,11 +161,8 @@ def _for_narrow_type(finding: Finding) -> str:
     if finding.phase == "optimiser" and finding.format in ("f16", "bf16"):
         return _F32_WEIGHTS
     if finding.cause == "rounding":
-        wider = _wider_type(finding)
-        return (
-            f"Compute this and what follows in {wider}, or use a form that does not cancel, "
-            "such as `logsigmoid`, `log1p` or `var`."
-        )
+        widen = f"Compute this and what follows in {_wider_type(finding)}."
+        return f"{widen} {finding.stable_form}".rstrip()
     if finding.cause == "underflow":
         if finding.format in _WIDE_RANGE:
             return "Work with logarithms, as `log_softmax` does, or compute it in float64."

@@ -75,6 +75,8 @@ class Finding:
     weight: str | None = None
     behaviour: str | None = None
     remedy: str | None = None
+    # For a rounding: the `stable_form` of the operation in which it does the harm.
+    stable_form: str = ""
     # For a wrong kernel: whether a second call was wrong too. None if there was no second call.
     repeats: bool | None = None
     # The file that holds the call's arguments for a script that repeats it, or why there is none.

@@ -184,6 +184,8 @@ class Record:
     # What it does with a rounding error.
 
     magnifies: Magnifier | None = None
+    # A sentence of advice on how to write it so that the rounding of its input does no harm.
+    stable_form: str = ""
     # It rounds to whole numbers, which a program does on purpose.
     quantises: bool = False
     # Its result has only the size of its input, as when a program measures an error.

@@ -60,6 +60,33 @@ def running_variance_that_is_intended():
 
 
 @program
+def cosine_is_cast_past_one():
+    (torch.tensor([0.999], device=DEVICE).bfloat16().float() + 0.0005).acos().tolist()
+
+
+@program
+def cholesky_factor_is_zero():
+    matrix = torch.tensor([[1, 1 - 1e-9], [1 - 1e-9, 1]], dtype=torch.float64, device=DEVICE)
+    torch.linalg.cholesky_ex(matrix.float()).L.diagonal().log().tolist()
+
+
+@program
+def small_angles_are_lost():
+    torch.linspace(0.001, 0.02, 64, device=DEVICE).cos().bfloat16().acos().tolist()
+
+
+@program
+def complex_square_overflows():
+    (torch.tensor([3e19 + 1j], device=DEVICE) ** 2).tolist()
+
+
+@program
+def nanoseconds_in_float64():
+    times = torch.tensor([1.7e18 + 100 * each for each in range(50)], dtype=torch.float64)
+    (times[1:] - times[:-1]).tolist()
+
+
+@program
 def values_that_are_only_compared():
     (torch.rand(64, device=DEVICE) < (randn(64) * 100).exp()).sum().item()
     scores = randn(8).relu()

@@ -96,15 +96,23 @@ _POWER = Domain("It takes a negative or fractional power of zero or less", 0, la
 _PROBABILITY = Domain("Its input is not between 0 and 1", 0, lambda x: not 0 < x < 1)
 _SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
 
-_DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero)
+_FOR_ONE_MINUS = "For `1 - exp(x)` use `expm1`, and for `1 - sigmoid(x)` use `sigmoid(-x)`."
+_FOR_LOGARITHM = "For a probability or `1 + x`, use `logsigmoid`, `log_softmax` or `log1p`."
+_FOR_ROOT = "For a variance use `var()`, and for a distance `(x - y).norm()`."
+
+_DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero, stable_form=_FOR_ONE_MINUS)
 _ADDS, _SCALES = FORMULA.but(arithmetic=Arithmetic.ADDS), Arithmetic.SCALES
-_SUM = _ADDS.but(joins=True, builds_masks=True, magnifies=Magnifier.DIFFERENCE)
+_SUM = _ADDS.but(
+    joins=True, builds_masks=True, magnifies=Magnifier.DIFFERENCE, stable_form=_FOR_ONE_MINUS
+)
 _PERIODIC = ROUNDED.but(magnifies=Magnifier.ANGLE)
 # These can overflow or leave their domain.
 _UNBOUNDED = ROUNDED.but(needs_its_target=True)
 _UNBOUNDED_FORMULA = FORMULA.but(needs_its_target=True)
 _EXPONENTIAL = _UNBOUNDED.but(exponentiates=True, magnifies=Magnifier.EXPONENT)
 _NEAR_ONE = _UNBOUNDED.but(magnifies=Magnifier.NEAR_ONE)
+_LOG = _NEAR_ONE.but(domain=_LOGARITHM, stable_form=_FOR_LOGARITHM)
+_ARC = _NEAR_ONE.but(domain=_SINE, stable_form="For an angle, use `atan2`.")
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
 _ADDS_ONE = FORMULA.but(least_error=lambda _: 16)
 # GELU's tanh(x**3) and a sigmoid's 1 / (1 + exp(x)) are right even for an infinity.
@@ -148,17 +156,17 @@ RECORDS = (
     _UNBOUNDED.defined(
         "reciprocal", np.reciprocal, domain=_BY_ZERO._replace(argument=0), forgives=_EXP
     ),
-    _UNBOUNDED.defined("sqrt", np.sqrt, domain=_ROOT),
-    _UNBOUNDED.defined("rsqrt", lambda x: 1 / np.sqrt(x), domain=_BY_ROOT),
+    _UNBOUNDED.defined("sqrt", np.sqrt, domain=_ROOT, stable_form=_FOR_ROOT),
+    _UNBOUNDED.defined("rsqrt", lambda x: 1 / np.sqrt(x), domain=_BY_ROOT, stable_form=_FOR_ROOT),
     _UNBOUNDED_FORMULA.defined(
         "pow", power, domain=_POWER, drops_sign=True, magnifies=Magnifier.NEAR_ONE
     ),
     _EXPONENTIAL.defined("exp", np.exp),
     _EXPONENTIAL.defined("exp2", np.exp2),
     _UNBOUNDED.defined("expm1", np.expm1, exponentiates=True),
-    _NEAR_ONE.defined("log", np.log, domain=_LOGARITHM),
-    _NEAR_ONE.defined("log2", np.log2, domain=_LOGARITHM),
-    _NEAR_ONE.defined("log10", np.log10, domain=_LOGARITHM),
+    _LOG.defined("log", np.log),
+    _LOG.defined("log2", np.log2),
+    _LOG.defined("log10", np.log10),
     _UNBOUNDED.defined("log1p", np.log1p, domain=_LOGARITHM._replace(excludes=lambda x: x <= -1)),
     _UNBOUNDED_FORMULA.named("xlogy", domain=_LOGARITHM._replace(argument=1)),
     _ADDS_ONE.named("logit", domain=_PROBABILITY, needs_its_target=True),
@@ -174,8 +182,8 @@ RECORDS = (
     _UNBOUNDED.named("square"),
     _UNBOUNDED.defined("sinh", np.sinh),
     _UNBOUNDED.defined("cosh", np.cosh),
-    _NEAR_ONE.defined("acos", np.arccos, domain=_SINE),
-    _NEAR_ONE.defined("asin", np.arcsin, domain=_SINE),
+    _ARC.defined("acos", np.arccos),
+    _ARC.defined("asin", np.arcsin),
     _UNBOUNDED.defined(
         "atanh",
         np.arctanh,

@@ -21,7 +21,10 @@ _FACTORISATIONS = """
     svd linalg_svd svd_lowrank pca_lowrank eig eigh symeig geqrf linalg_qr linalg_lstsq linalg_lu
     linalg_lu_factor_ex linalg_lu_solve lu_unpack linalg_ldl_factor_ex linalg_ldl_solve
 """
-_LAPACK = Record(is_ambiguous=_is_given_no_number)
+_LAPACK = Record(
+    is_ambiguous=_is_given_no_number,
+    stable_form="If the matrix is nearly singular, add a small multiple of the identity.",
+)
 _OTHERS = """
     cholesky cholesky_inverse cholesky_solve linalg_cholesky_ex linalg_inv_ex linalg_matrix_exp
     linalg_slogdet linalg_solve_ex linalg_solve_triangular triangular_solve

@@ -87,7 +87,12 @@ RECORDS = (
     _LOSS.named("multilabel_margin_loss multilabel_margin_loss_forward"),
     _LOSS.named("ctc_loss cudnn_ctc_loss miopen_ctc_loss", has_scratch_outputs=True),
     SUMMED.named("kl_div", definition=_elementwise(lambda x, y: y * (np.log(y) - x))),
-    SUMMED.named("binary_cross_entropy", asserts_on_nan=True, magnifies=Magnifier.NEAR_ONE),
+    SUMMED.named(
+        "binary_cross_entropy",
+        asserts_on_nan=True,
+        magnifies=Magnifier.NEAR_ONE,
+        stable_form="Use `binary_cross_entropy_with_logits`.",
+    ),
     SUMMED.named(
         "binary_cross_entropy_with_logits",
         definition=_elementwise(lambda x, y: np.logaddexp(0, x) - x * y),

@@ -8,6 +8,7 @@ Three tests must all say yes, and each is dearer and rarer than the one before:
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -196,7 +197,8 @@ class MagnifiedRoundings(Observer):
         if subtracts_a_constant(call) and 0.5 < call.largest_input < 2:
             situation = Situation.NEAR_ONE
         weight = context.names.of_weight([lossy.result.version.storage()])
-        return finding.because(ROUNDING, reason, situation, step=call.site.step, weight=weight)
+        finding = replace(finding, step=call.site.step, weight=weight)
+        return finding.because(ROUNDING, reason, situation, stable_form=call.operation.stable_form)
 
     def _finding_in_data(self, call: Call, data: CoarseData) -> Finding:
         finding = self.context.finding_at(data.arrival or call.remembered)

@@ -59,10 +59,8 @@ class Causes:
             focus = _first_not_finite(call, output)
             examination = context.examiner.examine(call, focus)
             if examination.near_singular:
-                reason = (
-                    f"Its inputs are within {finding.format}'s rounding of some that give {value}"
-                )
-                return finding.because(ROUNDING, f"{reason}. In float64 the result is finite")
+                near = f"within {finding.format}'s rounding of some that give {value}"
+                return self._finite_in_float64(finding, ROUNDING, f"Its inputs are {near}", call)
             if examination.judgement.verdict is Verdict.WRONG and not call.target_lost:
                 return _with_overflow_inside(wrong_kernel(examination, context, focus), call)
             if tensor.is_complex():
@@ -148,7 +146,15 @@ class Causes:
         finding = lossy.finding(self._context)
         where = "" if call.site.code == lossy.past_call.site.code else call.site.in_words()
         reason = f"{finding.reason}, and `{call.operation.title}`{where} then gives {value}"
-        return finding.because(lossy.cause, f"{reason}. In float64 the result is finite")
+        return self._finite_in_float64(finding, lossy.cause, reason, call)
+
+    def _finite_in_float64(self, finding: Finding, cause: str, reason: str, call: Call) -> Finding:
+        # For the logarithm of a Cholesky factor, it is the factorisation that needs another form.
+        writers = filter(None, (self._context.history.call(e.writer) for e in call.versions_read))
+        forms = (each.operation.stable_form for each in writers if not each.operation.elementwise)
+        form = next(filter(None, forms), call.operation.stable_form)
+        reason = f"{reason}. In float64 the result is finite"
+        return finding.because(cause, reason, stable_form=form)
 
     def _overflow(self, finding: Finding, call: Call, dtype: Any, exact: float | None) -> Finding:
         largest = torch.finfo(dtype).max

@@ -1,0 +1,34 @@
+"""The advice for a rounding fits the operation that it harms, and the type."""
+
+import msgspec
+import pytest
+
+from dtprobe.checks.audit.advice import advice
+from dtprobe.worker.audit.report import Finding
+
+FORMS = ("logsigmoid", "var()", "atan2", "identity", "expm1", "logsumexp")
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("sigmoid_rounds_to_one", "logsigmoid"),
+        ("variance_cancels", "var()"),
+        ("determinant_rounds_below_zero", "identity"),
+        ("cholesky_factor_is_zero", "identity"),
+        ("cosine_is_cast_past_one", "atan2"),
+        ("small_angles_are_lost", "atan2"),
+        ("complex_square_overflows", "logsumexp"),
+    ],
+)
+def test_it_names_only_the_form_that_applies(reports, name, form):
+    assert [each for each in FORMS if each in advice_for(reports, name)] == [form]
+
+
+def test_data_that_is_too_coarse_in_float64_is_not_sent_to_f32(reports):
+    assert "keep them in int64" in advice_for(reports, "nanoseconds_in_float64")
+
+
+def advice_for(reports, name):
+    (finding,) = reports["at once"][name]["findings"]
+    return advice(msgspec.convert(finding, Finding), "2.13")
