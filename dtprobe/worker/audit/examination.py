@@ -131,7 +131,8 @@ class Examiner:
             focus = focus and focus._replace(output=0)
         options = {"elementwise": operation.elementwise, "limit": limit, "rng": rng, "focus": focus}
         cut = (part for item in items for part in parts.parts_of(item, **options))  # type: ignore[arg-type]
-        return [e for e in cut if e.terms or _fits_in_memory(parts.size_of(e) - self._limit)]
+        # A part without arguments has only its shape compared.
+        return [e for e in cut if not e.args or _fits_in_memory(parts.size_of(e) - self._limit)]
 
 
 def _fits_in_memory(elements: int) -> bool:

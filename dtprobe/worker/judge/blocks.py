@@ -18,8 +18,8 @@ from .definitions import PlainCall, on_arrays
 from .reference import to_array
 
 _BLOCK = 1 << 16
-# A longer sum is allowed no more error than one of this length, which is about 1% in f32. A kernel
-# that loses more keeps one running sum where it needs several.
+# A longer sum is allowed no more error than one of this length, which is about 1% in f32. The CPU's
+# norms, dot products and sums of slices keep running sums, which lose up to 0.5% at this length.
 _MOST_TERMS = 1 << 19
 
 # Takes a call and the places to judge, from 0 for the start of its result to 1 for the end.
@@ -106,8 +106,8 @@ def scanned(summarise: Callable[..., Any], scan: Callable[..., Any]) -> InBlocks
 
 
 def _on_summaries(call: PlainCall, definition: Any, args: list[Any], terms: int) -> PlainCall:
-    function = on_arrays(definition)
-    return call._replace(function=function, args=args, kwargs={}, terms=min(terms, _MOST_TERMS))
+    terms = min(call.terms or terms, _MOST_TERMS)
+    return call._replace(function=on_arrays(definition), args=args, kwargs={}, terms=terms)
 
 
 def nonzero_in_blocks(call: PlainCall, places: list[float]) -> Iterator[PlainCall]:
@@ -127,9 +127,9 @@ def nonzero_in_blocks(call: PlainCall, places: list[float]) -> Iterator[PlainCal
     if count != len(result):
         # Only the shapes are compared then, so this reference needs no memory.
         zeros = torch.zeros((), dtype=torch.int64, device="cpu").expand(count, tensor.ndim)
-        yield call._replace(function=lambda: zeros, args=(), terms=1)
+        yield call._replace(function=lambda: zeros, args=())
         return
     indices = on_arrays(lambda flat: np.stack(np.unravel_index(flat, tensor.shape), 1))
     for start, found in positions.items():
         args, rows = [torch.from_numpy(np.concatenate(found))], result[start : start + length]
-        yield call._replace(function=indices, args=args, result=[rows], terms=1)
+        yield call._replace(function=indices, args=args, result=[rows])

@@ -21,7 +21,7 @@ class PlainCall(NamedTuple):
     kwargs: dict[str, Any]
     # The kernel's outputs, in the order and layout of the function's. None is not judged.
     result: Any
-    # If its arguments are summaries of blocks: how many terms of a sum they stand for.
+    # The terms of its longest running sum, if the shapes of its arguments do not show that.
     terms: int = 0
 
 

@@ -34,7 +34,8 @@ def plain_call(operation: Any, args: Any, kwargs: dict[str, Any], result: Any) -
         if is_elementwise(operation, record) and not record.casts:
             definition = promoting(definition, args, result)
         function = on_arrays(definition)
-    return PlainCall(name, function, args, options, result)
+    terms = record.running_terms and record.running_terms(named_arguments(operation, args, kwargs))
+    return PlainCall(name, function, args, options, result, terms or 0)
 
 
 def named_arguments(operation: Any, args: Any, kwargs: dict[str, Any]) -> SimpleNamespace:

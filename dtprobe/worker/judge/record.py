@@ -129,6 +129,9 @@ class Record:
     least_sensitivity: Callable[..., Any] = lambda *_: 0.0
     # Takes a `Reference`, and returns an absolute error that is always sound, in epsilons.
     least_error: Callable[[Any], float] = lambda _: 0.0
+    # Takes a call's named arguments. Returns the most terms that the kernel adds one after the
+    # other, if that is known to be fewer than it has, and else 0.
+    running_terms: Callable[[Any], int] | None = None
     # It computes each pixel's position in f32.
     computes_positions: bool = False
     # Its outputs after the first are the gradients of a norm's weight and bias.

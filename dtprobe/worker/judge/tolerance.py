@@ -101,14 +101,16 @@ def _margin(reference: Reference, precision: Precision) -> float:
 
 
 def terms_of(reference: Reference, output: int) -> float:
-    """Estimate, from the shapes, how many terms are added into one element of an output."""
+    """Estimate how many terms are added, one after the other, into an element of an output."""
+    if reference.terms:
+        return reference.terms
     images = [each for each in reference.inputs if each.ndim > 2 and each.size]
     if reference.record.products is Products.CONVOLUTION and images:
         # The weights come last. Their gradient, and the bias's, adds over the batch and the image.
         if output:
             return float(images[0].size / images[0].shape[1])
         return float(images[-1].size / min(images[-1].shape[:2]))
-    lengths = [1.0, reference.terms]
+    lengths = [1.0]
     for values in reference.inputs:
         lengths += [values.size / max(reference.outputs[output].size, 1), *values.shape]
     return max(lengths)

@@ -53,6 +53,10 @@ def spoil_last(result):
         last.bitwise_xor_(1)
 
 
+def drop_a_little(result):
+    result.mul_(0.999)
+
+
 # By name: an operation, the output to spoil, and a function that calls it.
 CALLS = {
     "wrapping product": ("mul", 0, lambda: whole(40, dtype=torch.int8) * 100),
@@ -96,6 +100,8 @@ CALLS = {
         lambda: [(each * 2).tanh() for each in (*normal(9, 4), with_infinity(normal(4)))],
     ),
     "long sum": ("sum", 0, lambda: normal(LONG).sum()),
+    "long sum of equal terms": ("sum", 0, lambda: torch.full([LONG], 1.3, device=DEVICE).sum()),
+    "long sum of a slice": ("sum", 0, lambda: (normal(LONG, 4) * 0 + 0.7)[:, :3].sum()),
     "long sum that cancels": ("sum", 0, lambda: normal(LONG, 1).mul(tensor([0.01, -0.01])).sum()),
     "long columns": ("mean", 0, lambda: normal(LONG, 2).mean(0)),
     "long strided norm": ("linalg_vector_norm", 0, lambda: normal(3, LONG).T.norm(p=3)),
@@ -149,6 +155,15 @@ NO_TIES = {
     "one index twice": ("sort", 1, torch.zero_, lambda: tensor([2, 2]).sort()),
     "a later maximum": ("argmax", 0, spoil_last, lambda: tensor([2, 2]).argmax()),
     "out of range": ("topk", 1, lambda at: at.fill_(-1), lambda: tensor([5.0, 1, 5]).topk(1)),
+    "a sum drops 0.1%": ("sum", 0, drop_a_little, lambda: normal(LONG).abs().sum()),
+    "a column drops 0.1%": ("sum", 0, drop_a_little, lambda: normal(LONG, 2).abs().sum(0)),
+    "a mean drops 0.1%": (
+        "mean",
+        0,
+        drop_a_little,
+        lambda: normal(9, 2, 99, 99).abs().mean((0, 2, 3)),
+    ),
+    "a variance drops 0.1%": ("var", 0, drop_a_little, lambda: normal(LONG).var()),
     "a missing index": ("nonzero", 0, lambda at: at.resize_(9, 1), lambda: whole(LONG).nonzero()),
 }
 # A kernel that replaces torch's own for every type, so that torch cannot be its reference.

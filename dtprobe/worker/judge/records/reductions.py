@@ -20,6 +20,10 @@ from ..tolerance import Precision, terms_of
 from ..verdicts import Behaviour, NoReferenceError
 from .indexing import cast
 
+# This allows 0.02% in f32. The CPU's tree loses 0.0001% of 2^24 terms, but each thread of a GPU may
+# add a few thousand by itself.
+_TERMS_IN_TREE = 1 << 13
+
 
 def _converted(x: Any, dtype: Any) -> Any:
     """A reduction casts its input to `dtype` first. Integers wrap alike if that is done last."""
@@ -164,6 +168,28 @@ def _norm_of_norms(norms: Any, ord: Any = 2, *_: Any, **__: Any) -> Any:
     return _norm_of_block(norms, 1 if ord == 0 else ord)
 
 
+def _terms_in_tree(call: Any) -> int:
+    """The CPU and CUDA add evenly spaced terms in a tree (SumKernel.cpp and Reduce.cuh).
+
+    Where the terms lie in several such runs, the CPU adds the runs' sums one after the other.
+    """
+    x = call.self
+    if x.numel() <= _TERMS_IN_TREE or x.element_size() < 4 or 0 in x.stride():
+        return 0
+    dims = sorted(getattr(call, "dim", None) or range(x.ndim), key=x.stride)
+    sizes, steps = [x.shape[each] for each in dims], [x.stride(each) for each in dims]
+    run = 1
+    for size, step in zip(sizes, steps):
+        run *= size if step == steps[0] * run else 1
+    terms = math.prod(sizes)
+    return min(terms // run + _TERMS_IN_TREE, terms) if x.is_cpu or x.is_cuda else 0
+
+
+def _terms_in_scan(call: Any) -> int:
+    """The CPU keeps a scan's running sum in float64."""
+    return int(call.self.is_cpu and call.self.element_size() >= 4)
+
+
 def _logsumexp_backward_sensitivity(reference: Reference, output: int, precision: Precision) -> Any:
     """The gradient is exp(x - y), where the result y and the difference are each rounded.
 
@@ -185,11 +211,12 @@ _NARROW_SCAN = Behaviour(
 )
 
 
-_SUMS = SUMMED.but(ways_to_cut=beside_dim(1))
+_REDUCES = SUMMED.but(ways_to_cut=beside_dim(1))
+_SUMS = _REDUCES.but(running_terms=_terms_in_tree)
 _AVERAGES = _SUMS.but(domain=Domain("It has too few values to work on"))
 _SPREADS = _AVERAGES.but(magnifies=Magnifier.SPREAD)
 _SELECTS = EXACT.but(ways_to_cut=beside_dim(1), elementwise=False)
-_SCANS = _SUMS.but(
+_SCANS = _REDUCES.but(
     quirks=(Quirk(_NARROW_SCAN, {"narrow_sums": True}, _is_narrow_on_gpu),), needs_its_target=True
 )
 _SCANS_BACKWARD = _SCANS.backward().but(quirks=_SCANS.quirks)
@@ -201,7 +228,7 @@ _mean_in_blocks = reduced(
 RECORDS = (
     _SUMS.defined("sum", _on_axis(np.sum), in_blocks=_sum_in_blocks, totals=True),
     _of_blocks(
-        _SUMS,
+        _REDUCES,
         "prod",
         np.prod,
         is_product=True,
@@ -261,7 +288,12 @@ RECORDS = (
     # Under a mode, these do not look for a `q` that is out of range.
     Record().named("quantile nanquantile", other_path=OtherPath()),
     EXACT.named("kthvalue", ties=ties_along(2)),
-    _SCANS.defined("cumsum", _scan(np.cumsum), in_blocks=scanned(summary_of_sum, np.cumsum)),
+    _SCANS.defined(
+        "cumsum",
+        _scan(np.cumsum),
+        in_blocks=scanned(summary_of_sum, np.cumsum),
+        running_terms=_terms_in_scan,
+    ),
     _SCANS.defined(
         "cumprod",
         _scan(np.cumprod),
@@ -272,7 +304,7 @@ RECORDS = (
     _SCANS_BACKWARD.named("cumsum_backward"),
     # Under a mode, this does not look for zeros.
     _SCANS_BACKWARD.named("cumprod_backward", is_product=True, other_path=OtherPath()),
-    _SUMS.named(
+    _REDUCES.named(
         "logcumsumexp", in_blocks=scanned(_logsumexp, np.logaddexp.accumulate), exponentiates=True
     ),
     EXACT.named("cummax", definition=_scan(np.maximum.accumulate), ties=ties_along(1)),
