@@ -122,7 +122,7 @@ class Finding:
     def fault(self) -> tuple[object, ...]:
         """One line that fails in every layer of a model, or on every rank, is one fault."""
         device = self.device.partition(":")[0] if self.ranks else self.device
-        kind = self.operation, self.format, self.phase, self.cause, self.weight
+        kind = self.operation, self.format, self.phase, self.status, self.cause, self.weight
         return device, *kind, *self.place[1:]
 
 

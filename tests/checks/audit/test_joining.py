@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import dtprobe as api
+from dtprobe.checks.audit.conclusion import document_fields
 from dtprobe.checks.audit.joining import join_processes
 from dtprobe.checks.audit.report_files import ReportFiles
 from dtprobe.worker.audit.process import REPORT_SUFFIX
-from tests.checks.audit.simulated_ranks import node_document, report, save
+from dtprobe.worker.audit.report import Report
+from tests.checks.audit.simulated_ranks import finding, node_document, report, save
 
 
 def blamed(findings):
@@ -36,6 +38,14 @@ def test_the_other_nodes_decide_which_of_a_nodes_two_ranks_is_wrong(tmp_path):
         (tmp_path / f"node{node}.json").write_text(node_document(reports))
     audit = api.audit_program(from_=tmp_path)
     assert blamed(audit.failures()) == [("all_reduce", 1, (1,), "cuda:1")]
+
+
+def test_a_deviation_does_not_hide_a_failure_on_its_line():
+    nan = finding("convolution", rank=0, step=2, line=5).because(None, "Its input holds NaN")
+    in_tf32 = replace(nan, step=1, call=1, status="deviates", behaviour="tf32")
+    joined = join_processes([Report(findings=(in_tf32, nan))])
+    results = document_fields(joined, {})["results"]
+    assert [each.status.value for each in results] == ["deviates", "fail"]
 
 
 def test_a_restarted_job_is_not_compared_with_its_first_attempt():
