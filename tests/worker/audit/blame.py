@@ -59,6 +59,24 @@ def running_variance_that_is_intended():
     norm(randn(50, 3, dtype=F16) * 3000)  # dtprobe: intended
 
 
+def safe_quotient(divisor, dtype):
+    divisors = torch.tensor([divisor, 1.0], device=DEVICE).to(dtype)
+    torch.where(divisors == 0, 0, torch.full_like(divisors, 100) / divisors).tolist()
+
+
+@program
+def line_divides_by_zero_and_then_overflows():
+    for divisor in (0, 1e-3):
+        safe_quotient(divisor, torch.float16)
+
+
+@program
+def line_overflows_harmlessly_and_then_in_another_type():
+    for dtype in (torch.float32, torch.float16):
+        values = torch.tensor([100.0, 1.0], device=DEVICE).to(dtype).exp()
+        (values.reciprocal() if dtype == torch.float32 else values).tolist()
+
+
 @program
 def cosine_is_cast_past_one():
     (torch.tensor([0.999], device=DEVICE).bfloat16().float() + 0.0005).acos().tolist()

@@ -37,6 +37,7 @@ ONE_FINDING = [
     ("rate_is_nan", "invalid", None),
     ("scores_with_nan_are_compared", "invalid", None),
     ("certain_choice_in_f16", "underflow", None),
+    ("line_divides_by_zero_and_then_overflows", "overflow", None),
     ("finite_row_is_read", "overflow", None),
     ("finite_row_is_picked", "overflow", None),
     ("one_of_two_overflows_is_dropped", "overflow", None),
@@ -149,6 +150,12 @@ def test_a_wrong_kernel_is_called_a_second_time(reports, name, repeats):
 def test_a_kernel_that_gave_nan_only_once_is_found_from_a_queue_too(reports):
     (finding,) = failures(reports["queued"]["kernel_that_gives_nan_once"])
     assert (finding["cause"], finding["repeats"]) == ("wrong-kernel", False)
+
+
+@both_ways
+def test_a_line_that_runs_in_two_types_is_blamed_in_the_one_that_fails(reports, way):
+    (finding,) = failures(reports[way]["line_overflows_harmlessly_and_then_in_another_type"])
+    assert finding["format"] == "f16"
 
 
 def test_a_call_is_judged_when_its_values_change_in_size(reports):

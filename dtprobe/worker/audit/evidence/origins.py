@@ -73,11 +73,11 @@ class Origins:
     def get_or_add(
         self, call: Call, kind: Hashable, explain: Callable[[], Finding | None]
     ) -> Origin | None:
-        """`explain` runs once for each place and `kind`. It returns None for what is no fault."""
+        """`explain` runs once for each place, type and `kind`. It returns None for no fault."""
         site = call.site
         skipped = call.scaled and (site.phase == BACKWARD or site.in_grad_scaler)
         module = id(site.module()) if site.module else None
-        place = (call.operation, kind, skipped, site.code)
+        place = (call.operation, kind, skipped, site.code, *(e.dtype for e in call.outputs[:1]))
         key = (module, place)
         if key not in self._by_place and len(self._by_place) >= _MOST_BY_MODULE:
             key = (None, place)

@@ -22,6 +22,7 @@ from ...sites import BACKWARD
 from ...tensors import (
     count_not_finite,
     is_finite,
+    is_freed,
     kind_of_value,
     range_of,
     storage_of,
@@ -229,6 +230,16 @@ def _first_not_finite(call: Call, output: int) -> Focus:
         raise NoReferenceError("its result has been overwritten")
     element = tuple(worst_elements(tensor)[0].tolist())
     return Focus(call.position_of(tensor), element)
+
+
+def is_outside_domain(call: Call, output: int) -> bool:
+    """It is False if that cannot be told without repeating the call."""
+    tensor = call.outputs[output]
+    if not call.operation.domain or call.versions_written[output].replaced or tensor.is_complex():
+        return False
+    if any(map(is_freed, (tensor, *call.inputs()))) or is_finite(range_of(tensor)):
+        return False
+    return bool(_mistake(call, tensor, _first_not_finite(call, output).element))
 
 
 def _mistake(call: Call, tensor: Any, element: tuple[int, ...]) -> str | None:

@@ -43,7 +43,7 @@ from .absorption import (
     scale_after,
 )
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
-from .causes import Causes
+from .causes import Causes, is_outside_domain
 from .growth import Growth
 
 
@@ -149,7 +149,9 @@ class Tracer(Observer):
             if not mark.is_mask or takes_no_mask(call, tensor):
                 return self._arrival(call, tensor, mark)
         masks = [mark for _, mark in inputs]
-        kind = severity_of(call.ranges[output]), *(mark.source for mark in masks)
+        # One line may divide by zero harmlessly, and overflow in a later call.
+        symptoms = severity_of(call.ranges[output]), is_outside_domain(call, output)
+        kind = *symptoms, *(mark.source for mark in masks)
         return self._origins.get_or_add(call, kind, lambda: self._computed(call, output, masks))
 
     def _arrival(self, call: Call, tensor: Any, mark: Mark) -> Origin | None:
