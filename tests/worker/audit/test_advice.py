@@ -25,6 +25,19 @@ def test_it_names_only_the_form_that_applies(reports, name, form):
     assert [each for each in FORMS if each in advice_for(reports, name)] == [form]
 
 
+@pytest.mark.parametrize(
+    ("name", "helps"),
+    [
+        ("cosine_is_cast_past_one", True),
+        ("cosine_rounds_past_one", True),
+        ("distance_of_zero_rounds_below_zero", True),
+        ("negative_logarithm_deep_in_a_model", False),
+    ],
+)
+def test_a_clamp_is_advised_where_a_wider_type_could_round_outside_too(reports, name, helps):
+    assert ("clamp" in advice_for(reports, name)) == helps
+
+
 def test_data_that_is_too_coarse_in_float64_is_not_sent_to_f32(reports):
     assert "keep them in int64" in advice_for(reports, "nanoseconds_in_float64")
 

@@ -34,6 +34,8 @@ _FLOAT64_EPSILON = 2.0**-52
 class NoLossyStep(enum.Enum):
     # float64 gives the NaN or infinity too, even with other rounding errors in the earlier steps.
     RULED_OUT = enum.auto()
+    # The true value is at the edge of the domain, so that float64's own rounding decides.
+    AT_THE_EDGE = enum.auto()
     UNKNOWN = enum.auto()
 
 
@@ -106,10 +108,13 @@ def _outcome(history: History, value: Value) -> LossyStep | NoLossyStep:
         )
         return elements * (1 + _FLOAT64_EPSILON * signs_for(elements)) if is_rounded else elements
 
+    def depends_on_rounding() -> bool:
+        draws = (evaluate(value, with_other_rounding) for _ in range(_DRAWS))
+        return any((each.isfinite() == failing).any() for each in draws)
+
     if not failing.any():
-        # Where the true value is at the edge of the domain, float64's own rounding decides.
-        if not all(evaluate(value, with_other_rounding).isfinite().all() for _ in range(_DRAWS)):
-            return NoLossyStep.RULED_OUT
+        if depends_on_rounding():
+            return NoLossyStep.AT_THE_EDGE
         return first_lossy(value, lambda each: not each.isfinite().all()) or NoLossyStep.UNKNOWN
     errors = {each: error_of(history, each.start, each.dtype) for each in steps if each.start}
 
@@ -118,9 +123,12 @@ def _outcome(history: History, value: Value) -> LossyStep | NoLossyStep:
             return elements
         return elements + (sign or signs_for(elements)) * errors[each]
 
+    always_failing = failing.clone()
     for sign in (1.0, -1.0, *[None] * _DRAWS) if any(errors.values()) else ():
-        failing &= ~evaluate(value, partial(with_error, sign)).isfinite()
-    return NoLossyStep.RULED_OUT if failing.any() else NoLossyStep.UNKNOWN
+        always_failing &= ~evaluate(value, partial(with_error, sign)).isfinite()
+    if not always_failing.any():
+        return NoLossyStep.UNKNOWN
+    return NoLossyStep.AT_THE_EDGE if depends_on_rounding() else NoLossyStep.RULED_OUT
 
 
 def error_of(history: History, version: Version, dtype: Any, depth: int = _ERROR_DEPTH) -> float:

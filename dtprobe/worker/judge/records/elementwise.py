@@ -98,6 +98,7 @@ _SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)
 
 _FOR_ONE_MINUS = "For `1 - exp(x)` use `expm1`, and for `1 - sigmoid(x)` use `sigmoid(-x)`."
 _FOR_LOGARITHM = "For a probability or `1 + x`, use `logsigmoid`, `log_softmax` or `log1p`."
+_FOR_ARC = "Any type can round a cosine past 1, so clamp it, or get the angle from `atan2`."
 _FOR_ROOT = "For a variance use `var()`, and for a distance `(x - y).norm()`."
 
 _DIVIDES = FORMULA.but(domain=_BY_ZERO, ties=_divides_by_zero, stable_form=_FOR_ONE_MINUS)
@@ -112,7 +113,7 @@ _UNBOUNDED_FORMULA = FORMULA.but(needs_its_target=True)
 _EXPONENTIAL = _UNBOUNDED.but(exponentiates=True, magnifies=Magnifier.EXPONENT)
 _NEAR_ONE = _UNBOUNDED.but(magnifies=Magnifier.NEAR_ONE)
 _LOG = _NEAR_ONE.but(domain=_LOGARITHM, stable_form=_FOR_LOGARITHM)
-_ARC = _NEAR_ONE.but(domain=_SINE, stable_form="For an angle, use `atan2`.")
+_ARC = _NEAR_ONE.but(domain=_SINE, stable_form=_FOR_ARC)
 # These add 1 on the way, as in x * (1 + erf(x)) or exp(x) - 1, so a tiny result loses its digits.
 _ADDS_ONE = FORMULA.but(least_error=lambda _: 16)
 # GELU's tanh(x**3) and a sigmoid's 1 / (1 + exp(x)) are right even for an infinity.

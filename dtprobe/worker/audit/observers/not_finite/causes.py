@@ -37,6 +37,7 @@ _GROWN_IN_NARROW_TYPE, _GROWN_WEIGHTS = 100, 4
 # A weight that was never written is looked for this many calls back.
 _DEPTH_OF_WEIGHTS = 12
 _SCALE_OF_RETRY = 2.0**-6
+_CLAMP = "clamp the input. It is at the edge of the domain, and any type can round it outside"
 
 
 class Causes:
@@ -136,12 +137,14 @@ class Causes:
             return finding.because(None, reason)
         too_large = "Its result is beyond every type's range"
         what = f"{mistake}, which gives {value}" if mistake else too_large
-        if outcome is NoLossyStep.RULED_OUT and mistake and _is_logarithm_of_a_mask(call, output):
+        if outcome is NoLossyStep.UNKNOWN:
+            why = "The calls before it could not be repeated, to tell if rounding led there"
+            return finding.because(None, f"{what}. {why}")
+        if mistake and _is_logarithm_of_a_mask(call, output):
             return None
-        if outcome is NoLossyStep.RULED_OUT:
-            return finding.because(INVALID, f"{what}, also with the calls before it in float64")
-        reason = f"{what}. The calls before it could not be repeated, to tell if rounding led there"
-        return finding.because(None, reason)
+        finding = finding.because(INVALID, f"{what}, also with the calls before it in float64")
+        is_at_the_edge = mistake and outcome is NoLossyStep.AT_THE_EDGE
+        return replace(finding, remedy=_CLAMP) if is_at_the_edge else finding
 
     def _lost_earlier(self, lossy: LossyStep, call: Call, value: str) -> Finding:
         finding = lossy.finding(self._context)
