@@ -27,7 +27,6 @@ ONE_FINDING = [
     ("masked_logits_are_smoothed", "invalid", "mask-in-loss"),
     ("determinant_is_negative", None, None),
     ("running_variance_overflows", "overflow", None),
-    ("saturation_that_is_intended_on_one_line", "overflow", None),
     ("overflow_is_scaled_down_before_exp", "overflow", None),
     ("overflow_inside_a_kernel", "wrong-kernel", "inside-function"),
     ("list_that_f16_cannot_hold", None, "came-back"),
@@ -156,6 +155,11 @@ def test_a_kernel_that_gave_nan_only_once_is_found_from_a_queue_too(reports):
 def test_a_line_that_runs_in_two_types_is_blamed_in_the_one_that_fails(reports, way):
     (finding,) = failures(reports[way]["line_overflows_harmlessly_and_then_in_another_type"])
     assert finding["format"] == "f16"
+
+
+def test_a_saturation_is_excused_only_on_the_line_that_intends_it(reports):
+    (finding,) = failures(reports["at once"]["saturation_that_is_intended_on_one_line"])
+    assert finding["cause"] == "overflow"
 
 
 def test_a_call_is_judged_when_its_values_change_in_size(reports):
