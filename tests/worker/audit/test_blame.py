@@ -36,7 +36,6 @@ ONE_FINDING = [
     ("rate_is_nan", "invalid", None),
     ("scores_with_nan_are_compared", "invalid", None),
     ("certain_choice_in_f16", "underflow", None),
-    ("line_divides_by_zero_and_then_overflows", "overflow", None),
     ("finite_row_is_read", "overflow", None),
     ("finite_row_is_picked", "overflow", None),
     ("one_of_two_overflows_is_dropped", "overflow", None),
@@ -152,9 +151,16 @@ def test_a_kernel_that_gave_nan_only_once_is_found_from_a_queue_too(reports):
 
 
 @both_ways
-def test_a_line_that_runs_in_two_types_is_blamed_in_the_one_that_fails(reports, way):
-    (finding,) = failures(reports[way]["line_overflows_harmlessly_and_then_in_another_type"])
-    assert finding["format"] == "f16"
+@pytest.mark.parametrize(
+    "name",
+    [
+        "line_divides_by_zero_and_then_overflows",
+        "line_overflows_harmlessly_and_then_in_another_type",
+    ],
+)
+def test_a_harmless_call_does_not_explain_a_later_one_on_its_line(reports, way, name):
+    (finding,) = failures(reports[way][name])
+    assert (finding["cause"], finding["format"]) == ("overflow", "f16")
 
 
 def test_a_saturation_is_excused_only_on_the_line_that_intends_it(reports):
