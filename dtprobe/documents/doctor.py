@@ -103,13 +103,15 @@ class Doctor(Findings):
         return {name: version for each in versions for name, version in each.items()}
 
     def uncompared_checks(self) -> frozenset[tuple[str, str]]:
-        # 0.3.0 kept nothing by which to tell one fault of an operation from another.
-        unspecific = (
+        outdated = (
             (each.device, each.name)
             for each in self.results
-            if each.part == "ops" and each.status is Status.FAIL and not each.compared
+            if each.part == "ops"
+            # 0.3.0 kept nothing by which to tell one fault of an operation from another. It also
+            # ran `to`, which is now left to the part `casts`.
+            and ((each.status is Status.FAIL and not each.compared) or each.check.startswith("to "))
         )
-        return frozenset(unspecific).union(
+        return frozenset(outdated).union(
             (device, f"{key} {check}")
             for key, part in self.parts().items()
             for device, check in part.uncompared_checks()

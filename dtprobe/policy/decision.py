@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from dtprobe.core.problems import Problem
@@ -134,7 +134,7 @@ class ShardPolicy(_Record):
     weights: str
     compute: str
     activations: str
-    loss_scaling: bool
+    loss_scaling: bool = field(default=False, kw_only=True)
     reason: str
     f32_matmul: F32Matmul
 
@@ -147,7 +147,7 @@ class CommonPolicy(_Record):
     compute: str
     activations: str
     # Whether training must scale the loss, as f16 needs.
-    loss_scaling: bool
+    loss_scaling: bool = field(default=False, kw_only=True)
     # The kind of e4m3 that every shard multiplies natively, if there is one.
     fp8: str | None
     # Whether the shards' own activation types differ.

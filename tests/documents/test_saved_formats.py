@@ -1,26 +1,27 @@
 """Files saved by a release open in every later one. These are never rewritten.
 
-`captured-*` is real output, with only the host name replaced. `stub-*` came from stub drivers.
+`captured-*` is real output, with only the host name and paths replaced. `stub-*` came from stub
+drivers.
 """
 
+import gzip
 import json
 
 import pytest
 
 from dtprobe import list_devices
 from dtprobe.documents import saved_report
-from dtprobe.documents.matmul import Matmul
-from dtprobe.documents.ops import Operations
-from dtprobe.documents.verify import Report
-from tests.documents.schema import schema
+from dtprobe.documents.findings import Findings
+from tests.documents.schema import document_types, schema
 from tests.support import ROOT, SCHEMA, dtprobe, validator
 
-READERS = {
-    "snapshot": lambda path: list_devices(from_=path),
-    "report": lambda path: saved_report.read(str(path), Report)[0].with_snapshot(),
-    "matmul": lambda path: saved_report.read(str(path), Matmul)[0].with_snapshot(),
-    "ops": lambda path: saved_report.read(str(path), Operations)[0].with_snapshot(),
-}
+SAVED = sorted(ROOT.glob("tests/saved/*.json*"))
+TYPES = {each.kind: each for each in document_types()}
+
+
+def load(path):
+    content = path.read_bytes()
+    return json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
 
 
 def holds(new, old):
@@ -32,11 +33,31 @@ def holds(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/saved/**/*.json")), ids=lambda p: p.stem)
-def test_a_saved_file_opens_whole(path):
-    saved = json.loads(path.read_text())
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_a_saved_file_is_valid_and_opens_whole(path):
+    saved = load(path)
     validator().validate(saved)
-    assert holds(READERS[saved["kind"]](path).to_dict(), saved)
+    document = TYPES[saved["kind"]]
+    if issubclass(document, Findings):
+        assert holds(saved_report.read(str(path), document)[0].with_snapshot().to_dict(), saved)
+    elif saved["kind"] == "snapshot":
+        assert holds(list_devices(from_=path).to_dict(), saved)
+
+
+def test_a_file_of_every_command_is_kept():
+    assert TYPES.keys() - {load(path)["kind"] for path in SAVED} == {"failure", "fleet"}
+
+
+@pytest.mark.parametrize(("left_out", "gone"), [("to", []), ("sum", ["bf16", "f16", "f32"])])
+def test_only_the_casts_that_doctor_no_longer_repeats_may_be_gone(tmp_path, left_out, gone):
+    baseline = ROOT / "tests/saved/captured-zen3-doctor-0.3.0.json.gz"
+    report = load(baseline)
+    report["results"] = [r for r in report["results"] if r["check"].split()[0] != left_out]
+    report["ops"]["results"] = [r for r in report["ops"]["results"] if r["check"] != left_out]
+    (tmp_path / "later.json").write_text(json.dumps(report))
+    run = dtprobe("doctor", "--from", tmp_path / "later.json", "--baseline", baseline, "--json")
+    changed = sorted(change["check"] for change in run.json["changes"])
+    assert changed == [f"ops {left_out} {name}" for name in gone]
 
 
 @pytest.mark.parametrize("name", ["report", "report-torch", "matmul-torch"])
