@@ -6,7 +6,8 @@ import math
 import re
 import sys
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -60,13 +61,19 @@ def build(
 
 def emit(target: Target, ir: str, *, text: bool = False) -> bytes:
     """Run LLVM, and return an object file, or with `text` its assembly."""
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, codemodel="small", reloc="pic", jit=target.gpu is None
-    )
+    machine = _machine(target.triple, target.processor, target.features, jit=target.gpu is None)
     module = llvm.parse_assembly(ir)
     module.data_layout = str(machine.target_data)
     module.verify()
     return bytes(machine.emit_assembly(module).encode() if text else machine.emit_object(module))
+
+
+@cache
+def _machine(triple: str, processor: str, features: str, *, jit: bool) -> Any:
+    """A machine builds its tables for a processor at its first compile, and keeps them."""
+    return llvm.Target.from_triple(triple).create_target_machine(
+        processor, features, codemodel="small", reloc="pic", jit=jit
+    )
 
 
 def _in_a_new_process(target: Target, ir: str) -> bytes:

@@ -90,6 +90,10 @@ class Target:
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
+    def unoptimised(self) -> Target:
+        """Return this target for kernels that LLVM should compile quickly, and not well."""
+        return replace(self, attributes=f"{self.attributes} noinline optnone")
+
     def needing(self, features: str, processor: str | None) -> Target:
         """Return this target with the extra features or the processor that an instruction needs."""
         joined = ",".join(filter(None, [self.features, features]))

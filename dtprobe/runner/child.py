@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -45,7 +46,11 @@ def run_device(suite: Suite, device: Device, finished: Collection[str]) -> Itera
         raise RunError(device.why_unusable())
     try:
         with ExitStack() as cleanup:
+            # Planning imports libraries, whose many lasting objects need no search for garbage.
+            gc.disable()
             plan = suite.plan(device, cleanup)
+            gc.freeze()
+            gc.enable()
             checks = [check for check in plan.checks if check.name not in finished]
             yield Planned(tuple(check.name for check in checks), plan.versions)
             for check in checks:

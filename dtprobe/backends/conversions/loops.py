@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -25,6 +25,9 @@ class SweepShape(NamedTuple):
     # Whether to count through the inputs' low halves, in 16-bit lanes. That suits a routine which
     # works on halves, since twice as many of them fit in a register.
     in_halves: bool = False
+    # Whether the vectors stay in registers from turn to turn, which needs a thread that has the
+    # interval to itself. No conversion then waits for its input.
+    carried: bool = False
 
 
 class _SweepTotals(NamedTuple):
@@ -109,30 +112,50 @@ def _sweep_range(
         ramp = Value(f"<{steps}>" if lanes > 1 else str(start), f"i{bits}", lanes)
         return b.op("umin", ramp, last_offset)
 
-    def inputs(base: Value, offset: Value) -> Value:
-        counted = b.resize(b.op("add", splat(base, bits), offset), 32)
-        if not shape.in_halves:
-            return counted
-        high = b.resize(splat(b.op("lshr", first, 16), 16), 32)
-        return b.op("or", b.op("shl", high, 16), counted)
+    def convert(counted: Value) -> Value:
+        inputs = b.resize(counted, 32)
+        if shape.in_halves:
+            high = b.resize(splat(b.op("lshr", first, 16), 16), 32)
+            inputs = b.op("or", b.op("shl", high, 16), inputs)
+        return emit(b, inputs)
 
-    # A turn that would pass the end converts some inputs again, but does not count them again.
-    last_offset = splat(b.op("sub", length, 1), bits)
-    each_offset = [offsets(start) for start in range(0, per_turn, lanes)]
-    last_start = b.op("smax", b.op("sub", length, per_turn), 0)
+    def vectors_from(base: Value) -> Iterator[Value]:
+        return (b.op("add", splat(base, bits), offset) for offset in each_offset)
 
-    def one_turn(turn: Value, anded: Value, ored: Value, done: Value) -> Sequence[Value]:
-        start = b.op("mul", b.op("add", b.op("mul", turn, team), member), per_turn)
-        base = b.op("add", first, b.op("umin", start, last_start))
-        outputs = [emit(b, inputs(base, offset)) for offset in each_offset]
-        new = b.op("smax", b.op("smin", b.op("sub", length, start), per_turn), 0)
+    def add_up(totals: Sequence[Value], outputs: Sequence[Value], new: Value) -> list[Value]:
+        anded, ored, done = totals
         # A chain lets three-operand logic (vpternlog, LOP3) take two outputs at a time.
         anded = reduce(partial(b.op, "and"), [*outputs, anded])
         ored = reduce(partial(b.op, "or"), [*outputs, ored])
-        return anded, ored, b.op("add", done, new)
+        return [anded, ored, b.op("add", done, new)]
 
+    def fresh_turn(turn: Value, *totals: Value) -> Sequence[Value]:
+        """A turn that would pass the end starts earlier."""
+        start = b.op("mul", b.op("add", b.op("mul", turn, team), member), per_turn)
+        base = b.op("add", first, b.op("umin", start, last_start))
+        outputs = list(map(convert, vectors_from(base)))
+        new = b.op("smax", b.op("smin", b.op("sub", length, start), per_turn), 0)
+        return add_up(totals, outputs, new)
+
+    def carried_turn(_turn: Value, new: Value, step: Value, *rest: Value) -> Sequence[Value]:
+        """Only the first turn may step by less than a whole turn, so the last ends exactly."""
+        vectors, totals = rest[:-3], rest[-3:]
+        whole = constant(per_turn, "i32"), constant(per_turn, step.element, lanes)
+        added = add_up(totals, list(map(convert, vectors)), new)
+        return [*whole, *(b.op("add", each, step) for each in vectors), *added]
+
+    # Some inputs may be converted twice, but none is counted twice.
+    last = b.op("sub", length, 1)
+    last_offset = splat(last, bits)
+    each_offset = [offsets(start) for start in range(0, per_turn, lanes)]
+    last_start = b.op("smax", b.op("sub", length, per_turn), 0)
     element = emit(Builder(), constant(0, "i32", lanes)).element
     neutral = [constant(-1, element, lanes), constant(0, element, lanes), constant(0, "i32")]
     turns = b.op("udiv", b.op("add", length, team * per_turn - 1), team * per_turn)
-    anded, ored, done = b.loop(turns, neutral, one_turn)
+    if shape.carried:
+        new = b.op("add", b.op("urem", last, per_turn), 1)
+        start = [new, splat(new, bits), *vectors_from(first), *neutral]
+        *_, anded, ored, done = b.loop(turns, start, carried_turn)
+    else:
+        anded, ored, done = b.loop(turns, neutral, fresh_turn)
     return _SweepTotals(b.resize(b.fold("and", anded), 32), b.resize(b.fold("or", ored), 32), done)

@@ -65,8 +65,11 @@ def build(target: Target, conversion: Conversion, *, sweep: bool) -> Program:
             lanes = max(each.widths[0], 4)
             form = Form(f"form{index}", lanes, instruction=each.name, packs=packs)
             forms.append((form, each.apply))
+    # Optimising the portable routine would take longer than running it on a CPU. An instruction's
+    # kernels are always optimised, since LLVM might otherwise not use the instruction in them.
+    for_maps = target if main or target.gpu else target.unoptimised()
     functions = [
-        loops.map_kernel(target, form.kernel, emit, of=conversion, lanes=form.lanes)
+        loops.map_kernel(for_maps, form.kernel, emit, of=conversion, lanes=form.lanes)
         for form, emit in forms
     ]
     sweeps: dict[str, str | None] = {}
@@ -97,7 +100,10 @@ def _sweep_shape(
         lanes = instruction.widths[0] if instruction else 1
         return SweepShape(lanes, vectors=max(4 // lanes, 1))
     if instruction:
-        return SweepShape(max(instruction.widths[-1], target.vector_bits // 32), _VECTORS_PER_TURN)
+        lanes = max(instruction.widths[-1], target.vector_bits // 32)
+        # Carried vectors must fit in the registers, and before AVX-512 there are only 16.
+        vectors = _VECTORS_PER_TURN if target.vector_bits == 512 else _VECTORS_PER_TURN // 2
+        return SweepShape(lanes, vectors, carried=True)
     if portable.works_on_halves(conversion):
         return SweepShape(target.vector_bits // 16, _VECTORS_PER_TURN, in_halves=True)
     # The general routine needs several registers for each vector of inputs.

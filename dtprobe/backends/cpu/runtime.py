@@ -22,7 +22,7 @@ from dtprobe.system import affinity
 from dtprobe.system.hints import THREAD_LIMITS
 
 # There are more chunks of work than threads, so that a slow or busy core delays little.
-_CHUNKS_PER_THREAD = 8
+_CHUNKS_PER_THREAD = 32
 # A buffer starts on a cache line, since kernels may load one whole.
 _ALIGNMENT = 64
 

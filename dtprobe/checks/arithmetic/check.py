@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from dtprobe.backends import OpenDevice
 from dtprobe.backends.arithmetic import program
@@ -16,7 +16,6 @@ from dtprobe.checks.arithmetic.kernels import LoadedInstruction
 from dtprobe.checks.arithmetic.totals import Totals
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device, Level
-from dtprobe.core.problems import RunError
 from dtprobe.documents.verify import CheckResult
 from dtprobe.runner import Check, NotApplicableError
 from dtprobe.system import affinity
@@ -31,7 +30,9 @@ _MAIN_SHARE = 0.9
 class Arithmetic:
     """A device's arithmetic checks. Create this before any thread has started, since it forks."""
 
-    def __init__(self, device: Device, opened: OpenDevice, options: Options) -> None:
+    def __init__(
+        self, device: Device, opened: OpenDevice, options: Options, cleanup: contextlib.ExitStack
+    ) -> None:
         self._device, self._opened, self._options = device, opened, options
         self._by_check: dict[str, list[MultiplyAddInstruction]] = {}
         for each in program.instructions(opened.target, device):
@@ -42,46 +43,29 @@ class Arithmetic:
         if options.duration and not self._names:
             # A burn-in with nothing to run must say so, which these checks do as they are skipped.
             self._names = [f"matrix-{of}" for of in sorted(options.arithmetic_formats)]
-        self._chosen = [each for name in self._names for each in self._by_check.get(name, ())]
-        # Each of these compiles and loads its instruction, on the first call only.
-        self._load: dict[MultiplyAddInstruction, Callable[[], LoadedInstruction]] = {
-            each: cache(partial(LoadedInstruction, opened, each)) for each in self._chosen
-        }
-        self._first_batches: dict[MultiplyAddInstruction, stress.FutureBatches] = {}
-        self._illegal_on = {} if opened.target.gpu else self._find_illegal()
-
-    def checks(self, cleanup: contextlib.ExitStack) -> tuple[list[Check], list[Check]]:
-        """Return the checks that have found an illegal instruction, and all the others.
-
-        The first kind must be reported before other checks meet that instruction and crash.
-        """
+        chosen = [each for name in self._names for each in self._by_check.get(name, ())]
+        self._search = None
+        if chosen and illegal_instructions.can_search(opened):
+            self._search = illegal_instructions.Search(opened, chosen)
+            cleanup.callback(self._search.close)
         # Compiling, loading and the reference all go on while earlier checks run.
         pool = ThreadPoolExecutor(min(len(affinity.usable_cpus()), 4))
         cleanup.callback(pool.shutdown, cancel_futures=True)
-        for each in self._chosen:
-            # A fork must not be made from any thread but the main one.
-            if not self._opened.target.compiles_in_fork:
-                self._load[each] = pool.submit(self._load[each]).result
-            self._first_batches[each] = pool.submit(batches.draw, each, self._options.seed)
-        first: list[Check] = []
-        rest: list[Check] = []
-        for name in self._names:
-            illegal = any(each in self._illegal_on for each in self._by_check.get(name, ()))
-            (first if illegal else rest).append(Check(name, partial(self._run, name)))
-        return first, rest
+        self._loading: dict[MultiplyAddInstruction, Future[LoadedInstruction]] = {}
+        self._first_batches: dict[MultiplyAddInstruction, stress.FutureBatches] = {}
+        for each in chosen:
+            # The search compiles too, and only the main thread may fork.
+            if not (self._search or opened.target.compiles_in_fork):
+                self._loading[each] = pool.submit(LoadedInstruction, opened, each)
+            self._first_batches[each] = pool.submit(batches.draw, each, options.seed)
+
+    def checks(self) -> list[Check]:
+        return [Check(name, partial(self._run, name)) for name in self._names]
 
     def _device_has(self, name: str) -> bool:
         kind, of = name.split("-")
         level = levels(self._device)[of].level
         return name in self._by_check or names.KIND_OF_LEVEL.get(level) == kind
-
-    def _find_illegal(self) -> dict[MultiplyAddInstruction, list[int]]:
-        attempts = {}
-        for each in self._chosen:
-            # The check meets such an error again when it runs, and reports it then.
-            with contextlib.suppress(RunError):
-                attempts[each] = partial(self._load[each]().run_once_on, batches.zeros(each))
-        return illegal_instructions.find(attempts)
 
     def _run(self, name: str) -> Iterator[CheckResult]:
         """Yield the result so far from time to time, so that Ctrl-C or a crash loses little."""
@@ -89,11 +73,17 @@ class Arithmetic:
         if not instructions:
             raise NotApplicableError(self._why_skipped(name))
         totals = Totals(self._device.id, self._options, instructions)
+        tried = self._search.tried if self._search else {}
         for each, seconds in zip(instructions, self._seconds(len(instructions)), strict=True):
-            if cpus := self._illegal_on.get(each):
-                totals.add_illegal(each, cpus)
+            code, illegal_on = tried.get(each, (None, []))
+            if illegal_on:
+                totals.add_illegal(each, illegal_on)
                 break
-            loaded, first = self._load[each](), self._first_batches.pop(each)
+            if each in self._loading:
+                loaded = self._loading.pop(each).result()
+            else:
+                loaded = LoadedInstruction(self._opened, each, code)
+            first = self._first_batches.pop(each)
             for done in stress.run(loaded, seed=self._options.seed, seconds=seconds, first=first):
                 totals.add(done, loaded.units_total)
                 if done.findings or self._options.duration:

@@ -55,7 +55,10 @@ class _LoopCounts(NamedTuple):
 
 
 class LoadedInstruction:
-    def __init__(self, opened: OpenDevice, instruction: MultiplyAddInstruction) -> None:
+    def __init__(
+        self, opened: OpenDevice, instruction: MultiplyAddInstruction, code: bytes | None = None
+    ) -> None:
+        """`code` is what another process has compiled for the instruction."""
         self.instruction = instruction
         self._cpus = [] if opened.target.gpu else affinity.usable_cpus()
         self._reads_unit = opened.target.unit_reader is not None
@@ -66,7 +69,8 @@ class LoadedInstruction:
         self._most_bytes = max_allocation() if opened.target.gpu else None
         if instruction.enable:
             instruction.enable()
-        self._launch = load_kernels(opened, program.build(opened.target, instruction))
+        self.code = code or program.build(opened.target, instruction)
+        self._launch = load_kernels(opened, self.code)
 
     @property
     def tells_units_apart(self) -> bool:

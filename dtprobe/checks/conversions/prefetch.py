@@ -14,23 +14,23 @@ Made = TypeVar("Made")
 
 
 class Prefetcher(Generic[Made]):
-    """Call `make` for each conversion on a background thread, up to `depth` checks in advance."""
+    """Call `make` for each conversion in order, on a background thread."""
 
-    def __init__(
-        self, make: Callable[[Conversion], Made], order: Sequence[Conversion], *, depth: int
-    ) -> None:
-        self._make, self._order, self._depth = make, order, depth
+    def __init__(self, make: Callable[[Conversion], Made], order: Sequence[Conversion]) -> None:
+        self._make, self._order = make, order
         self._thread = ThreadPoolExecutor(1)
         self._futures: dict[Conversion, Future[Made]] = {}
 
     def start(self, at: int = 0) -> None:
         try:
-            for each in self._order[at : at + self._depth + 1]:
-                if each not in self._futures:
-                    self._futures[each] = self._thread.submit(self._make, each)
+            self._futures = {
+                each: self._thread.submit(self._make, each) for each in self._order[at:]
+            }
         except RuntimeError as cause:
             raise RunError(f"could not start a thread: {cause}; see {THREAD_LIMITS}") from None
 
     def take(self, conversion: Conversion) -> Future[Made]:
-        self.start(self._order.index(conversion))
+        if conversion not in self._futures:
+            # After a crash, the new process does not begin with the first check.
+            self.start(self._order.index(conversion))
         return self._futures.pop(conversion)

@@ -6,6 +6,7 @@ found.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from dtprobe.backends.runtime import unfinished
 from dtprobe.checks.conversions.converter import Sweeper
 from dtprobe.checks.conversions.diagnosis import Runs
 from dtprobe.checks.conversions.differences import Differences
+from dtprobe.core.operations import Conversion
 from dtprobe.reference import rounding
 from dtprobe.reference.intervals import Intervals, intervals, split
 from dtprobe.reference.rounding import Codes, Mask
@@ -36,6 +38,13 @@ class _Reduced(NamedTuple):
     actual: Codes
 
 
+# The next checks' pieces are made while one check runs.
+@lru_cache(maxsize=16)
+def first_pieces(conversion: Conversion) -> Intervals:
+    """Return the intervals with which a sweep begins."""
+    return split(intervals(conversion), _LONGEST)[0]
+
+
 class Sweep:
     def __init__(self, recorded: Differences, form: str, sweeper: Sweeper) -> None:
         self._recorded, self._form, self._sweeper = recorded, form, sweeper
@@ -48,7 +57,7 @@ class Sweep:
         self.device_seconds = 0.0
 
     def run(self) -> Sweep:
-        pieces, _ = split(intervals(self._conversion), _LONGEST)
+        pieces = first_pieces(self._conversion)
         self._record_differences(pieces, _LONGEST)
         self.inputs = int((pieces.last - pieces.first).sum(dtype=np.int64)) + len(pieces.first)
         return self

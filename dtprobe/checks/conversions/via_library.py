@@ -47,7 +47,7 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
         expected = names.expected(options.conversions)
         return Plan([Check.skipped(name, reason) for name in expected], {})
     # These are made while the library is imported.
-    references = Prefetcher(cases.near_ties, candidates, depth=len(candidates))
+    references = Prefetcher(cases.near_ties, candidates)
     references.start()
     session = Session(options.via, options.python, device)
     cleanup.callback(session.close)

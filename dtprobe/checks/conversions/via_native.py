@@ -12,7 +12,7 @@ from dtprobe.backends.conversions import loops, program
 from dtprobe.backends.conversions.program import Form, Program
 from dtprobe.backends.runtime import Launch, unfinished
 from dtprobe.catalog import behaviours, levels
-from dtprobe.checks.conversions import check, names
+from dtprobe.checks.conversions import check, names, sweep
 from dtprobe.checks.conversions.converter import Converter, FormOutputs, IntervalResults
 from dtprobe.checks.conversions.prefetch import Prefetcher
 from dtprobe.checks.loading import load_kernels
@@ -25,7 +25,6 @@ from dtprobe.documents.verify import CheckResult
 from dtprobe.reference import cases
 from dtprobe.reference.rounding import Codes, code_type
 from dtprobe.runner import Check
-from dtprobe.system.affinity import usable_cpus
 
 # No input gives this output. It is too wide for a narrow format, and too precise to be widened.
 _UNWRITTEN = 0xDEADBEEF
@@ -33,10 +32,14 @@ _UNWRITTEN = 0xDEADBEEF
 _LAUNCH_SECONDS = 0.05
 _FIRST_LAUNCH_INPUTS = 1 << 24
 _GROWTH = 32
+_KEPT_BYTES = 16 << 20
 
 
 def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
     target = opened.target
+    # glibc returns each large array's pages to the system, only to fault them in again for the
+    # next. Once it has freed a block, it keeps those up to that size (mallopt(3)).
+    np.empty(_KEPT_BYTES, np.uint8)
 
     def device_has(pair: Conversion) -> bool:
         # Ampere and Ada multiply tf32, although they round to it with integer instructions.
@@ -45,10 +48,8 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
 
     pairs = names.planned(options.conversions, device_has)
     order = [program.in_hardware(target, pair) or pair for pair in pairs]
-    # Each check that is prepared in advance needs a spare core.
-    depth = len(usable_cpus()) - 1
-    converters = Prefetcher(partial(load, opened, options=options), order, depth=depth)
-    references = Prefetcher(cases.near_ties, order, depth=depth)
+    converters = Prefetcher(partial(load, opened, options=options), order)
+    references = Prefetcher(partial(_prepare_reference, options=options), order)
 
     def run(conversion: Conversion) -> list[CheckResult]:
         if target.compiles_in_fork:
@@ -60,6 +61,12 @@ def checks(device: Device, opened: OpenDevice, options: Options) -> list[Check]:
         return [check.run(device.id, converter, options, near_ties=near_ties)]
 
     return [Check(conversion.name, partial(run, conversion)) for conversion in order]
+
+
+def _prepare_reference(conversion: Conversion, options: Options) -> cases.Cases:
+    if check.sweeps(conversion, options):
+        sweep.first_pieces(conversion)
+    return cases.near_ties(conversion)
 
 
 def load(opened: OpenDevice, conversion: Conversion, options: Options) -> Converter:

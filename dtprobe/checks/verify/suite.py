@@ -42,14 +42,17 @@ class VerifySuite(NamedTuple):
         opened = backends.open(device)
         cleanup.callback(opened.runtime.close)
         from dtprobe.checks.arithmetic.check import Arithmetic
-        from dtprobe.checks.conversions import via_native
 
-        first, last = Arithmetic(device, opened, options).checks(cleanup)
+        first: list[Check] = []
+        last = Arithmetic(device, opened, options, cleanup).checks()
         if options.memory_checks.get(device.id):
             from dtprobe.checks.memory.plan import MemoryChecks
 
             memory = MemoryChecks(device, opened, options, cleanup=cleanup)
-            first, last = [*first, *memory.quick()], memory.with_memory_test(last)
+            first, last = memory.quick(), memory.with_memory_test(last)
+        # The arithmetic is being compiled meanwhile.
+        from dtprobe.checks.conversions import via_native
+
         checks = [*first, *via_native.checks(device, opened, options), *last]
         checks = [c._replace(run=partial(self._failing_on_ecc_error, device, c)) for c in checks]
         return Plan(checks, opened.versions)

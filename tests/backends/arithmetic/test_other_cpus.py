@@ -8,6 +8,7 @@ from dtprobe.backends import OpenDevice
 from dtprobe.backends.arithmetic import program
 from dtprobe.backends.cpu.target import cpu_target
 from dtprobe.catalog import cpus, levels
+from dtprobe.checks.arithmetic import illegal_instructions
 from dtprobe.checks.arithmetic.check import Arithmetic
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device
@@ -33,13 +34,13 @@ def emulated(tmp_path, monkeypatch):
     support.program("qemu-aarch64")
     monkeypatch.setattr(affinity, "usable_cpus", lambda: [4, 5, 6])
     monkeypatch.setattr(affinity, "CAN_PIN", True)
-    monkeypatch.setattr("dtprobe.checks.arithmetic.illegal_instructions.find", lambda _: {})
+    monkeypatch.setattr(illegal_instructions, "can_search", lambda _: False)
     return OpenDevice(ARM, Aarch64(tmp_path), {})
 
 
 def results(device, opened, options):
     with ExitStack() as cleanup:
-        _, checks = Arithmetic(device, opened, options).checks(cleanup)
+        checks = Arithmetic(device, opened, options, cleanup).checks()
         return {name: [*run()][-1] for name, run, *_ in checks}
 
 

@@ -19,4 +19,4 @@ def some_intervals(conversion):
 
 
 def shorten(set_attribute):
-    set_attribute(sweep, "intervals", some_intervals)
+    set_attribute(sweep, "first_pieces", some_intervals)

@@ -1,10 +1,13 @@
 """The real kernels, on this CPU, on emulated ones, and on an OpenCL device."""
 
+import numpy as np
 import pytest
 
 from dtprobe.backends import OpenDevice, compiler
-from dtprobe.backends.conversions import program
+from dtprobe.backends.conversions import loops, program
+from dtprobe.backends.cpu.runtime import HostRuntime
 from dtprobe.backends.cpu.target import cpu_target, host_target
+from dtprobe.backends.runtime import Launch
 from dtprobe.checks.conversions import check, names, via_native
 from dtprobe.checks.conversions.names import CHECKS
 from dtprobe.checks.verify import selection
@@ -54,6 +57,25 @@ def test_the_default_run_has_bf16s_other_checks_and_each_instruction(default_run
     others = [name for name in results if name in CHECKS and name not in BF16_CHECKS]
     assert {results[name]["route"] for name in others} <= {"hardware"}
     assert default_run.json["versions"]["cpu"]["llvm"] == compiler.LLVM_VERSION
+
+
+@pytest.mark.parametrize("carried", [False, True])
+def test_a_sweep_meets_every_input_of_its_interval_and_no_other(carried):
+    needle, target = 0x4ABC1234, host_target()
+
+    def is_needle(b, inputs):
+        return b.resize(b.compare("eq", inputs, needle), 32)
+
+    kernel = loops.sweep_kernel(
+        target, "sweep", is_needle, loops.SweepShape(16, 8, carried=carried)
+    )
+    places, lengths = (each.ravel() for each in np.mgrid[-130:530, 1:400])
+    items = np.stack([needle - places, lengths], axis=1).astype(np.uint32)
+    results = np.zeros((len(items), 3), np.uint32)
+    launch = HostRuntime().load(compiler.build(target, [kernel]))
+    launch(Launch("sweep", len(items), inputs=[items], outputs=[results]))
+    assert (results[:, 1] == ((places >= 0) & (places < lengths))).all()
+    assert (results[:, 2] == lengths).all()
 
 
 def test_every_portable_routine_is_right_on_every_input():
