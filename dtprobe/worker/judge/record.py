@@ -189,6 +189,8 @@ class Record:
     magnifies: Magnifier | None = None
     # A sentence of advice on how to write it so that the rounding of its input does no harm.
     stable_form: str = ""
+    # For a fused optimiser: the argument that adds up the squared gradients, by which it divides.
+    squared_gradients: str | None = None
     # It rounds to whole numbers, which a program does on purpose.
     quantises: bool = False
     # Its result has only the size of its input, as when a program measures an error.

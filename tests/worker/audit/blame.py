@@ -563,6 +563,30 @@ program(lambda: _adam(F16, foreach=True), name="adam_on_lists_with_a_larger_epsi
 program(lambda: _adam(BF16), name="adam_in_bf16")
 
 
+def _fused_adam(dtype, gradient, **options):
+    """With a steady gradient, each of Adam's steps is as large as the learning rate."""
+    model = mlp(dtype)
+    optimiser = torch.optim.AdamW(model.parameters(), 0.01, fused=True, **options)
+    start = model.up.bias.sum().item()
+    for each in model.parameters():
+        each.grad = torch.full_like(each, gradient)
+    for _ in range(16):
+        optimiser.step()
+    return (start - model.up.bias.sum().item()) / len(model.up.bias) / (16 * 0.01)
+
+
+@program
+def fused_adam_in_f16():
+    assert _fused_adam(F16, 1e-3) > 2
+
+
+@program
+def fused_adam_whose_state_is_enough():
+    assert 0.9 < _fused_adam(F16, 0.5) < 1.1
+    assert 0.9 < _fused_adam(BF16, 1e-3) < 1.1
+    assert 0.45 < _fused_adam(F16, 1e-3, eps=1e-3) < 1
+
+
 @program(planted=lambda: WrongKernel("gelu", calls=1))
 def kernel_that_is_wrong_once():
     functional.gelu(randn(64))  # kernel_that_is_wrong_once

@@ -20,6 +20,7 @@ QUIET = [
     "padding_of_a_custom_kernel",
     "unwritten_memory_is_cast",
     "adam_in_bf16",
+    "fused_adam_whose_state_is_enough",
 ]
 # The program, and the cause and the situation of its only finding.
 ONE_FINDING = [
@@ -120,6 +121,7 @@ def test_finite_garbage_in_a_weight_is_no_fault_of_the_type(reports):
         "epsilon_that_f16_flushes",
         "adam_with_a_larger_epsilon",
         "adam_on_lists_with_a_larger_epsilon",
+        "fused_adam_in_f16",
     ],
 )
 def test_adam_in_f16_is_one_finding_in_the_optimiser_and_names_a_weight(reports, name):

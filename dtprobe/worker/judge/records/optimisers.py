@@ -80,14 +80,19 @@ def _optimiser(step: Callable[..., Any], states: tuple[str, ...], **fixed: Any) 
 
 
 _STEP = Record(on_lists=True, elementwise=True, arithmetic=Arithmetic.ADDS)
+_ADAM = _STEP.but(squared_gradients="exp_avg_sqs")
 _ADAM_STATES = ("self", "exp_avgs", "exp_avg_sqs", "max_exp_avg_sqs")
 _SCALER = Record(judges_floats=False)
 RECORDS = (
     _STEP.named("optimiser_step"),
-    _STEP.named("fused_adam", plain=_optimiser(adam_step, _ADAM_STATES, decoupled=False)),
-    _STEP.named("fused_adamw", plain=_optimiser(adam_step, _ADAM_STATES, decoupled=True)),
+    _ADAM.named("fused_adam", plain=_optimiser(adam_step, _ADAM_STATES, decoupled=False)),
+    _ADAM.named("fused_adamw", plain=_optimiser(adam_step, _ADAM_STATES, decoupled=True)),
     _STEP.named("fused_sgd", plain=_optimiser(sgd_step, ("self", "momentum_buffer_list"))),
-    _STEP.named("fused_adagrad", plain=_optimiser(adagrad_step, ("self", "state_sums"))),
+    _STEP.named(
+        "fused_adagrad",
+        plain=_optimiser(adagrad_step, ("self", "state_sums")),
+        squared_gradients="state_sums",
+    ),
     _SCALER.named("amp_update_scale", updates_loss_scale=True),
     _SCALER.named("amp_foreach_non_finite_check_and_unscale", first_without_mask=0),
 )
