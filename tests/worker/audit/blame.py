@@ -563,6 +563,18 @@ program(lambda: _adam(F16, foreach=True), name="adam_on_lists_with_a_larger_epsi
 program(lambda: _adam(BF16), name="adam_in_bf16")
 
 
+@program
+def adam_after_a_deep_model():
+    layers = [nn.Linear(16, 16) for _ in range(32)]
+    model = nn.ModuleDict({"up": nn.Embedding(8, 16), "layers": nn.Sequential(*layers)})
+    optimiser = torch.optim.Adam(model.to(DEVICE, F16).parameters())
+    hidden = model.up(torch.arange(4, device=DEVICE))
+    for layer in layers:
+        hidden = hidden + layer(functional.layer_norm(hidden, [16])).tanh()
+    functional.cross_entropy(hidden.float(), torch.arange(4, device=DEVICE)).backward()
+    optimiser.step()
+
+
 def _fused_adam(dtype, gradient, **options):
     """With a steady gradient, each of Adam's steps is as large as the learning rate."""
     model = mlp(dtype)

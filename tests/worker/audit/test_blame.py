@@ -122,6 +122,7 @@ def test_finite_garbage_in_a_weight_is_no_fault_of_the_type(reports):
         "adam_with_a_larger_epsilon",
         "adam_on_lists_with_a_larger_epsilon",
         "fused_adam_in_f16",
+        "adam_after_a_deep_model",
     ],
 )
 def test_adam_in_f16_is_one_finding_in_the_optimiser_and_names_a_weight(reports, name):

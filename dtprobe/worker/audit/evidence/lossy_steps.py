@@ -20,10 +20,12 @@ from ..history import History, Operand, PastCall, Version
 from ..observer import Context, number
 from ..report import OVERFLOW, ROUNDING, UNDERFLOW, Finding
 from ..tensors import MASK, worst_elements
-from .replay import Replay, Value, evaluate, exact_steps, exactly, reduced_mode, rounded
+from .replay import DEEPEST, Replay, Value, evaluate, exact_steps, exactly, reduced_mode, rounded
 
 # At most this many of the elements that are not finite are replayed.
 _ELEMENTS = 32
+# The depth of the last replay that is tried.
+_SHALLOW = 8
 # A replay that starts from rounded values is repeated this often, with random errors added to them.
 _DRAWS = 6
 # The size of those errors is estimated from this many earlier steps.
@@ -78,9 +80,10 @@ def earlier_lossy_step(history: History, call: Call, output: int) -> LossyStep |
     result = next(each for each in call.remembered.results if each.version is version)
     elements = sample_of(worst_elements(call.outputs[output]))
     # In a large call, elements that lie far apart cannot be replayed together.
-    for chosen in (elements, elements[:1]):
+    # And one input with a long history, such as a gradient, may leave no steps for the others.
+    for chosen, deepest in ((elements, DEEPEST), (elements[:1], DEEPEST), (elements, _SHALLOW)):
         try:
-            outcome = _outcome(history, Replay(history, call).of(result, chosen))
+            outcome = _outcome(history, Replay(history, call, deepest=deepest).of(result, chosen))
         except NoReferenceError:
             outcome = NoLossyStep.UNKNOWN
         if outcome is not NoLossyStep.UNKNOWN:

@@ -28,7 +28,7 @@ from ..interruptions import reraise_interruption
 from ..tensors import locate, storage_of, tensor_in
 
 # The limits of a replay: the longest chain of steps, all its steps, and all their elements.
-_DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
+DEEPEST, _MOST_STEPS, _MOST_ELEMENTS = 24, 96, 1 << 21
 # A larger call is cut, so that only the rows which hold the wanted elements are computed.
 # Each limit is tried in turn. A part takes about a quarter of it.
 _PART_LIMITS = (1 << 19, 1 << 20, 3 << 21)
@@ -113,8 +113,8 @@ def reduced_mode(past_call: PastCall) -> Behaviour | None:
 class Replay:
     """Builds the `Value` of elements of one call's result."""
 
-    def __init__(self, history: History, call: Call) -> None:
-        self._history, self._call = history, call
+    def __init__(self, history: History, call: Call, *, deepest: int = DEEPEST) -> None:
+        self._history, self._call, self._deepest = history, call, deepest
         self._calls_left, self._elements_left = _MOST_STEPS, _MOST_ELEMENTS
         self._built: dict[Any, Value | None] = {}
         self._exact: dict[Value, Any] = {}
@@ -172,7 +172,7 @@ class Replay:
 
     def _replayed(self, operand: Operand, addresses: Any, *, depth: int) -> Value | None:
         past_call = self._history.call(operand.version.writer)
-        if not past_call or depth > _DEEPEST or self._calls_left <= 0:
+        if not past_call or depth > self._deepest or self._calls_left <= 0:
             return None
         if past_call.operation.no_reference or past_call.operation.makes_new_values:
             return None
