@@ -29,6 +29,10 @@ _FOR_SITUATION = {
         "Leave the masked positions out of the loss, or mask them with a large finite number. "
         "Label smoothing and a KL divergence read every position."
     ),
+    Situation.MASKED_TOO_LATE: (
+        "Replace or leave out those inputs before this call, or add an epsilon. Neither `where` "
+        "on the result nor an ignored label keeps a NaN out of the gradient."
+    ),
     Situation.CAME_BACK: "Check the values with `torch.isfinite` where they come into torch.",
     Situation.MASK_TOO_LARGE: (
         "Mask with `masked_fill(mask, torch.finfo(dtype).min)`, or keep the scores in f32."

@@ -28,6 +28,7 @@ class Situation(str, enum.Enum):
     IGNORED_LABELS = "ignored-labels"
     MASKED_ROW = "masked-row"
     MASK_IN_LOSS = "mask-in-loss"
+    MASKED_TOO_LATE = "masked-too-late"
     MASK_TOO_LARGE = "mask-too-large"
     UNWRITTEN_WEIGHT = "unwritten-weight"
     UNSEEN_CODE = "unseen-code"

@@ -459,6 +459,21 @@ def every_label_is_ignored():
 
 
 @program
+def padding_has_no_length():
+    values = randn(4, 16) * torch.arange(4, device=DEVICE)[:, None]
+    units = values / values.norm(dim=-1, keepdim=True)  # padding_has_no_length
+    labels = torch.tensor([-100, 1, 2, 3], device=DEVICE)
+    functional.cross_entropy(mlp()(units), labels).backward()
+
+
+@program
+def missing_labels_are_masked_too_late():
+    labels = torch.from_numpy(np.array([1, np.nan, 3], np.float32)).to(DEVICE)
+    errors = mlp()(randn(3, 16))[:, 0] - labels  # missing_labels_are_masked_too_late
+    torch.where(labels.isnan(), 0, errors.square()).mean().backward()
+
+
+@program
 def zero_in_a_logarithm_with_its_gradient():
     values = torch.zeros(4, device=DEVICE, requires_grad=True)
     loss = values.log().sum()  # zero_in_a_logarithm_with_its_gradient

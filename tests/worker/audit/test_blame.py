@@ -55,6 +55,8 @@ ONE_FINDING = [
     ("count_of_zero_divides_in_place", "invalid", None),
     ("division_by_zero_in_float64", "invalid", None),
     ("zero_in_a_logarithm_with_its_gradient", "invalid", None),
+    ("padding_has_no_length", "invalid", "masked-too-late"),
+    ("missing_labels_are_masked_too_late", "bad-input", "masked-too-late"),
     ("program_fills_in_nan", "invalid", None),
     ("every_label_is_ignored", "invalid", "ignored-labels"),
     ("diverges", "invalid", "diverged"),
@@ -91,6 +93,10 @@ def test_a_value_that_has_left_torch_is_not_harmless(reports, way, way_out):
     report = reports[way][f"dropped_after_it_is_{way_out}"]
     assert [comment_at(each) for each in failures(report)] == ["dropped_after"]
     assert report["harmless"] == []
+
+
+def test_a_value_that_spoils_a_gradient_is_not_harmless(reports):
+    assert reports["at once"]["padding_has_no_length"]["harmless"] == []
 
 
 def test_an_intended_value_is_listed_as_such(reports):

@@ -43,7 +43,7 @@ OUT_OF_RANGE = [
     ("logarithm_of_a_negative_number", "invalid", "forward", None),
     ("square_root_in_place", "invalid", "forward", None),
     ("a_row_that_is_all_masked", "invalid", "forward", None),
-    ("gradient_of_a_dropped_branch", "invalid", "backward", None),
+    ("gradient_of_a_dropped_branch", "invalid", "forward", None),
     ("gradient_inside_a_checkpoint", "invalid", "backward", None),
     ("gradient_that_a_scaler_always_skips", "invalid", "backward", None),
     ("nan_in_the_data", "bad-input", "forward", "up"),

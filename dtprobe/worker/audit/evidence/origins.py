@@ -38,6 +38,8 @@ class Origin:
     unread: int = 0
     # Whether a collective has sent its values to other ranks.
     sent: bool = False
+    # Whether it stands for values that the forward pass dropped, and a gradient has taken up.
+    in_gradient: bool = False
 
     @property
     def began_here(self) -> bool:

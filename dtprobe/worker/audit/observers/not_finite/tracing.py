@@ -21,7 +21,7 @@ from ...evidence.origins import Origin, Origins, State, Trace
 from ...history import Provenance
 from ...observer import Context, Observer
 from ...operations import Role
-from ...report import INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
+from ...report import BAD_INPUT, INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
 from ...sites import BACKWARD, FORWARD, OPTIMISER, Site
 from ...tensors import (
     ByStorage,
@@ -208,14 +208,17 @@ class Tracer(Observer):
         return True
 
     def _origin_in_gradient(self, call: Call, forward: Finding) -> Origin | None:
-        reason = (
-            f"The forward pass dropped a NaN or an infinity from `{forward.operation}`, but the "
-            "gradient is computed from it all the same"
+        """It has the place of the forward call, since that is where the program must change."""
+        finding = forward.adding(
+            "The forward pass drops that value, but the gradient of the call"
+            f"{call.site.in_words()} is computed from it all the same"
         )
-        finding_at = self.context.finding_at
-        return self._origins.get_or_add(
-            call, "dropped", lambda: finding_at(call.remembered).because(forward.cause, reason)
-        )
+        if finding.cause in (INVALID, BAD_INPUT) and not (finding.situation or finding.weight):
+            finding = replace(finding, situation=Situation.MASKED_TOO_LATE)
+        origin = self._origins.get_or_add(call, ("dropped", forward.call), lambda: finding)
+        if origin:
+            origin.in_gradient = True
+        return origin
 
     def _absorb(self, call: Call, tensor: Any, trace: Trace) -> None:
         """The call read from traced memory, and its result has no NaN and no infinity."""
@@ -282,7 +285,8 @@ def _order_of_blame(origin: Origin) -> tuple[bool, int]:
 
 
 def _was_dropped(origin: Origin) -> bool:
-    return origin.state is State.OPEN and origin.why_harmless is not None and not origin.unread
+    is_harmless = origin.state is State.OPEN and origin.why_harmless is not None
+    return is_harmless and not origin.unread and not origin.in_gradient
 
 
 def _may_go_unread(call: Call, origin: Origin) -> bool:
