@@ -101,8 +101,8 @@ def advice(finding: Finding, torch_version: str) -> str:
         return f"To avoid it, {finding.remedy}."
     if finding.situation is Situation.DIVERGED and finding.cause is None:
         return (
-            "Run it in a type with more range. If the values keep growing there, lower the "
-            "learning rate or the step size."
+            "Lower the learning rate or the step size. If the values are meant to grow this far, "
+            "use a type with more range."
         )
     if finding.situation is Situation.LOST_UPDATES and finding.format == "f32":
         return "Raise the learning rate, or keep the weights in float64."
@@ -124,7 +124,8 @@ def advice(finding: Finding, torch_version: str) -> str:
                 "an epsilon, and mask the input, since `where` on the result does not stop a NaN."
             )
         case "invalid":
-            return f"Find out why the input has that value, and handle that case. {_IF_INTENDED}"
+            way_out = finding.stable_form or "Handle that case."
+            return f"Find out why it gets such an input. {way_out} {_IF_INTENDED}"
         case "bad-input" if finding.weight:
             return "Load another copy of the checkpoint, or an earlier one."
         case "bad-input":

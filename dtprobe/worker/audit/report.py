@@ -77,6 +77,7 @@ class Finding:
     behaviour: str | None = None
     remedy: str | None = None
     # For a rounding: the `stable_form` of the operation in which it does the harm.
+    # For an invalid operation: the `way_out` of its domain.
     stable_form: str = ""
     # For a wrong kernel: whether a second call was wrong too. None if there was no second call.
     repeats: bool | None = None

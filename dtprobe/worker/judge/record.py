@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -77,9 +78,12 @@ class Domain(NamedTuple):
 
     # What the operation then does, as a sentence without its full stop.
     mistake: str
-    # The position of the argument that `excludes` tests. None if the shape is the cause.
+    # The position of the argument that `excludes` tests. With None it tests the result, as
+    # where the shape is the cause.
     argument: int | None = None
-    excludes: Callable[[float], bool] = lambda value: True
+    excludes: Callable[[float], bool] = math.isnan
+    # A sentence of advice on how programs usually avoid it.
+    way_out: str = ""
 
 
 class Quirk(NamedTuple):

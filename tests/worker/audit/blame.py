@@ -459,6 +459,17 @@ def every_label_is_ignored():
 
 
 @program
+def target_is_longer_than_its_input():
+    scores, targets = randn(3, 1, 6).log_softmax(-1), torch.arange(1, 6, device=DEVICE)[None]
+    functional.ctc_loss(scores, targets, [3], [5]).item()  # target_is_longer_than_its_input
+
+
+@program
+def last_batch_has_one_value():
+    randn(33).split(16)[-1].std().item()  # last_batch_has_one_value
+
+
+@program
 def padding_has_no_length():
     values = randn(4, 16) * torch.arange(4, device=DEVICE)[:, None]
     units = values / values.norm(dim=-1, keepdim=True)  # padding_has_no_length

@@ -38,6 +38,20 @@ def test_a_clamp_is_advised_where_a_wider_type_could_round_outside_too(reports, 
     assert ("clamp" in advice_for(reports, name)) == helps
 
 
+@pytest.mark.parametrize(
+    ("name", "way_out"),
+    [
+        ("target_is_longer_than_its_input", "zero_infinity=True"),
+        ("last_batch_has_one_value", "a batch of one"),
+        ("count_of_zero_divides_in_place", "add an epsilon"),
+        ("zero_in_a_logarithm_with_its_gradient", "xlogy"),
+        ("missing_labels_are_masked_too_late", "before this call"),
+    ],
+)
+def test_an_invalid_operation_gets_the_usual_way_out_of_it(reports, name, way_out):
+    assert way_out in advice_for(reports, name)
+
+
 def test_data_that_is_too_coarse_in_float64_is_not_sent_to_f32(reports):
     assert "keep them in int64" in advice_for(reports, "nanoseconds_in_float64")
 

@@ -88,10 +88,18 @@ _plain_log_sigmoid_backward = defined(
     lambda gradient, x: gradient * sigmoid(-x), "grad_output self"
 )
 
-_BY_ZERO = Domain("It divides by zero", 1, lambda x: x == 0)
-_LOGARITHM = Domain("It takes the logarithm of zero or less", 0, lambda x: x <= 0)
+_ADD_EPSILON = "If it can rightly be zero, add an epsilon to it."
+_BY_ZERO = Domain("It divides by zero", 1, lambda x: x == 0, way_out=_ADD_EPSILON)
+_LOGARITHM = Domain(
+    "It takes the logarithm of zero or less",
+    0,
+    lambda x: x <= 0,
+    way_out="If it can rightly be zero, clamp it, or use `xlogy` or `kl_div` for `p * log(p)`.",
+)
 _ROOT = Domain("It takes the square root of a negative number", 0, lambda x: x < 0)
-_BY_ROOT = Domain("It divides by the square root of zero or less", 0, lambda x: x <= 0)
+_BY_ROOT = Domain(
+    "It divides by the square root of zero or less", 0, lambda x: x <= 0, way_out=_ADD_EPSILON
+)
 _POWER = Domain("It takes a negative or fractional power of zero or less", 0, lambda x: x <= 0)
 _PROBABILITY = Domain("Its input is not between 0 and 1", 0, lambda x: not 0 < x < 1)
 _SINE = Domain("Its input is beyond -1 or 1", 0, lambda x: x * x > 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ..axes import Axis, along
 from ..definitions import PlainCall, on_arrays
 from ..other_paths import OtherPath, in_gradient
-from ..record import DEFAULT, SUMMED, Magnifier
+from ..record import DEFAULT, SUMMED, Domain, Magnifier
 from ..reference import tensors_in
 from .norms import log_softmax
 
@@ -71,6 +72,11 @@ def _mixes_types(*args: Any) -> bool:
 
 _LOSS = SUMMED.but(is_loss=True, exponentiates=True)
 _cut_rows = along(Axis({0: 0, 1: 0, 2: 0}, {0: 0}))
+_NO_ALIGNMENT = Domain(
+    "A target has no possible alignment, as when it is longer than its input",
+    excludes=math.isinf,
+    way_out="Leave such samples out, or pass `zero_infinity=True`.",
+)
 RECORDS = (
     SUMMED.named("cross_entropy", definition=cross_entropy),
     DEFAULT.named("cross_entropy_loss", other_path=OtherPath(applies=_smooths_weighted_labels)),
@@ -85,7 +91,9 @@ RECORDS = (
     _LOSS.named("smooth_l1_loss", definition=_elementwise(_smooth_l1)),
     _LOSS.named("nll_loss2d huber_loss soft_margin_loss multi_margin_loss"),
     _LOSS.named("multilabel_margin_loss multilabel_margin_loss_forward"),
-    _LOSS.named("ctc_loss cudnn_ctc_loss miopen_ctc_loss", has_scratch_outputs=True),
+    _LOSS.named(
+        "ctc_loss cudnn_ctc_loss miopen_ctc_loss", has_scratch_outputs=True, domain=_NO_ALIGNMENT
+    ),
     SUMMED.named("kl_div", definition=_elementwise(lambda x, y: y * (np.log(y) - x))),
     SUMMED.named(
         "binary_cross_entropy",

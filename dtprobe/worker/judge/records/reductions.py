@@ -213,7 +213,12 @@ _NARROW_SCAN = Behaviour(
 
 _REDUCES = SUMMED.but(ways_to_cut=beside_dim(1))
 _SUMS = _REDUCES.but(running_terms=_terms_in_tree)
-_AVERAGES = _SUMS.but(domain=Domain("It has too few values to work on"))
+_AVERAGES = _SUMS.but(
+    domain=Domain(
+        "It has too few values to work on",
+        way_out="Skip an empty selection, or for `std` and `var` a batch of one.",
+    )
+)
 _SPREADS = _AVERAGES.but(magnifies=Magnifier.SPREAD)
 _SELECTS = EXACT.but(ways_to_cut=beside_dim(1), elementwise=False)
 _SCANS = _REDUCES.but(

@@ -143,6 +143,8 @@ class Causes:
         if mistake and _is_logarithm_of_a_mask(call, output):
             return None
         finding = finding.because(INVALID, f"{what}, also with the calls before it in float64")
+        if mistake and call.operation.domain:
+            finding = replace(finding, stable_form=call.operation.domain.way_out)
         is_at_the_edge = mistake and outcome is NoLossyStep.AT_THE_EDGE
         return replace(finding, remedy=_CLAMP) if is_at_the_edge else finding
 
@@ -249,7 +251,7 @@ def _mistake(call: Call, tensor: Any, element: tuple[int, ...]) -> str | None:
     """Say which input lies outside the operation's domain, if one does."""
     domain = call.operation.domain
     if domain is None or domain.argument is None:
-        return domain.mistake if domain and math.isnan(tensor[element]) else None
+        return domain.mistake if domain and domain.excludes(tensor[element].item()) else None
     argument = call.arguments_for(tensor)[domain.argument]
     if call.target_lost and any(argument is each for each in call.overwritten.tensors):
         return None
