@@ -1,7 +1,5 @@
 """Turn `--arch` values, such as `8xH100` or `sm_75`, into devices."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Check the keywords of the Python functions. Messages use the command line's option names."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """`choose_blaslt`, the function behind `dtprobe blaslt`."""
 
-from __future__ import annotations
-
 from dtprobe.api.arguments import Words
 from dtprobe.api.policy import asked_dtype, find_shards
 from dtprobe.api.sources import DeviceSelection

@@ -1,7 +1,5 @@
 """What the function of every kind of check shares: its common options, and the ways to end."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence

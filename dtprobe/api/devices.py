@@ -1,7 +1,5 @@
 """The functions behind `dtprobe list` and `dtprobe show`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dtprobe.api import sources

@@ -1,7 +1,5 @@
 """Hardware knowledge as data rows, each with its source."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

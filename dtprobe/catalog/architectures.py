@@ -1,7 +1,5 @@
 """GPU architecture names, as people and drivers spell them."""
 
-from __future__ import annotations
-
 import re
 
 # Intel's own names (ocloc's), by the architecture and release of a GPU's IP version. From

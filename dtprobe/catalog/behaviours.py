@@ -1,7 +1,5 @@
 """Documented departures from correct rounding. Only these turn a `fail` into `deviates`."""
 
-from __future__ import annotations
-
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Find a card by its name, as people type it or as a driver reports it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache

@@ -4,8 +4,6 @@ Names are those that the drivers report (NVIDIA's g_nv_name_released.h, Intel's 
 docs/cards.md lists the tables that each row was checked against.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from dtprobe.catalog import architectures

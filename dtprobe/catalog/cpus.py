@@ -3,8 +3,6 @@
 Features have Linux's names. In each table the best level comes first, and the first match wins.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from dtprobe.core import formats

@@ -1,7 +1,5 @@
 """What each GPU architecture does with each format. A new GPU is one row."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ NVIDIA's rules are those of DCGM 4.6: its diagnostic (nvvs/src/Software.cpp) and
 (RdcWatchTableImpl.cc) and of Linux's amdgpu driver.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

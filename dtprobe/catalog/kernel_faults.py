@@ -5,8 +5,6 @@ name only the releases in which `ops` has shown it, or that its source names. It
 which calls the bug shows, in which outputs, and what the error looks like.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ The cache of any other architecture is unknown, since a guess from its sizes can
 tests compare each row with what transformers 5.27 or llama.cpp b9222 allocates.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,7 +1,5 @@
 """Documented ways in which a correct matmul keeps fewer bits. Nothing else widens a bound."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from dtprobe.core.formats import F32, Float

@@ -1,7 +1,5 @@
 """The memory that a device keeps in reserve, and what a value takes."""
 
-from __future__ import annotations
-
 from dtprobe.core.devices import Device
 
 MIB, GIB = 1 << 20, 1 << 30

@@ -1,7 +1,5 @@
 """The names that models go by, and which of them are convolutional or diffusion models."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 

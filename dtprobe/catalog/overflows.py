@@ -1,7 +1,5 @@
 """Model families and checkpoints that are reported to overflow f16. Each is one row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple

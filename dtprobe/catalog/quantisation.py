@@ -1,7 +1,5 @@
 """The types that GGUF and safetensors files store."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 GGUF_MAGIC = b"GGUF"

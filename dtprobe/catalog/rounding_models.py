@@ -1,7 +1,5 @@
 """How each multiply-add instruction rounds, as the parameters of a bit-exact model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from enum import Enum
 

@@ -7,8 +7,6 @@ The usage examples in transformers' documentation are no source. They pass float
 Pegasus and MobileBERT, which overflow it.
 """
 
-from __future__ import annotations
-
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The entry point: finds the command, and turns every way of ending into an exit code."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import os

@@ -1,7 +1,5 @@
 """Print JSON documents to stdout, and problems to stderr. This imports nothing heavy."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

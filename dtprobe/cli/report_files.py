@@ -4,8 +4,6 @@ Two rules hold. A green report of an earlier run never outlives the start of the
 other file is ever lost: only dtprobe's own report is replaced, and only text is appended to.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

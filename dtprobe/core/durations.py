@@ -1,7 +1,5 @@
 """Spans of time as people write them: 90s, 30m, 1h30m or "1 week"."""
 
-from __future__ import annotations
-
 import re
 
 _SPELLINGS = {

@@ -1,7 +1,5 @@
 """Notice when an answer would fall back to the CPU or an integrated GPU, and say why."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """Number formats. Each is a record of parameters; its limits are derived."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from enum import Enum

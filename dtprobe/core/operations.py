@@ -1,7 +1,5 @@
 """What a device is asked to compute: a conversion with its rounding, or a multiply-add."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal

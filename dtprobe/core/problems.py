@@ -1,7 +1,5 @@
 """Exit codes, the error for bad input, and the problems that documents carry."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum

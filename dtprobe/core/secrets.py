@@ -3,8 +3,6 @@
 dtprobe repeats what libraries and programs say, and their messages may quote a URL or a token.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from functools import cache

@@ -1,7 +1,5 @@
 """Choose the devices that `-d` names, find the problems that concern them, and count the GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal

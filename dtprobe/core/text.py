@@ -1,7 +1,5 @@
 """Small pieces of wording, and the function that makes outside text safe to print."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dtprobe.core.secrets import redact

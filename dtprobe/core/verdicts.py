@@ -1,7 +1,5 @@
 """The statuses of checks."""
 
-from __future__ import annotations
-
 from enum import Enum
 
 

@@ -1,7 +1,5 @@
 """What every document has."""
 
-from __future__ import annotations
-
 import json
 import time
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 A kind of check subclasses `Result` and `Findings`. Shared code uses only what these two declare.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace

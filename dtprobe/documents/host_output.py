@@ -1,7 +1,5 @@
 """Split the output of a parallel shell, such as pdsh or `srun --label`, by host."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The document that `dtprobe policy` returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Find the files that `--from` names, and read the documents in each."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

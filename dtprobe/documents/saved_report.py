@@ -1,7 +1,5 @@
 """Read back the `--json` document of any kind of check."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, make_dataclass, replace
 from functools import cache
 from typing import Any, Generic, Literal, cast

@@ -1,7 +1,5 @@
 """What `show` prints: everything known about each device."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, cast
 

@@ -1,7 +1,5 @@
 """What `verify` reports."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Read models as people have them: headers only, never tensors, pickles or a model's code."""
 
-from __future__ import annotations
-
 import os
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Work out a model's cache from its configuration, layer by layer as transformers does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dtprobe.catalog import layers

@@ -1,7 +1,5 @@
 """The sizes of a language model's layers, which decide how it can be split and what it needs."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import msgspec

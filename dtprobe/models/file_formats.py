@@ -1,7 +1,5 @@
 """Tell a file's format, and explain the formats that dtprobe does not read."""
 
-from __future__ import annotations
-
 import os
 
 from dtprobe.catalog.quantisation import GGUF_MAGIC

@@ -1,7 +1,5 @@
 """Describe a GGUF model from the headers of its files."""
 
-from __future__ import annotations
-
 from collections import Counter
 from math import prod
 

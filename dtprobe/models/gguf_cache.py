@@ -1,7 +1,5 @@
 """Work out a model's sizes and cache from a GGUF's keys, as llama.cpp's llama-hparams.cpp does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

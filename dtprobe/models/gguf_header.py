@@ -1,7 +1,5 @@
 """Parse the header of one GGUF file. The format is described in ggml's include/gguf.h."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Read a model's folder on the Hugging Face Hub by range requests. Nothing is saved."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -1,7 +1,5 @@
 """Find a model on this machine, by its path or by its name in the Hugging Face cache."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

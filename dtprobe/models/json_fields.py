@@ -1,7 +1,5 @@
 """Take a field of the expected type from a model's JSON. Any other value counts as absent."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dtprobe.models.checkpoint import MAX_NAME

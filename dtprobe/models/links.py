@@ -1,7 +1,5 @@
 """Follow a symbolic link to the folder where the rest of its model lies."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Describe a diffusion pipeline from its parts."""
 
-from __future__ import annotations
-
 import re
 
 from dtprobe.catalog import overflows

@@ -1,7 +1,5 @@
 """Find which tool quantised a checkpoint, and list the checkpoint's schemes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Read the description that each quantisation tool writes into a checkpoint's configuration."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Tell what kind of model a folder or file holds, and call the readers for it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Sequence

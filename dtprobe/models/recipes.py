@@ -1,7 +1,5 @@
 """Name a quantisation's types in one way, whichever tool wrote it. See `Scheme.recipes`."""
 
-from __future__ import annotations
-
 import re
 
 # compressed-tensors' presets that are not named WnAm, from its quant_scheme.py.

@@ -1,7 +1,5 @@
 """Read safetensors headers and indexes, with the checks of safetensors' own src/tensor.rs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from itertools import repeat

@@ -1,7 +1,5 @@
 """Turn a quantiser's name for a format into a scheme."""
 
-from __future__ import annotations
-
 import re
 
 from msgspec.structs import replace

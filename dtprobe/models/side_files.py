@@ -3,8 +3,6 @@
 Each function returns what the file is, in words for a message, or None if it may be a model.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 

@@ -1,7 +1,5 @@
 """Add up a model's safetensors headers, and find in them what its configuration does not say."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

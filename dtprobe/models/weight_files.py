@@ -1,7 +1,5 @@
 """Decide which of a folder's files hold the model's weights."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

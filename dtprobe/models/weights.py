@@ -1,7 +1,5 @@
 """Read the headers of a model's weight files, or its index where those files are missing."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Collection, Sequence

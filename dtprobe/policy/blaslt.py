@@ -1,7 +1,5 @@
 """Find the cuBLASLt or hipBLASLt data type, compute type and epilogue for a matmul."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Say whether the cache can be quantised to a type, and follow a checkpoint's own scheme."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dtprobe.core.problems import Problem, error

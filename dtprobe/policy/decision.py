@@ -1,7 +1,5 @@
 """What a policy says. The fields of these records are keys of its JSON."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Say how an engine's limits affect the setting or, if it refuses, what would work instead."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

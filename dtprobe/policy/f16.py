@@ -1,7 +1,5 @@
 """Decide whether a checkpoint has earned f16, whose largest value is only 65504."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
 from dtprobe.catalog import overflows, runs_in_f16

@@ -1,7 +1,5 @@
 """Say in words whether a model fits, what takes the memory, and what the figures assume."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dtprobe.core.text import listing, plural, size

@@ -1,7 +1,5 @@
 """Gather what a policy says about its model: f16, quantisation, parts and the fit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

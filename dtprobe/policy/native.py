@@ -1,7 +1,5 @@
 """Which formats a device computes in natively, and which type its architecture usually gets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from dtprobe.catalog import BLOCK_FORMATS, architectures, block_level, gpus, levels

@@ -1,7 +1,5 @@
 """Choose a type for each model in a diffusion pipeline."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dtprobe.models.checkpoint import Checkpoint

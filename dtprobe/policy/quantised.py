@@ -1,7 +1,5 @@
 """Say whether the shards can multiply a checkpoint's quantised weights as they are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Say what would make a model fit. Each change is checked by sizing it again, with the margin."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

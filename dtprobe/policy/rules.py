@@ -1,7 +1,5 @@
 """Choose the types for one device, and say why."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from dtprobe.catalog import architectures, gpus, levels

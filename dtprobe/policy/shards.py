@@ -1,7 +1,5 @@
 """Shards are the devices that a policy is for. Identical ones form a group, decided once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

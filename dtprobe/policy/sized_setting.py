@@ -1,7 +1,5 @@
 """Add the split and the length to an engine's setting, and warn if the model will not run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dtprobe.core.problems import Problem, error, warning

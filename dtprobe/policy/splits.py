@@ -1,7 +1,5 @@
 """The ways to divide a model among devices, and whether each gives it enough memory."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """The warnings that go with a policy, and the errors of `--require`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dtprobe.core.problems import Problem, error, warning

@@ -1,7 +1,5 @@
 """Find this machine's devices. Probing reports facts, and decides nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

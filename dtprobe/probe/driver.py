@@ -3,8 +3,6 @@
 No context is created, so the GPUs' memory and jobs are left alone.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Read the environment variables that change what a device does or what dtprobe reports."""
 
-from __future__ import annotations
-
 import os
 
 from dtprobe.catalog.variables import effect

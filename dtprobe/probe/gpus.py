@@ -1,7 +1,5 @@
 """Find the GPUs, by querying each vendor's library that is installed."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """Read the GPUs' health again after their checks, which may have provoked a fault."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast

@@ -4,8 +4,6 @@ Each function takes the devices' UUIDs in the runtime's own order, and returns t
 that stay visible, in their new order.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

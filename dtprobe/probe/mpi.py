@@ -1,7 +1,5 @@
 """Find out whether the installed MPI can use a GPU's memory directly."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

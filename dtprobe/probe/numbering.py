@@ -1,7 +1,5 @@
 """Give devices the ids that a program would see, and use those ids in their problems."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """List OpenCL's devices, numbered across all its platforms. This runs in a child process."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 import sys

@@ -1,7 +1,5 @@
 """Read a device's temperature, power and clock, and count the programs that use it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import partial

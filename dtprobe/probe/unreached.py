@@ -1,7 +1,5 @@
 """Report the GPUs that the operating system knows of, but that no vendor library found."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Query vendor libraries in child processes, since they can crash or hang."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence

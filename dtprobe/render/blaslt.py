@@ -1,7 +1,5 @@
 """`dtprobe blaslt` as text."""
 
-from __future__ import annotations
-
 from dtprobe.core.text import listing
 from dtprobe.documents.blaslt import Blaslt
 from dtprobe.render.terminal import Screen

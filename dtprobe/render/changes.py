@@ -1,7 +1,5 @@
 """The changes from a baseline and their likely causes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`dtprobe doctor` as text: one paragraph for each layer, and the next command."""
 
-from __future__ import annotations
-
 from dtprobe.core.problems import UNITS_NOT_REACHED
 from dtprobe.core.text import listing
 from dtprobe.core.verdicts import Status

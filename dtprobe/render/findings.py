@@ -1,7 +1,5 @@
 """The findings of any kind of check on the terminal: tables, what did not pass, the last line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from dtprobe.core.problems import Exit

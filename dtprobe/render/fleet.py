@@ -1,7 +1,5 @@
 """The reports of many hosts: which agree, and which are not ok."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """`dtprobe list` and `show` as text. For a fleet, the odd hosts come first, and then each group."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dtprobe.catalog.variables import changes_precision

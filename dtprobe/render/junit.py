@@ -1,7 +1,5 @@
 """Any kind of findings as JUnit XML."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from xml.etree import ElementTree

@@ -1,7 +1,5 @@
 """What devices do with each format, as a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dtprobe.catalog import levels

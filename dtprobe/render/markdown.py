@@ -1,7 +1,5 @@
 """Any kind of findings as Markdown, for a job summary or a bug report."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterable, Iterator, Sequence

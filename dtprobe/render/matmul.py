@@ -1,7 +1,5 @@
 """`dtprobe matmul` as text. Each device has its conclusion, a table, and then the details."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dtprobe.checks.matmul.conclusions import ratio

@@ -1,7 +1,5 @@
 """`dtprobe ops` as text: which operations are wrong, a table of what ran, and each fault."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

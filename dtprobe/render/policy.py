@@ -1,7 +1,5 @@
 """`dtprobe policy` as text: the type, whether the model fits, why, and what to do next."""
 
-from __future__ import annotations
-
 import shutil
 import textwrap
 from collections import Counter

@@ -1,7 +1,5 @@
 """Show one progress bar for each device on a terminal's stderr, and leave nothing behind."""
 
-from __future__ import annotations
-
 import math
 import os
 from datetime import timedelta

@@ -3,8 +3,6 @@
 The `run` label is on every sample, because no two files of a folder may hold the same sample.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections import Counter

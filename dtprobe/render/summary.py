@@ -1,7 +1,5 @@
 """The last line with the verdict, and the headings that every form of a report shares."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from dtprobe.core.problems import GPU_COUNT, Exit, Problem

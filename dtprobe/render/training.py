@@ -1,7 +1,5 @@
 """What `dtprobe policy --training` says about mixed precision."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dtprobe.documents.policy import Policy

@@ -1,7 +1,5 @@
 """`dtprobe verify` as text: what passed on each device, and then what did not."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dtprobe.catalog import health

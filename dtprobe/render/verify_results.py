@@ -1,7 +1,5 @@
 """The words for the results of `verify`, which the terminal, JUnit and Markdown share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from dtprobe.checks.memory import names

@@ -1,7 +1,5 @@
 """The likely causes of a change: the hardware, software and variables that differ."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Warn of throttling, ECC errors and other jobs on a device, which may explain a low rate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from dtprobe.core.problems import Problem, warning

@@ -1,7 +1,5 @@
 """Merge the reports of many hosts into one document that says which agree and which fail."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace

@@ -3,8 +3,6 @@
 Hosts are similar if they have the same model of CPU and the same model of GPU.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Warn of devices and hosts that pass, but whose results differ from those of similar ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

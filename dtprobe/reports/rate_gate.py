@@ -1,7 +1,5 @@
 """`--min-rate`: fail each result that is below a share of the baseline's or the median rate."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Compare the rates of identical devices, in a host or a fleet, and name the far slower ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 

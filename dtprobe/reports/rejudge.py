@@ -1,7 +1,5 @@
 """Judge one saved report again, by its results and by the options that are given now."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone

@@ -1,7 +1,5 @@
 """The saved reports that a command is given: its `--baseline`, and those of `--from`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

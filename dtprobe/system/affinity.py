@@ -1,7 +1,5 @@
 """List the logical CPUs that this process may use, and keep a thread on one of them."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -1,7 +1,5 @@
 """Print the trace of `--debug`. Importing `logging` would add a tenth to a `policy` run."""
 
-from __future__ import annotations
-
 import sys
 
 from dtprobe.core.text import printable

@@ -4,8 +4,6 @@ Each of the vendors' Python packages is tied to one release, while these calls w
 drivers too.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import sys

@@ -1,7 +1,5 @@
 """Start a child by forking, which is much quicker than starting a new interpreter."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

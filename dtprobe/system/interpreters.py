@@ -4,8 +4,6 @@ Only an interpreter that the user's environment names is ever started. Anyone ma
 in the current folder, so one that lies there is only suggested.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Read JSON as people save it, within limits, with errors that name the file and the cause."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import io

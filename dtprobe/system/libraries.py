@@ -1,7 +1,5 @@
 """Find and load the shared libraries that GPU drivers install."""
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import os

@@ -3,8 +3,6 @@
 The parent holds the child's stdin open, so that pipe closes however the parent ends.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Write a file whole or not at all, wherever its path leads: a link, a pipe or an open file."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """Start and stop a child process whose standard streams are pipes, and say how one ended."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -5,8 +5,6 @@
 and by default on Windows.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

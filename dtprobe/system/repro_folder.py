@@ -1,7 +1,5 @@
 """The folder that `--repro` names. No file in it is ever replaced."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 import re

@@ -1,7 +1,5 @@
 """Find ROCm's libraries: in a Python environment, under /opt, or where the system keeps them."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

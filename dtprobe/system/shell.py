@@ -1,7 +1,5 @@
 """Suit the user's shell: quote commands for it, and expand the wildcards that it does not."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The calls of Windows' kernel32.dll that Python does not wrap. Import it only on Windows."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from ctypes import POINTER, c_int, c_size_t, c_uint64, c_ulong, c_ushort, c_void_p

@@ -1,7 +1,5 @@
 """Give AMD's GPUs the ids that HIP gives them in this environment."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

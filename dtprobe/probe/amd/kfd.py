@@ -1,7 +1,5 @@
 """List AMD's GPUs from the kernel's KFD topology, in the order in which ROCr counts them."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 

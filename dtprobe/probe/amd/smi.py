@@ -1,7 +1,5 @@
 """List AMD's GPUs through amdsmi. This runs in a child process, as amdsmi prints and can crash."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import os

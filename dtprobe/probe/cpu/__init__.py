@@ -1,7 +1,5 @@
 """Describe the CPU as one device for all sockets, with the features that every core has."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -3,8 +3,6 @@
 The machine code is written out, because compiling it with LLVM would triple the start-up time.
 """
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from functools import cache

@@ -1,7 +1,5 @@
 """Read a CPU out of the text of Linux's /proc/cpuinfo or of macOS's `sysctl`."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Read the CPU on Windows: its name from the registry, and its cores and memory from psutil."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import sys

@@ -1,7 +1,5 @@
 """Work out an x86-64 CPU's features from what CPUID answers. They have Linux's names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Set
 
 from dtprobe.catalog.cpus import AMX_DISABLED

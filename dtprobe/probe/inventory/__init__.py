@@ -3,8 +3,6 @@
 This is what tells "there is no GPU" from "there is no driver for the GPU".
 """
 
-from __future__ import annotations
-
 import sys
 
 from dtprobe.probe.inventory import linux

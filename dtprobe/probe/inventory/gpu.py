@@ -1,7 +1,5 @@
 """What the operating system knows of a GPU, and which PCI devices count as GPUs."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from dtprobe.catalog import completed

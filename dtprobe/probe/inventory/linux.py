@@ -1,7 +1,5 @@
 """Find GPUs on Linux: on the PCI bus, or by their other traces where the bus does not show them."""
 
-from __future__ import annotations
-
 import os
 import re
 

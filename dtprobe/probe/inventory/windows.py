@@ -1,7 +1,5 @@
 """Find GPUs on Windows, in the list of devices that Device Manager shows (SetupAPI)."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import re

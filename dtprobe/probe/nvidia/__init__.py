@@ -1,7 +1,5 @@
 """Give NVIDIA's GPUs the ids that CUDA gives them in this environment."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace

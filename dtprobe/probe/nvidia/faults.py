@@ -1,7 +1,5 @@
 """Read the faults that NVIDIA's driver has recorded. This runs in a child process."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """List NVIDIA's GPUs through NVML, which ignores the masks. This runs in a child process."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
