@@ -3,7 +3,7 @@
 Features have Linux's names. In each table the best level comes first, and the first match wins.
 """
 
-from collections.abc import Iterable
+from functools import lru_cache
 
 from dtprobe.core import formats
 from dtprobe.core.devices import Level, Support
@@ -92,7 +92,8 @@ _RELATED = {
 }
 
 
-def relevant_features(arch: str | None, flags: Iterable[str]) -> tuple[str, ...]:
+@lru_cache(maxsize=256)
+def relevant_features(arch: str | None, flags: tuple[str, ...]) -> tuple[str, ...]:
     """Of the hundreds of flags that Linux lists, return those that bear on arithmetic, sorted.
 
     Related flags are kept too, so that a later catalog can tell more from a saved snapshot.

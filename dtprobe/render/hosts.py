@@ -105,8 +105,7 @@ def _show_oddities(screen: Screen, groups: Sequence[HostGroup]) -> None:
     for oddity in ordered[:_MOST_ODDITIES]:
         who = text(listing(names[oddity], _MOST_NAMES), "bold yellow")
         screen.line(who + text(f": {_in_words(oddity)}"), indent=2, hang=2)
-    if len(names) > _MOST_ODDITIES:
-        screen.line(f"and {len(names) - _MOST_ODDITIES:,} more ways, all in --json", indent=2)
+    screen.left_out(len(names) - _MOST_ODDITIES, "way")
 
 
 def _in_words(oddity: Oddity) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, cast
 
 from dtprobe import __version__
-from dtprobe.core.devices import Device
 from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Exit, Problem
 from dtprobe.core.text import listing, plural
@@ -39,7 +38,6 @@ class FleetBuilder(Generic[AnyFindings]):
 
     hosts: list[JudgedHost] = field(default_factory=list)
     _groups: dict[object, ResultGroup] = field(default_factory=dict)
-    _models: dict[object, object] = field(default_factory=dict)
     _results: list[Result] = field(default_factory=list)
     _problems: list[Problem] = field(default_factory=list)
     _changes: list[Change] = field(default_factory=list)
@@ -54,7 +52,7 @@ class FleetBuilder(Generic[AnyFindings]):
         devices = [each for each in machine.devices if each.id in run.outcomes] if machine else []
         outcomes = ((device, *own, *own.values()) for device, own in run.outcomes.items())
         ecc_modes = (each.details.get("ecc") for each in devices)
-        key = (verdict, stale, *map(self._model, devices), *ecc_modes, *outcomes)
+        key = (verdict, stale, *map(comparable_model, devices), *ecc_modes, *outcomes)
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = ResultGroup(len(self._groups), run, devices, verdict, [])
         group.hosts.append(name)
@@ -76,11 +74,6 @@ class FleetBuilder(Generic[AnyFindings]):
         self._changes += [replace(each, host=name) for each in findings.changes]
         self._causes += [replace(each, host=name) for each in findings.likely_causes]
         self._seconds += findings.summary["seconds"] if findings.summary else 0
-
-    def _model(self, device: Device) -> object:
-        if device.model not in self._models:
-            self._models[device.model] = comparable_model(device)
-        return self._models[device.model]
 
     def warnings(self) -> tuple[Problem, ...]:
         """Name the devices and the hosts that pass, but differ from most of their kind."""

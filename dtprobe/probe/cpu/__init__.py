@@ -21,7 +21,7 @@ _ENABLE_AMX = "AMX needs Linux 5.16 or Windows 11, and a hypervisor that passes 
 
 def probe(system: System) -> tuple[Device, list[Problem]]:
     cpu = _read(system)
-    features = cpus.relevant_features(cpu.arch, cpu.flags)
+    features = cpus.relevant_features(cpu.arch, tuple(cpu.flags))
     problems = []
     if cpus.AMX_DISABLED in features:
         message = "the CPU has AMX, but the operating system has not enabled it"
