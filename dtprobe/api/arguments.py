@@ -49,12 +49,6 @@ def choice(given: str, allowed: Iterable[str], option: str) -> str:
     return word
 
 
-def seconds(given: float | None, option: str) -> float | None:
-    if given is None or (isinstance(given, int | float) and 0 < given < math.inf):
-        return given
-    raise InputError(f"{option} must be a positive number of seconds, not {given!r}")
-
-
 def duration(given: Duration | None, option: str) -> float | None:
     """Return the seconds of a span of time."""
     if given is None:

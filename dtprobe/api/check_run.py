@@ -30,7 +30,7 @@ class CommonOptions(TypedDict, total=False):
 
     device: Words
     strict: bool
-    timeout: float | None
+    timeout: Duration | None
     baseline: Path | None
     from_: Paths
     max_age: Duration | None
@@ -50,7 +50,7 @@ class CheckRun(Generic[AnyFindings]):
         *,
         device: Words = None,
         strict: bool = False,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         baseline: Path | None = None,
         from_: Paths = None,
         max_age: Duration | None = None,
@@ -61,7 +61,7 @@ class CheckRun(Generic[AnyFindings]):
     ) -> None:
         self._document, self._review = document, review
         self.strict, self.progress = strict, progress
-        self.timeout = arguments.seconds(timeout, "--timeout")
+        self.timeout = arguments.duration(timeout, "--timeout")
         self.selection = DeviceSelection.of(device, expect_gpus=expect_gpus)
         self._paths = arguments.paths(from_, "--from")
         if max_age is not None and not self._paths:

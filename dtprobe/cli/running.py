@@ -36,8 +36,8 @@ min_rate_option = click.option(
 
 
 def timeout_option(default: str) -> Callable[[Callback], Callback]:
-    text = f"How long each device may take. Default: {default}."
-    return click.option("--timeout", type=float, metavar="SECONDS", help=text)
+    text = f"How long each device may take, as 90 or 10m. Default: {default}."
+    return click.option("--timeout", metavar="DURATION", help=text)
 
 
 def repro_option(help: str) -> Callable[[Callback], Callback]:

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import dtprobe as api
+from dtprobe.api.check_run import CheckRun
 from tests import support
 from tests.stubs import H100
 from tests.support import dtprobe
@@ -56,7 +58,7 @@ def test_values_are_frozen_and_share_nothing():
         ("choose_policy", {"f32_matmul": "fast"}), ("choose_policy", {"require": [None]}),
         ("list_devices", {"device": "cuda:99"}), ("list_devices", {"from_": Path("/no/such")}),
         ("list_devices", {"expect_gpus": "8"}), ("run_checks", {"checks": ["x"]}),
-        ("run_checks", {"via": "tensorflow"}), ("run_checks", {"timeout": "1"}),
+        ("run_checks", {"via": "tensorflow"}), ("run_checks", {"timeout": "soon"}),
         ("run_checks", {"python": "/no/such"}), ("run_checks", {"formats": 8}),
     ],
 )  # fmt: skip
@@ -64,6 +66,11 @@ def test_bad_input_raises_the_one_exception(function, options, capsys):
     with pytest.raises(api.InputError):
         getattr(api, function)(**options)
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("timeout", [600, "600", "10m", timedelta(minutes=10)])
+def test_a_time_out_is_a_span_of_time_like_any_other(timeout):
+    assert CheckRun(api.Report, timeout=timeout).timeout == 600
 
 
 def test_the_callers_process_is_left_alone(stubs, tmp_path):

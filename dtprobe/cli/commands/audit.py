@@ -37,9 +37,7 @@ from dtprobe.core.problems import Exit
     help="Say where this run parts from that trace.",
 )
 @running.strict_option
-@click.option(
-    "--timeout", type=float, metavar="SECONDS", help="Stop the program after this long, and report."
-)
+@click.option("--timeout", metavar="DURATION", help="Stop the program after this long, and report.")
 @running.report_options
 def command(*, script: str | None, as_module: bool, **values: Any) -> Exit:
     """Run a PyTorch program, and say why its numbers are wrong.

@@ -118,7 +118,7 @@ def test_a_format_stands_for_every_pair_with_it():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [(["-f", "fp8"], "family"), (["--check", "tf32-to-f16"], "not a check"),
-     (["--check", "x"], "not a check"), (["--timeout", "0"], "positive"),
+     (["--check", "x"], "not a check"), (["--timeout", "0"], "span of time"),
      (["-d", ""], "empty")],
 )  # fmt: skip
 def test_bad_options_are_refused(options, cause):
