@@ -61,8 +61,9 @@ class Description(Document):
 
 
 def describe(device: Device, machine: Machine) -> DescribedDevice:
-    facts: dict[str, Any] = {**dict.fromkeys(_ALWAYS.split()), **device.details, **vars(device)}
-    del facts["details"]
+    # `vars` would lack the fields that a saved snapshot left to their defaults.
+    own = {name: getattr(device, name) for name in Device.__annotations__ if name != "details"}
+    facts: dict[str, Any] = {**dict.fromkeys(_ALWAYS.split()), **device.details, **own}
     if device.kind == "cpu":
         facts |= {"mpi_direct": True, "mpi_evidence": "it is host memory"}
     if limit := facts["max_work_group_size"]:

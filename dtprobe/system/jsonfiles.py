@@ -183,7 +183,7 @@ def _too_deep(data: bytes) -> bool:
         return False
     # A closing bracket followed by an opening one changes nothing, and most brackets are such.
     steps = steps.replace(b"\xff\x01", b"")
-    return max(accumulate(memoryview(steps).cast("b"))) > MAX_DEPTH
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_DEPTH
 
 
 def _not_json(error: json.JSONDecodeError) -> NotJsonError:

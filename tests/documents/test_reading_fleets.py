@@ -123,6 +123,7 @@ def test_a_file_as_people_save_it(encoding):
         (ONE.replace('"arch": "sm_90"', '"arch": 90'), "devices[1].arch should be a string"),
         (ONE + ONE.replace('"ecc": true', '"ecc": 1'), "ecc should be true or false"),
         ("[" * 100_000, "nested"),
+        ("][" * 100, "not JSON"),
     ],
     ids=lambda value: value[:12],
 )
@@ -154,3 +155,12 @@ def test_under_a_real_mpirun(tmp_path):
     run = dtprobe("policy", "--json", "--from", tmp_path)
     assert run.code == 0
     assert [device["id"] for device in run.json["devices"]] == ["cpu"] * 3
+
+
+def test_show_takes_a_device_that_has_only_the_keys_that_it_must(tmp_path):
+    cpu = {"id": "cpu", "kind": "cpu", "integrated": False}
+    saved = {"kind": "snapshot", "schema_version": 1, "problems": [], "devices": [cpu]}
+    path = save(tmp_path / "bare.json", saved)
+    assert cli("show", "--from", path).code == 0
+    [shown] = cli("show", "--from", path, "--json").json["devices"]
+    assert (shown["memory_bytes"], shown["visible"]) == (None, True)
