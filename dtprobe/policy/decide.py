@@ -47,6 +47,7 @@ def decide(
     in_f16 = replace(dtypes, allow_unproven_f16=True)
     if only_f16 := _why_only_f16(dtypes, in_f16):
         dtypes = in_f16
+    as_asked = dtypes
     if request.model and request.model.has_fp8_cache:
         from dtprobe.policy import cache
 
@@ -58,7 +59,7 @@ def decide(
     if engine and common:
         from dtprobe.policy.engine_problems import about_engine
 
-        problems += about_engine(engine, dtypes)
+        problems += about_engine(engine, as_asked)
     cache_refusal = None
     if common and request.cache_dtype:
         from dtprobe.policy import cache

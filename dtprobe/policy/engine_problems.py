@@ -9,7 +9,7 @@ from dtprobe.catalog.architectures import gfx_version, sm_number
 from dtprobe.core.devices import Device
 from dtprobe.core.problems import Problem, error, warning
 from dtprobe.core.text import listing
-from dtprobe.policy import engines
+from dtprobe.policy import cache, engines
 from dtprobe.policy.decision import ENGINE_REFUSES
 from dtprobe.policy.dtypes import Dtypes
 from dtprobe.policy.engine import Engine
@@ -72,7 +72,9 @@ def _alternatives(dtypes: Dtypes) -> Iterator[str]:
         other = replace(dtypes, engine=engine)
         suits = engine.is_alternative and (not asked.training or engine.mixed_precision != "never")
         if suits and other.accepted and not any(limit.effect == "warns" for limit in other.limits):
-            yield f"--for {engine.name}, in {other.accepted}"
+            lacks_cache = asked.cache_dtype and cache.objection(other, asked.cache_dtype)
+            without = ", without --cache-dtype" if lacks_cache else ""
+            yield f"--for {engine.name}, in {other.accepted}{without}"
 
 
 def _other_card(dtypes: Dtypes) -> str | None:

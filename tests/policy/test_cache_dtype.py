@@ -88,6 +88,13 @@ def test_a_server_is_told_only_a_cache_type_that_it_has_a_name_for(ask, engine, 
     assert all(each.engine.text or "What would work" in said(each) for each in policies)
 
 
+@pytest.mark.parametrize("config", [LLAMA_8B, WITH_SCHEME])
+@pytest.mark.parametrize(("name", "rest"), [(None, "."), ("fp8", ", without --cache-dtype.")])
+def test_another_engine_is_not_suggested_with_a_cache_that_it_lacks(ask, config, name, rest):
+    policy = ask(config, "P40", for_="vllm", cache_dtype=name)
+    assert f"--for transformers, in f32{rest}" in said(policy)
+
+
 def test_modelopts_own_file_gives_the_scheme_too(ask, tmp_path):
     record = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
     save(tmp_path / "hf_quant_config.json", record)
