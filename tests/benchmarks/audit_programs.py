@@ -1,10 +1,11 @@
-"""Generation, a compiled step and two ranks under `audit`, and long runs of each."""
+"""New shapes, generation, a compiled step and two ranks under `audit`, and long runs of each."""
 
 from tests.benchmarks.audit import MODELS, times_of
 from tests.benchmarks.timing import installed, row
 
 WORK = {
     "training": "a training step",
+    "shapes": "a training step with every shape new",
     "generation": "generating 8 tokens",
     "compiled": "a compiled training step",
     "ranks": "a training step on two ranks",

@@ -4,6 +4,7 @@ It prints the mean seconds of each as JSON. The weights are random, so that noth
 """
 
 import contextlib
+import itertools
 import json
 import os
 import resource
@@ -43,9 +44,15 @@ def new_step(work, size):
     elif work == "ranks":
         model = torch.nn.parallel.DistributedDataParallel(model)
 
+    # Each batch is a token longer than the last, starting from near the usual length.
+    lengths = itertools.count(TOKENS[size][1] - 2 * WARM_UP)
+
     def train():
+        batch = tokens
+        if work == "shapes":
+            batch = torch.randint(config.vocab_size, (len(tokens), next(lengths)), device=DEVICE)
         with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
-            loss = model(tokens, labels=tokens).loss
+            loss = model(batch, labels=batch).loss
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()

@@ -31,7 +31,7 @@ from .sampling import Sampler
 from .settings import Settings
 from .sites import Names, Site, SiteFinder
 from .steps import Steps
-from .tensors import Range, floats_in, has_values, magnitude_of, quick_range_of, range_of
+from .tensors import Range, has_values, magnitude_of, quick_range_of, range_of
 from .two_runs.comparer import Comparer
 from .two_runs.recorder import Recorder
 
@@ -193,12 +193,11 @@ class Auditor:
         operation, args, kwargs = call.operation, call.args, call.kwargs
         if not call.inside_graph:
             call.site = self._sites.current()
-        self._history.describe((*args, *kwargs.values()) if kwargs else args, call.description)
-        call.versions_read = call.description.versions[:]
+        self._history.describe(call)
         if self._checksums.awaited.used:
             self._checksums.before(call)
         if operation.judges_floats and self._settings.judges_kernels:
-            call.kind = self._sampler.kind_of(call.description)
+            call.kind = self._sampler.kind_of(call.signature)
             call.sampled = self._sampler.is_due(call.kind)
         if operation.asserts_on_nan:
             self._empty_queue()
@@ -230,18 +229,15 @@ class Auditor:
             result = operation.targets(call.args, call.kwargs)
         elif operation.written and operation.custom:
             result = result, operation.targets(call.args, call.kwargs)
-        call.result, call.outputs = result, floats_in((result,))
+        call.result = result
+        self._history.add(call)
         if operation.has_scratch_outputs:
-            call.outputs = call.outputs[:1]
-        history = self._history
-        history.describe((result,), call.description, call.number)
-        call.packed = history.add(call.number, call.site, call.description)
-        call.versions_written = [*map(history.version_of, call.outputs)]
+            del call.outputs[1:], call.versions_written[1:]
         for action in call.afterwards:
             action(call)
         if operation.makes_new_values:
             for tensor in tensors_in(result):
-                history.keep_copy(tensor)
+                self._history.keep_copy(tensor)
         call.scaled = self._scaled or call.site.in_grad_scaler
         self._scaled = call.scaled and not operation.updates_loss_scale
         if self._recorder and not call.inside_graph:

@@ -52,7 +52,7 @@ class Overwritten(NamedTuple):
     parts: list[PlainCall] | None = None
 
 
-class PendingCall:
+class PendingCall(Description):
     """A call that is running, or whose result is still unmeasured. No observer sees one."""
 
     kind: Kind | None = None
@@ -61,19 +61,11 @@ class PendingCall:
     overwritten = Overwritten()
     # What observers have asked to be done as soon as it has run.
     afterwards: Sequence[Callable[[PendingCall], None]] = ()
-    site: Site
-    versions_read: Sequence[Version]
-    # These are set when it has run.
-    packed: PackedCall
-    result: Any
-    outputs: Sequence[Any]
-    versions_written: Sequence[Version]
     # In a queue: the ranges of its results, as tensors that wait on the device to be read.
     measurements: Sequence[Any] = ()
 
     def __init__(self, number: int, operation: Operation, args: Any, kwargs: Any) -> None:
         self.number, self.operation, self.args, self.kwargs = number, operation, args, kwargs
-        self.description = Description(operation, tuple(kwargs))
 
 
 class Call(NamedTuple):

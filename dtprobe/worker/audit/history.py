@@ -13,7 +13,7 @@ import torch
 from .kept_calls import KeptCalls
 from .operations import Operation
 from .sites import Site
-from .tensors import ByStorage, fills_storage, is_dense, storage_of
+from .tensors import INEXACT_TYPES, ByStorage, fills_storage, is_dense, storage_of
 
 # Enough for the backward pass of a mid-sized model to reach its forward pass.
 _REMEMBERED_CALLS = 1 << 13
@@ -43,6 +43,10 @@ class Provenance(enum.Enum):
     # A collective, such as an all-reduce, has written to it.
     RECEIVED = enum.auto()
     COMPUTED = enum.auto()
+
+
+# Every call needs these, and looking up a member of an enum is slow.
+_OUTSIDE, _ALLOCATED, _COMPUTED = Provenance.OUTSIDE, Provenance.ALLOCATED, Provenance.COMPUTED
 
 
 class Version:
@@ -80,17 +84,42 @@ class Version:
         return storage
 
 
+class Signature:
+    """What the calls of one operation with the same shapes, strides, types and options share."""
+
+    __slots__ = ("arguments", "kind", "result", "whole")
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        # The operation, the names of its keywords, and a flat description of the values.
+        self.arguments = arguments
+        # The same of the latest result, and both together.
+        self.result: list[Any] = []
+        self.whole = arguments
+        # What the sampler knows of these calls.
+        self.kind: Any = None
+
+
 class Description:
-    """A call's arguments, its keywords' values and its result, in flat lists."""
+    """A call, as the history takes it in."""
 
-    __slots__ = ("details", "signature", "versions")
-
-    def __init__(self, operation: Operation, keywords: tuple[str, ...]) -> None:
-        # What the calls of one kind have in common.
-        self.signature: list[Any] = [operation, keywords]
-        # What varies within a kind: each tensor's offset, and floats such as a learning rate.
-        self.details: list[Any] = []
-        self.versions: list[Version] = []
+    # The caller sets these, the last two once the call has run.
+    operation: Operation
+    args: Any
+    kwargs: dict[str, Any]
+    site: Site
+    number: int
+    result: Any
+    # The history sets the rest.
+    signature: Signature
+    versions_read: list[Version]
+    # The floating-point tensors of the result, and their contents.
+    outputs: list[Any]
+    versions_written: list[Version]
+    # The contents of all its tensors so far.
+    versions: list[Version]
+    # What varies within a signature: each tensor's offset, and floats such as a learning rate.
+    details: list[Any]
+    packed: PackedCall
 
 
 class Operand(NamedTuple):
@@ -122,65 +151,82 @@ class History:
     def __init__(self) -> None:
         self._key = ByStorage().key
         self._calls: dict[int, PackedCall] = {}
-        self._signatures: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._signatures: dict[tuple[Any, ...], Signature] = {}
         self._copies: deque[Any] = deque(maxlen=_COPIES)
         self.kept = KeptCalls()
 
-    def describe(self, values: Iterable[Any], into: Description, writer: int = 0) -> None:
-        """Add values to a description. If they are results, `writer` is the call's number."""
-        signature = into.signature
+    def describe(self, call: Description) -> None:
+        """Take in a call that is about to run."""
+        args, kwargs = call.args, call.kwargs
+        call.versions, call.details = [], []
+        flat = self._flatten((*args, *kwargs.values()) if kwargs else args, call, 0)
+        key = call.operation, (*kwargs,), *flat
+        signature = self._signatures.get(key)
+        if signature is None:
+            if len(self._signatures) > _REMEMBERED_SIGNATURES:
+                self._signatures.clear()
+            signature = self._signatures[key] = Signature(key)
+        call.signature, call.versions_read = signature, call.versions[:]
+
+    def add(self, call: Description) -> None:
+        """Take in a call's result, and remember the call."""
+        number, signature, versions = call.number, call.signature, call.versions
+        call.outputs, call.versions_written = [], []
+        flat = self._flatten((call.result,), call, number)
+        if flat != signature.result:
+            signature.result, signature.whole = flat, (*signature.arguments, *flat)
+        call.packed = number, call.site, signature.whole, len(versions), *versions, *call.details
+        self._calls[number % _REMEMBERED_CALLS] = call.packed
+
+    def _flatten(self, values: Any, call: Description, writer: int) -> list[Any]:
+        """Return the values' part of a signature. For results, `writer` is the call's number."""
+        flat: list[Any] = []
         for value in values:
             kind = type(value)
             if kind in _PLAIN_TYPES:
-                signature.append(value)
-            elif kind is list or kind is tuple:
-                signature += LIST, len(value)
-                self.describe(value, into, writer)
-            elif kind is float or kind is complex:
-                signature.append(FLOAT)
-                into.details.append(value)
-            elif isinstance(value, torch.Tensor):
+                flat.append(value)
+            elif issubclass(kind, torch.Tensor):
                 try:
                     storage, stride = value.untyped_storage(), value.stride()
                 except RuntimeError:  # a sparse or nested tensor
-                    signature.append(FORGOTTEN)
+                    flat.append(FORGOTTEN)
                     continue
+                dtype, shape = value.dtype, value.shape
                 version = storage.__dict__.get(self._key)
                 # Several results may be views of one storage.
                 if version is None or (writer and version.writer != writer):
-                    provenance = Provenance.COMPUTED if writer else Provenance.OUTSIDE
-                    version = self.begin(value, provenance, writer)
-                signature += TENSOR, value.dtype, value.shape, stride, value.device
-                into.details.append(value.storage_offset())
-                into.versions.append(version)
+                    version = self.begin(value, _COMPUTED if writer else _OUTSIDE, writer)
+                if writer and dtype in INEXACT_TYPES and 0 not in shape and not value.is_meta:
+                    call.outputs.append(value)
+                    call.versions_written.append(version)
+                flat += TENSOR, dtype, shape, stride, value.device
+                call.details.append(value.storage_offset())
+                call.versions.append(version)
+            elif kind is list or kind is tuple:
+                flat += LIST, len(value), *self._flatten(value, call, writer)
+            elif kind is float or kind is complex:
+                flat.append(FLOAT)
+                call.details.append(value)
             else:
-                signature.append(FORGOTTEN)
+                flat.append(FORGOTTEN)
+        return flat
 
     def begin(self, tensor: Any, provenance: Provenance, writer: int = 0) -> Version:
         """Note that a tensor's memory has new contents."""
         storage = tensor.untyped_storage()
         previous = storage.__dict__.get(self._key)
         version = storage.__dict__[self._key] = Version(storage, provenance, writer)
-        if provenance is Provenance.ALLOCATED:
+        if provenance is _ALLOCATED:
             version.unwritten = tensor.nbytes
         if previous:
             previous.replaced = True
-            if writer and previous.provenance is Provenance.ALLOCATED:
+            if writer and previous.provenance is _ALLOCATED:
                 version.unwritten = previous.unwritten - tensor.nbytes
                 if version.unwritten > 0:
                     version.provenance = previous.provenance
             elif writer and previous.provenance is not provenance and not fills_storage(tensor):
                 version.provenance = previous.provenance
         return version
-
-    def add(self, number: int, site: Site, call: Description) -> PackedCall:
-        if len(self._signatures) > _REMEMBERED_SIGNATURES:
-            self._signatures.clear()
-        signature = tuple(call.signature)
-        signature = self._signatures.setdefault(signature, signature)
-        packed = number, site, signature, len(call.versions), *call.versions, *call.details
-        self._calls[number % _REMEMBERED_CALLS] = packed
-        return packed
 
     def keep_copy(self, tensor: Any) -> None:
         small = is_dense(tensor) and tensor.is_cpu and tensor.numel() <= _LARGEST_COPY

@@ -42,18 +42,17 @@ _SPECIAL_BACKENDS = [
 ]
 _FAKE, _get_mode = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispatch_mode
 _without_torch_function = torch._C.DisableTorchFunction
+# Every call needs these, and looking up a member of an enum is slow.
+_IGNORED, _COMPUTES = Role.IGNORED, Role.COMPUTES
+# By the operator's `id`, since its own hash runs Python code. The operation keeps it alive.
+_OPERATIONS: dict[int, Operation] = {}
 
 
-class _Operations(dict):  # type: ignore[type-arg]
-    def __missing__(self, function: Any) -> Operation:
-        operation = describe(function)
-        if operation.role in (Role.COMPUTES, Role.COLLECTIVE) and counts_versions_inside(function):
-            operation = _with_callers_keys(function, None)
-        self[function] = operation
-        return operation
-
-
-_OPERATIONS = _Operations()
+def _new_operation(function: Any) -> Operation:
+    operation = describe(function)
+    if operation.role in (Role.COMPUTES, Role.COLLECTIVE) and counts_versions_inside(function):
+        operation = _with_callers_keys(function, None)
+    return _OPERATIONS.setdefault(id(function), operation)
 
 
 class PassiveMode(TorchDispatchMode):  # type: ignore[misc]
@@ -116,10 +115,19 @@ class AuditMode(PassiveMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        operation, auditor, kwargs = _OPERATIONS[function], self.auditor, kwargs or {}
-        role = operation.role
+        """Most calls are views or aten's kernels on plain tensors, so those come first."""
+        operation = _OPERATIONS.get(id(function)) or _new_operation(function)
+        role, auditor, kwargs = operation.role, self.auditor, kwargs or {}
+        if role is _IGNORED and not types:
+            with _without_torch_function():
+                return function._op(*args, **kwargs)
         if _get_mode(_FAKE) is not None:  # nothing is computed, as under `torch.export`
             return function(*args, **kwargs)
+        is_plain = role is _COMPUTES and not types and not operation.custom
+        if is_plain and auditor and not profiler._is_profiler_enabled and not is_capturing():
+            with _without_torch_function():
+                allow_lazy_tensors()
+                return auditor.run(operation, args, kwargs)
         if role is Role.OPAQUE:
             if auditor is not None:
                 auditor.not_seen(f"what `{operation.title}` computes")

@@ -11,6 +11,7 @@ import torch
 from ..judge.record import Record
 from ..judge.records import is_elementwise, is_foreach, record_of
 from ..judge.reference import tensors_in
+from .dispatch_keys import has_kernel
 from .tensors import floats_in
 
 
@@ -135,9 +136,6 @@ def describe(function: Any) -> Operation:
 
 
 def _role(function: Any, record: Record, tags: set[str]) -> Role:
-    def has_kernel(key: str) -> bool:
-        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
-
     if function.namespace in _IGNORED_NAMESPACES or record.computes_nothing:
         return Role.IGNORED
     if function.namespace in _COLLECTIVES:
@@ -147,7 +145,8 @@ def _role(function: Any, record: Record, tags: set[str]) -> Role:
     if not torch._C._dispatch_has_kernel(function.name()):
         return Role.IGNORED
     own_kernels = ("CPU", "CUDA", "MPS", "XPU", "CompositeExplicitAutograd")
-    if has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, own_kernels)):
+    has_own_kernel = any(has_kernel(function, key) for key in own_kernels)
+    if has_kernel(function, "CompositeImplicitAutograd") and not has_own_kernel:
         return Role.COMPOSITE
     if record.allocates:
         return Role.ALLOCATES

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .history import Description
+from .history import Signature
 from .operations import Operation
 
 # Work is counted in elements that are compared with float64, at about 40 ns each.
@@ -26,7 +26,6 @@ _WORK_OF_ANY_CALL, _WORK_OF_A_CPU_ELEMENT, _WORK_OF_A_GPU_ELEMENT = 500, 5e-3, 1
 # Generation makes new shapes with every token. Past this many kinds of call of one operation, a
 # new kind counts as a repeat, unless one of its sizes has crossed a power of two.
 _EXACT_KINDS, _EXACT_KINDS_OF_A_GRAPH = 256, 4
-_REMEMBERED_KINDS = 1 << 15
 # The gap between judged repeats grows by an eighth each time, up to this many calls.
 _LONGEST_GAP = 1000
 # A call whose values are this much larger or smaller than before may overdraw the budget.
@@ -35,7 +34,7 @@ _NEW_MAGNITUDE = 32
 
 @dataclass
 class Kind:
-    """The calls of one operation with the same shapes, strides, types and options."""
+    """How the calls that share a `Signature` have been judged so far."""
 
     # The work of judging one call, and the budget that each call adds.
     cost: float
@@ -66,15 +65,15 @@ def _postpone(kind: Kind) -> None:
 class Sampler:
     def __init__(self, *, judges_repeats: bool, whole_up_to: int) -> None:
         self._judges_repeats, self._whole_up_to = judges_repeats, whole_up_to
-        self._kinds: dict[Hashable, Kind] = {}
         self._rounded_kinds: dict[Hashable, Kind] = {}
         self._kinds_of: Counter[Operation] = Counter()
         self._budget = _FIRST_BUDGET
 
-    def kind_of(self, call: Description) -> Kind:
+    def kind_of(self, signature: Signature) -> Kind:
         """Count a call that is about to run."""
-        key = tuple(call.signature)
-        kind = self._kinds.get(key) or self._new_kind(key)
+        kind: Kind | None = signature.kind
+        if kind is None:
+            kind = signature.kind = self._new_kind(signature.arguments)
         kind.calls += 1
         self._budget += kind.credit
         return kind
@@ -111,8 +110,6 @@ class Sampler:
 
     def _new_kind(self, key: tuple[Any, ...]) -> Kind:
         operation = key[0]
-        if len(self._kinds) >= _REMEMBERED_KINDS:
-            self._kinds.clear()
         self._kinds_of[operation] += 1
         elements = sum(each.numel() for each in key if isinstance(each, torch.Size))
         elements += operation.inner_elements
@@ -120,7 +117,7 @@ class Sampler:
         work = elements * (_WORK_OF_A_CPU_ELEMENT if on_cpu else _WORK_OF_A_GPU_ELEMENT)
         read = elements * _WORK_OF_READING if operation.in_blocks else 0
         compared = elements if operation.is_graph else min(elements, self._whole_up_to)
-        kind = self._kinds[key] = Kind(
+        kind = Kind(
             cost=_WORK_OF_ANY_JUDGEMENT + operation.inner_work + compared + read,
             credit=_SHARE_FOR_REPEATS * (_WORK_OF_ANY_CALL + work),
         )

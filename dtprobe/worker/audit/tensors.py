@@ -12,6 +12,12 @@ from typing import Any, Generic, NamedTuple, Tuple, TypeVar
 import torch
 
 REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+# The types that can hold a NaN.
+INEXACT_TYPES = frozenset(
+    each
+    for each in vars(torch).values()
+    if type(each) is torch.dtype and (each.is_floating_point or each.is_complex)
+)
 # The least and the greatest value of a tensor. Both are NaN if any value is.
 Range = Tuple[float, float]
 # A value below this is a mask: -inf, a type's lowest number, or -1e9, which is -9.98e8 in bf16.
@@ -65,8 +71,7 @@ def floats_in(values: Iterable[Any]) -> list[Any]:
     tensors = []
     for value in values:
         if isinstance(value, torch.Tensor):
-            dtype = value.dtype
-            if (dtype.is_floating_point or dtype.is_complex) and has_values(value):
+            if value.dtype in INEXACT_TYPES and has_values(value):
                 tensors.append(value)
         elif isinstance(value, (list, tuple)):
             tensors += floats_in(value)
@@ -167,7 +172,9 @@ def quick_range_of(tensor: Any) -> tuple[float, float]:
 
     A sum is finite only if every value is, and a CPU adds several times faster than it compares.
     """
-    if tensor.numel() <= _BLOCK and tensor.dtype in REAL_TYPES:
+    if (size := tensor.numel()) <= _BLOCK and tensor.dtype in REAL_TYPES:
+        if size == 1:
+            return (tensor.item(),) * 2
         low, high = torch.aminmax(tensor)
         return low.item(), high.item()
     if tensor.dtype in _SUMMED_TYPES and tensor.is_cpu and math.isfinite(tensor.sum().item()):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from dtprobe.worker.audit import auditor, history, sampling, sites
+from dtprobe.worker.audit import auditor, history, sites
 from dtprobe.worker.audit.watching import watching
 from tests.worker.audit import blame, programs  # noqa: F401
 from tests.worker.audit.building import PROGRAMS, mlp, randn
@@ -34,7 +34,7 @@ def objects_alive_over_a_long_run():
     with (
         mock.patch.object(sites, "_REMEMBERED", 64),
         mock.patch.object(history, "_REMEMBERED_CALLS", 64),
-        mock.patch.object(sampling, "_REMEMBERED_KINDS", 64),
+        mock.patch.object(history, "_REMEMBERED_SIGNATURES", 64),
         watching(auditor.Auditor(auditor.Settings(judges_repeats=False))),
     ):
         for step in range(900):
