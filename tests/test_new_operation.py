@@ -36,8 +36,8 @@ for name, kernel in KERNELS.items():
     with watching(watcher):
         torch.linalg.cross(a, b)
     report = watcher.finish()
-    seen[name] = [[each["status"], each["behaviour"]] for each in report["findings"]]
-    seen["in part"] = [name for _, name, _, in_part in report["judged"] if in_part]
+    seen[name] = [[each.status, each.behaviour] for each in report.findings]
+    seen["in part"] = [each.operation for each in report.judged if each.in_part]
 print(json.dumps(seen))
 """
 

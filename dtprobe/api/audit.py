@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
-import msgspec
-
 from dtprobe import __version__
 from dtprobe.api import arguments
 from dtprobe.api.arguments import Path
@@ -145,8 +143,8 @@ def audit(
 
     announcer = Announcer(show_early)
 
-    def announce(report: dict[str, Any]) -> None:
-        announcer.update(files.joined(msgspec.convert(report, Report)) or Report())
+    def announce(report: Report) -> None:
+        announcer.update(files.joined(report) or Report())
 
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
     found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
@@ -163,7 +161,7 @@ def audit(
         raise
     finally:
         with cleanup:
-            report = files.joined(msgspec.convert(auditor.finish(), Report)) or Report()
+            report = files.joined(auditor.finish()) or Report()
         fields = conclusion.document_fields(report, {})
         summary = summarise(fields["results"], strict=strict, seconds=time.perf_counter() - began)
         problems += conclusion.report_problems(report)

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -334,7 +333,7 @@ class Auditor:
         with self._lock, self.guarded("publishing a report"), outside_dispatch():
             if self._settings.publish and self._reporter.published_whole != self._calls:
                 self._empty_queue()
-                self._settings.publish(asdict(self._reporter.report()))
+                self._settings.publish(self._reporter.report())
                 self._reporter.published_whole = self._calls
 
     def _escaped(self, tensor: Any) -> None:
@@ -356,10 +355,7 @@ class Auditor:
         except Exception as failure:
             self._reporter.failed_on(title, failure)
 
-    def finish(self) -> dict[str, Any]:
-        return asdict(self.last_report())
-
-    def last_report(self) -> Report:
+    def finish(self) -> Report:
         """Read the results that are still queued on a GPU, and end the audit."""
         with self._lock:
             try:

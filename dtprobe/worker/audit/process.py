@@ -14,10 +14,13 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .hooks import after_import, wrapped
 from .ranks import Lineage, multiprocessing_process
+
+if TYPE_CHECKING:
+    from .report import Report
 
 REPORT_SUFFIX = ".report"
 # This empty file says that the program has handled a SIGTERM. dtprobe may not have received one.
@@ -80,7 +83,9 @@ class ProcessAudit:
             _wrap(torch.utils.data._utils.worker.WorkerInfo, "__init__", self._become_loader)
             self._auditor = watcher
         except Exception as cause:
-            self._publish({"error": str(cause), "process": self._lineage.name()})
+            from .report import Report
+
+            self._publish(Report(error=str(cause), process=self._lineage.name()))
 
     def _become_loader(self, initialise: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """What a DataLoader's worker makes is checked when it arrives in its parent."""
@@ -138,15 +143,15 @@ class ProcessAudit:
         # If this fails, as it may in a signal handler, the last report stands.
         with contextlib.suppress(Exception), sys.modules["torch"]._C._DisableTorchDispatch():
             report = self._auditor.finish()
-            if report["calls"] or report["not_seen"] or not self._lineage.path:
+            if report.calls or report.not_seen or not self._lineage.path:
                 self._publish(report)
 
-    def _publish(self, report: dict[str, Any]) -> None:
+    def _publish(self, report: Report) -> None:
         import json
 
         # A spawned process first imports the main module again, and may then become a loader.
-        if report["error"] or not getattr(multiprocessing_process(), "_inheriting", False):
-            self._write(json.dumps(report))
+        if report.error or not getattr(multiprocessing_process(), "_inheriting", False):
+            self._write(json.dumps(report, default=vars))
 
     def _write(self, text: str) -> None:
         try:

@@ -210,7 +210,7 @@ def combined(reports: Sequence[Report]) -> Report:
     return Report(**parts)
 
 
-def joined(reports: Sequence[Report]) -> Report:
+def join_observers(reports: Sequence[Report]) -> Report:
     """Join the observers' reports, with one finding for each cause, the earliest first."""
     report = combined(reports)
     # Where updates are lost, the new weights minus the old ones cancel for the same reason.

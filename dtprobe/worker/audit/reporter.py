@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 
@@ -11,7 +11,7 @@ from .checksums import Checksums
 from .interruptions import reraise_interruption
 from .observer import Observer
 from .ranks import current_rank
-from .report import ENDED_ABRUPTLY, Finding, Report, joined
+from .report import ENDED_ABRUPTLY, Finding, Report, join_observers
 from .settings import Settings
 from .steps import Steps
 
@@ -50,13 +50,13 @@ class Reporter:
             report = self.report(ENDED_ABRUPTLY)
             if self._settings.fail_fast and not self._stopped and report.has_failed():
                 self._stopped = True
-                publish(asdict(self.report()))
+                publish(self.report())
                 # Unlike a signal, this closes the program's files, and saves no checkpoint.
                 raise SystemExit(1)
-            publish(asdict(report))
+            publish(report)
 
     def report(self, *also_not_seen: str) -> Report:
-        report = joined([observer.report() for observer in self.observers])
+        report = join_observers([observer.report() for observer in self.observers])
         # A value that is still unread might have been dropped, had the program gone on.
         findings = [each for each in report.findings if each.certain or not self._stopped]
         rank = current_rank()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .observer import Context, Observer
 from .observers import OBSERVERS
 from .options import Options
 from .ranks import Lineage
+from .report import Report
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Settings(Options):
     judges_kernels: bool = True
     judges_repeats: bool = True
     # Called with the report so far, soon after each change, so that a crash loses little.
-    publish: Callable[[dict[str, Any]], None] | None = None
+    publish: Callable[[Report], None] | None = None
     # False if the program may have computed with torch before the audit began.
     from_start: bool = True
     # Ask it late: a process may learn its rank only in `init_process_group`.

@@ -205,7 +205,7 @@ class ModelRunner:
 
 
 def _checked_report(auditor: Auditor) -> Report:
-    report = auditor.last_report()
+    report = auditor.finish()
     for operation, cause in report.own_errors.items():
         raise RuntimeError(f"the audit failed on a call of {operation}: {cause}")
     return report

@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import json
 import sys
+from dataclasses import asdict
 
 import torch
 from torch import nn
@@ -266,7 +267,7 @@ def audit(call, limit, planted, output=0):
         result = call()
         if result is not None:
             result.backward(torch.randn_like(result))
-    report = watcher.finish()
+    report = asdict(watcher.finish())
     return {
         "wrong": {f["operation"]: f["reason"] for f in report["findings"] if f["status"] == "fail"},
         "not_judged": report["not_judged"] | report["own_errors"],

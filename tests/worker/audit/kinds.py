@@ -8,6 +8,7 @@ import json
 import math
 import sys
 import warnings
+from dataclasses import asdict
 
 import torch
 from torch.nn import functional as F
@@ -190,7 +191,7 @@ def audit(call, planted=None):
     watcher = auditor.Auditor(auditor.Settings())
     with planted or contextlib.nullcontext(), watching(watcher):
         call()
-    report = watcher.finish()
+    report = asdict(watcher.finish())
     wrong = (each for each in report["findings"] if each["cause"] == "wrong-kernel")
     return {
         "wrong": [[each["operation"], each["reason"]] for each in wrong],

@@ -13,6 +13,7 @@ import math
 import random
 import sys
 import warnings
+from dataclasses import asdict
 from unittest import mock
 
 import torch
@@ -68,7 +69,7 @@ def reports(operation, kind, options):
             plant(sample, dtype, values, rng)
             with watching(watcher):
                 operation(sample.input, *sample.args, **sample.kwargs)
-        yield watcher.finish()
+        yield asdict(watcher.finish())
 
 
 def sweep(operation, kind, options):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from dataclasses import asdict
 from unittest import mock
 
 import torch
@@ -43,7 +44,7 @@ def audit(function, dtype):
     watcher = auditor.Auditor(auditor.Settings())
     with watching(watcher):
         result = result_of(function, dtype)
-    return {**watcher.finish(), "unchanged": result == result_of(function, dtype)}
+    return {**asdict(watcher.finish()), "unchanged": result == result_of(function, dtype)}
 
 
 def true_error(function, dtype):

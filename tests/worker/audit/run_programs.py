@@ -2,6 +2,7 @@
 
 import gc
 import json
+from dataclasses import asdict
 from unittest import mock
 
 import torch
@@ -18,7 +19,7 @@ def audit(function, planted):
     with planted():
         with watching(watcher):
             function()
-        report = watcher.finish()
+        report = asdict(watcher.finish())
     return {**report, "next_random_number": torch.rand(()).item()}
 
 

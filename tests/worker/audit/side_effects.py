@@ -12,6 +12,7 @@ import threading
 import time
 import types
 import weakref
+from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
@@ -38,7 +39,7 @@ def audited(**settings):
     watcher, report = auditor.Auditor(auditor.Settings(**settings)), {}
     with watching(watcher):
         yield report
-    report.update(watcher.finish())
+    report.update(asdict(watcher.finish()))
 
 
 def calls_of_a_custom_operation():

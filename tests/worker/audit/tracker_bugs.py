@@ -9,6 +9,7 @@ It prints, for each that does, the kernels that the audit calls wrong.
 import json
 import math
 import warnings
+from dataclasses import asdict
 
 import torch
 from torch.nn import functional as F
@@ -169,7 +170,7 @@ def main():
                     continue
         except (RuntimeError, NotImplementedError):  # this release refuses the call
             continue
-        findings = watcher.finish()["findings"]
+        findings = asdict(watcher.finish())["findings"]
         named[number] = [each["operation"] for each in findings if each["cause"] == "wrong-kernel"]
     print(json.dumps(named))
 

@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 import warnings
+from dataclasses import asdict
 from unittest import mock
 
 import torch
@@ -55,7 +56,7 @@ def audited(function):
     auditor = Auditor(Settings())
     with watching(auditor):
         function()
-    return auditor.finish()
+    return asdict(auditor.finish())
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import copy
 import gc
 import json
 import sys
+from dataclasses import asdict
 from functools import partial
 from unittest import mock
 
@@ -506,12 +507,12 @@ def audit(function, dtype):
     certain = []
 
     def publish(report):
-        certain.extend(each["step"] for each in report["findings"] if each["certain"])
+        certain.extend(each.step for each in report.findings if each.certain)
 
     watcher = auditor.Auditor(auditor.Settings(judges_repeats=False, publish=publish))
     with watching(watcher):
         _, end = function(dtype)
-    report = watcher.finish()
+    report = asdict(watcher.finish())
     fields = {key: report[key] for key in ("findings", "own_errors")}
     return {**fields, "was_announced": bool(certain), "result": end.tolist()}
 

@@ -48,7 +48,7 @@ def audit_eagerly(run: Run, site: Site, *, has_masks: bool) -> Report:
                 work = functools.partial(run.results, interpreter.run, convert)
                 _caller_at(site.file or __file__, site.line or 1)(work)
         finally:
-            report = auditor.last_report()
+            report = auditor.finish()
         return report
 
     report = repeated(audit)

@@ -1,6 +1,7 @@
 """Run programs that use `torch.compile`, with and without an audit, many in one process."""
 
 import hashlib
+from dataclasses import asdict
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -29,7 +30,7 @@ def audited(program, **settings):
     watcher = auditor.Auditor(auditor.Settings(**settings))
     with watching(watcher):
         result = digest(program)
-    return {**watcher.finish(), "digest": result()}
+    return {**asdict(watcher.finish()), "digest": result()}
 
 
 def graphs_judged(report):
