@@ -5,7 +5,7 @@ import pytest
 
 from dtprobe.core.problems import error
 from tests import support
-from tests.documents.saving import cli
+from tests.documents.saving import cli, save
 from tests.policy.hosts import host
 from tests.support import dtprobe, write
 
