@@ -8,6 +8,11 @@ from typing import Any
 
 import torch
 
+# Before this release, a tensor's storage was a new Python object each time and could not be marked.
+# The test is here because `mode` and `auditor` import this file before any that would fail.
+if torch.__version__ < "2.2":
+    raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
+
 _FRAMES = torch._C._dynamo.eval_frame
 CAN_HIDE = hasattr(_FRAMES, "set_code_exec_strategy")
 # torch 2.9 has the switch for this too, but then compiles again for every call.

@@ -64,8 +64,7 @@ class ProcessAudit:
         if os.getpid() != self._process:
             return
         try:
-            # `mode` goes first, since it refuses a torch that is too old.
-            from . import mode, auditor, options, settings, threads  # noqa: I001
+            from . import auditor, mode, options, settings, threads
 
             if torch.utils.data.get_worker_info():
                 return

@@ -287,4 +287,5 @@ def test_a_child_whose_torch_is_too_old_to_watch_runs_and_is_unseen_work(tmp_pat
     write(tmp_path, {"train.py": f"import subprocess; subprocess.run({command})"})
     done = dtprobe("audit", "--json", tmp_path / "train.py")
     assert done.err.startswith("2.0\n")
-    assert "a child process, in which it could not start" in done.json["problems"][0]["message"]
+    why = "in which it could not start: an audit needs torch 2.2 or later, and this is 1.12"
+    assert f"a child process, {why}" in done.json["problems"][0]["message"]
