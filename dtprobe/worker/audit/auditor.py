@@ -324,7 +324,10 @@ class Auditor:
         )
         try:
             for observer in self._inner_observers if pending.inside_graph else self._observers:
-                observer.observe(call)
+                try:
+                    observer.observe(call)
+                except Exception as failure:  # the other observers must still get the call
+                    self._reporter.failed_on(call.operation.title, failure)
         finally:
             self._examiner.forget_call()
 

@@ -53,7 +53,7 @@ class Overwritten(NamedTuple):
 
 
 class PendingCall(Description):
-    """A call that is running, or whose result is still unmeasured. No observer sees one."""
+    """A call that is running, or whose result is still unmeasured."""
 
     kind: Kind | None = None
     sampled = scaled = inside_graph = False
