@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import click
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Problem
 from dtprobe.core.text import printable
 from dtprobe.documents.base import Document
@@ -20,9 +21,7 @@ def print_json(document: Document) -> None:
 
 def print_problems(problems: Iterable[Problem]) -> None:
     """Print the first few problems of each code. A fleet can have one ten thousand times."""
-    by_code: dict[tuple[str, str], list[Problem]] = {}
-    for problem in problems:
-        by_code.setdefault((problem.severity, problem.code), []).append(problem)
+    by_code = grouped(((problem.severity, problem.code), problem) for problem in problems)
     for (severity, code), alike in by_code.items():
         shown = alike[:_SHOWN_OF_A_KIND]
         for problem, following in zip(shown, [*shown[1:], None], strict=True):

@@ -154,6 +154,10 @@ class Device:
         return self.kind, self.arch, self.name, self.features
 
     @property
+    def uses_host_memory(self) -> bool:
+        return self.kind == "cpu" or bool(self.integrated)
+
+    @property
     def is_minor_gpu(self) -> bool:
         """Whether it is integrated, and so may go unused. A machine is bought for its MI300As."""
         return bool(self.integrated) and self.arch != "gfx942"

@@ -13,7 +13,7 @@ from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import INTERRUPTED, Exit, exit_code
 from dtprobe.core.verdicts import Status
 from dtprobe.documents.base import Document
-from dtprobe.documents.snapshot import Snapshot
+from dtprobe.documents.snapshot import ListedDevice, Snapshot
 
 Summary = TypedDict(
     "Summary",
@@ -213,6 +213,19 @@ class Findings(Document):
     @property
     def strict(self) -> bool:
         return bool(self.summary and self.summary["strict"])
+
+    @property
+    def seconds(self) -> float:
+        return self.summary["seconds"] if self.summary else 0.0
+
+    @property
+    def host(self) -> str | None:
+        return self.snapshot.host if self.snapshot else None
+
+    @property
+    def devices(self) -> tuple[ListedDevice, ...]:
+        """All those of its host, whether or not they were checked."""
+        return self.snapshot.devices if self.snapshot else ()
 
     @property
     def exit_code(self) -> Exit:

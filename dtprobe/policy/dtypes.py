@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import ORDER_UNKNOWN, Problem, error, incomplete
 from dtprobe.core.text import listing
 from dtprobe.policy.decision import CommonPolicy
@@ -36,9 +37,7 @@ class Dtypes:
     @cached_property
     def groups(self) -> list[Group]:
         request = self.request
-        alike: dict[object, list[Shard]] = {}
-        for shard in self.shards:
-            alike.setdefault(shard.device.model, []).append(shard)
+        alike = grouped((shard.device.model, shard) for shard in self.shards)
         devices = [members[0].device for members in alike.values()]
         # For inference, an f16 checkpoint stays f16 if every device has that type.
         is_f16 = request.model is not None and request.model.dtype == "f16" and not request.training

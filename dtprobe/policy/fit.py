@@ -222,4 +222,4 @@ def _with_own_memory(shards: Sequence[Shard]) -> list[Shard]:
 
 
 def _shares_host_memory(device: Device) -> bool:
-    return device.id != "cpu" and (device.kind == "cpu" or bool(device.integrated))
+    return device.id != "cpu" and device.uses_host_memory

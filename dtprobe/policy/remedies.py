@@ -31,10 +31,7 @@ def _ways(fit: Fit) -> Iterator[str]:
     if needs.batch > 1 and fit.safe_split(needs._replace(batch=1)):
         yield f"--batch {largest(needs.batch, lambda n: fit.safe_split(needs._replace(batch=n)))}"
     yield from islice(_smaller_caches(fit), 1)
-    has_own_memory = all(
-        each.shard.device.kind == "gpu" and not each.shard.device.integrated
-        for each in fit.capacities
-    )
+    has_own_memory = not any(each.shard.device.uses_host_memory for each in fit.capacities)
     if fit.model.diffusion and has_own_memory and not fit.request.training:
         yield _offloading(fit)
     yield from islice(_smaller_weights(fit), 1)

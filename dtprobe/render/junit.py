@@ -34,9 +34,8 @@ def junit(findings: Findings, text: KindText) -> str:
         _add_changes(root, findings, text)
     _add_problems(root, summary.separate_problems(findings))
 
-    host = findings.snapshot.host if findings.snapshot else None
     # JUnit's timestamp has no time zone.
-    origin = {"hostname": host, "timestamp": (findings.created or "").removesuffix("Z")}
+    origin = {"hostname": findings.host, "timestamp": (findings.created or "").removesuffix("Z")}
     for suite in root:
         suite.attrib |= {name: printable(value) for name, value in origin.items() if value}
     for element in (*root, root):

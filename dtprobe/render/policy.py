@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from dtprobe.catalog import gpus
+from dtprobe.core.grouping import grouped
 from dtprobe.core.text import listing, plural, printable, ranges, size
 from dtprobe.documents.policy import Policy
 from dtprobe.policy.decision import PARTS_DIFFER, ModelFacts, ShardPolicy, format_title
@@ -122,9 +123,7 @@ def _device_name(shard: ShardPolicy) -> str:
 
 def _show_shards(policy: Policy) -> None:
     """Show one row for each kind of device, with one type column if each row has only one type."""
-    alike: dict[object, list[ShardPolicy]] = {}
-    for shard in policy.devices:
-        alike.setdefault((shard.name, shard.arch, shard.reason), []).append(shard)
+    alike = grouped(((shard.name, shard.arch, shard.reason), shard) for shard in policy.devices)
     is_fleet = _is_fleet(policy)
     rows = [
         (_members([first, *rest], is_fleet), _device_name(first), first.compute, first.activations)

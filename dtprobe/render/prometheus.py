@@ -69,12 +69,11 @@ def _verdict_samples(findings: Findings) -> Iterator[Sample]:
         yield "changes", {}, len(findings.changes)
     for (severity, name), count in Counter((p.severity, p.code) for p in findings.problems).items():
         yield "problems", {"severity": severity, "code": name}, count
-    only_host = findings.snapshot.host if findings.snapshot else None
     for each in findings.failures():
-        labels = {"host": each.host or only_host, "device": each.device, "check": each.name}
+        labels = {"host": each.host or findings.host, "device": each.device, "check": each.name}
         yield "failed_check", labels, 1
     by_host = [(each.host, each.device_warnings) for each in findings.hosts if findings.groups]
-    for host, warnings in by_host or [(only_host or "", device_warnings(findings))]:
+    for host, warnings in by_host or [(findings.host or "", device_warnings(findings))]:
         for device, codes in warnings.items():
             for name in codes:
                 yield "device_warning", {"host": host, "device": device, "code": name}, 1
@@ -95,13 +94,13 @@ def _host_samples(findings: Findings) -> Iterator[Sample]:
 
 def _device_samples(findings: Findings) -> Iterator[Sample]:
     if findings.summary:
-        yield "duration_seconds", {}, round(findings.summary["seconds"], 3)
+        yield "duration_seconds", {}, round(findings.seconds, 3)
     checked = by_device(findings.results)
     for name, results in checked.items():
         counts = Counter(result.status for result in results)
         for status in Status:
             yield "checks", {"device": name, "status": status.value}, counts[status]
-    for device in findings.snapshot.devices if findings.snapshot else ():
+    for device in findings.devices:
         if device.id in checked:
             labels = {
                 "device": device.id,

@@ -57,8 +57,7 @@ def _count_results(findings: Findings, text: KindText) -> str:
     counts = Counter(map(label, sorted(findings.results, key=rank)))
     words = [f"{count} {name}" for name, count in counts.items()]
     line = f"{', '.join(words)} on {plural(len(by_device(findings.results)), 'device')}"
-    seconds = findings.summary["seconds"] if findings.summary else 0
-    if not seconds:
+    if not (seconds := findings.seconds):
         return line
     return f"{line} in {seconds:.1f} s" if seconds < 10 else f"{line} in {seconds:.0f} s"
 
@@ -103,8 +102,7 @@ def problem_sentence(problem: Problem) -> str:
 
 def origin(findings: Findings) -> str:
     """Say where and when the checks ran: 'node7, 2026-01-31T08:00:00Z'."""
-    host = findings.snapshot.host if findings.snapshot else None
-    return ", ".join(filter(None, [host, findings.created]))
+    return ", ".join(filter(None, [findings.host, findings.created]))
 
 
 def interpreter_lines(findings: Findings) -> list[str]:
@@ -119,7 +117,7 @@ def interpreter_lines(findings: Findings) -> list[str]:
 def device_title(findings: Findings, device_id: str) -> str:
     """Return a heading such as 'cuda:0 (Tesla T4, sm_75) via torch 2.11.0'."""
     title = device_id
-    for device in findings.snapshot.devices if findings.snapshot else ():
+    for device in findings.devices:
         if device.id == device_id and (device.name or device.arch):
             title += f" ({', '.join(filter(None, [device.name, device.arch]))})"
     via = next((result.via for result in findings.results if result.device == device_id), None)

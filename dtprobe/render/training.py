@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from dtprobe.documents.policy import Policy
-
-_TORCH_DTYPES = {"f16": "torch.float16", "bf16": "torch.bfloat16"}
+from dtprobe.shared.type_names import TYPES
 
 
 def headline(policy: Policy) -> str:
@@ -19,7 +18,7 @@ def headline(policy: Policy) -> str:
 def steps(policy: Policy) -> Iterator[tuple[str, list[str]]]:
     """Yield each piece of advice, with the lines of code that follow it."""
     common = policy.common
-    if not (policy.training and common and common.activations in _TORCH_DTYPES):
+    if not (policy.training and common and common.activations != "f32"):
         return
     device = _torch_device(policy)
     setup = [] if _trained(policy) == "adapters" else ["model.float()"]
@@ -29,7 +28,7 @@ def steps(policy: Policy) -> Iterator[tuple[str, list[str]]]:
         update = ["scaler.scale(loss).backward()", "scaler.step(optimizer)", "scaler.update()"]
     step = [
         "optimizer.zero_grad()",
-        f'with torch.autocast("{device}", dtype={_TORCH_DTYPES[common.activations]}):',
+        f'with torch.autocast("{device}", dtype=torch.{TYPES[common.activations]}):',
         "    loss = model(**batch).loss",
         *update,
     ]

@@ -58,7 +58,7 @@ def _show_passes(screen: Screen, own: Sequence[CheckResult], *, list_each: bool)
 
 def _group_alike(report: Report) -> list[_Group]:
     """GPUs of one model with the same results share a block. One that fails comes last, alone."""
-    models = {each.id: each.name for each in report.snapshot.devices} if report.snapshot else {}
+    models = {each.id: each.name for each in report.devices}
     groups: dict[object, _Group] = {}
     for device, own in by_device(report.results).items():
         seen = tuple(map(_what_is_shown, own))
@@ -116,8 +116,7 @@ def _caveats(report: Report) -> list[str]:
     if any(each.code == UNITS_NOT_REACHED for each in report.problems):
         caveats.append("some units were not reached")
     checked = by_device(report.results)
-    devices = report.snapshot.devices if report.snapshot else ()
-    if unread := [each.id for each in devices if each.id in checked and health.is_unread(each)]:
+    if unread := [gpu.id for gpu in report.devices if gpu.id in checked and health.is_unread(gpu)]:
         caveats.append(f"the health of {ranges(unread)} was not read")
     # Nobody expects a check of a library's casts to test memory.
     is_native = any(each.via == "native" for each in report.results)

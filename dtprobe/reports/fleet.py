@@ -73,7 +73,7 @@ class FleetBuilder(Generic[AnyFindings]):
         self._problems += [replace(p, message=f"{name}: {p.message}") for p in findings.problems]
         self._changes += [replace(each, host=name) for each in findings.changes]
         self._causes += [replace(each, host=name) for each in findings.likely_causes]
-        self._seconds += findings.summary["seconds"] if findings.summary else 0
+        self._seconds += findings.seconds
 
     def warnings(self) -> tuple[Problem, ...]:
         """Name the devices and the hosts that pass, but differ from most of their kind."""

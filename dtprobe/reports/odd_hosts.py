@@ -12,6 +12,7 @@ from dtprobe.catalog import health
 from dtprobe.catalog.cpus import relevant_features
 from dtprobe.catalog.variables import changes_precision
 from dtprobe.core.devices import Device, Machine
+from dtprobe.core.grouping import grouped
 from dtprobe.core.selection import usable_gpus
 from dtprobe.core.text import listing, size
 from dtprobe.documents.snapshot import OddHost
@@ -98,9 +99,7 @@ def _setups(hosts: Iterable[Machine]) -> list[_Setup]:
 
 def _by_models(setups: Iterable[_Setup]) -> dict[tuple[str | None, str | None], list[_Setup]]:
     """Group the setups by their model of CPU and their model of GPU."""
-    kinds: defaultdict[tuple[str | None, str | None], list[_Setup]] = defaultdict(list)
-    for setup in setups:
-        kinds[_name(setup.cpu) if setup.cpu else None, setup.card].append(setup)
+    kinds = grouped(((_name(each.cpu) if each.cpu else None, each.card), each) for each in setups)
     sizes = {kind: sum(len(each.hosts) for each in kinds[kind]) for kind in kinds}
     # The largest kind that has GPUs, for each CPU and for each GPU.
     with_gpus = sorted((kind for kind in kinds if kind[1]), key=sizes.__getitem__)

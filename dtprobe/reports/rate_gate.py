@@ -52,8 +52,7 @@ class RateGate:
                     failed[result.device, result.name] = self._fail(result, rate, reference, repeat)
         findings = report.findings
         results = tuple(failed.get((each.device, each.name), each) for each in findings.results)
-        seconds = findings.summary["seconds"] if findings.summary else 0
-        summary = summarise(results, strict=findings.strict, seconds=seconds)
+        summary = summarise(results, strict=findings.strict, seconds=findings.seconds)
         return replace(report, findings=replace(findings, results=results, summary=summary))
 
     def problems(self) -> list[Problem]:

@@ -51,9 +51,8 @@ def rejudge(report: SavedReport[AnyFindings], criteria: Criteria) -> AnyFindings
             findings = _on_devices(findings, machine, criteria.devices)
         counted = with_gpu_count(findings.problems, machine, criteria.expect_gpus)
         findings = replace(findings, problems=counted)
-    seconds = findings.summary["seconds"] if findings.summary else 0.0
     strict = criteria.strict or findings.strict
-    summary = summarise(findings.results, strict=strict, seconds=seconds)
+    summary = summarise(findings.results, strict=strict, seconds=findings.seconds)
     problems = list(findings.problems)
     if not incomplete(problems):
         if summary["skip"] == len(findings.results):

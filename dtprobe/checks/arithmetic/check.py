@@ -16,6 +16,7 @@ from dtprobe.checks.arithmetic.kernels import LoadedInstruction
 from dtprobe.checks.arithmetic.totals import Totals
 from dtprobe.checks.verify.options import Options
 from dtprobe.core.devices import Device, Level
+from dtprobe.core.grouping import grouped
 from dtprobe.documents.verify import CheckResult
 from dtprobe.runner import Check, NotApplicableError
 from dtprobe.system import affinity
@@ -34,9 +35,8 @@ class Arithmetic:
         self, device: Device, opened: OpenDevice, options: Options, cleanup: contextlib.ExitStack
     ) -> None:
         self._device, self._opened, self._options = device, opened, options
-        self._by_check: dict[str, list[MultiplyAddInstruction]] = {}
-        for each in program.instructions(opened.target, device):
-            self._by_check.setdefault(each.check, []).append(each)
+        instructions = program.instructions(opened.target, device)
+        self._by_check = grouped((each.check, each) for each in instructions)
         self._names = [
             name for name in names.CHECKS if options.wants(name, present=self._device_has(name))
         ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dtprobe.checks.audit import collectives
+from dtprobe.core.grouping import grouped
 from dtprobe.worker.audit.report import (
     ENDED_ABRUPTLY,
     Finding,
@@ -113,9 +114,7 @@ def _may_explain(source: Finding, arrival: Finding) -> bool:
 
 def _merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Return one finding for each fault and module, with the first rank's details."""
-    alike: dict[object, list[Finding]] = {}
-    for each in sorted(findings, key=_order):
-        alike.setdefault((each.fault, each.module), []).append(each)
+    alike = grouped(((each.fault, each.module), each) for each in sorted(findings, key=_order))
     return tuple(
         replace(
             group[0],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dtprobe.core.grouping import grouped
 from dtprobe.core.problems import Exit, incomplete
 from dtprobe.core.text import listing, plural, ranges
 from dtprobe.core.verdicts import Status
@@ -177,9 +178,7 @@ def _behaviours(report: Doctor, layer: _Layer) -> str:
 
 def _calls(report: Doctor, results: Sequence[DoctorResult]) -> str:
     """Name each operation once, with its formats: "grid_sample (bf16 and f16)"."""
-    variants: dict[str, list[str]] = {}
-    for subject, variant in (_subject(report, each) for each in results):
-        variants.setdefault(subject, []).append(variant)
+    variants = grouped(_subject(report, each) for each in results)
     return listing([f"{name} ({listing(own, 3)})" for name, own in variants.items()], _MOST_NAMES)
 
 

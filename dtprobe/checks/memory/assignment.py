@@ -45,14 +45,10 @@ def checks_by_device(
     return found
 
 
-def uses_host_memory(device: Device) -> bool:
-    return device.kind == "cpu" or bool(device.integrated)
-
-
 def memory_options(devices: Sequence[Device], nbytes: int | None) -> MemoryOptions:
     """Share what the host can spare among the devices, which are all tested at the same time."""
     free = host_memory.free_bytes()
     wanted = max(free // 10, _LEAST_RESERVE) + _PROCESS_BYTES * (len(devices) - 1)
     reserve = min(wanted, free // 2)
-    sharers = max(sum(map(uses_host_memory, devices)), 1)
+    sharers = max(sum(each.uses_host_memory for each in devices), 1)
     return MemoryOptions(nbytes, host_share=(free - reserve) // sharers, host_floor=reserve // 4)

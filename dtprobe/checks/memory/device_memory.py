@@ -13,7 +13,6 @@ from dtprobe.backends import OpenDevice, host_memory
 from dtprobe.backends.memory.kernels import BLOCK_BYTES
 from dtprobe.backends.runtime import Buffer, OutOfMemoryError
 from dtprobe.checks.memory import names, patterns
-from dtprobe.checks.memory.assignment import uses_host_memory
 from dtprobe.checks.memory.evidence import MemoryEvidence
 from dtprobe.checks.memory.readings import PatternKernels, whole_blocks
 from dtprobe.checks.verify.options import Options
@@ -58,7 +57,7 @@ class MemoryTest:
         self, device: Device, opened: OpenDevice, kernels: PatternKernels, options: Options
     ) -> None:
         self._device, self._runtime, self._kernels = device, opened.runtime, kernels
-        self._options, self._on_host = options, uses_host_memory(device)
+        self._options, self._on_host = options, device.uses_host_memory
         assert options.memory
         self._memory = options.memory
         self._patterns = patterns.sequence(options.seed, names.MEMORY)

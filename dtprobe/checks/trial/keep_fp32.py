@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from dtprobe.core.formats import F16
+from dtprobe.core.grouping import grouped
 
 # In each attempt, a layer stays in f32 if it reads or writes a value beyond this. The last attempt
 # allows for a sum of many terms that each fit.
@@ -38,9 +38,7 @@ def candidates(layers: Sequence[Layer], threshold: float, suspects: Collection[s
 
 def patterns(names: Iterable[str]) -> list[str]:
     """Replace names that differ only in their numbers by one pattern, for every block."""
-    groups = defaultdict(list)
-    for name in names:
-        groups[in_every_block(name)].append(name)
+    groups = grouped((in_every_block(name), name) for name in names)
     return [each for key, group in groups.items() for each in ([key] if group[1:] else group)]
 
 
