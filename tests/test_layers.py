@@ -28,6 +28,8 @@ WORKER_PARTS = {
     "audit": ("api/audit/", "checks/audit/", "checks/trial/"),
     # A request names a case by its place in the table of operations, so both ends read the table.
     "ops": ("checks/ops/", "cli/commands/ops/"),
+    # The answers hold the judge's records.
+    "judge": ("checks/ops/diagnosis/",),
 }
 
 

@@ -30,7 +30,8 @@ _UNSUPPORTED = (
 
 def send(stream: IO[bytes], header: dict[str, Any], arrays: Sequence[Any] = ()) -> None:
     shapes = [(array.dtype.str, array.shape) for array in arrays]
-    stream.write(b"\n" + MARK + json.dumps({**header, "arrays": shapes}).encode() + b"\n")
+    text = json.dumps({**header, "arrays": shapes}, default=vars)
+    stream.write(b"\n" + MARK + text.encode() + b"\n")
     for array in arrays:
         stream.write(array.ravel().data)
     stream.flush()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dtprobe.catalog.kernel_faults import KnownBug, WrongCall, matching_bug
 from dtprobe.checks.ops.calls import conditions_of, describe_call, fault_of
@@ -15,6 +15,7 @@ from dtprobe.checks.ops.pool import WorkerPool
 from dtprobe.checks.ops.worker import torch_device
 from dtprobe.core.text import listing
 from dtprobe.documents.ops import KernelFault
+from dtprobe.worker.judge.verdicts import Mismatch
 from dtprobe.worker.ops.cases import Row
 from dtprobe.worker.ops.runs import Outcome, Run
 
@@ -33,18 +34,19 @@ class WrongRun(NamedTuple):
     @property
     def error(self) -> float:
         """The error in epsilons, which is infinite where it cannot be measured in them."""
-        found = self.outcome.mismatch
-        measured = found and found["allowed"] and math.isfinite(found["actual"] - found["expected"])
-        return self.outcome.error if measured else math.inf
+        mismatch = self.outcome.mismatch
+        if mismatch and mismatch.allowed and math.isfinite(mismatch.actual - mismatch.expected):
+            return self.outcome.error
+        return math.inf
 
     @property
     def is_gross(self) -> bool:
         """Whether it needs no expert to see that the result is wrong."""
-        found = self.outcome.mismatch
-        if not found:
+        mismatch = self.outcome.mismatch
+        if not mismatch:
             return True
-        slight = max(abs(found["expected"]) / 4, found["allowed"] * 8)
-        return not abs(found["actual"] - found["expected"]) <= slight
+        slight = max(abs(mismatch.expected) / 4, mismatch.allowed * 8)
+        return not abs(mismatch.actual - mismatch.expected) <= slight
 
 
 class Diagnosis:
@@ -111,11 +113,11 @@ class Diagnosis:
             known=known.sentence(self._pool.release) if known else None,
         )
 
-    def _wrong_gradient(self, run: Run, mismatch: dict[str, Any]) -> int | None:
+    def _wrong_gradient(self, run: Run, mismatch: Mismatch) -> int | None:
         """Return which tensor's gradient is wrong, counted from 1."""
         case = run.case_in(self._row)
         positions = [at for at, each in enumerate(case.inputs, 1) if each.has_gradient]
-        return positions[int(mismatch["output"])] if case.backward else None
+        return positions[mismatch.output] if case.backward else None
 
     def _known(self, wrong: WrongRun) -> KnownBug | None:
         """Return the bug that explains every wrong output of the run."""
@@ -123,7 +125,7 @@ class Diagnosis:
         bugs = {self._bug_in_output(wrong.run, each) for each in mismatches}
         return bugs.pop() if len(bugs) == 1 else None
 
-    def _bug_in_output(self, run: Run, mismatch: dict[str, Any] | None) -> KnownBug | None:
+    def _bug_in_output(self, run: Run, mismatch: Mismatch | None) -> KnownBug | None:
         case, backend = run.case_in(self._row), run.backend_in(self._row)
         # Every known bug gives wrong values in an eager kernel, and none gives a wrong shape.
         if case.compiled or not mismatch:
@@ -137,11 +139,11 @@ class Diagnosis:
             shape=case.shape_of(case.inputs[0]),
             conditions=conditions_of(case),
             gradient=self._wrong_gradient(run, mismatch),
-            actual=mismatch["actual"],
-            expected=mismatch["expected"],
-            allowed=mismatch["allowed"],
-            wrong_elements=mismatch["count"],
-            elements=mismatch["total"],
+            actual=mismatch.actual,
+            expected=mismatch.expected,
+            allowed=mismatch.allowed,
+            wrong_elements=mismatch.count,
+            elements=mismatch.total,
         )
         return matching_bug(call, self._pool.release)
 

@@ -60,11 +60,11 @@ def repro_code(row: Row, wrong: WrongRun, *, device: str, seed: int, summary: st
     else:
         lines += [actual]
     if mismatch and not outcome.right_in_float64:
-        lines += [f"expected = {literal(mismatch['expected'])}  # from the operation's definition"]
+        lines += [f"expected = {literal(mismatch.expected)}  # from the operation's definition"]
     else:
         lines += [_FLOAT64.strip()]
     if mismatch:
-        lines += [f"tolerance = {mismatch['allowed']:.6g}", _COMPARE_VALUES.strip()]
+        lines += [f"tolerance = {mismatch.allowed:.6g}", _COMPARE_VALUES.strip()]
     else:
         lines += [_COMPARE_SHAPES.strip()]
     body = "\n".join(lines)
@@ -84,7 +84,7 @@ def _run_function(row: Row, wrong: WrongRun, seed: int) -> list[str]:
     arguments = argument_list(
         case, lambda at, _: names[at], lambda each: _dtype(each.name or run.format)
     )
-    output = mismatch["output"] if mismatch else 0
+    output = mismatch.output if mismatch else 0
     result = f"{f'wrap({function})' if wraps else function}({arguments})"
     if outcome.several_outputs:
         result += f"[{0 if case.backward else output}]"
@@ -100,7 +100,7 @@ def _run_function(row: Row, wrong: WrongRun, seed: int) -> list[str]:
             f"result = torch.autograd.grad(result, [{', '.join(leaves)}], gradient)[{output}]",
         ]
     if mismatch:
-        body += [f"return result[{', '.join(map(str, mismatch['index'])) or '()'}].item()"]
+        body += [f"return result[{', '.join(map(str, mismatch.index)) or '()'}].item()"]
     else:
         floats = [names[at] for at, each in enumerate(case.inputs) if each.dtype is None]
         keeps_type = f", result.dtype == {floats[0]}.dtype" if floats else ""

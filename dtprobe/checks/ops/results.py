@@ -35,7 +35,7 @@ def judged_result(
         for each in judged.items()
     ]
     error = max(errors, default=float("inf"))
-    behaviours = {each.behaviour["name"]: each for each in judged.values() if each.behaviour}
+    behaviours = {each.behaviour.name: each for each in judged.values() if each.behaviour}
     sentences = []
     if status is Status.FAIL:
         verb = "is" if counts["fail"] == 1 else "are"
@@ -73,7 +73,7 @@ def _fault_sentences(fault: KernelFault) -> str:
 
 def _behaviour_sentences(outcome: Outcome) -> str:
     assert outcome.behaviour
-    return "{description} ({source}). To avoid it, {remedy}.".format(**outcome.behaviour)
+    return "{description} ({source}). To avoid it, {remedy}.".format(**vars(outcome.behaviour))
 
 
 def _deviation_example(row: Row, outcomes: Mapping[Run, Outcome]) -> str:

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from dtprobe.core.devices import Device
 from dtprobe.runner import ProcessLostError
 from dtprobe.runner.session import Session
@@ -90,7 +92,7 @@ class CaseWorker:
         with _Deadline(session, seconds) as deadline:
             try:
                 for fields in session.stream("ops.execute.run_cases", **request):
-                    found.append(Outcome(*fields))
+                    found.append(msgspec.convert(fields, Outcome))
                     deadline.renew()
                     if found[-1].needs_restart:
                         break

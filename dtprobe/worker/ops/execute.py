@@ -7,7 +7,7 @@ import faulthandler
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -91,22 +91,18 @@ class _Execution:
             # Each back end that can be selected for a convolution has TF32 turned off.
             judgement = replace(judgement, verdict=Verdict.WRONG, behaviour=None)
         if judgement.behaviour:
-            return Outcome(
-                "deviates", judgement.describe(), judgement.error, asdict(judgement.behaviour)
-            )
+            return Outcome("deviates", judgement.describe(), judgement.error, judgement.behaviour)
         if judgement.verdict is not Verdict.WRONG:
             return Outcome("pass", error=judgement.error)
         return Outcome(
             "fail",
             judgement.describe(),
             judgement.error,
-            mismatch=asdict(judgement.mismatch) if judgement.mismatch else None,
+            mismatch=judgement.mismatch,
             right_in_float64=self._is_right_in_float64(judgement),
             several_outputs=self.several_outputs,
             result_dimensions=self.result_dimensions,
-            other_mismatches=[
-                asdict(each) if each else None for each in judgement.other_mismatches
-            ],
+            other_mismatches=judgement.other_mismatches,
         )
 
     def _arguments(self, device: Any, *, repeated: bool = False) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ..judge.verdicts import Behaviour, Mismatch
 from .cases import Backend, Case, Input, Row, normal
 
 # The gradient that a backward pass starts from is seeded as an input in this position.
@@ -45,9 +46,8 @@ class Outcome(NamedTuple):
     text: str = ""
     # In epsilons.
     error: float = 0.0
-    # The fields of the judge's Behaviour and Mismatch.
-    behaviour: dict[str, Any] | None = None
-    mismatch: dict[str, Any] | None = None
+    behaviour: Behaviour | None = None
+    mismatch: Mismatch | None = None
     # Whether torch's own float64 gives the expected value. None where it has no such call.
     right_in_float64: bool | None = None
     # What a script needs to know of the forward pass's result.
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
     # The device can no longer be trusted to run anything in this process.
     needs_restart: bool = False
     # The `mismatch` of each other output that is wrong.
-    other_mismatches: Sequence[dict[str, Any] | None] = ()
+    other_mismatches: Sequence[Mismatch | None] = ()
 
 
 def runs_of(

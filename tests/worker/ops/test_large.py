@@ -71,6 +71,6 @@ def test_the_script_points_at_the_first_wrong_rows(monkeypatch):
         script = repro_code(ROWS["gelu"], wrong, device="cpu", seed=0, summary="")
         with pytest.raises(SystemExit, match="1"):
             exec(script, {})
-    assert 0 <= outcome.mismatch["index"][0] - LIMIT // 1024 < 61
+    assert 0 <= outcome.mismatch.index[0] - LIMIT // 1024 < 61
     with pytest.raises(SystemExit, match="0"):
         exec(script, {})
