@@ -102,8 +102,8 @@ def audit_program(
         paths, warnings = write_scripts(report.findings, scripts) if scripts else ({}, [])
     fields = conclusion.document_fields(report, paths)
     problems = [*conclusion.ending_problems(ending, command.python or command.name), *warnings]
-    found = run.document(fields.pop("results"), problems, **fields)
-    return run.finish(replace(found, program=command.name, program_exit_code=ending.exit_code))
+    document = run.document(fields.pop("results"), problems, **fields)
+    return run.finish(replace(document, program=command.name, program_exit_code=ending.exit_code))
 
 
 def _traces(record: Path | None, against: Path | None) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def audit(
         announcer.update(files.joined(report) or Report())
 
     unfinished = error("audit-not-finished", "the audit is known only when its block has ended")
-    found = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
+    document = Audit(created=now(), dtprobe=__version__, results=(), problems=(unfinished,))
     traces = _traces(record, against)
     auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce, **traces))
     began = time.perf_counter()
@@ -155,7 +155,7 @@ def audit(
     files = cleanup.enter_context(children_watched())
     try:
         with watching(auditor):
-            yield found
+            yield document
     except BaseException as cause:
         problems.append(error("program-failed", f"the block ended with {type(cause).__name__}"))
         raise
@@ -166,6 +166,6 @@ def audit(
         summary = summarise(fields["results"], strict=strict, seconds=time.perf_counter() - began)
         problems += conclusion.report_problems(report)
         # The caller already holds this frozen document, so it is completed in place.
-        vars(found).update(fields, problems=tuple(problems), summary=summary)
+        vars(document).update(fields, problems=tuple(problems), summary=summary)
         if not quiet:
-            show_block(found)
+            show_block(document)

@@ -78,9 +78,9 @@ def try_model(
     policy, fast = _policy(checkpoint, machine, chosen.devices)
     required = tuple(named or filter(None, [policy]))
 
-    def concluded(found: Trial, facts: Facts) -> Trial:
-        found = replace(found, model=name, policy_dtype=policy, required=required)
-        return conclude(found, facts, named=named, fast=fast)
+    def concluded(trial: Trial, facts: Facts) -> Trial:
+        trial = replace(trial, model=name, policy_dtype=policy, required=required)
+        return conclude(trial, facts, named=named, fast=fast)
 
     return run.on_devices(
         suite, timeout=3600, chosen=chosen, one_at_a_time=True, conclude=concluded
@@ -92,18 +92,18 @@ def _loadable(name: str) -> tuple[str, Checkpoint]:
     if name == "-":
         raise InputError("a trial needs the model's weights, so it cannot read standard input")
     path = models.locate(name)
-    found = models.read(path)
-    if found.diffusion or found.parts:
+    checkpoint = models.read(path)
+    if checkpoint.diffusion or checkpoint.parts:
         raise InputError(
             f"{name} is for diffusers, and a trial runs transformers models: name a pipeline's "
             "text encoder, or ask `dtprobe policy --model`"
         )
-    if found.quantized:
+    if checkpoint.quantized:
         raise InputError(
-            f"{name} is quantised ({listing(found.quantized)}), so it has no f32 reference: "
+            f"{name} is quantised ({listing(checkpoint.quantized)}), so it has no f32 reference: "
             "name the checkpoint that it was made from"
         )
-    return os.path.abspath(path), found
+    return os.path.abspath(path), checkpoint
 
 
 def _prompts(given: Sequence[str]) -> tuple[str, ...]:

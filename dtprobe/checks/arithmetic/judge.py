@@ -92,11 +92,11 @@ def judge(batch: Batch, results: LaunchResults) -> ArithmeticFinding | None:
         best, is_clear = expected, True
     if not unanimous:
         reason = "the same operands gave different results"
-        found = rows.failure(best, "units-disagree", reason)
+        failure = rows.failure(best, "units-disagree", reason)
         if is_clear:
-            return found
+            return failure
         reason += ", and there is no exact model to say which is right"
-        return found._replace(reason=reason, faulty_units=rows.units_of(slice(None)))
+        return failure._replace(reason=reason, faulty_units=rows.units_of(slice(None)))
     outside = ~batch.within_bound(best)
     if outside.any():
         # Without a model, the examples show what IEEE 754's fused multiply-adds would give.
@@ -105,8 +105,8 @@ def judge(batch: Batch, results: LaunchResults) -> ArithmeticFinding | None:
     if expected is None or model is None:
         return None
     reason = f"all units agree, within the error bound, but not with the model ({model.source})"
-    found = rows.failure(expected, "differs-from-model", reason)
-    return found._replace(status=Status.DEVIATES, faulty_units=frozenset())
+    failure = rows.failure(expected, "differs-from-model", reason)
+    return failure._replace(status=Status.DEVIATES, faulty_units=frozenset())
 
 
 def _rows(batch: Batch, results: LaunchResults) -> _Rows:

@@ -34,15 +34,15 @@ def checks_by_device(
     """
     gpus = [each.id for each in devices if each.kind == "gpu"]
     has_peers = bool(peer_groups(devices))
-    found = {}
+    checks = {}
     for device in devices:
         own = chosen
         if device.id not in gpus:
             own -= names.ON_GPUS if gpus else names.ON_GPUS - named
         if has_peers or names.COPY_PEER not in named:
             own -= {names.COPY_PEER}
-        found[device.id] = own
-    return found
+        checks[device.id] = own
+    return checks
 
 
 def memory_options(devices: Sequence[Device], nbytes: int | None) -> MemoryOptions:

@@ -149,9 +149,9 @@ class MemoryTest:
                     region.written = time.monotonic()
             for region in self._regions:
                 yield region.written + rest
-                found = self._kernels.run(region.buffer, check=old, write=new, offset=region.offset)
+                wrong = self._kernels.run(region.buffer, check=old, write=new, offset=region.offset)
                 region.written = time.monotonic()
-                self._evidence.add(found, _FORMS[number % 2])
+                self._evidence.add(wrong, _FORMS[number % 2])
             self._pattern, self.passes = new, number + 1
 
     def _result(self) -> CheckResult:

@@ -180,8 +180,8 @@ class Diagnosis:
         if case.is_slow or any(each.values == "every_value" for each in case.inputs):
             return None, None
         for size in case.sizes:
-            if (found := self._along(wrong, size)) != (None, None):
-                return found
+            if (start := self._along(wrong, size)) != (None, None):
+                return start
         return None, None
 
     def _along(self, wrong: WrongRun, size: int) -> tuple[int | None, str | None]:
@@ -220,7 +220,7 @@ def _first_wrong(size: int, status: Callable[[int], str]) -> int | None:
     wrong = size
     while wrong - right > 1:
         middle = (right + wrong) // 2
-        if (found := status(middle)) not in ("pass", "fail"):
+        if (verdict := status(middle)) not in ("pass", "fail"):
             return None
-        right, wrong = (middle, wrong) if found == "pass" else (right, middle)
+        right, wrong = (middle, wrong) if verdict == "pass" else (right, middle)
     return wrong

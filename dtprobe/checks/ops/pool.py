@@ -78,8 +78,8 @@ class WorkerPool:
         parts = [future.result() for future in self._futures[operation, mode]]
         if large := [run for run in self._work[operation, mode] if row.cases[run.case].more_than]:
             parts.append(self._timed(row, large))
-        found = {run: outcome for part, _ in parts for run, outcome in part.items()}
-        return found, sum(seconds for _, seconds in parts)
+        outcomes = {run: outcome for part, _ in parts for run, outcome in part.items()}
+        return outcomes, sum(seconds for _, seconds in parts)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

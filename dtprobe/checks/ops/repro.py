@@ -131,7 +131,7 @@ def _laid_out(values: str, tensor: Input) -> str:
 @cache
 def _helpers() -> dict[str, str]:
     """Read the worker's own functions, without their annotations. Importing them needs torch."""
-    found: dict[str, str] = {}
+    sources: dict[str, str] = {}
     for file in ("tensors.py", "programs.py"):
         module = ast.parse(Path(ops.__file__).with_name(file).read_text(encoding="utf-8"))
         for node in ast.walk(module):
@@ -140,8 +140,8 @@ def _helpers() -> dict[str, str]:
             elif isinstance(node, ast.FunctionDef):
                 node.returns = None
         functions = (each for each in module.body if isinstance(each, ast.FunctionDef))
-        found |= {each.name: ast.unparse(each) for each in functions}
-    return found
+        sources |= {each.name: ast.unparse(each) for each in functions}
+    return sources
 
 
 def _helpers_of(code: str) -> list[str]:

@@ -74,11 +74,11 @@ class CaseWorker:
                 outcomes[run] = Outcome("skip", f"it needs torch {'.'.join(map(str, since))}")
         given_up = self._settings.has_given_up
         while left := [run for run in runs if run not in outcomes and not given_up(row, run)]:
-            found, hung = self._run_until_lost(row, left)
-            outcomes.update(zip(left, found, strict=False))
-            if found[-1].needs_restart:
+            answers, hung = self._run_until_lost(row, left)
+            outcomes.update(zip(left, answers, strict=False))
+            if answers[-1].needs_restart:
                 losses = self._settings.hangs if hung else self._settings.crashes
-                losses[row.name, left[len(found) - 1].format] += 1
+                losses[row.name, left[len(answers) - 1].format] += 1
                 self.close()
         return [outcomes.get(run, NOT_TRIED) for run in runs]
 
@@ -88,19 +88,19 @@ class CaseWorker:
         slow = any(row.cases[run.case].is_slow for run in runs)
         seconds = self._settings.seconds * (_SLOW if slow else 1)
         request = {"check": row.name, "runs": runs, "seed": self._settings.seed, "seconds": seconds}
-        found: list[Outcome] = []
+        answers: list[Outcome] = []
         with _Deadline(session, seconds) as deadline:
             try:
                 for fields in session.stream("ops.execute.run_cases", **request):
-                    found.append(msgspec.convert(fields, Outcome))
+                    answers.append(msgspec.convert(fields, Outcome))
                     deadline.renew()
-                    if found[-1].needs_restart:
+                    if answers[-1].needs_restart:
                         break
             except ProcessLostError as cause:
                 hung = deadline.left() <= 0
                 text = f"did not finish within {seconds:g} s" if hung else f"was fatal: {cause}"
-                return [*found[: len(runs) - 1], Outcome("error", text, needs_restart=True)], hung
-        return found, False
+                return [*answers[: len(runs) - 1], Outcome("error", text, needs_restart=True)], hung
+        return answers, False
 
     def close(self) -> None:
         if self._session:

@@ -42,13 +42,13 @@ def choose(
     format_words: list[str], check_words: list[str], via: str, *, with_memory: bool = False
 ) -> Selection:
     """`with_memory` says that `--memory` was given, which adds its check to any others."""
-    found = _by_words(format_words, check_words, via)
+    selection = _by_words(format_words, check_words, via)
     if not with_memory:
-        return found
+        return selection
     if via != "native":
         raise InputError(f"--memory runs dtprobe's own kernels, not {via}'s", "Leave out --via.")
     added = {memory.MEMORY}
-    return Selection(found.options, found.memory_checks | added, found.required | added)
+    return Selection(selection.options, selection.memory_checks | added, selection.required | added)
 
 
 def _by_words(format_words: list[str], check_words: list[str], via: str) -> Selection:

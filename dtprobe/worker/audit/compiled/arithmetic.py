@@ -21,9 +21,9 @@ from ...judge.verdicts import NoReferenceError
 from ..mode import PassiveMode
 from ..operations import Operation, Role, describe
 from ..tensors import REAL_TYPES, floats_in, has_values
-from .draws import Dealer, Draws
+from .draws import Draws, RepeatedDraws
 from .graph import is_torchs_own, never_called_again
-from .memory import Allowance
+from .memory import MemoryBudget
 
 # A sound f32 kernel may be this many last places off, as vectorised `sin` and `exp` are.
 _LAST_PLACES = 4.0
@@ -40,13 +40,13 @@ class AsWritten(PassiveMode):
     unwritten: int | None = None
     met_narrow_type = False
 
-    def __init__(self, draws: Draws, allowance: Allowance) -> None:
+    def __init__(self, draws: Draws, budget: MemoryBudget) -> None:
         super().__init__()
-        self.dealer, self._allowance = Dealer(draws), allowance
+        self.draws, self._budget = RepeatedDraws(draws), budget
 
     def convert(self, values: Any) -> Any:
         """Return this run's copy of an input."""
-        self._allowance.take(values.nbytes)
+        self._budget.take(values.nbytes)
         with torch._C._DisableTorchDispatch():
             return values.clone()
 
@@ -63,14 +63,14 @@ class AsWritten(PassiveMode):
             raise NoReferenceError(never_called_again(operation.title))
         if _draws(operation, args, kwargs):
             with self.on():
-                return self.dealer.call(function, args, kwargs)
+                return self.draws.call(function, args, kwargs)
         result = self.compute(operation, args, kwargs)
         if operation.role is Role.ALLOCATES and self.unwritten is not None:
             is_nan = self.unwritten == _NAN_IF_FLOAT and is_inexact(result)
             result.fill_(math.nan if is_nan else self.unwritten)
         if operation.role is not Role.IGNORED and not operation.written:
             for each in floats_in([result]):
-                self._allowance.take(each.nbytes)
+                self._budget.take(each.nbytes)
                 self.met_narrow_type |= each.element_size() < 4
         return result
 
@@ -79,7 +79,7 @@ class Widened(AsWritten):
     unwritten = 0
 
     def convert(self, values: Any) -> Any:
-        self._allowance.take(8 * values.numel())
+        self._budget.take(8 * values.numel())
         with torch._C._DisableTorchDispatch():
             return values.to(wide_type(values.dtype), copy=True)
 
@@ -101,8 +101,8 @@ class Perturbed(AsWritten):
     threshold or a kink turns one rounding into another result.
     """
 
-    def __init__(self, draws: Draws, allowance: Allowance, *, seed: int) -> None:
-        super().__init__(draws, allowance)
+    def __init__(self, draws: Draws, budget: MemoryBudget, *, seed: int) -> None:
+        super().__init__(draws, budget)
         self.unwritten, self._seed = 1 + seed, seed
         self._generators: dict[Any, Any] = {}
 

@@ -48,8 +48,8 @@ class Draws:
             self.results[_kind(function, drawn)].append(drawn.to("cpu", copy=True))
 
 
-class Dealer:
-    """Hands the draws out to one eager run, in their order."""
+class RepeatedDraws:
+    """Gives one eager run the same draws, in their order."""
 
     def __init__(self, draws: Draws) -> None:
         self._draws = draws

@@ -20,14 +20,14 @@ from ..sites import Site
 from ..tensors import REAL_TYPES
 from .arithmetic import AsWritten
 from .graph import Place
-from .memory import Allowance
+from .memory import MemoryBudget
 from .runs import Run, repeated
 
 
 def audit_eagerly(run: Run, site: Site, *, has_masks: bool) -> Report:
     """Return what an audit of the eager run finds. Raise NoReferenceError if there is none."""
     forward = run.forward
-    base = AsWritten(forward.draws, Allowance(forward.device))
+    base = AsWritten(forward.draws, MemoryBudget(forward.device))
     interpreter = _AtItsPlaces(forward.graph.module)
 
     def convert(values: Any) -> Any:

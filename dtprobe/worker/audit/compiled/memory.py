@@ -17,7 +17,7 @@ _BYTES_BETWEEN_LOOKS = 32 << 20
 _ASSUMED_FREE = 2 << 30
 
 
-class Allowance:
+class MemoryBudget:
     """Half of what is free at first, shared between the ranks if that is the host's memory."""
 
     def __init__(self, device: Any) -> None:

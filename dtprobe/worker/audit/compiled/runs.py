@@ -21,7 +21,7 @@ from .comparison import Results
 from .draws import Draws
 from .graph import Graph
 from .inputs import Inputs
-from .memory import Allowance
+from .memory import MemoryBudget
 from .own_thread import Result, in_own_thread
 
 # Of a call that is not sampled, this many elements are copied, to explain a NaN that it may give.
@@ -68,7 +68,7 @@ class Forward:
         try:
             inputs = Inputs(args, history)
             if sampled:
-                Allowance(self.device).take(_BYTES_PER_ELEMENT * inputs.elements())
+                MemoryBudget(self.device).take(_BYTES_PER_ELEMENT * inputs.elements())
                 inputs.copy(range(len(args)), up_to=math.inf)
                 self.random_state = torch.get_rng_state()
             else:
@@ -136,26 +136,26 @@ class Run:
         def run() -> Results:
             with mode.on():
                 results = self.results(self.forward.graph.module.forward, mode.convert)
-            mode.dealer.check_all_used()
+            mode.draws.check_all_used()
             return results
 
         return repeated(run)
 
     def judge(self, actual: Results | None = None) -> Judgement:
-        draws, allowance = self.forward.draws, Allowance(self.forward.device)
+        draws, budget = self.forward.draws, MemoryBudget(self.forward.device)
 
         @functools.lru_cache(maxsize=None)
         def widened() -> Results | None:
             with contextlib.suppress(NoReferenceError):
-                return self.eagerly(Widened(draws, allowance))
+                return self.eagerly(Widened(draws, budget))
             return None
 
-        as_written = AsWritten(draws, allowance)
+        as_written = AsWritten(draws, budget)
         judgement = comparison.judge(
             self.actual if actual is None else actual,
             eager=self.eagerly(as_written),
             widened=widened,
-            perturbed=lambda seed: self.eagerly(Perturbed(draws, allowance, seed=seed)),
+            perturbed=lambda seed: self.eagerly(Perturbed(draws, budget, seed=seed)),
             names=self.names(),
         )
         # There the numbers depend on the block size of the kernel that uses them, since torch 2.13.
