@@ -152,7 +152,7 @@ def audit(
     auditor = Auditor(Settings(from_start=False, publish=None if quiet else announce, **traces))
     began = time.perf_counter()
     problems, cleanup = [], contextlib.ExitStack()
-    files = cleanup.enter_context(children_watched())
+    files = cleanup.enter_context(children_watched(Options(**traces)))
     try:
         with watching(auditor):
             yield document

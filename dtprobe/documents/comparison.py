@@ -91,6 +91,8 @@ class Comparison(Place):
     # This run's calls before the model's first, and after the trace's end. None is compared.
     calls_before: int
     calls_beyond: int
+    # The calls of passes without gradients, such as a validation, that only one of the runs makes.
+    calls_in_one_run: int
     # Each module's last result in one pass: that where the runs part, or where they differ most.
     layers: tuple[LayerDifference, ...]
     layers_step: int

@@ -172,6 +172,9 @@ def _limits(comparison: Comparison) -> str:
         return f" The trace ends in step {comparison.recorded_steps:,}, which leaves out {later}."
     if comparison.recorded_steps > comparison.steps:
         return f" This run ended in step {comparison.steps:,} of {comparison.recorded_steps:,}."
+    if comparison.calls_in_one_run:
+        calls = plural(comparison.calls_in_one_run, "call")
+        return f" Only one of the runs makes {calls} without gradients, as in a validation."
     return ""
 
 

@@ -123,7 +123,9 @@ def results_of(report: Report) -> list[AuditResult]:
 
 def problems_of(report: Report) -> Iterator[Problem]:
     for path, cause in report.trace_errors.items():
-        yield error("trace-failed", f"{quoted_path(path)} {cause}")
+        # A launcher may call torch a little, and leave the work to its children.
+        is_idle = cause == trace.HAS_NO_KEY and (report.recordings or report.comparisons)
+        yield (warning if is_idle else error)("trace-failed", f"{quoted_path(path)} {cause}")
     for each in report.recordings:
         if each.full:
             held = f"holds only the first {plural(each.steps, 'step')}"

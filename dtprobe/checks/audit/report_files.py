@@ -55,11 +55,11 @@ class ReportFiles:
 
 
 @contextlib.contextmanager
-def children_watched() -> Iterator[ReportFiles]:
+def children_watched(options: Options) -> Iterator[ReportFiles]:
     """Audit the processes that this one starts during a block."""
     folder, process = tempfile.mkdtemp(prefix="dtprobe-audit-"), os.getpid()
     try:
-        write_options(Options(), folder)
+        write_options(options, folder)
         with contextlib.closing(Children(folder)):
             yield ReportFiles(folder)
     finally:

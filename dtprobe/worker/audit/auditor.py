@@ -347,7 +347,7 @@ class Auditor:
         if frame is None and _has_own_memory(tensor):
             with self._lock, self.guarded("reading a tensor"), outside_dispatch():
                 site = self._sites.of_caller()
-                for observer in self._observers:
+                for observer in self._reporter.observers:
                     observer.escaped(tensor, site)
                 self._reporter.publish_if_due(time.perf_counter())
 

@@ -261,6 +261,8 @@ class Names:
     def __init__(self) -> None:
         self._known: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._names: dict[int, str] = {}
+        # By a parameter's or a buffer's `id`: that of its module, and its name there.
+        self._owners: dict[int, tuple[int, str]] = {}
 
     def of_module(self, site: Site) -> str | None:
         module = site.module and site.module()
@@ -280,6 +282,14 @@ class Names:
                 if _lies_in(storages, [held]):
                     return ".".join(filter(None, (self._names[key], name)))
         return None
+
+    def of_known_weight(self, tensor: Any) -> str:
+        """Like `of_weight`, without a search. It is empty unless a named module holds the tensor."""
+        key, name = self._owners.get(id(tensor), (0, ""))
+        module = self._known.get(key)
+        if module is None or module._parameters.get(name, module._buffers.get(name)) is not tensor:
+            return ""
+        return ".".join(filter(None, (self._names.get(key), name)))
 
     def of_updated_weight(self, site: Site, tensors: Sequence[Any]) -> str | None:
         """Name the parameter whose value, gradient or optimiser state is among the tensors."""
@@ -304,11 +314,14 @@ class Names:
         children = {id(child) for each in modules for child in each._modules.values()}
         roots = [[*each.named_modules()] for each in modules if id(each) not in children]
         self._names.clear()
+        self._owners.clear()
         # A module that belongs to several models is named by the largest.
         for members in sorted(roots, key=len):
             for name, module in members:
                 path = ".".join(each for each in name.split(".") if each != _COMPILED)
                 self._known[id(module)], self._names[id(module)] = module, path
+                for own_name, held in (*module._parameters.items(), *module._buffers.items()):
+                    self._owners.setdefault(id(held), (id(module), own_name))
 
 
 def _lies_in(storages: Sequence[Any], values: Sequence[Any]) -> bool:

@@ -73,6 +73,21 @@ def test_each_rank_has_a_trace_and_the_one_that_differs_is_named(tmp_path):
     assert changed.json["comparison"]["rank"] == 1
 
 
+def test_the_children_of_a_block_are_recorded_and_compared(tmp_path):
+    package("torch")
+    program = f"""
+import subprocess, sys, torch, dtprobe
+for option, words in (("record", []), ("against", ["epsilon-0"])):
+    with dtprobe.audit(quiet=True, **{{option: {str(tmp_path / "t")!r}}}) as found:
+        torch.ones(2).sum()
+        subprocess.run([sys.executable, {str(PROGRAM)!r}, *words], check=True)
+    print(int(found.exit_code), len(found.traces))
+print(found.comparison.verdict, found.comparison.module)
+"""
+    done = run([sys.executable, "-c", program], env=ENVIRONMENT)
+    assert done.out.splitlines() == ["0 1", "1 0", "differs 1.norm2"], done.err
+
+
 def test_only_a_trace_is_replaced_and_only_by_a_run_that_computed(tmp_path):
     write(tmp_path, {"train.py": "raise SystemExit(4)", "notes": "dtprobe trace of the A100\n"})
     assert audit("--record", tmp_path / "notes", PROGRAM).refused("is not a trace")

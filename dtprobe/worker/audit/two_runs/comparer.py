@@ -14,20 +14,25 @@ from ..calls import Call
 from ..observer import Context, device_name, format_name
 from ..ranks import current_rank
 from ..report import Report
-from ..sites import BACKWARD, FORWARD, Site
+from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
 from . import reasons
 from .allowance import margin
 from .distances import Batches, Measured, distance_of, relative
+from .entries import whole_of
 from .flow import Flow, Read
+from .locks import is_hard_to_guess
 from .matching import Match, Pairing
 from .notes import Note, Tally, finite
 from .opening import Opening
 from .origins import Origins
 from .outcome import RESULT, UPDATE, Outcome, Parting
-from .recorded_run import RecordedRun
+from .recorded_run import RecordedRun, scope_of
+from .sketches import memory_order
 from .threads import Threads
 from .trace import (
     COMPLETE,
+    EVALUATION,
+    HAS_NO_KEY,
     LOCKED_BY_MODEL,
     WEIGHT,
     Entry,
@@ -57,28 +62,50 @@ class Comparer(Flow[Note]):
         self._final: Note | None = None
         self._step_with_gradients = 0
         self._threads = Threads()
+        self._has_updated = False
+        # The recorded passes without gradients that this run has made too, and its own calls that
+        # belong to no such pass.
+        self._evaluations: set[tuple[int, bool]] = set()
+        self._extra_calls = 0
+        # Why the trace cannot be read. That matters only if this process computes enough for one.
+        self._unreadable = ""
 
     def begin(self, process: str) -> None:
         self.path = trace_of_process(self.path, process)
         try:
             self._opening = Opening(read_trace(self.path), self.context.names)
         except TraceError as cause:
-            self.error, self.is_following = str(cause), False
+            self._unreadable = str(cause)
         self._compare_with(Trace([], COMPLETE))
 
     def use_key(self, kind: int, tensors: Sequence[Any], call: Call) -> bool:
+        if self._unreadable and any(map(is_hard_to_guess, tensors)):
+            self.error, self.is_following = self._unreadable, False
+        if self._unreadable or self.locked_by:
+            return False
         try:
-            trace = None if self.locked_by else self._opening.attempt(kind, tensors, call)
+            trace = self._opening.attempt(kind, tensors, call, evaluates=self.phase == EVALUATION)
         except TraceError as cause:
             self.error, self.is_following, trace = str(cause), False, None
         if trace:
             self._compare_with(trace)
+            self._step = self._run.step_of(call.site.step, has_updated=False)
             # Without a model, the calls so far may have been all that the program is about.
             self._tally.calls = 0 if kind == LOCKED_BY_MODEL else self.calls_before
-        elif kind == LOCKED_BY_MODEL and self._opening.mismatch and not self.locked_by:
-            self._verdict.differ(self._opening.mismatch)
-            self.is_following = False
+        elif kind == LOCKED_BY_MODEL and self._opening.mismatch:
+            self._stay_locked()
         return bool(trace)
+
+    def _stay_locked(self) -> None:
+        self.is_following = False
+        if self._unreadable:
+            self.error = HAS_NO_KEY if self.calls_before else ""
+        elif self._opening.mismatch:
+            self._verdict.differ(self._opening.mismatch)
+
+    def entry_at(self, site: Site, module: str, operation: str, **fields: Any) -> Entry:
+        entry = super().entry_at(site, module, operation, **fields)
+        return self._run.aligned(entry, has_updated=self._has_updated)
 
     def _compare_with(self, trace: Trace) -> None:
         self._run = RecordedRun(trace)
@@ -93,16 +120,21 @@ class Comparer(Flow[Note]):
 
     def observe(self, call: Call) -> None:
         self._threads.note(call.site)
-        if self.has_begun() and self.is_following and call.site.step > self._step:
+        if not (self.has_begun() and self.is_following):
+            return
+        self._has_updated |= call.site.phase == OPTIMISER
+        step = self._run.step_of(call.site.step, has_updated=self._has_updated)
+        if step > self._step:
             self.end_update()
             self._end_step()
-            self._step = call.site.step
-        if self._step and self.is_following:
-            if self.locked_by and self._is_past_the_trace():
-                self._tally.beyond += 1
-            else:
-                super().observe(call)
-                self.is_following &= not self._verdict.stopped
+            self._step = step
+        if not self.locked_by and self._has_updated:
+            self._stay_locked()
+        elif self.locked_by and self._is_past_the_trace():
+            self._tally.beyond += self.is_following
+        else:
+            super().observe(call)
+            self.is_following &= not self._verdict.stopped
 
     def _is_past_the_trace(self) -> bool:
         """A trace may also end within a step. From there on, no value finds an equal."""
@@ -112,7 +144,9 @@ class Comparer(Flow[Note]):
         return self._step > run.last_step or self._tally.unequal_in_a_row > most
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
-        is_weight, measured = entry.operation == WEIGHT, Measured(tensor)
+        if not entry.name and self._is_extra(entry):
+            return Note(scope_of(entry))
+        is_weight, measured = entry.operation == WEIGHT, Measured(tensor, entry.scale)
         pairing = Pairing(self._run, entry, (), None if is_weight else self._batches)
         # Data may have been computed from earlier results, by another rank or outside torch.
         level = max(earlier.level if earlier else 0.0, 0.0 if is_weight else self._highest)
@@ -126,7 +160,7 @@ class Comparer(Flow[Note]):
         place = reasons.place_of(entry, site, self.reader)
         if not match.agrees:
             note.origin = self._origins.of_source(
-                pairing, match, tensor=tensor, site=site, at=place, earlier=earlier
+                pairing, match, tensor=tensor, at=place, earlier=earlier
             )
             if is_weight and match.to_partner:
                 self._verdict.confirm(note)
@@ -138,8 +172,15 @@ class Comparer(Flow[Note]):
     def computed(
         self, entry: Entry, call: Call, reads: Sequence[Read], outputs: Sequence[Any]
     ) -> Sequence[Note]:
+        if self._is_extra(entry):
+            self._extra_calls += 1
+            return [Note(scope_of(entry)) for _ in outputs]
         self._verdict.check_reads(entry, reads, in_batch=self._in_batch)
-        self._stop_if_incomparable(entry)
+        if entry.phase == BACKWARD and self._in_batch:
+            self._check_step()
+            self._verdict.give_up(
+                "the runs train on batches of other sizes, whose gradients cannot be compared"
+            )
         batches = self._batches if self._in_batch or not entry.module else None
         pairing = Pairing(self._run, entry, reads, batches)
         notes = [self._compare(pairing, call, each, at) for at, each in enumerate(outputs)]
@@ -149,8 +190,23 @@ class Comparer(Flow[Note]):
             self._device = device_name(outputs[0].device)
         return notes
 
+    def _is_extra(self, entry: Entry) -> bool:
+        """Whether it is part of a pass without gradients that the recorded run does not make."""
+        if entry.phase != EVALUATION:
+            return False
+        self._evaluations.add(key := (entry.step, bool(entry.module)))
+        return key not in self._run.evaluations
+
+    def part_taken(self, entry: Entry, note: Note, tensor: Any, site: Site) -> None:
+        if note.agrees and note.partner is not None and not self._in_batch:
+            value, whole = self._run.values[note.partner], whole_of(tensor)
+            if (math.prod(value.shape), tuple(value.order)) == (whole.numel(), memory_order(whole)):
+                self._verdict.note_part(
+                    note, entry.arguments, reasons.place_of(entry, site, "slice")
+                )
+
     def _note_final_result(self, entry: Entry, note: Note, tensor: Any) -> None:
-        if entry.phase != FORWARD or entry.scaled:
+        if not entry.is_forward:
             self._check_final_result()
             self._step_with_gradients = max(self._step_with_gradients, entry.step)
         elif note.from_model and entry.step > self._step_with_gradients:
@@ -168,7 +224,7 @@ class Comparer(Flow[Note]):
         self._check_final_result()
 
     def _compare(self, pairing: Pairing, call: Call, tensor: Any, at: int) -> Note:
-        measured, reads = Measured(tensor), pairing.reads
+        measured, reads = Measured(tensor, pairing.entry.scale), pairing.reads
         levels = (max(each.note.level, self._highest * each.is_pieced) for each in reads)
         match = self._match(pairing, measured, at, max(levels, default=0.0), call)
         note = self._note(pairing, match, at, [each.note for each in reads])
@@ -179,6 +235,8 @@ class Comparer(Flow[Note]):
                 place = reasons.place_of(pairing.entry, call.site)
                 reason = reasons.first_bits(pairing, formats)
                 self._verdict.first_bits = Parting(place, reason, difference=match.size)
+        elif self._has_overflowed_by_scale(pairing, match):
+            self._verdict.give_up("the runs have other loss scales, and only one of them overflows")
         elif not self._verdict.is_final:
             is_resized = pairing.is_resized(measured, at)
             note.origin = self._origins.of_result(
@@ -202,7 +260,7 @@ class Comparer(Flow[Note]):
         origins = (each.note.origin for each in pairing.reads)
         follows_flip = pairing.entry.phase == BACKWARD and any(e and e.flip for e in origins)
         # A norm also returns each row's mean, in which the terms cancel.
-        is_statistic = at > 0 and pairing.entry.phase == FORWARD and _is_smaller(tensor, call)
+        is_statistic = at > 0 and pairing.entry.is_forward and _is_smaller(tensor, call)
         if tensor.is_discrete or is_statistic or (follows_flip and pairing.is_twin):
             return pairing.as_measured(tensor, at)
         # After the runs have parted, the rest of the step is measured only for the chart.
@@ -230,7 +288,7 @@ class Comparer(Flow[Note]):
         note.partner, note.identical = match.value, distance.identical
         if distance.identical or distance.samples >= _ENOUGH_SAMPLES:
             note.level = distance.size
-            if entry.phase == FORWARD and entry.module and pairing.reads:
+            if entry.is_forward and entry.module and pairing.reads:
                 self._highest = max(self._highest, min(distance.size, _DRIFTED))
         note.level = max(note.level, distance.size)
         return note
@@ -242,16 +300,13 @@ class Comparer(Flow[Note]):
             return None
         return format_name(tensor.dtype), self._run.values[note.partner].format
 
-    def _stop_if_incomparable(self, entry: Entry) -> None:
-        is_backward, is_scaled = entry.phase == BACKWARD, entry.step in self._run.scaled_steps
-        if is_backward and self._in_batch:
-            why = "a batch's gradients are not those of one input"
-        elif (is_backward or entry.scaled) and entry.scaled != is_scaled:
-            why = "only one of the runs scales its loss, so their gradients are not alike"
-        else:
-            return
-        self._check_step()
-        self._verdict.stop(why)
+    def _has_overflowed_by_scale(self, pairing: Pairing, match: Match) -> bool:
+        """A GradScaler then skips the step, which the other run takes."""
+        entry, distance = pairing.entry, match.to_partner
+        is_other_scale = entry.phase == BACKWARD and entry.scale != self._run.scales.get(
+            entry.step, 1
+        )
+        return is_other_scale and distance is not None and distance.size == math.inf
 
     def _count(self, entry: Entry, note: Note) -> None:
         if self._verdict.is_final or not note.from_model:
@@ -315,30 +370,33 @@ class Comparer(Flow[Note]):
         if self._step and self.is_following:
             self.end_update()
             self._check_step()
-            if not self.locked_by and self._opening.mismatch:
-                self._verdict.differ(self._opening.mismatch)
+            if not self.locked_by:
+                self._stay_locked()
 
     def _shortfall(self) -> str | None:
         """One batch may stand for several recorded steps."""
         if not self.locked_by:
             return self._opening.why_locked
-        if self._threads.have_overlapped and self._verdict.stopped:
-            return self._verdict.stopped
-        if self._verdict.lacks_a_result:
-            return "the model's final result could not be compared"
+        if self._verdict.shortfall:
+            return self._verdict.shortfall
         last = self._run.last_step
         if self._step < last / 2 and not self._in_batch and not self._verdict.is_final:
             return f"this run ended in step {self._step:,} of {last:,}"
         return None
 
     def report(self) -> Report:
-        if self.error or not self._step:
+        if self.error or self._unreadable or not self._step:
             return Report(trace_errors={self.path: self.error} if self.error else {})
         run, tally, verdict, rank = self._run, self._tally, self._verdict, current_rank()
-        if self._threads.have_overlapped and verdict.parting:
-            verdict.parting = None
-            verdict.stop("threads run modules at the same time, in no fixed order")
+        if self._threads.have_overlapped and verdict.is_final:
+            verdict.parting = verdict.stopped = None
+            verdict.give_up("threads run modules at the same time, in no fixed order")
         step, phase = self._charted_pass()
+        skipped = (
+            count
+            for key, count in run.evaluations.items()
+            if key[0] <= self._step and key not in self._evaluations
+        )
         outcome = Outcome(
             trace=self.path,
             rank=rank.number if rank else None,
@@ -356,6 +414,7 @@ class Comparer(Flow[Note]):
             recorded_steps=run.last_step,
             ending=run.ending,
             calls_before=self.calls_before,
+            calls_in_one_run=self._extra_calls + sum(skipped),
             calls_beyond=tally.beyond,
             layers=tally.layers((step, phase)),
             layers_step=step,

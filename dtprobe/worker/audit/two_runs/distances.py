@@ -76,17 +76,18 @@ def recorded_sums(sums: bytes) -> Any:
 class Sketch:
     """This run's side of a comparison: a contiguous tensor, or each of its rows."""
 
-    def __init__(self, tensor: Any, count: int = 0, rows: int = 0) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: Any, count: int = 0, rows: int = 0, *, scale: float = 1.0) -> None:
+        self._tensor, self._scale = tensor, scale
         self._parts = sketches.parts_of(tensor, count or sketch_length(tensor.numel()), rows)
 
     @functools.cached_property
     def sums(self) -> Any:
-        return sketches.signed_sums(self._parts).cpu().numpy().astype(np.float64).ravel()
+        sums = sketches.signed_sums(self._parts).cpu().numpy() / np.float32(self._scale)
+        return sums.astype(np.float64).ravel()
 
     @functools.cached_property
     def scales(self) -> Any:
-        return scales_of(lengths_of(self._parts).ravel())
+        return scales_of(lengths_of(self._parts).ravel() / self._scale)
 
     @functools.cached_property
     def digest(self) -> int:
@@ -123,10 +124,10 @@ class Sketch:
 
 
 class Measured:
-    """One of this run's tensors."""
+    """One of this run's tensors, and the factor that a GradScaler has put into it."""
 
-    def __init__(self, tensor: Any) -> None:
-        self.tensor, self.is_discrete = tensor, not is_inexact(tensor)
+    def __init__(self, tensor: Any, scale: float = 1.0) -> None:
+        self.tensor, self.scale, self.is_discrete = tensor, scale, not is_inexact(tensor)
         self.values = sketches.real(tensor)
         self.shape = tuple(self.values.shape)
         self._sketches: dict[tuple[int, ...], Sketch] = {}
@@ -135,7 +136,7 @@ class Measured:
         """By default the elements are taken as they lie in memory."""
         order = sketches.memory_order(self.values) if order is None else tuple(order)
         if order not in self._sketches:
-            self._sketches[order] = Sketch(sketches.in_order(self.values, order))
+            self._sketches[order] = Sketch(sketches.in_order(self.values, order), scale=self.scale)
         return self._sketches[order]
 
     def distance_to(self, value: Value) -> Distance | None:
@@ -150,7 +151,8 @@ class Measured:
             return None
         values = self.values.squeeze()
         orders = itertools.islice(itertools.permutations(range(values.ndim)), _MOST_ORDERS)
-        distances = (Sketch(sketches.in_order(values, each)).distance_to(value) for each in orders)
+        ours = (Sketch(sketches.in_order(values, each), scale=self.scale) for each in orders)
+        distances = (each.distance_to(value) for each in ours)
         return min(filter(None, distances), default=None)
 
 

@@ -15,9 +15,9 @@ import torch
 from ...judge.behaviours import epsilon_of, reduced_f32_modes
 from ...judge.record import Products
 from ..calls import Call
-from ..sites import Names, Site
+from ..sites import FORWARD, ModuleCall, Names, Site
 from ..tensors import has_values, is_freed
-from .trace import Entry
+from .trace import EVALUATION
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _file_name = functools.lru_cache(maxsize=1 << 10)(os.path.basename)
@@ -37,24 +37,51 @@ class ModuleNames:
         known = self._known.get(id(module))
         if known is None or known[0]() is not module:
             path, kind = self._names.of_module(site) or "", type(module).__name__
-            name = _without_wrapper(path) or kind
+            name = without_wrapper(path) or kind
             known = self._known[id(module)] = weakref.ref(module), name, path != kind
         _, name, is_held = known
         return name if is_held else self.at(call.caller) or name
 
 
-def _without_wrapper(path: str) -> str:
+def without_wrapper(path: str) -> str:
     """DistributedDataParallel holds its model under the name `module`."""
     first, _, rest = path.partition(".")
     return rest if first == "module" else path
 
 
+class Phases:
+    """Tells a validation pass, which only one run may make, from a forward pass that trains."""
+
+    def __init__(self) -> None:
+        self._model_call: ModuleCall | None = None
+        self._evaluates, self._step_with_gradients = False, 0
+
+    def at(self, site: Site) -> str:
+        if site.node is not None:
+            self._step_with_gradients = site.step
+        if site.node is not None or site.phase != FORWARD:
+            return site.phase
+        if site.module_call is None:
+            # Gradients are clipped under `no_grad` too.
+            evaluates = site.step != self._step_with_gradients and _is_without_gradients()
+            return EVALUATION if evaluates else FORWARD
+        if (call := outermost(site.module_call)) is not self._model_call:
+            self._model_call, self._evaluates = call, _is_without_gradients()
+        return EVALUATION if self._evaluates else FORWARD
+
+
+def _is_without_gradients() -> bool:
+    """Inside an `autograd.Function`, such as a compiled graph, forward-mode gradients are off too."""
+    is_off = not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
+    return bool(is_off or torch.is_inference_mode_enabled())
+
+
+def outermost(call: ModuleCall) -> ModuleCall:
+    return outermost(call.caller.module_call) if call.caller.module_call else call
+
+
 def place_in_code(site: Site) -> tuple[str, int]:
     return _file_name(site.library_file or site.file or ""), site.library_line or site.line or 0
-
-
-def entry_at(site: Site, module: str, operation: str, **fields: Any) -> Entry:
-    return Entry(site.step, site.phase, module, operation, *place_in_code(site), **fields)
 
 
 def whole_of(tensor: Any) -> Any:
@@ -91,6 +118,14 @@ def hash_of_arguments(arguments: Sequence[Any], tensors: Sequence[Any]) -> int:
     numbers = [each for each in flat if isinstance(each, (int, float, str))]
     parts = [(each.storage_offset(), *each.shape, *each.stride()) for each in tensors]
     return zlib.crc32(repr((numbers, parts)).encode())
+
+
+def hash_of_part(tensor: Any) -> int:
+    """It is the same for any view of the same elements, whatever the order of its dimensions."""
+    steps = sorted(
+        (stride, size) for stride, size in zip(tensor.stride(), tensor.shape) if size > 1
+    )
+    return zlib.crc32(repr((tensor.storage_offset(), steps)).encode())
 
 
 def generator_state(device: Any) -> int:

@@ -13,9 +13,9 @@ from ..observer import Context, Observer
 from ..sites import FORWARD, OPTIMISER, Site
 from ..tensors import ByStorage, fills_storage, local_part
 from . import entries
-from .entries import ModuleNames, can_be_sketched, entry_at, roundoff_of
+from .entries import ModuleNames, Phases, can_be_sketched, roundoff_of
 from .set_up import SetUp
-from .trace import INPUT, LOCKED_BY_MODEL, UPDATE, WEIGHT, Entry
+from .trace import EVALUATION, INPUT, LOCKED_BY_MODEL, PART, UPDATE, WEIGHT, Entry
 
 Note = TypeVar("Note")
 _LEAVES_OUT_WORKERS = "leaves out workers that compute, since they may share their tasks otherwise"
@@ -27,6 +27,7 @@ class Read(NamedTuple):
     is_weight: bool
     # Whether several calls have each written a part of it. The note is on the last of those.
     is_pieced: bool = False
+    scale: float = 1.0
 
 
 class _Contents(Generic[Note]):
@@ -38,6 +39,7 @@ class _Contents(Generic[Note]):
         "is_pieced",
         "note",
         "roundoff",
+        "scale",
         "sources",
         "step",
         "version",
@@ -51,16 +53,18 @@ class _Contents(Generic[Note]):
         self.roundoff = 0.0
         # The notes on the parts of it that came in as weights or as data in this step.
         self.sources: dict[Any, Note] = {}
-        self.step = 0
+        self.step = 0, False
         self.is_pieced = False
+        # The factor that a GradScaler has put into it.
+        self.scale = 1.0
 
 
 class Flow(Observer, Generic[Note]):
     """Keeps a note on each value. What the note is depends on the subclass.
 
     Three things differ too much between sound runs to be followed call by call. A cast is the value
-    that it casts. Whatever enters a module from outside is a source, however it was loaded. An
-    optimiser's step is one call, whose results are the weights.
+    that it casts, and so is what a GradScaler has scaled. Whatever enters a module from outside is
+    a source, however it was loaded. An optimiser's step is one call, whose results are the weights.
     """
 
     def __init__(self, context: Context, path: str) -> None:
@@ -70,14 +74,15 @@ class Flow(Observer, Generic[Note]):
         self._has_begun = False
         self._contents: ByStorage[_Contents[Note]] = ByStorage()
         self._modules, self._set_up = ModuleNames(context.names), SetUp()
+        self._phases = Phases()
         # The kind of lock that the trace has, once this run has its key.
         self.locked_by = 0
         # How many calls came before that.
         self.calls_before = 0
         self._updating: Site | None = None
         self.is_following = True
-        # The operation that is being followed.
-        self.reader = ""
+        # The operation that is being followed, and its phase.
+        self.reader, self.phase = "", FORWARD
 
     def begin(self, process: str) -> None:
         """Open this process's trace, at its first call."""
@@ -111,6 +116,22 @@ class Flow(Observer, Generic[Note]):
     ) -> Sequence[Note]:
         raise NotImplementedError
 
+    def part_taken(self, entry: Entry, note: Note, tensor: Any, site: Site) -> None:
+        """No call sees a view. So say which slice of a value the program has cast or read out."""
+        raise NotImplementedError
+
+    def entry_at(self, site: Site, module: str, operation: str, **fields: Any) -> Entry:
+        place = entries.place_in_code(site)
+        return Entry(site.step, self.phase, module, operation, *place, **fields)
+
+    def escaped(self, tensor: Any, site: Site) -> None:
+        if not (self.locked_by and self.is_following and can_be_sketched(tensor)):
+            return
+        known = self._contents.get(tensor)
+        if known and known.note is not None and not fills_storage(tensor):
+            entry = self.entry_at(site, "", PART, arguments=entries.hash_of_part(tensor))
+            self.part_taken(entry, known.note, tensor, site)
+
     def observe(self, call: Any) -> None:
         if not (self.has_begun() and self.is_following):
             return
@@ -121,7 +142,11 @@ class Flow(Observer, Generic[Note]):
             return
         if self._updating:
             self.end_update()
-        if outputs := [*filter(can_be_sketched, tensors_in(call.result))]:
+        self.phase = self._phases.at(call.site)
+        if isinstance(call.result, (int, float)):
+            for tensor in tensors_in(call.args):
+                self.escaped(tensor, call.site)
+        elif outputs := [*filter(can_be_sketched, tensors_in(call.result))]:
             operation = call.operation
             given = call.args[1:] if operation.unread_first else call.args
             if call.kwargs:
@@ -131,7 +156,7 @@ class Flow(Observer, Generic[Note]):
             with torch._C._DisableTorchDispatch():
                 if self.locked_by < LOCKED_BY_MODEL:
                     self._look_for_key(call, inputs, outputs)
-                if self.locked_by:
+                if self.locked_by and not self._follow_scaler(call, inputs, outputs):
                     self._follow(call, given, inputs, outputs)
                 if self.locked_by < LOCKED_BY_MODEL:
                     self._set_up.note(call, inputs, outputs)
@@ -142,28 +167,48 @@ class Flow(Observer, Generic[Note]):
                 return
             if tensors and self.use_key(kind, tensors, call):
                 self.locked_by, self._contents = kind, ByStorage()
+                self.context.watch_escapes()
                 return
         self.calls_before += 1
+
+    def _follow_scaler(self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
+        """A GradScaler multiplies the loss, and so its gradient, and later undoes that in place."""
+        if not call.site.in_grad_scaler:
+            return False
+        if call.operation.function is torch.ops.aten.mul.Tensor and inputs[-1].numel() == 1:
+            changes, scale = [(inputs[0], outputs[0])], inputs[-1].item()
+        else:
+            changes, scale = [(each, each) for each in outputs], 1.0
+        for before, after in changes:
+            if (known := self._contents.get(before)) is not None:
+                contents = self._keep(after, _latest_note(known), in_model=known.in_model)
+                contents.roundoff, contents.scale = known.roundoff, scale or 1.0
+        # The backward pass of the last view before the loss is taken for the scaler's too.
+        return call.site.phase == FORWARD or scale != 1
 
     def _follow(self, call: Call, given: Any, tensors: list[Any], outputs: list[Any]) -> None:
         operation, site = call.operation, call.site
         module, self.reader = self._modules.at(site), operation.title
         reads, roundoff = [], entries.roundoff_of_call(call, outputs[0])
+        scale = 1.0
         for tensor in tensors:
             contents = self._contents_of(tensor, call)
+            scale = scale if contents.scale == 1 else contents.scale
             reads.append(self._read(tensor, contents, site, module))
             roundoff = max(roundoff, contents.roundoff, roundoff_of(tensor.dtype))
         if operation.casts and reads and is_inexact(tensors[0]) == is_inexact(outputs[0]):
             in_model = bool(module) or contents.in_model
-            self._keep(outputs[0], reads[0].note, in_model=in_model).roundoff = roundoff
+            self.escaped(tensors[0], site)
+            contents = self._keep(outputs[0], reads[0].note, in_model=in_model)
+            contents.roundoff, contents.scale = roundoff, scale
             return
-        entry = entry_at(
+        entry = self.entry_at(
             site,
             module,
             operation.title,
             arguments=entries.hash_of_arguments(given, tensors),
             roundoff=roundoff,
-            scaled=call.scaled,
+            scale=scale,
             compiled=operation.is_graph,
             generator=entries.generator_state(outputs[0].device) if operation.random else 0,
         )
@@ -172,13 +217,19 @@ class Flow(Observer, Generic[Note]):
         for at, tensor in enumerate(outputs):
             contents = self._keep(tensor, notes[at if at < len(kept) else 0], in_model=bool(module))
             contents.is_pieced = bool(operation.written) and not fills_storage(tensor)
+            contents.scale = scale
 
     def _contents_of(self, tensor: Any, call: Any) -> _Contents[Note]:
         known = self._contents.get(tensor)
         if known is not None and known.version in call.versions_read:
             return known
         contents = self._keep(tensor, None, in_model=False)
-        contents.earlier = _latest_note(known) if known else None
+        if known is not None:
+            # A gradient that comes back from other ranks is still scaled.
+            contents.earlier, contents.scale = (
+                _latest_note(known),
+                known.scale if call.scaled else 1.0,
+            )
         return contents
 
     def _keep(self, tensor: Any, note: Note | None, *, in_model: bool) -> _Contents[Note]:
@@ -190,27 +241,34 @@ class Flow(Observer, Generic[Note]):
         whole = entries.whole_of(tensor)
         is_weight = type(whole) is torch.nn.Parameter
         if contents.note is not None and (contents.in_model or not (module or contents.sources)):
-            return Read(tensor, contents.note, is_weight, contents.is_pieced)
+            return Read(tensor, contents.note, is_weight, contents.is_pieced, contents.scale)
         source = whole if is_weight else tensor
         # numpy can write to data without the audit seeing it, so each step reads it again.
-        if not is_weight and contents.step < site.step:
+        if not is_weight and contents.step < (step := (site.step, self.phase != EVALUATION)):
             contents.earlier, contents.sources = _latest_note(contents), {}
-            contents.step = site.step
+            contents.step = step
         part = source.storage_offset(), source.numel()
         if part not in contents.sources:
             if contents.note is not None and not (module and site.phase == FORWARD):
-                return Read(tensor, contents.note, is_weight)
+                return Read(tensor, contents.note, is_weight, scale=contents.scale)
             past = self._set_up.past_of(source)
-            entry = entry_at(
+            name = (
+                self.context.names.of_known_weight(whole)
+                if fills_storage(source) or is_weight
+                else ""
+            )
+            entry = self.entry_at(
                 site,
                 module,
                 WEIGHT if is_weight else INPUT,
                 roundoff=max(contents.roundoff, roundoff_of(source.dtype), past.roundoff),
+                scale=contents.scale,
                 generator=past.generator,
+                name=entries.without_wrapper(name),
             )
             earlier = contents.earlier if contents.note is None else contents.note
             contents.sources[part] = self.source(entry, source, site, earlier)
-        return Read(tensor, contents.sources[part], is_weight)
+        return Read(tensor, contents.sources[part], is_weight, scale=contents.scale)
 
     def end_update(self) -> None:
         site, self._updating = self._updating, None
@@ -226,7 +284,7 @@ class Flow(Observer, Generic[Note]):
                 earlier.append(_latest_note(known))
         if weights:
             roundoff = max(roundoff_of(each.dtype) for each in weights)
-            entry = entry_at(site, "", UPDATE, roundoff=roundoff)
+            entry = self.entry_at(site, "", UPDATE, roundoff=roundoff)._replace(phase=OPTIMISER)
             with torch._C._DisableTorchDispatch(), torch.no_grad():
                 notes = self.updated(entry, weights, site, earlier)
             for weight, note in zip(weights, notes):

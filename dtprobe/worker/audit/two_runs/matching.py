@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..calls import Call
-from ..sites import FORWARD, OPTIMISER
+from ..sites import OPTIMISER
 from ..tensors import storage_of
 from .allowance import Replay, margin, own_rounding
 from .distances import Batches, Distance, Measured
@@ -161,7 +161,7 @@ class Pairing:
         """Other code may compute the same value by other calls, or in another order."""
         later = [self.run.values_of(each) for each in self.run.next_calls(self.entry)[:3]]
         others: list[int | None] = [] if self.is_twin else [e[at] for e in later if at < len(e)]
-        anywhere = self.partner is None or self.entry.phase != FORWARD or self.entry.compiled
+        anywhere = self.partner is None or not self.entry.is_forward or self.entry.compiled
         size = tensor.values.numel()
         return [*others, self.run.nearest(tensor.sketch(), size, self.scope, anywhere=anywhere)]
 
@@ -218,7 +218,7 @@ class Pairing:
         return [(each.tensor, max(each.note.level, self.rounding / 2)) for each in floats]
 
     def _explained(self, expected: float, samples: float) -> float:
-        leeway = 1.0 if self.entry.phase == FORWARD else _FOR_GRADIENTS
+        leeway = 1.0 if self.entry.is_forward else _FOR_GRADIENTS
         return expected * margin(samples) * leeway
 
     def _best(
@@ -228,7 +228,7 @@ class Pairing:
         for number, distance in distances.items():
             if distance:
                 explained = self._explained(expected, distance.samples)
-                if self.entry.phase == FORWARD and distance.samples >= 32 and distance.scaling:
+                if self.entry.is_forward and distance.samples >= 32 and distance.scaling:
                     explained = min(explained, expected * _FOR_SCALING / distance.scaling)
                 is_certain = self.is_twin and number == own
                 limit = explained if is_certain else min(explained, _limit(distance.samples))

@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..sites import FORWARD
 from .outcome import Flip, Layer, Parting
 from .recorded_run import Scope
+from .trace import EVALUATION
 
 
 class Origin(NamedTuple):
@@ -36,6 +38,7 @@ class Note:
     identical: bool = False
     # Whether a module has had a part in it. What comes before that only sets the program up.
     from_model: bool = False
+    is_read: bool = False
     # A weight's signed sums, which show how far the optimiser moves it.
     sums: Any = None
 
@@ -86,7 +89,7 @@ class Tally:
     def chart(self, scope: Scope, difference: float) -> None:
         step, phase, module = scope
         if module:
-            layers = self._passes.setdefault((step, phase), {})
+            layers = self._passes.setdefault((step, shown_phase(phase)), {})
             layers.pop(module, None)
             layers[module] = difference
 
@@ -106,6 +109,10 @@ class Tally:
 
     def layers(self, key: tuple[int, str]) -> tuple[Layer, ...]:
         return tuple(Layer(name, finite(size)) for name, size in self._passes.get(key, {}).items())
+
+
+def shown_phase(phase: str) -> str:
+    return FORWARD if phase == EVALUATION else phase
 
 
 def finite(size: float | None) -> float | None:

@@ -9,11 +9,10 @@ from ..calls import Call
 from ..sites import Names
 from ..tensors import storage_of
 from . import locks
-from .entries import entry_at
 from .outcome import DATA, RANDOM, WEIGHTS, Parting, Place
 from .reasons import place_of
 from .set_up import tokens_of_model
-from .trace import LOCKED_BY_MODEL, LockedTrace, Trace
+from .trace import LOCKED_BY_MODEL, Entry, LockedTrace, Trace
 
 _NOTHING_ELSE = "so nothing else was compared"
 
@@ -30,12 +29,14 @@ class Opening:
     def why_locked(self) -> str:
         return f"the trace opens with the recorded run's {self._lacks}, which this run lacks"
 
-    def attempt(self, kind: int, tensors: Sequence[Any], call: Call) -> Trace | None:
+    def attempt(
+        self, kind: int, tensors: Sequence[Any], call: Call, *, evaluates: bool
+    ) -> Trace | None:
         if kind != self.header.locked_by:
             return None
         key = self._first_key(tensors, call)
         if key and self.header.token_locks:
-            key = self._key_from_tokens(key, call)
+            key = self._key_from_tokens(key, call, evaluates=evaluates)
         return self._trace.opened(key) if key else None
 
     def _first_key(self, tensors: Sequence[Any], call: Call) -> bytes | None:
@@ -47,10 +48,11 @@ class Opening:
             self.mismatch = self._other_values(fitting[0][1], call)
         return key
 
-    def _key_from_tokens(self, first_key: bytes, call: Call) -> bytes | None:
+    def _key_from_tokens(self, first_key: bytes, call: Call, *, evaluates: bool) -> bytes | None:
         self._lacks, batches = "first input of tokens", tokens_of_model()
         key = locks.key_from_tokens(self.header.token_locks, first_key, batches)
-        if batches and not key:
+        # Only one of the runs may validate before it trains.
+        if batches and not key and evaluates == self.header.begins_evaluating:
             reason = f"The model is given other tokens. The trace opens with them, {_NOTHING_ELSE}"
             self.mismatch = Parting(self._place(call), reason, DATA)
         return key
@@ -66,5 +68,6 @@ class Opening:
         return Parting(place, "The program begins with other data", DATA)
 
     def _place(self, call: Call) -> Place:
-        module = self._names.of_module(call.site) or ""
-        return place_of(entry_at(call.site, module, call.operation.title), call.site)
+        site = call.site
+        key = site.step, site.phase, self._names.of_module(site) or "", call.operation.title
+        return place_of(Entry(*key, "", 0), site)

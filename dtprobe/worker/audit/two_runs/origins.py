@@ -6,12 +6,12 @@ import itertools
 from typing import Any
 
 from ..calls import Call
-from ..sites import Names, Site
-from ..tensors import storage_of
+from ..sites import Names
 from . import reasons
 from .allowance import margin
 from .choices import describe_flip
 from .distances import Measured
+from .entries import whole_of
 from .matching import Match, Pairing
 from .notes import Note, Origin, finite
 from .outcome import DATA, RANDOM, WEIGHTS, Flip, Parting, Place
@@ -29,7 +29,6 @@ class Origins:
         match: Match,
         *,
         tensor: Any,
-        site: Site,
         at: Place,
         earlier: Note | None,
     ) -> Origin | None:
@@ -42,10 +41,9 @@ class Origins:
         # A token that the program chose by other code is not other data.
         if earlier and made and earlier.from_model and not (is_weight or self._verdict.latest_flip):
             return made._replace(is_shown=True)
-        name, cause, reason = None, DATA, "It is given other data"
+        cause, reason = DATA, "It is given other data"
         drawn, recorded = pairing.entry.generator, pairing.recorded
-        if is_weight or _is_buffer(tensor, site):
-            name = self._names.of_weight([storage_of(tensor)])
+        if (name := self._names.of_known_weight(whole_of(tensor)) or None) or is_weight:
             cause, reason = WEIGHTS, f"{name or 'A weight'} has other values"
             if drawn or (made and made.parting.cause == RANDOM):
                 reason += ", which were drawn at random"
@@ -117,9 +115,3 @@ class Origins:
             if theirs and tensor.values.numel() < call.args[0].numel():
                 self._verdict.flip = self._verdict.flip or flip
         return flip
-
-
-def _is_buffer(tensor: Any, site: Site) -> bool:
-    module = site.module and site.module()
-    buffers = () if module is None else module._buffers.values()
-    return any(each is not None and storage_of(each) is storage_of(tensor) for each in buffers)

@@ -97,6 +97,8 @@ class Outcome:
     # How many calls came before the trace's beginning, and after its end.
     calls_before: int
     calls_beyond: int
+    # The calls of passes without gradients, such as a validation, that only one of the runs makes.
+    calls_in_one_run: int
     # The difference of each module's last result, in one pass of one step.
     layers: tuple[Layer, ...]
     layers_step: int

@@ -14,7 +14,7 @@ from .distances import Measured
 from .entries import whole_of
 from .flow import Read
 from .matching import Match, Pairing
-from .notes import finite
+from .notes import finite, shown_phase
 from .outcome import BATCH, CODE, DATA, RANDOM, RESULT, WEIGHTS, Parting, Place
 from .trace import INPUT, WEIGHT, Entry
 
@@ -27,12 +27,12 @@ BEYOND_DOUBT = 10
 def place_of(entry: Entry, site: Site, operation: str | None = None) -> Place:
     inside = (site.library_file, site.library_line) if site.file else (None, None)
     file, line = site.file or site.library_file, site.line or site.library_line
-    key = entry.step, entry.phase, entry.module or None, operation or entry.operation
+    key = entry.step, shown_phase(entry.phase), entry.module or None, operation or entry.operation
     return Place(*key, file, line, *inside)
 
 
 def recorded_place(entry: Entry) -> Place:
-    key = entry.step, entry.phase, entry.module or None, entry.operation
+    key = entry.step, shown_phase(entry.phase), entry.module or None, entry.operation
     return Place(*key, entry.file or None, entry.line or None)
 
 
@@ -61,6 +61,10 @@ def first_bits(pairing: Pairing, formats: tuple[str, str]) -> str:
         return f"It is {ours} in this run, and {theirs} in the recorded one"
     if not pairing.is_twin or not pairing.recorded:
         return "The runs compute it by other operations"
+    if pairing.recorded.scale != pairing.entry.scale:
+        return (
+            f"The loss scale is {pairing.entry.scale:g} here, and {pairing.recorded.scale:g} there"
+        )
     if pairing.recorded.roundoff != pairing.entry.roundoff:
         return "The runs compute it in other precisions"
     if is_same_call(pairing) and all(each.note.identical for each in pairing.reads):

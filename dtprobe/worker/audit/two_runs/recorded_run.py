@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Tuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..sites import FORWARD
 from .distances import Sketch, recorded_sums, relative
-from .trace import COMPLETE, INPUT, UPDATE, WEIGHT, Entry, Trace
+from .trace import COMPLETE, EVALUATION, INPUT, PART, UPDATE, WEIGHT, Entry, Trace
 
 # A step, a phase and a module.
 Scope = Tuple[int, str, str]
@@ -28,7 +28,19 @@ class RecordedRun:
     """Calls and values are known by their numbers, which count from 0."""
 
     def __init__(self, trace: Trace) -> None:
-        self.entries, self.ending = trace
+        self.ending = trace.ending
+        updates = (at for at, entry in enumerate(trace.entries) if entry.operation == UPDATE)
+        first_update = next(updates, None)
+        self.trains = first_update is not None
+        self.entries: list[Entry] = []
+        # By value: the slices of it that the program has cast or read out.
+        self.parts: dict[int, set[int]] = defaultdict(set)
+        for at, entry in enumerate(trace.entries):
+            if entry.operation == PART:
+                for value in entry.reads:
+                    self.parts[value].add(entry.arguments)
+            else:
+                self.entries.append(self.aligned(entry, has_updated=at >= (first_update or 0)))
         self.values = [value for entry in self.entries for value in entry.values]
         self._makers = [at for at, entry in enumerate(self.entries) for _ in entry.values]
         self.last_step = max((entry.step for entry in self.entries), default=0)
@@ -40,7 +52,15 @@ class RecordedRun:
         # By step and phase: how many calls it has, and whether one of them is a compiled graph.
         self.calls: dict[tuple[int, str], int] = defaultdict(int)
         self.compiled: set[tuple[int, str]] = set()
-        self.scaled_steps = {entry.step for entry in self.entries if entry.scaled}
+        # By step: the factor of its GradScaler.
+        self.scales = {entry.step: entry.scale for entry in self.entries if entry.scale != 1}
+        # By step, and by whether they are in a module: how many calls it has without gradients.
+        self.evaluations = Counter(
+            (each.step, bool(each.module))
+            for each in self.entries
+            if each.phase == EVALUATION
+            if each.operation not in (INPUT, WEIGHT)
+        )
         self._first_values: list[int] = []
         self._by_key: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         self._by_size: dict[tuple[int, str, int], list[int]] = defaultdict(list)
@@ -56,12 +76,22 @@ class RecordedRun:
         self._latest = 0
         self._sums: dict[tuple[int, str, int], Any] = {}
 
+    def step_of(self, step: int, *, has_updated: bool) -> int:
+        """Until an optimiser has run, each call of the model counts as a step."""
+        return 1 if self.trains and not has_updated else step
+
+    def aligned(self, entry: Entry, *, has_updated: bool) -> Entry:
+        """Return an entry of either run with the step and the phase by which it is paired."""
+        step = self.step_of(entry.step, has_updated=has_updated)
+        phase = FORWARD if entry.is_forward and not self.trains else entry.phase
+        return entry if (step, phase) == entry[:2] else entry._replace(step=step, phase=phase)
+
     def _index(self) -> None:
         number = 0
         for at, entry in enumerate(self.entries):
             scope = scope_of(entry)
             self._first_values.append(number)
-            self._by_key[entry[:4]].append(at)
+            self._by_key[entry.key].append(at)
             if entry.operation not in (INPUT, WEIGHT, UPDATE):
                 for key in (scope, scope[:2]):
                     self.roundoffs[key] = max(self.roundoffs.get(key, 0.0), entry.roundoff)
@@ -96,7 +126,7 @@ class RecordedRun:
         finals, ended = {}, set()
         from_model: set[int] = set()
         for at, entry in enumerate(self.entries):
-            if entry.phase != FORWARD or entry.scaled:
+            if not entry.is_forward:
                 ended.add(entry.step)
             if entry.operation in (INPUT, WEIGHT) or entry.step in ended:
                 continue
@@ -149,18 +179,18 @@ class RecordedRun:
 
     def next_calls(self, entry: Entry) -> Sequence[int]:
         """Return the next occurrences of a call's key."""
-        first = self._next[entry[:4]]
-        return self._by_key.get(entry[:4], [])[first : first + _LATER_CALLS]
+        first = self._next[entry.key]
+        return self._by_key.get(entry.key, [])[first : first + _LATER_CALLS]
 
     def claim(self, value: int, by: Entry) -> None:
         """A value that was found by its contents may be another call's, which is then left open."""
         self.claimed.add(value)
         self._latest = value
-        if self.maker(value)[:4] == by[:4]:
+        if self.maker(value).key == by.key:
             self.pass_over(self._makers[value])
 
     def pass_over(self, call: int) -> None:
-        key = self.entries[call][:4]
+        key = self.entries[call].key
         self._next[key] = max(self._next[key], bisect.bisect_right(self._by_key[key], call))
 
     def nearest(self, sketch: Sketch, size: int, scope: Scope, *, anywhere: bool) -> int | None:

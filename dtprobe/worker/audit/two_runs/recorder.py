@@ -17,21 +17,17 @@ from ..call_queue import current_stream
 from ..calls import Call
 from ..observer import Context, format_name
 from ..report import Report
-from ..sites import FORWARD, Site
+from ..sites import Site
 from . import locks, sketches, trace
 from .flow import Flow, Read
 from .outcome import Recording
 from .set_up import tokens_of_model
-from .trace import COMPLETE, FULL, Entry, Header, TraceError, TraceWriter, Value
+from .trace import COMPLETE, EVALUATION, FULL, Entry, Header, TraceError, TraceWriter, Value
 
 # A block is written at each new step, and at the latest after this many values or seconds.
 _MOST_VALUES, _MOST_SECONDS = 512, 1.0
 # A matrix with no more rows than this may hold one pooled vector for each input of a batch.
 _FEW_ROWS = 16
-_HAS_NO_KEY = (
-    "was not written: a trace is encrypted with a weight or an input of at least 16 different "
-    "floating-point numbers, and the program has none"
-)
 
 
 class Recorder(Flow[int]):
@@ -54,9 +50,9 @@ class Recorder(Flow[int]):
 
     def use_key(self, kind: int, tensors: Sequence[Any], call: Call) -> bool:
         key = first_key = os.urandom(trace.KEY_BYTES)
-        header = Header(str(torch.__version__), kind, locks.locks_for(first_key, tensors))
-        if not header.locks:
+        if not (first_locks := locks.locks_for(first_key, tensors)):
             return False
+        header = Header(str(torch.__version__), kind, first_locks, self.phase == EVALUATION)
         if batches := tokens_of_model():
             key = os.urandom(trace.KEY_BYTES)
             header = header._replace(token_locks=locks.token_locks_for(key, first_key, batches))
@@ -72,7 +68,7 @@ class Recorder(Flow[int]):
         self, entry: Entry, call: Any, reads: Sequence[Read], outputs: Sequence[Any]
     ) -> Sequence[int]:
         self._calls += 1
-        by_row = entry.phase == FORWARD and (
+        by_row = entry.is_forward and (
             call.operation.products in (Products.MATMUL, Products.CONVOLUTION)
             or call.operation.is_attention
             or any(each.is_weight for each in reads)
@@ -85,8 +81,11 @@ class Recorder(Flow[int]):
     ) -> Sequence[int]:
         return self._add(entry, weights)
 
+    def part_taken(self, entry: Entry, note: int, tensor: Any, site: Site) -> None:
+        self._entries.append(entry._replace(reads=[note]))
+
     def _add(self, entry: Entry, tensors: Sequence[Any], by_row: bool = False) -> Sequence[int]:
-        values = [_start(each, by_row and not at) for at, each in enumerate(tensors)]
+        values = [_start(each, entry.scale, by_row and not at) for at, each in enumerate(tensors)]
         self._streams.update(current_stream(each.device) for each in tensors if not each.is_cpu)
         self._entries.append(entry._replace(values=values))
         first, self._values = self._values, self._values + len(values)
@@ -127,7 +126,7 @@ class Recorder(Flow[int]):
         if self._values:
             self._write(COMPLETE)
         elif self.calls_before:
-            self.error = _HAS_NO_KEY
+            self.error = trace.HAS_NO_KEY
 
     def report(self) -> Report:
         if self.error:
@@ -135,7 +134,7 @@ class Recorder(Flow[int]):
         return Report(recordings=(self._recording,) if self._recording else ())
 
 
-def _start(tensor: Any, by_row: bool) -> Value:
+def _start(tensor: Any, scale: float, by_row: bool) -> Value:
     values = sketches.real(tensor)
     order = sketches.memory_order(values)
     parts = sketches.parts_of(sketches.in_order(values, order), trace.sketch_length(values.numel()))
@@ -144,6 +143,8 @@ def _start(tensor: Any, by_row: bool) -> Value:
     rows_shape: Sequence[int] = ()
     if is_inexact(tensor):
         sketch = sketches.signed_sums(parts)
+        if scale != 1:
+            sketch /= scale
         if by_row and (rows_shape := sketches.rows_shape(values.shape)):
             count = torch.Size(rows_shape[:-1]).numel()
             rows = sketches.parts_of(values.contiguous(), rows_shape[-1], count)

@@ -15,9 +15,10 @@ import torch
 
 from ...judge.reference import tensors_in
 from ..calls import Call
+from ..sites import ModuleCall
 from ..tensors import ByStorage, local_part
 from .allowance import own_rounding
-from .entries import can_be_sketched, generator_state, roundoff_of_call, whole_of
+from .entries import can_be_sketched, generator_state, outermost, roundoff_of_call, whole_of
 from .locks import is_text
 from .trace import LOCKED_BY_DATA, LOCKED_BY_MODEL, LOCKED_BY_RESULT
 
@@ -37,7 +38,7 @@ class Past(NamedTuple):
 class SetUp:
     def __init__(self) -> None:
         self._pasts: ByStorage[Past] = ByStorage()
-        self._model: Any = None
+        self._model_call: ModuleCall | None = None
 
     def past_of(self, tensor: Any) -> Past:
         return self._pasts.get(tensor) or Past()
@@ -58,8 +59,9 @@ class SetUp:
         """Yield each kind of lock, from the best, with the tensors that this call has for it."""
         if module_call := call.site.module_call:
             weights = [e for e in map(whole_of, inputs) if type(e) is torch.nn.Parameter]
-            if module_call.model is not self._model and (model := module_call.model()) is not None:
-                self._model = module_call.model
+            model_call, model = outermost(module_call), module_call.model()
+            if model_call is not self._model_call and model is not None:
+                self._model_call = model_call
                 weights += map(local_part, model.parameters())
             yield LOCKED_BY_MODEL, _largest_floats(weights)
         data = [whole_of(each) for each in inputs if self._pasts.get(each) is None]

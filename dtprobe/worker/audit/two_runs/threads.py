@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 
 from ..sites import ModuleCall, Site
+from .entries import outermost
 
 
 class Threads:
@@ -21,9 +22,5 @@ class Threads:
             return
         thread = threading.get_ident()
         if thread != self._latest and (before := self._calls.get(thread)):
-            self.have_overlapped |= _outermost(before) is _outermost(site.module_call)
+            self.have_overlapped |= outermost(before) is outermost(site.module_call)
         self._latest, self._calls[thread] = thread, site.module_call
-
-
-def _outermost(call: ModuleCall) -> ModuleCall:
-    return _outermost(call.caller.module_call) if call.caller.module_call else call

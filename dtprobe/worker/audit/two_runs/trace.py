@@ -22,12 +22,20 @@ FORMAT = 1
 MOST_BYTES = 64 << 20
 # What stands in place of an operation for a tensor that no recorded call made.
 INPUT, WEIGHT, UPDATE = "<input>", "<weight>", "<update>"
+# The same for a slice that the program takes out of torch, or casts. It has no value of its own.
+PART = "<part>"
+# The phase of a forward pass without gradients.
+EVALUATION = "evaluation"
 # How a trace ends. One that says neither was cut off, as by a crash.
 COMPLETE, FULL = "complete", "full"
 SKETCH_LENGTH = 64
 # What a trace's key comes from: a tensor that the program computed, its data, or a model's weight.
 LOCKED_BY_RESULT, LOCKED_BY_DATA, LOCKED_BY_MODEL = 1, 2, 3
 KEY_BYTES = 32
+HAS_NO_KEY = (
+    "cannot be made for this program: a trace is encrypted with a weight or another tensor of at "
+    "least 16 different floating-point numbers, and it has none"
+)
 
 # What follows the name of a trace if a process other than the first one wrote it.
 OF_A_PROCESS = re.compile(r"\.(rank|child)[\d.]+")
@@ -58,7 +66,7 @@ class Value(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One call. Its key is the first four fields, and its order among entries that share them."""
+    """One call. It is known by its key, and by its order among the entries that share that."""
 
     step: int
     phase: str
@@ -72,14 +80,26 @@ class Entry(NamedTuple):
     arguments: int = 0
     # The unit roundoff of the coarsest type that took part.
     roundoff: float = 0.0
-    # Whether a GradScaler had scaled the loss, and whether the call is a whole compiled graph.
-    scaled: bool = False
+    # The factor that a GradScaler has put into its results. Their sums are kept without it.
+    scale: float = 1.0
+    # Whether the call is a whole compiled graph.
     compiled: bool = False
     # A hash of the generator's state, for a random call and for a source that one has made.
     generator: int = 0
+    # For a source that is a whole parameter or buffer, its name.
+    name: str = ""
     # The values that it read. A trace's values are numbered from 0.
     reads: Sequence[int] = ()
     values: Sequence[Value] = ()
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Another module, or a compiled graph, may be the first to read a weight."""
+        return (self.step, self.name) if self.name else self[:4]
+
+    @property
+    def is_forward(self) -> bool:
+        return self.phase in ("forward", EVALUATION)
 
 
 class Lock(NamedTuple):
@@ -106,6 +126,8 @@ class Header(NamedTuple):
     torch: str
     locked_by: int
     locks: Sequence[Lock]
+    # Whether it begins with a pass without gradients, which another run may not make.
+    begins_evaluating: bool = False
     # If there are any, then one of these must be opened as well.
     token_locks: Sequence[TokenLock] = ()
 
@@ -238,14 +260,15 @@ def read_trace(path: str) -> LockedTrace:
         return LockedTrace(_header(*json.loads(blocks[0])), blocks[1:])
 
 
-def _header(torch: Any, locked_by: Any, locks: Any, token_locks: Any) -> Header:
+def _header(torch: Any, locked_by: Any, locks: Any, evaluates: Any, token_locks: Any) -> Header:
     locks, token_locks = (
         [kind(_checked(size, int), *map(bytes.fromhex, rest)) for size, *rest in described]
         for kind, described in ((Lock, locks), (TokenLock, token_locks))
     )
     if not locks or any(len(each.key) != KEY_BYTES for each in (*locks, *token_locks)):
         raise ValueError
-    return Header(_checked(torch, str), _checked(locked_by, int), locks, token_locks)
+    torch, locked_by = _checked(torch, str), _checked(locked_by, int)
+    return Header(torch, locked_by, locks, _checked(evaluates, bool), token_locks)
 
 
 @contextlib.contextmanager
@@ -281,7 +304,7 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
         yield body[:-4]
 
 
-_FIELD_TYPES = (int, str, str, str, str, int, int, float, bool, bool, int, list)
+_FIELD_TYPES = (int, str, str, str, str, int, int, float, float, bool, int, str, list)
 
 
 def _entries(described: Any, sums: bytes) -> Iterator[Entry]:

@@ -10,16 +10,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..sites import FORWARD
+from ..sites import BACKWARD
 from . import reasons
 from .allowance import margin, own_rounding
 from .distances import Measured, recorded_sums
 from .flow import Read
 from .matching import MOST_FOR_CONTENTS
 from .notes import Note, Origin, finite
-from .outcome import DATA, DIFFERS, IDENTICAL, ROUNDING, Flip, Parting
+from .outcome import CODE, DATA, DIFFERS, IDENTICAL, ROUNDING, Flip, Parting, Place
 from .recorded_run import RecordedRun
 from .trace import WEIGHT, Entry
+
+_LACKS_A_RESULT = "the model's final result could not be compared"
 
 
 class Verdict:
@@ -29,8 +31,8 @@ class Verdict:
         self.first_bits: Parting | None = None
         self.parting: Parting | None = None
         self.stopped: str | None = None
-        # Whether a step's final result could not be compared, which rules a pass out.
-        self.lacks_a_result = False
+        # What rules a pass out.
+        self.shortfall: str | None = None
         # The choice to report, and the latest one that rounding has changed or may have changed.
         self.flip: Flip | None = None
         self.latest_flip: Flip | None = None
@@ -38,6 +40,8 @@ class Verdict:
         self._unread: dict[Note, None] = {}
         # By result of a recorded graph: this run's value that comes nearest.
         self._nearest: dict[int, Note] = {}
+        # By value that no call has read: the slices that the program has cast or read out.
+        self._parts: dict[Note, dict[int, Place]] = {}
 
     @property
     def is_final(self) -> bool:
@@ -62,6 +66,11 @@ class Verdict:
         if not self.is_final:
             self.stopped = why
 
+    def give_up(self, why: str) -> None:
+        """Stop, although the rest matters."""
+        if not self.is_final:
+            self.stopped = self.shortfall = why
+
     def confirm(self, note: Note, difference: float | None = None) -> None:
         """This value should have had an equal."""
         if note.origin is None or self.is_final:
@@ -80,6 +89,10 @@ class Verdict:
         """If nothing reads this value, then it is a result of the step, as the logits are."""
         self._unread[note] = None
 
+    def note_part(self, note: Note, part: int, place: Place) -> None:
+        if not note.is_read:
+            self._parts.setdefault(note, {})[part] = place
+
     def offer_to_graphs(self, note: Note) -> None:
         for result, size in note.misses.items():
             if result not in self._nearest or size < self._nearest[result].misses[result]:
@@ -90,10 +103,12 @@ class Verdict:
         # Autograd's views and sums belong to no certain module. A call that reads a weight does.
         # Padding also turns rotary queries and keys, which only their product undoes.
         is_anchor = any(each.is_weight for each in reads)
-        is_anchor |= reader.phase == FORWARD and not in_batch
+        is_anchor |= reader.is_forward and not in_batch
         for read in reads:
             note = read.note
+            note.is_read = True
             self._unread.pop(note, None)
+            self._parts.pop(note, None)
             _, phase, module = note.scope
             if phase != reader.phase or module == reader.module:
                 continue
@@ -105,7 +120,7 @@ class Verdict:
 
     def _agrees_as_read(self, read: Read) -> bool:
         """Other code may leave a result in another layout, which the reader's view undoes."""
-        note, measured = read.note, Measured(read.tensor)
+        note, measured = read.note, Measured(read.tensor, read.scale)
         for result in note.misses:
             distance = measured.in_any_order(self._run.values[result])
             if distance and distance.size <= min(note.explained, MOST_FOR_CONTENTS):
@@ -119,7 +134,7 @@ class Verdict:
         """The recorded module may have gone on, and changed the value that is final in this run."""
         run = self._run
         last = run.last_results.get(note.scope)
-        if last is None or last in run.claimed or note.scope[1] != FORWARD:
+        if last is None or last in run.claimed or note.scope[1] == BACKWARD:
             return
         if run.is_export(partner) or (first := run.first_call_between(partner, last)) is None:
             return
@@ -150,14 +165,16 @@ class Verdict:
         if theirs is None or self.is_final:
             return
         if in_batch:
-            self.lacks_a_result |= not note.agrees and note.is_open_call
+            if not note.agrees and note.is_open_call:
+                self.shortfall = _LACKS_A_RESULT
         elif note.origin and note.origin.flip:
             # A near tie at the edge of top-p changes the scores, and seldom the token.
             self.flip = self.flip or note.origin.flip
         elif not note.agrees:
             if note.explained < MOST_FOR_CONTENTS:
                 self.confirm(note, min(note.misses.values(), default=None))
-            self.lacks_a_result |= not self.is_final and note.origin is not None
+            if not self.is_final and note.origin is not None:
+                self.shortfall = _LACKS_A_RESULT
         elif note.partner is not None and note.partner < theirs and theirs not in run.claimed:
             later = run.calls_between(note.partner, theirs)
             is_copy = run.values[theirs].sketch == run.values[note.partner].sketch
@@ -165,7 +182,7 @@ class Verdict:
                 return
             # If whole layers are missing, then this run may have ended before its time.
             if any(each.operation == WEIGHT for each in later):
-                self.lacks_a_result = True
+                self.shortfall = _LACKS_A_RESULT
             else:
                 self.differ(reasons.only_recorded(later[-1]))
 
@@ -180,4 +197,9 @@ class Verdict:
                     parting = reasons.in_recorded_graph(self._run.maker(result))
                     note.origin = Origin(0, note.scope, parting, is_shown=True)
                 self.confirm(note, note.misses[result])
-        self._unread, self._nearest = {}, {}
+        for note, parts in self._parts.items():
+            theirs = None if note.partner is None else self._run.parts.get(note.partner)
+            if theirs and theirs.isdisjoint(parts):
+                reason = "The runs compute the same tensor, and take other slices of it"
+                self.differ(Parting([*parts.values()][-1], reason, CODE))
+        self._unread, self._nearest, self._parts = {}, {}, {}

@@ -95,16 +95,21 @@ def infer(made=None, tokens=TOKENS, within=contextlib.nullcontext):
 def train(made=None, steps=3, make=torch.optim.AdamW, within=contextlib.nullcontext, **options):
     made, labels = model() if made is None else made, options.pop("labels", TOKENS.roll(1))
     scale, seed = options.pop("scale", None), options.pop("seed", 0)
+    validates, parts = options.pop("validates", ()), options.pop("parts", 1)
     optimiser = make(made.parameters(), **{"lr": 1e-3, **options})
 
     def run():
         torch.manual_seed(seed)
         scaler = torch.amp.GradScaler("cpu", init_scale=scale or 1, enabled=bool(scale))
-        for _ in range(steps):
-            with within():
-                loss = F.cross_entropy(made(TOKENS).float().flatten(0, 1), labels.flatten())
+        for step in range(steps):
+            if step in validates:
+                with torch.no_grad():
+                    F.cross_entropy(made(TOKENS.flip(1)).mT, labels).item()
             optimiser.zero_grad()
-            scaler.scale(loss).backward()
+            for tokens, wanted in zip(TOKENS.chunk(parts), labels.chunk(parts), strict=True):
+                with within():
+                    loss = F.cross_entropy(made(tokens).float().flatten(0, 1), wanted.flatten())
+                scaler.scale(loss).backward()
             scaler.step(optimiser)
             scaler.update()
 
@@ -188,7 +193,7 @@ def rotary(rows):
     return run
 
 
-def convolutions(layout=torch.contiguous_format, dtype=torch.float32):
+def convolutions(layout=torch.contiguous_format, dtype=torch.float32, *, validates=False):
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(2)]
     layers += [nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.AdaptiveAvgPool2d(1)]
@@ -198,8 +203,11 @@ def convolutions(layout=torch.contiguous_format, dtype=torch.float32):
 
     def run():
         for _ in range(3):
+            if validates:
+                with torch.no_grad():
+                    made.eval()(images[:4].flip(2)).argmax(1)
             optimiser.zero_grad()
-            F.cross_entropy(made(images), torch.arange(8) % 5).backward()
+            F.cross_entropy(made.train()(images), torch.arange(8) % 5).backward()
             optimiser.step()
 
     return run
@@ -329,6 +337,11 @@ def slips_later(made):
     made.head.register_forward_hook(lambda _, x, y: y * 2 if x[0].shape[1] > 5 else None)
 
 
+def sliced(position, take=torch.Tensor.tolist):
+    run = infer()
+    return lambda: take(run()[:, position])
+
+
 def pairs():
     """Yield a name, the recorded run, the other run, and fields of the comparison."""
     same, rounds = {"verdict": "identical"}, {"verdict": "rounding", "flip": None}
@@ -358,7 +371,35 @@ def pairs():
     yield from both_ways("unfused training", train, lambda: train(model(change=unfused)), rounds)
     yield from both_ways("autocast", train, lambda: train(within=autocast()), rounds)
     yield from both_ways("bf16 training", train, lambda: train(model(BF16)), rounds)
-    yield from both_ways("scaler", train, lambda: train(within=autocast(F16), scale=256), rounds)
+    whole = {**rounds, "steps": 3, "stopped": None, "is_pass": True}
+    yield from both_ways("scaler", train, lambda: train(within=autocast(F16), scale=256), whole)
+    yield "another loss scale", train(scale=256), train(scale=1000), whole
+    yield "a scale that overflows", train(), train(within=autocast(F16), scale=2.0**30), {"exit": 3}
+    yield from both_ways(
+        "scaler, and another gradient",
+        train,
+        lambda: train(model(change=scaled_gradient), scale=256),
+        differs("code", "blocks.1.up", phase="backward"),
+    )
+    yield "accumulation", train(), train(parts=3), {"exit": 3}
+    in_part = {**same, "steps": 3, "is_pass": True}
+    yield from both_ways("validation", train, lambda: train(validates=[1, 2]), in_part)
+    yield "validation first", train(), train(validates=[0]), in_part
+    yield "validation first, reversed", train(validates=[0]), train(), {"exit": 3}
+    yield from both_ways(
+        "images validated", convolutions, lambda: convolutions(validates=True), in_part
+    )
+    yield "both validate", train(validates=[0, 2]), train(model(BF16), validates=[0, 2]), whole
+    yield (
+        "validation, and another gradient",
+        train(),
+        train(model(change=scaled_gradient), validates=[0]),
+        differs("code", "blocks.1.up", phase="backward", step=1),
+    )
+    takes = {"list": torch.Tensor.tolist, "cast": torch.Tensor.double}
+    for name, take in {**takes, "item": lambda part: part[0, 0].item()}.items():
+        yield f"another slice, {name}", sliced(0, take), sliced(-1, take), differs("code", None)
+    yield "the same slice", sliced(-1), sliced(-1, torch.Tensor.double), same
     yield "foreach", train(foreach=False), train(fused=True), rounds
     yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
@@ -398,10 +439,11 @@ def pairs():
         lambda made: (unfused(made), setting(f"{attention}.scale", 0.3)(made)),
         differs("code", attention),
     )
-    yield from changed(
-        "weight",
-        lambda made: made.blocks[2].down.weight[5].mul_(1.01),
-        differs("weights", "blocks.2.down", weight="blocks.2.down.weight"),
+    other_row = lambda made: made.blocks[2].down.weight[5].mul_(1.01)  # noqa: E731
+    weight = {"verdict": "differs", "cause": "weights", "weight": "blocks.2.down.weight"}
+    yield from changed("weight", other_row, {**weight, "module": "blocks.2.down"})
+    yield from both_ways(
+        "weight in a graph", infer, lambda: infer(compiled(model(change=other_row))), weight
     )
     yield "data", infer(), infer(tokens=TOKENS.flip(1)), differs("data", "Model")
     yield "labels", train(), train(labels=TOKENS), differs("data", None)
@@ -458,7 +500,7 @@ def pairs():
     yield "flip in a batch", alone, generate(model(BF16, near_tie)), flips
     ends_in_softmax = lambda made: made.register_forward_hook(lambda *a: a[2].softmax(-1))  # noqa: E731
     yield from changed("one more call", ends_in_softmax, differs("code", "Model", "_softmax"))
-    yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"verdict": "differs"}
+    yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"cause": "weights"}
     yield "half of a batch", gated(), gated(2), {"verdict": "identical"}
     yield "a module that no model holds", gated(), gated(slope=0.2), differs("code", "1")
     yield "no eval", normalised(training=False), normalised(training=True), differs("code", "1")

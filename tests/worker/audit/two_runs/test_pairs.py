@@ -27,7 +27,9 @@ def test_a_pass_rests_on_nearly_every_call(outcomes):
 
 def test_the_audit_itself_never_fails(outcomes):
     problems = {name for name, each in outcomes.items() if each["found"]["problems"]}
-    assert problems == {"another model", "fewer steps", "threads"}
+    assert problems == {
+        name for name, each in outcomes.items() if each["expected"].get("exit") == 3
+    }
 
 
 def test_a_flipped_token_is_named_with_its_tie(outcomes):
@@ -46,4 +48,4 @@ def test_a_difference_is_measured_in_the_recorded_values_own_size(outcomes):
 
 def test_nothing_is_called_sound_that_was_not_compared(outcomes):
     assert outcomes["autocast"]["found"]["headline"].endswith("Nothing is broken")
-    assert outcomes["scaler"]["found"]["headline"].endswith("as far as they were compared")
+    assert outcomes["validation"]["found"]["headline"].endswith("where they were compared")

@@ -20,7 +20,7 @@ from tests.support import ROOT
 
 SAVED = ROOT / "tests/saved/small-model-1.trace"
 KEY = bytes(range(32))
-HEADER = Header("2.13.0", 3, [Lock(64, b"a", b"b", KEY, b"c")], [TokenLock(9, KEY, b"d")])
+HEADER = Header("2.13.0", 3, [Lock(64, b"a", b"b", KEY, b"c")], True, [TokenLock(9, KEY, b"d")])
 VALUE = Value("f32", (2, 4), [1, 0], 7, bytes(range(8)), bytes(range(8, 16)), [2, 1])
 ENTRIES = [
     Entry(1, "forward", "head", "<input>", "train.py", 3, reads=[], values=[VALUE]),
