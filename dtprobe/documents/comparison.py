@@ -84,6 +84,9 @@ class Comparison(Place):
     calls: int
     paired: int
     bridged: int
+    # The recorded run's calls, and how many of them are paired or bridged.
+    recorded_calls: int
+    recorded_calls_reached: int
     steps: int
     recorded_steps: int
     # "complete", "full" if it reached its largest size, or None if the recorded run was cut off.

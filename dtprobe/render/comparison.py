@@ -12,6 +12,8 @@ from dtprobe.documents.comparison import Comparison, FlippedChoice, Place, Recor
 from dtprobe.render.terminal import Screen
 
 _MOST_BARS, _LONGEST_BAR, _LONGEST_NAME = 16, 24, 34
+# Other code for the same result leaves a few calls over, such as those that make a mask.
+_NEARLY_ALL = 0.9
 _CAUSES = {
     "weights": "they have other weights",
     "data": "they have other data",
@@ -28,9 +30,12 @@ _LAYER = re.compile(r".*?\d+(?=\.|$)|.*")
 def headline(comparison: Comparison) -> str:
     if comparison.verdict == "identical":
         whole = comparison.paired == comparison.calls and not _limits(comparison)
+        whole &= comparison.recorded_calls_reached == comparison.recorded_calls
         return f"The runs are identical, bit for bit{'' if whole else ', where they were compared'}"
     if comparison.verdict == "rounding":
-        rest = ", as far as they were compared" if _limits(comparison) else ". Nothing is broken"
+        whole = comparison.paired + comparison.bridged >= _NEARLY_ALL * comparison.calls
+        whole &= not _limits(comparison)
+        rest = ". Nothing is broken" if whole else ", as far as they were compared"
         rest = ", which flips a choice" if comparison.flip else rest
         return f"The runs differ only by rounding{rest}"
     if comparison.cause == "result":
@@ -118,19 +123,23 @@ def _bars(comparison: Comparison) -> list[tuple[str, float, bool]]:
     names = [each.module for each in comparison.layers]
     by_layer = len(names) > _MOST_BARS
     at = names.index(parting) if parting in names else len(names)
-    sides: list[list[tuple[str, float]]] = [[], [], []]
+    before, here, after = sides = [dict[str, float]() for _ in range(3)]
     for position, each in enumerate(comparison.layers):
         side = sides[(position >= at) + (position > at)]
         layer = _LAYER.match(each.module) if by_layer and position != at else None
         name = layer[0] if layer else each.module
         difference = math.inf if each.difference is None else each.difference
-        if side and side[-1][0] == name:
-            difference = max(difference, side.pop()[1])
-        side.append((name, difference))
+        side[name] = max(difference, side.get(name, 0.0))
+    # The layer in which the runs part has modules on both sides of that place.
+    split = (before.keys() & after.keys()) | here.keys()
+    named = [
+        [(name + suffix * (name in split), difference) for name, difference in side.items()]
+        for side, suffix in zip(sides, (" (before)", "", " (after)"), strict=True)
+    ]
     together = math.ceil(sum(map(len, sides)) / _MOST_BARS) or 1
     return [
-        (*_joined(side[first : first + together]), side is sides[1])
-        for side in sides
+        (*_joined(side[first : first + together]), side is named[1])
+        for side in named
         for first in range(0, len(side), together)
     ]
 
@@ -150,7 +159,7 @@ def coverage(comparison: Comparison | None, traces: Sequence[RecordedTrace]) -> 
     ]
     if traces:
         sentences.append("It is encrypted with the model's weights, and its first tokens if any.")
-    if comparison and comparison.calls:
+    if comparison and comparison.paired:
         before = " before that" if comparison.verdict == "differs" else ""
         bridged = f" Later results that agree vouch for {comparison.bridged:,} more."
         set_up = f" That leaves out {plural(comparison.calls_before, 'call')} of set-up."
@@ -172,6 +181,8 @@ def _limits(comparison: Comparison) -> str:
         return f" The trace ends in step {comparison.recorded_steps:,}, which leaves out {later}."
     if comparison.recorded_steps > comparison.steps:
         return f" This run ended in step {comparison.steps:,} of {comparison.recorded_steps:,}."
+    if (reached := comparison.recorded_calls_reached) < _NEARLY_ALL * comparison.recorded_calls:
+        return f" That covers {reached:,} of the recorded run's {comparison.recorded_calls:,}."
     if comparison.calls_in_one_run:
         calls = plural(comparison.calls_in_one_run, "call")
         return f" Only one of the runs makes {calls} without gradients, as in a validation."

@@ -22,10 +22,8 @@ from dtprobe.documents.comparison import (
 )
 from dtprobe.worker.audit.report import Report
 from dtprobe.worker.audit.two_runs import trace
-from dtprobe.worker.audit.two_runs.outcome import DIFFERS, IDENTICAL, ROUNDING, Outcome
+from dtprobe.worker.audit.two_runs.outcome import DIFFERS, IDENTICAL, LEAST_SHARE, ROUNDING, Outcome
 
-# A pass needs at least this share of the calls to be paired, or vouched for by a later result.
-_LEAST_SHARE = 0.5
 _ADVICE = {
     "weights": "Load the same checkpoint in both runs, and seed whatever it leaves uninitialised.",
     "data": "Give both runs the same inputs, in the same order.",
@@ -143,10 +141,15 @@ def _too_little(outcome: Outcome) -> Problem | None:
         return error(
             TOO_LITTLE_PAIRED, message, "The recorded run crashed, or the copy is partial."
         )
-    hint = "Run the same model in both, in one thread. For a batch, record the one input."
+    hint = (
+        "Run the same model for the same steps, in one thread. Train on batches of the same size. "
+        "Otherwise record the run that has one input, or no gradients."
+    )
     if outcome.shortfall:
         return error(TOO_LITTLE_PAIRED, outcome.shortfall, hint)
-    if not outcome.paired or checked < _LEAST_SHARE * outcome.calls:
+    if not outcome.paired:
+        return error(TOO_LITTLE_PAIRED, f"no call could be compared with {name}", hint)
+    if checked < LEAST_SHARE * outcome.calls:
         message = (
             f"only {checked:,} of {plural(outcome.calls, 'call')} could be compared with {name}"
         )

@@ -284,7 +284,7 @@ class Names:
         return None
 
     def of_known_weight(self, tensor: Any) -> str:
-        """Like `of_weight`, without a search. It is empty unless a named module holds the tensor."""
+        """Like `of_weight`, without a search. It is empty unless a named module holds it."""
         key, name = self._owners.get(id(tensor), (0, ""))
         module = self._known.get(key)
         if module is None or module._parameters.get(name, module._buffers.get(name)) is not tensor:

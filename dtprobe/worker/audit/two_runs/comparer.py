@@ -25,7 +25,7 @@ from .matching import Match, Pairing
 from .notes import Note, Tally, finite
 from .opening import Opening
 from .origins import Origins
-from .outcome import RESULT, UPDATE, Outcome, Parting
+from .outcome import LEAST_SHARE, RESULT, UPDATE, Outcome, Parting
 from .recorded_run import RecordedRun, scope_of
 from .sketches import memory_order
 from .threads import Threads
@@ -115,7 +115,7 @@ class Comparer(Flow[Note]):
     def _on_parting(self, parting: Parting) -> None:
         place = parting.place
         scope = place.step, place.phase, place.module or place.operation
-        self._tally.chart(scope, parting.difference or math.inf)
+        self._tally.chart(scope, parting.difference or math.inf, is_final=True)
         self.context.notify()
 
     def observe(self, call: Call) -> None:
@@ -127,7 +127,7 @@ class Comparer(Flow[Note]):
         if step > self._step:
             self.end_update()
             self._end_step()
-            self._step = step
+            self._step = step if self.is_following else self._step
         if not self.locked_by and self._has_updated:
             self._stay_locked()
         elif self.locked_by and self._is_past_the_trace():
@@ -374,14 +374,27 @@ class Comparer(Flow[Note]):
                 self._stay_locked()
 
     def _shortfall(self) -> str | None:
-        """One batch may stand for several recorded steps."""
+        """Say why too little of either run was compared for a pass."""
+        run, verdict = self._run, self._verdict
         if not self.locked_by:
             return self._opening.why_locked
-        if self._verdict.shortfall:
-            return self._verdict.shortfall
-        last = self._run.last_step
-        if self._step < last / 2 and not self._in_batch and not self._verdict.is_final:
-            return f"this run ended in step {self._step:,} of {last:,}"
+        if verdict.shortfall or verdict.parting:
+            return verdict.shortfall
+        if verdict.stopped and verdict.flip and run.trains and not self._has_trained:
+            place = verdict.flip.place
+            where = f"`{place.operation}`" + (f" in {place.module}" if place.module else "")
+            return f"rounding flips a choice of {where}, which parts the runs before any update"
+        if self._extra_calls and not self._tally.calls:
+            return "the recorded run trains, and this run computes no gradients"
+        # One batch may stand for several steps of the other run.
+        if verdict.stopped or self._in_batch:
+            return None
+        if (reached := run.model_calls_reached) < LEAST_SHARE * run.model_calls:
+            return (
+                f"this run has an equal of only {reached:,} of {run.model_calls:,} recorded calls"
+            )
+        if run.ending == COMPLETE and run.last_step < LEAST_SHARE * self._step:
+            return f"the recorded run ends in step {run.last_step:,} of this run's {self._step:,}"
         return None
 
     def report(self) -> Report:
@@ -410,6 +423,8 @@ class Comparer(Flow[Note]):
             calls=tally.calls,
             paired=tally.paired,
             bridged=tally.bridged,
+            recorded_calls=run.model_calls,
+            recorded_calls_reached=run.model_calls_reached,
             steps=min(self._step, run.last_step),
             recorded_steps=run.last_step,
             ending=run.ending,

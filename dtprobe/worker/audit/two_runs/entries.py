@@ -71,7 +71,7 @@ class Phases:
 
 
 def _is_without_gradients() -> bool:
-    """Inside an `autograd.Function`, such as a compiled graph, forward-mode gradients are off too."""
+    """An `autograd.Function`, such as a compiled graph, turns forward-mode gradients off too."""
     is_off = not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
     return bool(is_off or torch.is_inference_mode_enabled())
 

@@ -196,7 +196,7 @@ class Flow(Observer, Generic[Note]):
             scale = scale if contents.scale == 1 else contents.scale
             reads.append(self._read(tensor, contents, site, module))
             roundoff = max(roundoff, contents.roundoff, roundoff_of(tensor.dtype))
-        if operation.casts and reads and is_inexact(tensors[0]) == is_inexact(outputs[0]):
+        if _is_cast(call) and reads and is_inexact(tensors[0]) == is_inexact(outputs[0]):
             in_model = bool(module) or contents.in_model
             self.escaped(tensors[0], site)
             contents = self._keep(outputs[0], reads[0].note, in_model=in_model)
@@ -289,6 +289,12 @@ class Flow(Observer, Generic[Note]):
                 notes = self.updated(entry, weights, site, earlier)
             for weight, note in zip(weights, notes):
                 self._keep(weight, note, in_model=True)
+
+
+def _is_cast(call: Call) -> bool:
+    """Autograd copies a weight's gradient only if something else, such as a queue, holds it."""
+    is_copy = call.operation.function is torch.ops.aten.clone.default
+    return call.operation.casts or (is_copy and (call.site.node or "").endswith("AccumulateGrad"))
 
 
 def _latest_note(contents: _Contents[Note]) -> Note | None:

@@ -22,6 +22,8 @@ class Opening:
         self._trace, self._names, self.header = trace, names, trace.header
         # Where a tensor of the right kind first failed to open it.
         self.mismatch: Parting | None = None
+        # The key of the first lock, which is kept while the right tokens are still to come.
+        self._key: bytes | None = None
         what = "weight" if self.header.locked_by == LOCKED_BY_MODEL else "first tensor"
         self._lacks = f"{what} of {self.header.locks[0].elements:,} elements"
 
@@ -34,7 +36,7 @@ class Opening:
     ) -> Trace | None:
         if kind != self.header.locked_by:
             return None
-        key = self._first_key(tensors, call)
+        key = self._key = self._key or self._first_key(tensors, call)
         if key and self.header.token_locks:
             key = self._key_from_tokens(key, call, evaluates=evaluates)
         return self._trace.opened(key) if key else None

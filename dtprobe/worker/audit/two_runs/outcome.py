@@ -11,6 +11,8 @@ IDENTICAL, ROUNDING, DIFFERS = "identical", "rounding", "differs"
 # Why the runs differ.
 WEIGHTS, DATA, RANDOM, CODE, BATCH = "weights", "data", "random-numbers", "code", "batch"
 RESULT, UPDATE = "result", "update"
+# A pass needs at least this share of each run to be paired, or vouched for by a later result.
+LEAST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ class Outcome:
     calls: int
     paired: int
     bridged: int
+    # The same for the recorded run, with both kinds in one count.
+    recorded_calls: int
+    recorded_calls_reached: int
     steps: int
     # The trace's last step, and how the trace ends.
     recorded_steps: int

@@ -153,7 +153,10 @@ def _other_inputs(pairing: Pairing, recorded: Entry, call: Call, parting: Partin
             maker = pairing.run.maker(theirs)
             if read.note.agrees and theirs not in pairing.run.claimed:
                 if maker.operation not in (INPUT, WEIGHT):
-                    return only_recorded(maker)
+                    # The same operation may also serve elsewhere, as in loading the next batch.
+                    if pairing.run.first_call_between(read.note.partner, theirs):
+                        return only_recorded(maker)
+                    continue
                 if pairing.has_other_arguments:
                     return _other_arguments(call, parting)
                 cause = DATA if maker.operation == INPUT else WEIGHTS

@@ -66,7 +66,14 @@ class RecordedRun:
         self._by_size: dict[tuple[int, str, int], list[int]] = defaultdict(list)
         self._index()
         self._exports = self._find_exports()
+        # The calls that its model has a part in.
+        self._model_calls = self._find_model_calls()
         self._final_results = self._find_final_results()
+        # The calls that this run has an equal of, and all that led to those.
+        self._reached: set[int] = set()
+        # How many of its model's calls there are, and are reached, apart from a validation's.
+        self.model_calls = sum(self.entries[at].phase != EVALUATION for at in self._model_calls)
+        self.model_calls_reached = 0
         # By key: the first occurrence that no call of this run has been paired with.
         self._next: dict[tuple[Any, ...], int] = defaultdict(int)
         # The values that one of this run's agrees with.
@@ -121,19 +128,23 @@ class RecordedRun:
                 exports[scope_of(self.maker(number))].append(number)
         return dict(exports)
 
+    def _find_model_calls(self) -> set[int]:
+        calls: set[int] = set()
+        for at, entry in enumerate(self.entries):
+            is_in_model = entry.module or entry.operation == UPDATE or not self.has_modules
+            is_after_model = any(self._makers[each] in calls for each in entry.reads)
+            if (is_in_model or is_after_model) and entry.operation not in (INPUT, WEIGHT):
+                calls.add(at)
+        return calls
+
     def _find_final_results(self) -> dict[int, int]:
         """Return the last value that each step computes from its model, before any gradient."""
         finals, ended = {}, set()
-        from_model: set[int] = set()
         for at, entry in enumerate(self.entries):
             if not entry.is_forward:
                 ended.add(entry.step)
-            if entry.operation in (INPUT, WEIGHT) or entry.step in ended:
-                continue
-            if entry.module or not self.has_modules or not from_model.isdisjoint(entry.reads):
-                from_model.update(self.values_of(at))
-                if entry.values and entry.values[0].sketch:
-                    finals[entry.step] = self._first_values[at]
+            if at in self._model_calls and entry.step not in ended and entry.values[0].sketch:
+                finals[entry.step] = self._first_values[at]
         if self.ending != COMPLETE and self.last_step not in ended:
             finals.pop(self.last_step, None)
         return finals
@@ -184,10 +195,21 @@ class RecordedRun:
 
     def claim(self, value: int, by: Entry) -> None:
         """A value that was found by its contents may be another call's, which is then left open."""
-        self.claimed.add(value)
+        self.accept(value)
         self._latest = value
         if self.maker(value).key == by.key:
             self.pass_over(self._makers[value])
+
+    def accept(self, value: int) -> None:
+        """One of this run's values agrees with it, which vouches for the calls that led to it."""
+        self.claimed.add(value)
+        left = [value]
+        while left:
+            if (call := self._makers[left.pop()]) not in self._reached:
+                self._reached.add(call)
+                entry = self.entries[call]
+                self.model_calls_reached += call in self._model_calls and entry.phase != EVALUATION
+                left += entry.reads
 
     def pass_over(self, call: int) -> None:
         key = self.entries[call].key

@@ -322,7 +322,10 @@ def _entries(described: Any, sums: bytes) -> Iterator[Entry]:
             parts = sums[at : at + length], sums[at + length : end]
             shape, digest, at = tuple(shape), _checked(digest, int), end
             values.append(Value(_checked(name, str), shape, order, digest, *parts, rows_shape))
-        yield Entry._make([*map(_checked, fields, _FIELD_TYPES), values])
+        entry = Entry._make([*map(_checked, fields, _FIELD_TYPES), values])
+        if not values and entry.operation != PART:
+            raise ValueError
+        yield entry
     if at != len(sums):
         raise ValueError
 

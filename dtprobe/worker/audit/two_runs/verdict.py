@@ -126,7 +126,7 @@ class Verdict:
             if distance and distance.size <= min(note.explained, MOST_FOR_CONTENTS):
                 note.agrees, note.origin = True, None
                 note.partner, note.level = result, distance.size
-                self._run.claimed.add(result)
+                self._run.accept(result)
                 return True
         return False
 
@@ -190,7 +190,11 @@ class Verdict:
         """Judge what a step has left: its unread values, and the results of recorded graphs."""
         for note in self._unread:
             note.misses = note.results
-            self._confirm_if_missed(note)
+            # Training goes on alike after a choice that only a metric, such as accuracy, counts.
+            if self._run.trains and note.origin and note.origin.flip:
+                self.flip = self.flip or note.origin.flip
+            else:
+                self._confirm_if_missed(note)
         for result, note in self._nearest.items():
             if result not in self._run.claimed and note.misses[result] > note.explained:
                 if not note.origin or not note.origin.is_shown:

@@ -337,9 +337,47 @@ def slips_later(made):
     made.head.register_forward_hook(lambda _, x, y: y * 2 if x[0].shape[1] > 5 else None)
 
 
-def sliced(position, take=torch.Tensor.tolist):
+def sliced(position, take):
     run = infer()
-    return lambda: take(run()[:, position])
+    return lambda: getattr(run()[0, position, 0], take)()
+
+
+def accumulating(divisors=(4, 4, 4, 4), dtype=torch.float32, *, updates=True, after=None):
+    """Two steps of micro-batches. `after` gets each one's step and logits, and may change them."""
+    torch.manual_seed(0)
+    made = nn.Sequential(nn.Linear(20, 64), nn.Tanh(), nn.Linear(64, 200)).to(dtype)
+    data, labels = torch.randn(4, 64, 20).to(dtype), torch.randint(200, (4, 64))
+    optimiser = torch.optim.Adam(made.parameters(), 1e-4)
+
+    def run():
+        for step in range(2 if updates else 1):
+            for at, divisor in enumerate(divisors):
+                logits = made(data[at] / 2)
+                logits = after(step, logits) if after else logits
+                loss = F.cross_entropy(logits.float(), labels[at])
+                (loss / divisor if divisor else loss).backward()
+            if updates:
+                optimiser.step()
+                optimiser.zero_grad()
+
+    return run
+
+
+def with_accuracy(factor):
+    """Rounding flips predictions in the first step, and the second has the factor."""
+
+    def after(step, logits):
+        logits.argmax(-1).tolist()
+        return logits * (factor if step else 1.0)
+
+    return after
+
+
+def routed(dtype):
+    """Each input goes on to the expert that scores highest."""
+    torch.manual_seed(0)
+    experts = nn.Sequential(nn.Embedding(200, 16), nn.Linear(16, 200)).to(dtype)
+    return accumulating(dtype=dtype, after=lambda _, scores: scores + experts(scores.argmax(-1)))
 
 
 def pairs():
@@ -359,8 +397,9 @@ def pairs():
 
     yield "twice", infer(), infer(), same
     yield "trained twice", train(), train(), {**same, "steps": 3}
-    yield "recorded in a queue", queued(convolutions()), convolutions(), same
-    yield "compared in a queue", convolutions(), queued(convolutions()), same
+    wholly = {"headline": "The runs are identical, bit for bit"}
+    yield "recorded in a queue", queued(convolutions()), convolutions(), wholly
+    yield "compared in a queue", convolutions(), queued(convolutions()), wholly
     yield "inference mode", infer(), infer(within=torch.inference_mode), same
     yield "other initial weights", built_inside(1), built_inside(2), same
     for dtype in (BF16, F16, torch.float64):
@@ -382,6 +421,37 @@ def pairs():
         differs("code", "blocks.1.up", phase="backward"),
     )
     yield "accumulation", train(), train(parts=3), {"exit": 3}
+    for name, divisors in {"never": [None] * 4, "by 3 at the end": [4, 4, 4, 3]}.items():
+        yield from both_ways(
+            f"micro-batches divided {name}",
+            accumulating,
+            lambda divisors=divisors: accumulating(divisors),
+            differs("code", None, "div", step=1, steps=1),
+        )
+    yield from both_ways(
+        "only the first micro-batch",
+        accumulating,
+        lambda: accumulating([4], updates=False),
+        {"exit": 3},
+    )
+    yield from both_ways(
+        "three micro-batches of four",
+        accumulating,
+        lambda: accumulating([4] * 3),
+        {"verdict": "differs"},
+    )
+    yield "only a forward pass", train(), infer(), {"exit": 3}
+    yield "only a forward pass, reversed", infer(), train(), differs("code", None, "_log_softmax")
+    measured = lambda *given: accumulating(dtype=given[0], after=with_accuracy(given[1]))  # noqa: E731
+    goes_on = {"verdict": "rounding", "stopped": None, "steps": 2, "is_pass": True}
+    yield "accuracy flips", measured(torch.float32, 1.0), measured(BF16, 1.0), goes_on
+    yield (
+        "a fault after accuracy flips",
+        measured(torch.float32, 1.0),
+        measured(BF16, 2.0),
+        differs("code", None, "mul", step=2),
+    )
+    yield "routing flips", routed(torch.float32), routed(BF16), {"exit": 3, "has_stopped": True}
     in_part = {**same, "steps": 3, "is_pass": True}
     yield from both_ways("validation", train, lambda: train(validates=[1, 2]), in_part)
     yield "validation first", train(), train(validates=[0]), in_part
@@ -396,10 +466,9 @@ def pairs():
         train(model(change=scaled_gradient), validates=[0]),
         differs("code", "blocks.1.up", phase="backward", step=1),
     )
-    takes = {"list": torch.Tensor.tolist, "cast": torch.Tensor.double}
-    for name, take in {**takes, "item": lambda part: part[0, 0].item()}.items():
-        yield f"another slice, {name}", sliced(0, take), sliced(-1, take), differs("code", None)
-    yield "the same slice", sliced(-1), sliced(-1, torch.Tensor.double), same
+    for take in ("tolist", "double", "item"):
+        yield f"another slice, {take}", sliced(0, take), sliced(-1, take), differs("code", None)
+    yield "the same slice", sliced(-1, "tolist"), sliced(-1, "double"), same
     yield "foreach", train(foreach=False), train(fused=True), rounds
     yield from both_ways("layout", convolutions, lambda: convolutions(torch.channels_last), rounds)
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
@@ -523,7 +592,7 @@ def pairs():
     )
     yield "a fault after a harmless flip", sound, faulty, differs("code", "head", step=3)
     yield "threads", in_two_threads(0), in_two_threads(2), {"exit": 3}
-    yield "fewer steps", train(steps=3), train(steps=1), {"exit": 3}
+    yield from both_ways("fewer steps", train, lambda: train(steps=1), {"exit": 3})
     yield "another model", infer(), convolutions(), {"exit": 3, "paired": None}
 
 

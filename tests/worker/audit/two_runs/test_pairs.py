@@ -23,6 +23,8 @@ def test_a_pass_rests_on_nearly_every_call(outcomes):
         found = each["found"]
         if found["is_pass"]:
             assert found["paired"] + found["bridged"] >= 0.9 * found["calls"] > 0, name
+            if found["headline"].endswith(("bit for bit", "Nothing is broken")):
+                assert found["recorded_calls_reached"] >= 0.9 * found["recorded_calls"] > 0, name
 
 
 def test_the_audit_itself_never_fails(outcomes):
