@@ -293,8 +293,9 @@ class Flow(Observer, Generic[Note]):
 
 def _is_cast(call: Call) -> bool:
     """Autograd copies a weight's gradient only if something else, such as a queue, holds it."""
-    is_copy = call.operation.function is torch.ops.aten.clone.default
-    return call.operation.casts or (is_copy and (call.site.node or "").endswith("AccumulateGrad"))
+    if call.operation.function is torch.ops.aten.copy_.default and fills_storage(call.result):
+        return (call.site.node or "").endswith("AccumulateGrad")
+    return call.operation.casts
 
 
 def _latest_note(contents: _Contents[Note]) -> Note | None:
