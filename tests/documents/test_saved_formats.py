@@ -40,12 +40,12 @@ def test_a_saved_file_is_valid_and_opens_whole(path):
     document = TYPES[saved["kind"]]
     if issubclass(document, Findings):
         assert holds(saved_report.read(str(path), document)[0].with_snapshot().to_dict(), saved)
-    elif saved["kind"] == "snapshot":
+    elif saved["kind"] in ("snapshot", "fleet"):
         assert holds(list_devices(from_=path).to_dict(), saved)
 
 
 def test_a_file_of_every_command_is_kept():
-    assert TYPES.keys() - {load(path)["kind"] for path in SAVED} == {"failure", "fleet"}
+    assert TYPES.keys() - {load(path)["kind"] for path in SAVED} == {"failure"}
 
 
 @pytest.mark.parametrize(("left_out", "gone"), [("to", []), ("sum", ["bf16", "f16", "f32"])])
