@@ -18,6 +18,8 @@ from dtprobe.documents.audit import NOT_ALL_SEEN, AuditResult, HarmlessValue
 from dtprobe.system.processes import exit_reason
 from dtprobe.worker.audit.report import Finding, Report
 
+_IF_NO_TORCH = "If it cannot find torch, activate its environment or name its Python with --python."
+
 
 def document_fields(report: Report, scripts: Mapping[Finding, str]) -> dict[str, Any]:
     """Return the results and the audit's own fields. `scripts` are those that `--repro` wrote."""
@@ -136,7 +138,8 @@ def ending_problems(ending: Ending, command: str) -> Iterator[Problem]:
     elif ending.exit_code < 0:
         yield error("program-failed", f"the program {exit_reason(ending.exit_code)}")
     elif ending.exit_code:
-        yield error("program-failed", f"the program exited with status {ending.exit_code}")
+        fix = None if ending.report.torch or ending.report.error else _IF_NO_TORCH
+        yield error("program-failed", f"the program exited with status {ending.exit_code}", fix)
     for problem in report_problems(ending.report):
         # A program that failed before it computed anything has said all that matters.
         if problem.code != "nothing-ran" or not (ending.exit_code or ending.terminated):

@@ -115,3 +115,12 @@ def test_the_oldest_python_gets_the_same_causes(tmp_path):
         "overflow",
         "invalid",
     ]
+
+
+@pytest.mark.parametrize("imports", ["", "import torch"])
+def test_a_program_that_fails_before_it_has_torch_is_told_of_python(tmp_path, imports):
+    package("torch")
+    write(tmp_path, {"train.py": f"{imports}\nraise SystemExit(1)"})
+    done = dtprobe("audit", tmp_path / "train.py")
+    assert done.code == 3
+    assert ("name its Python with --python" in done.err) == (not imports)
