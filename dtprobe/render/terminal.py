@@ -5,6 +5,7 @@ rich is imported on first use, so that a run which prints no table, or only JSON
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -29,6 +30,10 @@ _STYLES = {
     "error": "bold red",
 }
 _GAP = 2
+# Stands for a space in code while text is wrapped. `printable` lets no such character through.
+_CODE_SPACE = "\ue000"
+# Longer code may be broken at its spaces, or it would leave lines half empty.
+_LONGEST_WHOLE_CODE = 32
 
 
 def text(content: Cell, style: str = "") -> Text:
@@ -48,6 +53,18 @@ def word(content: str, *, like: str | None = None) -> Text:
     return text(content, _STYLES.get(like or content, ""))
 
 
+def _with_code_whole(content: Text) -> Text:
+    """Keep short `code` from being wrapped, so that it can be copied."""
+
+    def joined(code: re.Match[str]) -> str:
+        is_short = len(code[0]) <= _LONGEST_WHOLE_CODE
+        return code[0].replace(" ", _CODE_SPACE) if is_short else code[0]
+
+    whole = content.copy()
+    whole.plain = re.sub("`[^`]*`", joined, content.plain)
+    return whole
+
+
 class Screen:
     """Standard output, or standard error. Everything wraps; nothing is cut off."""
 
@@ -63,11 +80,11 @@ class Screen:
         width = max(self.console.width - indent - hang, 8)
         for index, row in enumerate(self._fold(text(content, style), width)):
             margin = " " * (indent + (hang if index else 0)) if row else ""
-            self.console.print(text(margin) + row, soft_wrap=True)
+            self._print(text(margin) + row)
 
     def command(self, content: str, style: str = "", indent: int = 0) -> None:
         """A line to copy or to search for, which must not be broken."""
-        self.console.print(text(" " * indent + content, style), soft_wrap=True)
+        self._print(text(" " * indent + content, style))
 
     def left_out(self, count: int, noun: str) -> None:
         """Say how many things a list has left out, if any."""
@@ -110,13 +127,13 @@ class Screen:
             side: Literal["left", "right"] = "right" if header in right else "left"
             table.add_column(text(header), justify=side, min_width=least, overflow="fold")
         for row in cells:
-            table.add_row(*row)
+            table.add_row(*map(_with_code_whole, row))
         options = self.console.options.update_width(self.console.width - indent)
         # rich pads each line to the table's width, which would be copied along with the text.
         for segments in self.console.render_lines(table, options, pad=False):
             line = Text.assemble(" " * indent, *((s.text, s.style or "") for s in segments))
             line.rstrip()
-            self.console.print(line, soft_wrap=True)
+            self._print(line)
 
     def details(self, values: Mapping[str, str], *, script: str | None, indent: int) -> None:
         """Labelled values, and then a script's path, which is to be copied and so is not broken."""
@@ -125,10 +142,14 @@ class Screen:
             width = max(map(len, ["Script", *values])) + _GAP
             self.command("Script".ljust(width) + script, indent=indent)
 
+    def _print(self, row: Text) -> None:
+        row.plain = row.plain.replace(_CODE_SPACE, " ")
+        self.console.print(row, soft_wrap=True)
+
     def _fold(self, content: Text, width: int) -> list[Text]:
         if content.cell_len <= width:
             return [content]
-        rows = list(content.wrap(self.console, width))
+        rows = list(_with_code_whole(content).wrap(self.console, width))
         for row in rows:
             row.rstrip()
         return rows

@@ -9,6 +9,7 @@ import pytest
 
 from dtprobe import __version__
 from dtprobe.cli.main import command_names
+from dtprobe.render.terminal import Screen
 from tests import support
 from tests.checks.conversions import faults
 from tests.support import dtprobe
@@ -181,3 +182,15 @@ def test_a_low_limit_on_open_files_is_named_or_does_no_harm(limit):
     run = support.run(["sh", "-c", f"ulimit -n {limit}; dtprobe verify -d cpu --check fma-f32"])
     said = " ".join((run.out + run.err).split())
     assert run.code == 0 or (run.code == 3 and "Too many open files" in said), said
+
+
+@pytest.mark.parametrize("width", [40, 50, 60, 70])
+def test_short_code_is_never_wrapped(width, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    advice = "If the value is meant, end the line with `# dtprobe: intended` and run it again."
+    screen = Screen()
+    screen.line(advice)
+    screen.details({"What to do": advice}, script=None, indent=2)
+    printed = capsys.readouterr().out
+    assert printed.count("`# dtprobe: intended`") == 2
+    assert max(map(len, printed.splitlines())) <= width
