@@ -20,7 +20,7 @@ from dtprobe.system import debug
 # How `--help` groups the commands. One that is not named here is listed last.
 _TASKS = {
     "Choose a dtype": ("list", "policy", "trial"),
-    "Find out why numbers are wrong": ("doctor", "audit", "ops"),
+    "Find out why numbers are wrong": ("audit", "doctor", "ops"),
     "Accept and watch machines": ("verify", "matmul", "show"),
 }
 
@@ -63,7 +63,7 @@ class _Commands(click.Group):
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=examples("doctor", "list", "policy --json", "verify --junit report.xml"),
+    epilog=examples("audit train.py", "list", "policy --json", "verify --junit report.xml"),
 )
 @click.version_option(__version__, "--version", message="dtprobe %(version)s")
 @debug_option

@@ -30,8 +30,8 @@ strict_option = click.option("--strict", is_flag=True, help="Exit 1 for document
 min_rate_option = click.option(
     "--min-rate",
     metavar="SHARE",
-    help="Exit 1 if a rate is below this share of the baseline's, or of the median of like "
-    "devices: 0.8 or 80%.",
+    help="Exit 1 if a rate is below this share of the baseline's, or of the median of "
+    "identical devices: 0.8 or 80%.",
 )
 
 

@@ -28,7 +28,7 @@ from dtprobe.core.problems import Exit
 @running.timeout_option("that of each command that doctor runs")
 @running.report_options
 def command(**values: Any) -> Exit:
-    """Start here: is the hardware, the library or the dtype at fault?
+    """Say whether the hardware, the library or the dtype is at fault.
 
     Runs `verify`, then `verify --via torch` and `ops`, and with --model also `policy` and
     `trial`. Without torch it checks only the hardware.
