@@ -203,7 +203,7 @@ class History:
                 call.details.append(value.storage_offset())
                 call.versions.append(version)
             elif kind is list or kind is tuple:
-                flat += LIST, len(value), *self._flatten(value, call, writer)
+                flat += (LIST, len(value), *self._flatten(value, call, writer))
             elif kind is float or kind is complex:
                 flat.append(FLOAT)
                 call.details.append(value)

@@ -27,10 +27,6 @@ from .dispatch_keys import (
 from .operations import Operation, Role, describe
 from .stepping_aside import AUTOCAST_INSIDE, KERNELS, Substitute
 
-# Before this release, a tensor's storage was a new Python object each time and could not be marked.
-if torch.__version__ < "2.2":
-    raise ImportError(f"an audit needs torch 2.2 or later, and this is {torch.__version__}")
-
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 _KEY = torch._C.DispatchKey
 _COMPOSITE = _KEY.CompositeImplicitAutograd
