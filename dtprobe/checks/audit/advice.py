@@ -19,7 +19,7 @@ _FOR_SITUATION = {
     Situation.DIVERGED: "Lower the learning rate, add a warm-up, or clip the gradients.",
     Situation.IGNORED_LABELS: (
         "Find out why the batch has no label, as when truncation cuts off every answer. Skip such "
-        "batches, or sum the loss and divide by at least 1."
+        "batches before computing the loss, or sum the loss and divide by at least 1."
     ),
     Situation.MASKED_ROW: (
         "Leave at least one position of each row unmasked, such as the diagonal, or drop the rows "
@@ -106,6 +106,12 @@ def advice(finding: Finding, torch_version: str) -> str:
         )
     if finding.situation is Situation.LOST_UPDATES and finding.format == "f32":
         return "Raise the learning rate, or keep the weights in float64."
+    is_subtracted = finding.situation in (Situation.CANCELLATION, Situation.LARGE_OFFSET)
+    if is_subtracted and finding.operation == "sum":
+        return (
+            f"Add up in {_wider_type(finding)}, and keep that type until the sums are subtracted. "
+            "For log-probabilities, cast the logits before `log_softmax` or `cross_entropy`."
+        )
     if finding.situation in _FOR_LOST_UPDATES:
         return _FOR_LOST_UPDATES[finding.situation].format(_wider_type(finding))
     if finding.situation:
@@ -178,5 +184,7 @@ def _for_narrow_type(finding: Finding) -> str:
         return "Rewrite the formula, as `logsumexp` does for `exp`, or scale the values down."
     if finding.format != "f16":
         return f"Scale the values down before they become {finding.format}, or clamp them."
+    if finding.operation in ("add", "add_") and not (finding.module or backward):
+        return "Keep this sum in f32. In bf16, a running total would lose its later terms."
     scale = " If you scale the loss, lower the scale." if backward else ""
     return f"Use bf16, or keep this {part} in f32.{scale}"

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.worker.audit.building import DEVICE, mlp, program, randn, train
+from tests.worker.audit.building import DEVICE, loaded_with_a_nan, mlp, program, randn, train
 from tests.worker.audit.planting import WrongKernel
 
 BF16, F16, E4M3 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
@@ -482,6 +482,42 @@ def missing_labels_are_masked_too_late():
     labels = torch.from_numpy(np.array([1, np.nan, 3], np.float32)).to(DEVICE)
     errors = mlp()(randn(3, 16))[:, 0] - labels  # missing_labels_are_masked_too_late
     torch.where(labels.isnan(), 0, errors.square()).mean().backward()
+
+
+@program
+def mean_of_nothing_follows_a_nan():
+    model, labels = mlp(), loaded_with_a_nan(4, 16).to(DEVICE)
+
+    def loss():
+        errors = model(randn(4, 16)) - labels  # mean_of_nothing_follows_a_nan
+        return errors.square().nanmean()
+
+    train(model, loss)
+
+
+@program
+def nan_gradients_are_replaced():
+    model = mlp()
+    points = model(randn(8, 16))
+    squares = (points[:, None] - points).square().sum(-1)
+    squares.sqrt().mean().backward()  # nan_gradients_are_replaced
+    for each in model.parameters():
+        each.grad.nan_to_num_()
+
+
+@program
+def one_element_of_a_gradient_is_replaced():
+    values = torch.arange(4.0, device=DEVICE).requires_grad_()
+    values.square().sqrt().sum().backward()
+    values.grad.nan_to_num_().tolist()
+
+
+@program
+def running_total_overflows():
+    total = torch.zeros((), dtype=F16, device=DEVICE)
+    for _ in range(3):
+        total += torch.full((), 3e4, dtype=F16, device=DEVICE)  # running_total_overflows
+    total.item()
 
 
 @program

@@ -602,6 +602,54 @@ def long_sums_of_log_probabilities(dtype):
     return functional.logsigmoid(margins[:4] - margins[4:])
 
 
+def summed_log_probabilities(logits, dtype):
+    losses = -logits.log_softmax(-1)[..., 0].to(dtype)
+    return -losses.sum(-1)  # rounded
+
+
+@faulty(BF16, "cancellation")
+def policy_drifts_from_its_reference(dtype):
+    start = randn(4, 300, 16)
+    reference, losses = summed_log_probabilities(start, dtype), []
+    for step in range(8):
+        logits = start.clone()
+        logits[:2, :, 0] += 0.002 * step
+        policy = summed_log_probabilities(logits.requires_grad_(), dtype)
+        margins = (policy[:2] - policy[2:]) - (reference[:2] - reference[2:])
+        losses.append(functional.logsigmoid(margins).mean())
+        losses[-1].backward()
+    return torch.stack(losses)
+
+
+@sound(BF16)
+def ratio_of_a_policy_to_itself(dtype):
+    def logits():
+        torch.manual_seed(1)
+        return torch.randint(4, (8, 150, 16), dtype=dtype, device=DEVICE)
+
+    # Only the second of these equal sums can be replayed, as its logits are still held.
+    old, held = summed_log_probabilities(logits(), dtype), logits()
+    return (summed_log_probabilities(held, dtype) - old).exp()
+
+
+@sound(BF16)
+def long_sums_are_compared(dtype):
+    logits = randn(16, 300, 16)
+    first, second = (summed_log_probabilities(logits * each, dtype) for each in (1, 1.005))
+    (first - second).abs().max().item()
+    (first - second).mean().item()
+    return first
+
+
+@faulty(BF16, "cancellation")
+def advantages_weight_a_policy(dtype):
+    chosen = randn(8, 8).requires_grad_()
+    rewards = (500 + 0.3 * randn(8, 8)).to(dtype)  # rounded
+    advantages = rewards - rewards.mean(1, keepdim=True)
+    (advantages * chosen).mean().backward()
+    return chosen.grad
+
+
 @faulty(BF16, None)
 def noise_is_recovered(dtype):
     kept = (1 - torch.linspace(1e-4, 0.02, 1000, dtype=F64, device=DEVICE)).cumprod(0)

@@ -31,11 +31,12 @@ def test_it_names_only_the_form_that_applies(reports, name, form):
         ("cosine_is_cast_past_one", True),
         ("cosine_rounds_past_one", True),
         ("distance_of_zero_rounds_below_zero", True),
+        ("nan_gradients_are_replaced", False),
         ("negative_logarithm_deep_in_a_model", False),
     ],
 )
 def test_a_clamp_is_advised_where_a_wider_type_could_round_outside_too(reports, name, helps):
-    assert ("clamp" in advice_for(reports, name)) == helps
+    assert ("clamp the input" in advice_for(reports, name)) == helps
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,10 @@ def test_an_invalid_operation_gets_the_usual_way_out_of_it(reports, name, way_ou
 
 def test_data_that_is_too_coarse_in_float64_is_not_sent_to_f32(reports):
     assert "keep them in int64" in advice_for(reports, "nanoseconds_in_float64")
+
+
+def test_a_running_total_that_overflows_is_not_sent_to_bf16(reports):
+    assert advice_for(reports, "running_total_overflows").startswith("Keep this sum in f32.")
 
 
 def advice_for(reports, name):

@@ -4,8 +4,11 @@ import ast
 import linecache
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from dtprobe.checks.audit.advice import advice
+from dtprobe.worker.audit.report import Finding
 from tests.worker.audit.conftest import printed_by
 
 # The programs import torch, so their names are read from the text.
@@ -63,6 +66,12 @@ def test_a_finding_names_both_modules(audits):
     finding = only_finding(audits, "norm_after_a_large_bias")
     assert finding["module"] == "1"
     assert "`native_layer_norm`, in module `2`" in finding["reason"]
+
+
+def test_sums_that_are_too_coarse_are_to_be_added_up_in_f32(audits):
+    finding = only_finding(audits, "policy_drifts_from_its_reference")
+    assert "The sums are in bf16" in finding["reason"]
+    assert advice(msgspec.convert(finding, Finding), "2.13").startswith("Add up in f32")
 
 
 def test_tf32_is_named_with_the_switch_that_turns_it_off(audits):

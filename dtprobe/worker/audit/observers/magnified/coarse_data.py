@@ -1,7 +1,8 @@
-"""Recognise differences of data that was rounded before the audit could see it.
+"""Recognise differences of values whose rounding no replay can undo.
 
-`torch.tensor([1.7e9, ...])` rounds timestamps as it reads the list, so no replay can restore them.
-What shows it is that they lie one step of their type apart, and that such a step is more than 1.
+`torch.tensor([1.7e9, ...])` rounds timestamps as it reads the list. The terms of a long sum, such
+as a text's log-probabilities, are gone when the sum is used. What shows the rounding is that the
+values lie one step of their type apart, and that such a step is more than 1.
 """
 
 from __future__ import annotations
@@ -11,38 +12,61 @@ from typing import NamedTuple
 
 import torch
 
+from ....judge.record import Accuracy
 from ...calls import Call
 from ...history import History, PastCall, Provenance, Version
 
 # It counts if this share of the differences is at most this many steps.
 _SHARE, _STEPS = 0.5, 2
-# Fewer differences could be one step by chance.
-_FEWEST = 4
+# Fewer differences could be that small by chance.
+_FEWEST = 2
 _MOST_MOVES = 4
 
 
 class CoarseData(NamedTuple):
-    # The call that brought the data into torch, if one was seen.
-    arrival: PastCall | None
+    # The sum that rounded the values, or the call that brought them into torch, if one was seen.
+    origin: PastCall | None
     # The size of the values, and the distance between neighbouring numbers of that size.
     size: float
     step: float
+
+    @property
+    def is_sum(self) -> bool:
+        return self.origin is not None and self.origin.operation.totals
 
 
 def coarse_data(history: History, call: Call) -> CoarseData | None:
     if not call.operation.joins or len(call.versions_read) < 2:
         return None
-    output, size = call.outputs[0], call.largest_input
-    step = 2.0 ** (math.frexp(size)[1] - 1) * torch.finfo(output.dtype).eps
-    if step <= 1 or output.numel() < _FEWEST:
-        return None
+    output = call.outputs[0]
     arrivals = [_arrival(history, each, output.dtype) for each in call.versions_read]
-    if not all(is_data for is_data, _ in arrivals):
+    if all(is_data for is_data, _ in arrivals):
+        origin, size, dtype = arrivals[0][1], call.largest_input, output.dtype
+    elif any(each.shape != output.shape for each in call.inputs()):
+        return None  # in `x - x.mean()`, it would not help to widen only the mean
+    elif origin := _sum_behind(history, call.remembered):
+        size, dtype = origin.results[0].version.magnitude, origin.results[0].dtype
+    else:
+        return None
+    step = 2.0 ** (math.frexp(size)[1] - 1) * torch.finfo(dtype).eps
+    if step <= 1:
         return None
     sizes = output.abs()
-    if (sizes <= _STEPS * step).sum() < _SHARE * sizes.numel() or not (sizes == step).any():
+    if (sizes <= _STEPS * step).sum() < max(_SHARE * sizes.numel(), _FEWEST):
         return None
-    return CoarseData(arrivals[0][1], size, step)
+    return CoarseData(origin, size, step) if (sizes == step).any() else None
+
+
+def _sum_behind(history: History, call: PastCall, depth: int = _MOST_MOVES) -> PastCall | None:
+    """Return a sum whose results reach this call at their own scale: moved, negated or added."""
+    for writer in filter(None, (history.call(each.version.writer) for each in call.operands)):
+        operation = writer.operation
+        if operation.totals and writer.results[0].dtype.is_floating_point:
+            return writer
+        keeps_steps = operation.moves or operation.joins or operation.accuracy is Accuracy.EXACT
+        if depth and keeps_steps and (total := _sum_behind(history, writer, depth - 1)):
+            return total
+    return None
 
 
 def _arrival(

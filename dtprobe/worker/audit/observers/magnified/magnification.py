@@ -175,6 +175,7 @@ def _replayed(history: History, call: Call, elements: Any) -> _Block:
         known, size = size.isfinite(), size.max()
     elif magnifier is Magnifier.EXPONENT:
         known = size.isfinite() & ~_in_masked_rows(call, elements)
+        known &= _is_certain(history, value, exact, lost=known & (error > LOST * size))
     else:
         terms = max(largest_finite(steps[each]) for each in value.inputs)
         if magnifier is not Magnifier.DIFFERENCE:  # a variance or a norm has other units

@@ -102,7 +102,9 @@ class MagnifiedRoundings(Observer):
     def _is_due(self, call: Call) -> bool:
         """Look at the sampled calls, and at each line's first call with values of a new size."""
         site = call.site
-        key = call.operation, site.line, site.library_line, math.frexp(call.largest_value)[1]
+        # The result counts too, as the difference between a model and its copy begins at zero.
+        sizes = math.frexp(call.largest_value)[1], math.frexp(call.versions_written[0].magnitude)[1]
+        key = call.operation, site.line, site.library_line, sizes
         if key in self._seen:
             return call.sampled
         if len(self._seen) > _REMEMBERED_LINES:
@@ -133,23 +135,17 @@ class MagnifiedRoundings(Observer):
 
     def _examine(self, call: Call) -> None:
         line, history = _line_of(call.site, call.operation), self.context.history
-        last = self._replayed.get(line, _Replayed())
-        has_moved_on = call.number > _LATER * last.call
-        has_moved_on |= call.largest_input > _LARGER * last.largest_input
-        if line in self._reported or not (last.times < _FIRST_REPLAYS or has_moved_on):
+        if line in self._reported or not may_magnify(history, call):
             return
-        if not may_magnify(history, call):
-            return
-        largest = max(call.largest_input, last.largest_input)
-        self._replayed[line] = _Replayed(last.times + 1, call.number, largest)
-        if shown := magnification(history, call):
+        if self._takes_a_replay(line, call) and (shown := magnification(history, call)):
             origin = shown.lossy.past_call if shown.lossy else call.remembered
             explain, right = partial(self._finding, call, shown), shown.right
         elif data := coarse_data(history, call):
-            origin = data.arrival or call.remembered
+            origin = data.origin or call.remembered
             explain = partial(self._finding_in_data, call, data)
             # These are not known, but they could as well be half a step away.
             right = RightValues(..., call.outputs[0] + data.step / 2, share=1)
+            right = right._replace(compares=data.is_sum, is_for_a_log=data.is_sum)
         else:
             return
         lines = _line_of(origin.site, origin.operation), line
@@ -157,6 +153,16 @@ class MagnifiedRoundings(Observer):
             self.context.watch_escapes()
             suspect = _Suspect(explain(), Twins(history, call, right), lines)
             self._suspects = [*self._suspects[1 - _MOST_SUSPECTS :], suspect]
+
+    def _takes_a_replay(self, line: Any, call: Call) -> bool:
+        last = self._replayed.get(line, _Replayed())
+        has_moved_on = call.number > _LATER * last.call
+        has_moved_on |= call.largest_input > _LARGER * last.largest_input
+        if last.times >= _FIRST_REPLAYS and not has_moved_on:
+            return False
+        largest = max(call.largest_input, last.largest_input)
+        self._replayed[line] = _Replayed(last.times + 1, call.number, largest)
+        return True
 
     def _follow(self, call: Call) -> None:
         for suspect in [*self._suspects]:
@@ -201,9 +207,10 @@ class MagnifiedRoundings(Observer):
         return finding.because(ROUNDING, reason, situation, stable_form=call.operation.stable_form)
 
     def _finding_in_data(self, call: Call, data: CoarseData) -> Finding:
-        finding = self.context.finding_at(data.arrival or call.remembered)
+        finding = self.context.finding_at(data.origin or call.remembered)
+        subject = "The sums are" if data.is_sum else "The data comes into torch"
         reason = (
-            f"The data comes into torch in {finding.format}, which near {number(data.size, 2)} "
+            f"{subject} in {finding.format}, which near {number(data.size, 2)} "
             f"holds only multiples of {number(data.step)}. Most of the differences that "
             f"`{call.operation.title}`{call.site.in_words()} takes are too small for that"
         )

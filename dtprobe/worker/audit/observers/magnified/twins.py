@@ -224,10 +224,17 @@ class Twins:
         storage = twin.storage if twin else storage_of(actual).clone()
         _view(storage, actual).copy_(right)
         stage = _stage_after(call, sources, is_for_a_log=self._is_for_a_log)
+        if stage is _Stage.RESIDUAL and self._weights_a_gradient(call):
+            stage = _Stage.USED
         self._twins[version] = _Twin(storage, bool(call.site.module_call), stage, is_summary)
         if not version.replaced and self.is_wrong(actual, version):
             self._unread.add(version)
         self._forget_oldest()
+
+    def _weights_a_gradient(self, call: Call) -> bool:
+        """Whether only the other factor is trained, as when an advantage multiplies a policy."""
+        trained = [call.version_read(each) for each in call.inputs() if each.requires_grad]
+        return bool(call.operation.scales and trained) and self._twins.keys().isdisjoint(trained)
 
     def _lasts(self, call: Call, actual: Any, right: Any, *, is_summary: bool) -> bool:
         if actual.dtype == torch.bool or is_summary:

@@ -146,7 +146,9 @@ class Causes:
         if mistake and call.operation.domain:
             finding = replace(finding, stable_form=call.operation.domain.way_out)
         is_at_the_edge = mistake and outcome is NoLossyStep.AT_THE_EDGE
-        return replace(finding, remedy=_CLAMP) if is_at_the_edge else finding
+        # A clamp leaves a value on the edge, where there may be no gradient.
+        clamp_helps = is_at_the_edge and call.site.phase != BACKWARD
+        return replace(finding, remedy=_CLAMP) if clamp_helps else finding
 
     def _lost_earlier(self, lossy: LossyStep, call: Call, value: str) -> Finding:
         finding = lossy.finding(self._context)

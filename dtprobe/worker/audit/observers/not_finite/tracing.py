@@ -41,10 +41,14 @@ from .absorption import (
     hides_a_fault,
     is_only_compared,
     scale_after,
+    zeroes_a_gradient,
 )
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes, is_outside_domain
 from .growth import Growth
+
+# A new NaN up to this many calls after a spoiled result is put down to the NaN that spoiled it.
+_DEPTH_OF_CONSEQUENCES, _MOST_SPOILED = 6, 256
 
 
 class Tracer(Observer):
@@ -59,6 +63,8 @@ class Tracer(Observer):
         self._skipped: set[Origin] = set()
         # Whether a computed NaN or infinity has left torch, so that later data may hold it.
         self._has_escaped = False
+        # By their numbers: the latest calls that made a finite result of a NaN that matters.
+        self._spoiled: dict[int, Origin] = {}
 
     def observe(self, call: Call) -> None:
         if call.operation.role is Role.COLLECTIVE:
@@ -148,11 +154,19 @@ class Tracer(Observer):
         for tensor, mark in inputs:
             if not mark.is_mask or takes_no_mask(call, tensor):
                 return self._arrival(call, tensor, mark)
+        if earlier := self._spoiled_by(call):
+            return earlier
         masks = [mark for _, mark in inputs]
         # One line may divide by zero harmlessly, and overflow in a later call.
         symptoms = severity_of(call.ranges[output]), is_outside_domain(call, output)
         kind = *symptoms, *(mark.source for mark in masks)
         return self._origins.get_or_add(call, kind, lambda: self._computed(call, output, masks))
+
+    def _spoiled_by(self, call: Call) -> Origin | None:
+        """Once every loss is NaN, `nanmean` divides 0 by 0, and that is no second fault."""
+        operands = call.remembered.operands if self._spoiled else ()
+        sources = self.context.history.sources(operands, depth=_DEPTH_OF_CONSEQUENCES)
+        return next(filter(None, (self._spoiled.get(each.writer) for each in sources)), None)
 
     def _arrival(self, call: Call, tensor: Any, mark: Mark) -> Origin | None:
         def explain() -> Finding:
@@ -223,6 +237,10 @@ class Tracer(Observer):
     def _absorb(self, call: Call, tensor: Any, trace: Trace) -> None:
         """The call read from traced memory, and its result has no NaN and no infinity."""
         origin, result = trace.origin, next(tensors_in(call.result), None)
+        if origin.state is State.HARMFUL and fills_storage(tensor):
+            self._spoiled[call.number] = origin
+            if len(self._spoiled) > _MOST_SPOILED:
+                del self._spoiled[next(iter(self._spoiled))]
         if origin.state is not State.OPEN:
             return
         if result is None or result.dtype == torch.bool:
@@ -241,6 +259,10 @@ class Tracer(Observer):
             if inside or call.site.phase == origin.finding.phase:
                 sentence = f"`{title}` then hides it in a finite result"
                 origin.finding = inside or origin.finding.adding(sentence)
+            self._origins.confirm(origin)
+        elif zeroes_a_gradient(call, tensor, history):
+            sentence = f"`{title}`{call.site.in_words()} then makes a whole gradient zero"
+            origin.finding = origin.finding.adding(sentence)
             self._origins.confirm(origin)
         elif counts_as_read(call, tensor, trace):
             self._origins.mark_read(trace, f"`{title}` then gives a sound result")
