@@ -36,7 +36,7 @@ def test_it_names_only_the_form_that_applies(reports, name, form):
     ],
 )
 def test_a_clamp_is_advised_where_a_wider_type_could_round_outside_too(reports, name, helps):
-    assert ("clamp the input" in advice_for(reports, name)) == helps
+    assert ("any type can round" in advice_for(reports, name).lower()) == helps
 
 
 @pytest.mark.parametrize(
