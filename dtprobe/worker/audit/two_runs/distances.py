@@ -82,7 +82,7 @@ class Sketch:
 
     @functools.cached_property
     def sums(self) -> Any:
-        sums = sketches.signed_sums(self._parts).cpu().numpy() / np.float32(self._scale)
+        sums = sketches.on_host(sketches.signed_sums(self._parts, self._scale))
         return sums.astype(np.float64).ravel()
 
     @functools.cached_property

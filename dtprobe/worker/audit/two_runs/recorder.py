@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ from .trace import COMPLETE, EVALUATION, FULL, Entry, Header, TraceError, TraceW
 _MOST_VALUES, _MOST_SECONDS = 512, 1.0
 # A matrix with no more rows than this may hold one pooled vector for each input of a batch.
 _FEW_ROWS = 16
+_format = functools.lru_cache(maxsize=None)(format_name)
 
 
 class Recorder(Flow[int]):
@@ -39,7 +42,7 @@ class Recorder(Flow[int]):
     def __init__(self, context: Context, path: str) -> None:
         super().__init__(context, path)
         self._recording: Recording | None = None
-        # The entries of the next block. Their values hold tensors, in place of bytes and digests.
+        # The entries of the next block. A GPU's values hold tensors, in place of bytes and digests.
         self._entries: list[Entry] = []
         self._streams: set[Any] = set()
         self._values = self._written_values = self._calls = self._step = 0
@@ -100,7 +103,7 @@ class Recorder(Flow[int]):
             return
         for stream in filter(None, self._streams):
             stream.synchronize()
-        entries = _finished(self._entries)
+        _finish(entries := self._entries)
         self._entries, self._streams, self._written_values = [], set(), self._values
         self._due = time.monotonic() + _MOST_SECONDS
         try:
@@ -138,38 +141,45 @@ def _start(tensor: Any, scale: float, by_row: bool) -> Value:
     values = sketches.real(tensor)
     order = sketches.memory_order(values)
     parts = sketches.parts_of(sketches.in_order(values, order), trace.sketch_length(values.numel()))
-    sketch: Any = None
-    rows: Any = None
+    sketch: Any = b""
+    rows: Any = b""
     rows_shape: Sequence[int] = ()
     if is_inexact(tensor):
-        sketch = sketches.signed_sums(parts)
-        if scale != 1:
-            sketch /= scale
+        sketch = sketches.signed_sums(parts, scale)
         if by_row and (rows_shape := sketches.rows_shape(values.shape)):
-            count = torch.Size(rows_shape[:-1]).numel()
-            rows = sketches.parts_of(values.contiguous(), rows_shape[-1], count)
-            rows = sketches.signed_sums(rows).view(-1)
+            count = math.prod(rows_shape[:-1])
+            rows = sketches.signed_sums(
+                sketches.parts_of(values.contiguous(), rows_shape[-1], count)
+            )
     hashes = sketches.hash_sums(parts)
-    return Value(format_name(tensor.dtype), values.shape, order, hashes, sketch, rows, rows_shape)
+    value = Value(_format(tensor.dtype), values.shape, order, hashes, sketch, rows, rows_shape)
+    return value if type(hashes) is torch.Tensor else _with_bytes(value, bytes)
 
 
-def _finished(entries: Sequence[Entry]) -> list[Entry]:
-    """Bring the sums to the host, with one copy for each device and type."""
+def _with_bytes(value: Value, bytes_of: Callable[[Any], bytes]) -> Value:
+    hashes, sketch, rows = map(bytes_of, value[3:6])
+    return Value(*value[:3], zlib.crc32(hashes), sketch, rows, value.rows_shape)
+
+
+def _finish(entries: Sequence[Entry]) -> None:
+    """Bring a GPU's sums to the host, with one copy for each device and type."""
+    waiting: list[Any] = [each.values for each in entries if any(map(_waits, each.values))]
     groups: dict[Any, list[Any]] = defaultdict(list)
-    for value in (value for entry in entries for value in entry.values):
-        sums: Any
-        for sums in (value.digest, value.sketch, value.rows):
-            if sums is not None:
-                groups[sums.device, sums.dtype].append(sums)
-    copied = {id(None): b""}
+    for sums in (sums for values in waiting for value in values for sums in value[3:6]):
+        if type(sums) is torch.Tensor:
+            groups[sums.device, sums.dtype].append(sums)
+    copied = {}
     for group in groups.values():
-        joined, at = torch.cat(group).cpu().numpy().tobytes(), 0
+        joined, at = bytes(sketches.on_host(torch.cat([each.view(-1) for each in group]))), 0
         for sums in group:
             end = at + sums.nbytes
             copied[id(sums)], at = joined[at:end], end
+    for values in waiting:
+        values[:] = [
+            _with_bytes(each, lambda sums: copied.get(id(sums), b"")) if _waits(each) else each
+            for each in values
+        ]
 
-    def finished(value: Value) -> Value:
-        hashes, sketch, rows = (copied[id(each)] for each in value[3:6])
-        return Value(*value[:3], zlib.crc32(hashes), sketch, rows, value.rows_shape)
 
-    return [entry._replace(values=[*map(finished, entry.values)]) for entry in entries]
+def _waits(value: Value) -> bool:
+    return type(value.digest) is not int

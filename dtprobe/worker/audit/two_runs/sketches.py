@@ -6,6 +6,7 @@ distance between the tensors. They are part of the trace's format.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import zlib
@@ -19,11 +20,14 @@ from ...judge.reference import is_inexact
 from ..tensors import comparable
 from .trace import sketch_length
 
-# Longer parts are summed this many elements at a time, so that the products stay in the cache.
-_RUN = 1 << 12
+# Longer parts are summed this many elements at a time, which bounds the table and any copy.
+_RUN = 1 << 14
 _SHIFTS, _SHIFT_OF_A_RUN = 1 << 12, 67
 _TABLE_LENGTH = _RUN + _SHIFTS + 64
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ARRAY_TYPES = {torch.float32: "f4", **{dtype: f"i{size}" for size, dtype in _INTEGERS.items()}}
+# `Tensor.data_ptr` may be watched, as a way for values to leave torch.
+_address_of, _Memory = torch._C.TensorBase.data_ptr, ctypes.c_char * (1 << 46)
 # A tensor's rows share this many sums.
 _SUMS_OF_ROWS, _SUMS_OF_A_ROW = 512, 16
 
@@ -73,30 +77,65 @@ def parts_of(tensor: Any, count: int, rows: int = 0) -> Any:
 
 
 def _weighted_sums(parts: Any, dtype: Any) -> Any:
-    *_, count, length = parts.shape
-    if length <= _RUN:
-        return (parts * _factors(dtype, parts.device, (count, length), 0)).sum(-1, dtype=dtype)
-    sums = [
-        (each * _factors(dtype, parts.device, (count, each.shape[-1]), run)).sum(-1, dtype=dtype)
-        for run, each in enumerate(parts.split(_RUN, -1))
-    ]
-    return torch.stack(sums).sum(0, dtype=dtype)
+    """They are a numpy array for a tensor on the CPU, and else a tensor on its device."""
+    add_up = _sums_by_numpy if parts.is_cpu and _address_of(parts) else _sums_by_torch
+    if parts.shape[-1] <= _RUN:
+        return add_up(parts, dtype, 0)
+    sums = [add_up(each, dtype, run) for run, each in enumerate(parts.split(_RUN, -1))]
+    if add_up is _sums_by_torch:
+        return torch.stack(sums).sum(0, dtype=dtype)
+    # numpy adds the last dimension pairwise, which rounds less.
+    return np.stack(sums, -1).sum(-1, dtype=sums[0].dtype)
 
 
-def signed_sums(parts: Any) -> Any:
+def _sums_by_torch(parts: Any, dtype: Any, run: int) -> Any:
     """A matmul would be quicker, but the program may have set it to round to TF32."""
-    return _weighted_sums(parts, torch.float32)
+    parts = parts if dtype.is_floating_point else parts.view(dtype)
+    return (parts * _factors(dtype, parts.device, parts.shape[-2:], run)).sum(-1, dtype=dtype)
+
+
+def _sums_by_numpy(parts: Any, dtype: Any, run: int) -> Any:
+    """These calls store no products, which makes them several times as fast as torch's."""
+    if dtype.is_floating_point and parts.dtype != dtype:
+        parts = parts.to(dtype)
+    values, factors = _array(parts, dtype), _array_of_factors(dtype, parts.shape[-2:], run)
+    if dtype.is_floating_point:
+        return np.matmul(values[..., None, :], factors[..., None])[..., 0, 0]
+    return np.einsum("ij,ij->i", values, factors)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _array_of_factors(dtype: Any, shape: tuple[int, int], run: int) -> Any:
+    return _array(_factors(dtype, torch.device("cpu"), shape, run), dtype)
+
+
+def _array(tensor: Any, dtype: Any) -> Any:
+    """View its bits while it lives. After `Tensor.numpy`, it could never again be resized."""
+    memory, size = _Memory.from_address(_address_of(tensor)), tensor.element_size()
+    strides = [each * size for each in tensor.stride()]
+    return np.ndarray(tensor.shape, _ARRAY_TYPES[dtype], memory, 0, strides)
+
+
+def signed_sums(parts: Any, scale: float = 1.0) -> Any:
+    """`scale` is a factor that the sums are to be without."""
+    with np.errstate(all="ignore"):
+        sums = _weighted_sums(parts, torch.float32)
+        return sums if scale == 1 else sums / scale
 
 
 def hash_sums(parts: Any) -> Any:
     """Sums of integers wrap around, and so are the same in any order and on any device."""
-    dtype = _INTEGERS[parts.element_size()]
-    return _weighted_sums(parts.view(dtype), dtype)
+    return _weighted_sums(parts, _INTEGERS[parts.element_size()])
+
+
+def on_host(sums: Any) -> Any:
+    """Return sums as a numpy array. This waits for their device."""
+    return sums if isinstance(sums, np.ndarray) else sums.cpu().numpy()
 
 
 def digest_of(tensor: Any) -> int:
     """Return a contiguous tensor's hash. This waits for its device."""
-    return zlib.crc32(hash_sums(parts_of(tensor, sketch_length(tensor.numel()))).cpu().numpy())
+    return zlib.crc32(on_host(hash_sums(parts_of(tensor, sketch_length(tensor.numel())))))
 
 
 def rows_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import dtprobe
 from dtprobe.render.comparison import headline
 from dtprobe.worker.audit import auditor
+from dtprobe.worker.audit.two_runs import sketches
 from tests.worker.audit.planting import WrongKernel
 
 BF16, F16 = torch.bfloat16, torch.float16
@@ -253,6 +254,17 @@ def queued(run):
     return run, mock.patch.object(auditor, "is_on_cpu", return_value=False)
 
 
+def summed_by_torch(run):
+    """Its sums are made, and brought to the host, as a GPU's are."""
+    return run, mock.patch.object(sketches, "_address_of", return_value=0)
+
+
+def large(dtype):
+    """Each part of its weight is summed in several runs."""
+    torch.manual_seed(0)
+    return infer(nn.Linear(1100, 1999).to(dtype), torch.randn(3, 1100).to(dtype))
+
+
 def near_tie(made):
     """Two tokens score alike, and above all the others."""
     made.head.weight[7] = made.head.weight[9] * (1 + 1e-3 * torch.randn(64))
@@ -400,6 +412,9 @@ def pairs():
     wholly = {"headline": "The runs are identical, bit for bit"}
     yield "recorded in a queue", queued(convolutions()), convolutions(), wholly
     yield "compared in a queue", convolutions(), queued(convolutions()), wholly
+    yield "summed as on a GPU", summed_by_torch(train()), train(), wholly
+    for dtype in (torch.float32, BF16, torch.float64):
+        yield f"long sums in {dtype}", summed_by_torch(large(dtype)), large(dtype), wholly
     yield "inference mode", infer(), infer(within=torch.inference_mode), same
     yield "other initial weights", built_inside(1), built_inside(2), same
     for dtype in (BF16, F16, torch.float64):
@@ -625,8 +640,9 @@ def changes_nothing(path):
         optimiser = torch.optim.Adam(made.parameters())
         with dtprobe.audit(quiet=True, **trace) if trace else contextlib.nullcontext():
             for _ in range(2):
-                made(data).square().mean().backward()
+                (result := made(data)).square().mean().backward()
                 optimiser.step()
+        result.untyped_storage().resize_(0)  # as FSDP does, which numpy's views would forbid
         return [each.tolist() for each in (*made.state_dict().values(), torch.rand(1))]
 
     state_after(BF16, record=path)

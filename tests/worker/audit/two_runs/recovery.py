@@ -42,7 +42,7 @@ def by_hash(data):
 def by_rows(data, made):
     """An embedding's result has sums for each row, which depend only on its token."""
     rows = made.tokens.weight.detach()
-    sums = sketches.signed_sums(sketches.parts_of(rows, 16, len(rows))).numpy()
+    sums = sketches.signed_sums(sketches.parts_of(rows, 16, len(rows)))
     return [token for token in VOCABULARY if sums[token].tobytes() in data]
 
 
