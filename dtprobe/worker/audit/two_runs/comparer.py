@@ -62,6 +62,11 @@ class Comparer(Flow[Note]):
         self._final: Note | None = None
         self._step_with_gradients = 0
         self._threads = Threads()
+        # Whether this run is the one with the batch, if either is.
+        self._has_batch = False
+        # The shapes of the model's results so far, and whether it has others after the trace's end.
+        self._shapes: set[Any] = set()
+        self._has_later_shapes = False
         self._has_updated = False
         # The recorded passes without gradients that this run has made too, and its own calls that
         # belong to no such pass.
@@ -115,7 +120,7 @@ class Comparer(Flow[Note]):
     def _on_parting(self, parting: Parting) -> None:
         place = parting.place
         scope = place.step, place.phase, place.module or place.operation
-        self._tally.chart(scope, parting.difference or math.inf, is_final=True)
+        self._tally.chart(scope, parting.difference or math.inf)
         self.context.notify()
 
     def observe(self, call: Call) -> None:
@@ -128,11 +133,16 @@ class Comparer(Flow[Note]):
             self.end_update()
             self._end_step()
             self._step = step if self.is_following else self._step
+        parting = self._verdict.parting
         if not self.locked_by and self._has_updated:
             self._stay_locked()
+        elif parting and (parting.place.phase == BACKWARD) == (call.site.node is None):
+            self.is_following = False  # the chart's pass is over
         elif self.locked_by and self._is_past_the_trace():
             self._tally.beyond += self.is_following
+            self._has_later_shapes |= not self._shapes.issuperset(_shapes_in_model(call))
         else:
+            self._shapes.update(_shapes_in_model(call))
             super().observe(call)
             self.is_following &= not self._verdict.stopped
 
@@ -156,7 +166,9 @@ class Comparer(Flow[Note]):
         if is_weight:
             note.sums = measured.sketch(()).sums
         elif entry.module and note.partner is not None:
-            self._in_batch |= _is_resized(measured.shape, self._run.values[note.partner].shape)
+            theirs = self._run.values[note.partner].shape
+            if not self._in_batch and _is_resized(measured.shape, theirs):
+                self._in_batch, self._has_batch = True, tensor.numel() > math.prod(theirs)
         place = reasons.place_of(entry, site, self.reader)
         if not match.agrees:
             note.origin = self._origins.of_source(
@@ -386,14 +398,24 @@ class Comparer(Flow[Note]):
             return f"rounding flips a choice of {where}, which parts the runs before any update"
         if self._extra_calls and not self._tally.calls:
             return "the recorded run trains, and this run computes no gradients"
-        # One batch may stand for several steps of the other run.
-        if verdict.stopped or self._in_batch:
-            return None
-        if (reached := run.model_calls_reached) < LEAST_SHARE * run.model_calls:
+        return None if verdict.stopped else self._left_out()
+
+    def _left_out(self) -> str | None:
+        """Beside a batch, one input stands for later ones of its shape, which are padded alike."""
+        run, reached = self._run, self._run.model_calls_reached
+        if self._in_batch:
+            if self._has_batch:
+                is_short = run.has_new_shapes_after(self._step)
+            else:
+                is_short = self._has_later_shapes and run.ending == COMPLETE
+            steps = sorted((self._step, run.last_step))
+            if is_short and steps[0] <= LEAST_SHARE * steps[1]:
+                return f"only {steps[0]:,} of {steps[1]:,} inputs could be compared with the batch"
+        elif reached < LEAST_SHARE * run.model_calls:
             return (
                 f"this run has an equal of only {reached:,} of {run.model_calls:,} recorded calls"
             )
-        if run.ending == COMPLETE and run.last_step < LEAST_SHARE * self._step:
+        elif run.ending == COMPLETE and run.last_step < LEAST_SHARE * self._step:
             return f"the recorded run ends in step {run.last_step:,} of this run's {self._step:,}"
         return None
 
@@ -443,6 +465,10 @@ def _is_smaller(tensor: Measured, call: Call | None) -> bool:
     if call is None or call.operation.is_graph or call.operation.on_lists or not call.outputs:
         return False
     return bool(tensor.tensor.numel() < call.outputs[0].numel())
+
+
+def _shapes_in_model(call: Call) -> list[Any]:
+    return [each.shape for each in call.outputs] if call.site.module_call else []
 
 
 def _is_resized(ours: Sequence[int], theirs: Sequence[int]) -> bool:

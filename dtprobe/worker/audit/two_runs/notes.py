@@ -65,7 +65,6 @@ class Tally:
         self.calls = self.paired = self.bridged = self.beyond = self.unequal_in_a_row = 0
         # By step and phase, and then by module in the order in which they finished.
         self._passes: dict[tuple[int, str], dict[str, float]] = {}
-        self._final_bar: tuple[tuple[int, str], str] | None = None
         self._open: list[Note] = []
 
     def count(self, note: Note) -> None:
@@ -87,16 +86,12 @@ class Tally:
             left += note.inputs
             note.inputs, note.is_open_call = (), False
 
-    def chart(self, scope: Scope, difference: float, *, is_final: bool = False) -> None:
-        """Where the runs part is final, whatever a later micro-batch computes there."""
+    def chart(self, scope: Scope, difference: float) -> None:
         step, phase, module = scope
-        key = step, shown_phase(phase)
-        if module and (key, module) != self._final_bar:
-            layers = self._passes.setdefault(key, {})
+        if module:
+            layers = self._passes.setdefault((step, shown_phase(phase)), {})
             layers.pop(module, None)
             layers[module] = difference
-            if is_final:
-                self._final_bar = key, module
 
     def typical(self, step: int, phase: str) -> float:
         return statistics.median(self._passes.get((step, phase), {"": 0.0}).values())

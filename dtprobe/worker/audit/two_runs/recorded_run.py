@@ -149,6 +149,12 @@ class RecordedRun:
             finals.pop(self.last_step, None)
         return finals
 
+    def has_new_shapes_after(self, step: int) -> bool:
+        shapes: dict[bool, set[Any]] = {False: set(), True: set()}
+        for entry in (each for each in self.entries if each.module):
+            shapes[entry.step > step].update(value.shape for value in entry.values)
+        return not shapes[True] <= shapes[False]
+
     def final_result(self, step: int) -> int | None:
         return self._final_results.get(step)
 

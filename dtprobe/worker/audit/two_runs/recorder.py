@@ -75,6 +75,7 @@ class Recorder(Flow[int]):
             call.operation.products in (Products.MATMUL, Products.CONVOLUTION)
             or call.operation.is_attention
             or any(each.is_weight for each in reads)
+            or _is_near_the_top(call.site)
             or (outputs[0].ndim == 2 and outputs[0].shape[0] <= _FEW_ROWS)
         )
         return self._add(entry._replace(reads=[each.note for each in reads]), outputs, by_row)
@@ -135,6 +136,14 @@ class Recorder(Flow[int]):
         if self.error:
             return Report(trace_errors={self.path: self.error})
         return Report(recordings=(self._recording,) if self._recording else ())
+
+
+def _is_near_the_top(site: Site) -> bool:
+    """A model's own calls, and its children's, may make its final result."""
+    if site.module_call is None:
+        return False
+    caller = site.module_call.caller.module_call
+    return caller is None or caller.caller.module_call is None
 
 
 def _start(tensor: Any, scale: float, by_row: bool) -> Value:

@@ -111,7 +111,8 @@ def _array_of_factors(dtype: Any, shape: tuple[int, int], run: int) -> Any:
 
 def _array(tensor: Any, dtype: Any) -> Any:
     """View its bits while it lives. After `Tensor.numpy`, it could never again be resized."""
-    memory, size = _Memory.from_address(_address_of(tensor)), tensor.element_size()
+    memory: Any = _Memory.from_address(_address_of(tensor))
+    size = tensor.element_size()
     strides = [each * size for each in tensor.stride()]
     return np.ndarray(tensor.shape, _ARRAY_TYPES[dtype], memory, 0, strides)
 

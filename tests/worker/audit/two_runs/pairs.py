@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import dtprobe
-from dtprobe.render.comparison import headline
+from dtprobe.render.comparison import _bars, headline
 from dtprobe.worker.audit import auditor
 from dtprobe.worker.audit.two_runs import sketches
 from tests.worker.audit.planting import WrongKernel
@@ -150,6 +150,15 @@ class SteeperGradient(torch.autograd.Function):
 
 def scaled_gradient(made):
     made.blocks[1].up.register_forward_hook(lambda *given: SteeperGradient.apply(given[2]))
+
+
+def ends_in_softmax(made):
+    made.register_forward_hook(lambda *given: given[2].softmax(-1))
+
+
+def one_by_one(made, lengths):
+    runs = [infer(made, TOKENS[at : at + 1, :length].clone()) for at, length in enumerate(lengths)]
+    return lambda: [run() for run in runs]
 
 
 def padded(side):
@@ -443,6 +452,8 @@ def pairs():
             lambda divisors=divisors: accumulating(divisors),
             differs("code", None, "div", step=1, steps=1),
         )
+    changed_up = model(change=scaled_output("blocks.1.up", 1.1))
+    yield "micro-batches", train(parts=3), train(changed_up, parts=3), {"verdict": "differs"}
     yield from both_ways(
         "only the first micro-batch",
         accumulating,
@@ -563,6 +574,13 @@ def pairs():
         differs("batch", None, "amax"),
     )
     yield "rotary positions", rotary(ALONE), rotary(padded("left")), {"is_pass": True}
+    for lengths, expected in (((20, 20, 20), {"is_pass": True}), ((20, 9, 20), {"exit": 3})):
+        yield from both_ways(
+            f"a batch, and its inputs of lengths {lengths} one by one",
+            lambda: infer(model(change=ends_in_softmax)),
+            lambda lengths=lengths: one_by_one(model(change=ends_in_softmax), lengths),
+            expected,
+        )
     counts_padding = setting("skips_padding", False)
     yield from both_ways(
         "padding moves the positions",
@@ -582,7 +600,6 @@ def pairs():
         yield f"flip, {name}", *runs, flips
     alone = generate(model(change=near_tie), TOKENS[1:2, :4])
     yield "flip in a batch", alone, generate(model(BF16, near_tie)), flips
-    ends_in_softmax = lambda made: made.register_forward_hook(lambda *a: a[2].softmax(-1))  # noqa: E731
     yield from changed("one more call", ends_in_softmax, differs("code", "Model", "_softmax"))
     yield "compiled, other weights", infer(), infer(compiled(model(seed=1))), {"cause": "weights"}
     yield "half of a batch", gated(), gated(2), {"verdict": "identical"}
@@ -624,6 +641,7 @@ def compare(first, second, path):
         **comparison,
         "exit": int(found.exit_code),
         "headline": found.comparison and headline(found.comparison),
+        "bars": found.comparison and [name for name, _, _ in _bars(found.comparison)],
         "is_pass": not problems and not found.failures(),
         "has_stopped": bool(comparison.get("stopped") and comparison["flip"]),
         "problems": problems,

@@ -48,6 +48,20 @@ def test_a_difference_is_measured_in_the_recorded_values_own_size(outcomes):
     assert layers["blocks.1.norm2"] == 0 < layers["blocks.1.up"]
 
 
+def test_the_chart_has_each_layer_once_and_in_its_order(outcomes):
+    assert outcomes["micro-batches"]["found"]["bars"][-6:] == [
+        "blocks.0",
+        "blocks.1 (before)",
+        "blocks.1.up",
+        "blocks.1 (after)",
+        "blocks.2",
+        "head",
+    ]
+    for name, each in outcomes.items():
+        bars = each["found"].get("bars") or []
+        assert len(set(bars)) == len(bars), name
+
+
 def test_nothing_is_called_sound_that_was_not_compared(outcomes):
     assert outcomes["autocast"]["found"]["headline"].endswith("Nothing is broken")
     assert outcomes["validation"]["found"]["headline"].endswith("where they were compared")
