@@ -513,6 +513,13 @@ def one_element_of_a_gradient_is_replaced():
 
 
 @program
+def gradient_of_zero_is_normalised():
+    values = randn(8, grad=True)
+    (gradient,) = torch.autograd.grad(values.clamp(min=9).sum(), values)
+    (gradient / gradient.norm()).nan_to_num().tolist()
+
+
+@program
 def running_total_overflows():
     total = torch.zeros((), dtype=F16, device=DEVICE)
     for _ in range(3):

@@ -16,6 +16,7 @@ QUIET = [
     "each_part_of_an_overflow_is_dropped",
     "own_nans_are_stepped_around",
     "one_element_of_a_gradient_is_replaced",
+    "gradient_of_zero_is_normalised",
     "nan_that_is_intended",
     "running_variance_that_is_intended",
     "padding_of_a_custom_kernel",

@@ -9,7 +9,7 @@ import torch
 
 from ....judge.records import operation_name
 from ...calls import Call
-from ...evidence.origins import Trace
+from ...evidence.origins import Origin, Trace
 from ...history import History, PastCall
 from ...report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
 from ...sites import BACKWARD
@@ -31,8 +31,6 @@ _SMALL_CAP = 100
 _LEAST_SCALE = 1e-3
 # How many calls back to look for a test such as `isfinite`, which makes four calls.
 _DEPTH_OF_TESTS = 5
-# A gradient may have been unscaled and clipped since the backward pass.
-_DEPTH_OF_SCALING = 2
 
 
 def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bool:
@@ -58,18 +56,15 @@ def hides_a_fault(call: Call, tensor: Any, trace: Trace, history: History) -> bo
     return overflowed_in not in operation.forgives
 
 
-def zeroes_a_gradient(call: Call, tensor: Any, history: History) -> bool:
+def zeroes_a_gradient(call: Call, tensor: Any, origin: Origin) -> bool:
     """Whether nothing is left of a finished gradient once its NaNs are replaced.
 
     One sample's NaN fills the gradient of every weight before it, so those weights learn nothing.
     """
-    if call.site.phase == BACKWARD or not call.outputs or any(call.ranges[0]):
+    is_from_backward = origin.finding.phase == BACKWARD or origin.in_gradient
+    if not is_from_backward or call.site.phase == BACKWARD or not call.outputs:
         return False
-    if tensor.numel() < 2 or call.outputs[0].shape != tensor.shape:
-        return False
-    read = [e for e in call.remembered.operands if e.version is call.version_read(tensor)]
-    writers = (history.call(each.writer) for each in history.sources(read, depth=_DEPTH_OF_SCALING))
-    return any(each and each.site.phase == BACKWARD for each in writers)
+    return tensor.numel() > 1 and call.outputs[0].shape == tensor.shape and not any(call.ranges[0])
 
 
 def scale_after(call: Call, tensor: Any, trace: Trace) -> float:

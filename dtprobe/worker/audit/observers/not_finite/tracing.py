@@ -260,7 +260,7 @@ class Tracer(Observer):
                 sentence = f"`{title}` then hides it in a finite result"
                 origin.finding = inside or origin.finding.adding(sentence)
             self._origins.confirm(origin)
-        elif zeroes_a_gradient(call, tensor, history):
+        elif zeroes_a_gradient(call, tensor, origin):
             sentence = f"`{title}`{call.site.in_words()} then makes a whole gradient zero"
             origin.finding = origin.finding.adding(sentence)
             self._origins.confirm(origin)

@@ -196,7 +196,7 @@ class Recurrences:
         if trail & _DITHER:
             trail, sources = 0 if adds else _DITHER, {}
         if sources:
-            sources = {e: held for e, held in sources.items() if _goes_through(place, e, held)}
+            sources = {e: held for e, held in sources.items() if _goes_through(place, e)}
         home = carried.home if carried and not operation.unread_first else None
         home = home or weakref.ref(storage_of(carrier if target is None else target))
         comes_back = trail & place.passed and not trail & place.considered
@@ -275,7 +275,7 @@ def _multiplies_tensors(call: PendingCall, inputs: Sequence[Any]) -> bool:
     return bool(call.operation.scales) and sum(each.numel() > 1 for each in inputs) > 1
 
 
-def _goes_through(place: _Place, state: State, held: dict[int, Shadow]) -> bool:
+def _goes_through(place: _Place, state: State) -> bool:
     state.calls_in_round += 1
     if state.is_compensated or state.calls_in_round > _LONGEST_ROUND:
         return False
