@@ -71,6 +71,13 @@ _FOR_SITUATION = {
         "Subtract before the values are rounded, or keep them in {wider} until then. For a "
         "variance use `var()`, for a distance `(x - y).norm()`, and for times an origin nearby."
     ),
+    Situation.ROUNDED_SUMS: (
+        "Add up in {wider}, and keep that type until the sums are subtracted. For a variance "
+        "use `var()`, and for log-probabilities cast the logits before `log_softmax`."
+    ),
+    Situation.LARGE_TOTAL: (
+        "Keep this sum in f32. In bf16, a running total would lose its later terms."
+    ),
     Situation.EXPANDED_DISTANCE: (
         "Subtract the points' mean first, or give `cdist` the argument "
         '`compute_mode="donot_use_mm_for_euclid_dist"`.'
@@ -106,19 +113,13 @@ def advice(finding: Finding, torch_version: str) -> str:
         )
     if finding.situation is Situation.LOST_UPDATES and finding.format == "f32":
         return "Raise the learning rate, or keep the weights in float64."
-    is_subtracted = finding.situation in (Situation.CANCELLATION, Situation.LARGE_OFFSET)
-    if is_subtracted and finding.operation == "sum":
-        return (
-            f"Add up in {_wider_type(finding)}, and keep that type until the sums are subtracted. "
-            "For log-probabilities, cast the logits before `log_softmax` or `cross_entropy`."
-        )
     if finding.situation in _FOR_LOST_UPDATES:
         return _FOR_LOST_UPDATES[finding.situation].format(_wider_type(finding))
     if finding.situation:
         text = _FOR_SITUATION[finding.situation]
         text = text.format(wider=_wider_type(finding), form=finding.stable_form).rstrip()
-        is_cast = finding.cause == "rounding" and finding.operation == "_to_copy"
-        return text + _ROUNDED_WEIGHT.format(finding.weight) if is_cast and finding.weight else text
+        is_cast = finding.cause == "rounding" and finding.weight
+        return text + _ROUNDED_WEIGHT.format(finding.weight) if is_cast else text
     match finding.cause:
         case "wrong-kernel":
             return _known_bug(finding, torch_version) + _for_wrong_kernel(finding)
@@ -184,7 +185,5 @@ def _for_narrow_type(finding: Finding) -> str:
         return "Rewrite the formula, as `logsumexp` does for `exp`, or scale the values down."
     if finding.format != "f16":
         return f"Scale the values down before they become {finding.format}, or clamp them."
-    if finding.operation in ("add", "add_") and not (finding.module or backward):
-        return "Keep this sum in f32. In bf16, a running total would lose its later terms."
     scale = " If you scale the loss, lower the scale." if backward else ""
     return f"Use bf16, or keep this {part} in f32.{scale}"

@@ -45,6 +45,8 @@ class Situation(str, enum.Enum):
     LARGE_OFFSET = "large-offset"
     NEAR_ONE = "near-one"
     CANCELLATION = "cancellation"
+    ROUNDED_SUMS = "rounded-sums"
+    LARGE_TOTAL = "large-total"
     EXPANDED_DISTANCE = "expanded-distance"
     MISCOMPILED = "miscompiled"
 

@@ -290,7 +290,7 @@ def focal_loss(dtype):
     return (-((1 - chances) ** 2) * chances.log()).mean()
 
 
-@faulty(F32, "cancellation")
+@faulty(F32, "rounded-sums")
 def variance_by_expansion(dtype):
     x = (1000 + 0.1 * randn(16, 256)).to(dtype)
     return ((x * x).mean(-1) - x.mean(-1) ** 2).clamp(min=0).sqrt()  # rounded
@@ -590,7 +590,7 @@ def odds_of_a_confident_model(dtype):
     return chances / (1 - chances)
 
 
-@faulty(BF16, "cancellation")
+@faulty(BF16, "rounded-sums")
 def long_sums_of_log_probabilities(dtype):
     logits, tokens = torch.randn(8, 400, 16).to(DEVICE), torch.randint(16, (8, 400, 1)).to(DEVICE)
 
@@ -607,7 +607,7 @@ def summed_log_probabilities(logits, dtype):
     return -losses.sum(-1)  # rounded
 
 
-@faulty(BF16, "cancellation")
+@faulty(BF16, "rounded-sums")
 def policy_drifts_from_its_reference(dtype):
     start = randn(4, 300, 16)
     reference, losses = summed_log_probabilities(start, dtype), []

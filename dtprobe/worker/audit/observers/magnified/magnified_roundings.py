@@ -202,7 +202,10 @@ class MagnifiedRoundings(Observer):
         situation = _SITUATIONS[call.operation.magnifies]
         if subtracts_a_constant(call) and 0.5 < call.largest_input < 2:
             situation = Situation.NEAR_ONE
-        weight = context.names.of_weight([lossy.result.version.storage()])
+        rounds = lossy.past_call.operation
+        if rounds.totals and situation in (Situation.CANCELLATION, Situation.LARGE_OFFSET):
+            situation = Situation.ROUNDED_SUMS
+        weight = context.names.of_weight([lossy.result.version.storage()]) if rounds.casts else None
         finding = replace(finding, step=call.site.step, weight=weight)
         return finding.because(ROUNDING, reason, situation, stable_form=call.operation.stable_form)
 
@@ -214,7 +217,8 @@ class MagnifiedRoundings(Observer):
             f"holds only multiples of {number(data.step)}. Most of the differences that "
             f"`{call.operation.title}`{call.site.in_words()} takes are too small for that"
         )
-        return finding.because(ROUNDING, reason, Situation.CANCELLATION)
+        situation = Situation.ROUNDED_SUMS if data.is_sum else Situation.CANCELLATION
+        return finding.because(ROUNDING, reason, situation)
 
 
 def _is_plain(call: Call) -> bool:

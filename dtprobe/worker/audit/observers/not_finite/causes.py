@@ -18,7 +18,7 @@ from ...evidence.wrong_kernels import wrong_kernel
 from ...examination import Examination, called_again
 from ...observer import Context, format_name, number
 from ...report import INVALID, OVERFLOW, ROUNDING, Finding, Situation
-from ...sites import BACKWARD
+from ...sites import BACKWARD, FORWARD
 from ...tensors import (
     count_not_finite,
     is_finite,
@@ -173,7 +173,10 @@ class Causes:
             reason = f"The result should be {number(exact)}, but a value on the way to it overflows"
         else:
             reason = f"The result should be {number(exact)}, beyond {limit}"
-        finding = finding.because(OVERFLOW, reason)
+        # Outside a model it may be a running total, for which bf16 is no cure.
+        may_be_total = call.operation.joins and call.site.phase == FORWARD and not finding.module
+        situation = Situation.LARGE_TOTAL if may_be_total and dtype == torch.float16 else None
+        finding = finding.because(OVERFLOW, reason, situation)
         copied = [*map(storage_of, call.inputs())] if call.operation.moves else []
         if weight := self._context.names.of_weight(copied):
             finding = replace(finding, weight=weight, reason=f"It casts `{weight}`. {reason}")
