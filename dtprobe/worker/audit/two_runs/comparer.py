@@ -17,6 +17,7 @@ from ..report import Report
 from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
 from . import reasons
 from .allowance import margin
+from .coverage import Coverage
 from .distances import Batches, Measured, distance_of, relative
 from .entries import whole_of
 from .flow import Flow, Read
@@ -25,7 +26,7 @@ from .matching import Match, Pairing
 from .notes import Note, Tally, finite
 from .opening import Opening
 from .origins import Origins
-from .outcome import LEAST_SHARE, RESULT, UPDATE, Outcome, Parting
+from .outcome import RESULT, UPDATE, Outcome, Parting
 from .recorded_run import RecordedRun, scope_of
 from .sketches import memory_order
 from .threads import Threads
@@ -55,23 +56,15 @@ class Comparer(Flow[Note]):
     def __init__(self, context: Context, path: str) -> None:
         super().__init__(context, path)
         self._tally, self._batches, self._device = Tally(), Batches(), "cpu"
-        self._step, self._has_trained, self._in_batch = 0, False, False
+        self._step = 0
+        # Whether an optimiser has begun a step, and whether one has been compared.
+        self._has_updated = self._has_trained = False
         # The largest difference that rounding has explained in a forward pass, and in gradients.
         self._highest = self._highest_gradient = 0.0
         # The latest result of this step's forward pass, and the last step that has had gradients.
         self._final: Note | None = None
         self._step_with_gradients = 0
         self._threads = Threads()
-        # Whether this run is the one with the batch, if either is.
-        self._has_batch = False
-        # The shapes of the model's results so far, and whether it has others after the trace's end.
-        self._shapes: set[Any] = set()
-        self._has_later_shapes = False
-        self._has_updated = False
-        # The recorded passes without gradients that this run has made too, and its own calls that
-        # belong to no such pass.
-        self._evaluations: set[tuple[int, bool]] = set()
-        self._extra_calls = 0
         # Why the trace cannot be read. That matters only if this process computes enough for one.
         self._unreadable = ""
 
@@ -114,6 +107,7 @@ class Comparer(Flow[Note]):
 
     def _compare_with(self, trace: Trace) -> None:
         self._run = RecordedRun(trace)
+        self._coverage = Coverage(self._run)
         self._verdict = Verdict(self._run, self._on_parting)
         self._origins = Origins(self._verdict, self.context.names)
 
@@ -140,9 +134,9 @@ class Comparer(Flow[Note]):
             self.is_following = False  # the chart's pass is over
         elif self.locked_by and self._is_past_the_trace():
             self._tally.beyond += self.is_following
-            self._has_later_shapes |= not self._shapes.issuperset(_shapes_in_model(call))
+            self._coverage.note_call(call, is_past_the_trace=True)
         else:
-            self._shapes.update(_shapes_in_model(call))
+            self._coverage.note_call(call, is_past_the_trace=False)
             super().observe(call)
             self.is_following &= not self._verdict.stopped
 
@@ -154,7 +148,7 @@ class Comparer(Flow[Note]):
         return self._step > run.last_step or self._tally.unequal_in_a_row > most
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
-        if not entry.name and self._is_extra(entry):
+        if not entry.name and self._coverage.is_extra(entry):
             return Note(scope_of(entry))
         is_weight, measured = entry.operation == WEIGHT, Measured(tensor, entry.scale)
         pairing = Pairing(self._run, entry, (), None if is_weight else self._batches)
@@ -166,9 +160,7 @@ class Comparer(Flow[Note]):
         if is_weight:
             note.sums = measured.sketch(()).sums
         elif entry.module and note.partner is not None:
-            theirs = self._run.values[note.partner].shape
-            if not self._in_batch and _is_resized(measured.shape, theirs):
-                self._in_batch, self._has_batch = True, tensor.numel() > math.prod(theirs)
+            self._coverage.note_input(measured.shape, self._run.values[note.partner].shape)
         place = reasons.place_of(entry, site, self.reader)
         if not match.agrees:
             note.origin = self._origins.of_source(
@@ -184,16 +176,16 @@ class Comparer(Flow[Note]):
     def computed(
         self, entry: Entry, call: Call, reads: Sequence[Read], outputs: Sequence[Any]
     ) -> Sequence[Note]:
-        if self._is_extra(entry):
-            self._extra_calls += 1
+        if self._coverage.is_extra(entry):
+            self._coverage.extra_calls += 1
             return [Note(scope_of(entry)) for _ in outputs]
-        self._verdict.check_reads(entry, reads, in_batch=self._in_batch)
-        if entry.phase == BACKWARD and self._in_batch:
+        self._verdict.check_reads(entry, reads, in_batch=self._coverage.in_batch)
+        if entry.phase == BACKWARD and self._coverage.in_batch:
             self._check_step()
             self._verdict.give_up(
                 "the runs train on batches of other sizes, whose gradients cannot be compared"
             )
-        batches = self._batches if self._in_batch or not entry.module else None
+        batches = self._batches if self._coverage.in_batch or not entry.module else None
         pairing = Pairing(self._run, entry, reads, batches)
         notes = [self._compare(pairing, call, each, at) for at, each in enumerate(outputs)]
         self._count(entry, notes[0])
@@ -202,15 +194,8 @@ class Comparer(Flow[Note]):
             self._device = device_name(outputs[0].device)
         return notes
 
-    def _is_extra(self, entry: Entry) -> bool:
-        """Whether it is part of a pass without gradients that the recorded run does not make."""
-        if entry.phase != EVALUATION:
-            return False
-        self._evaluations.add(key := (entry.step, bool(entry.module)))
-        return key not in self._run.evaluations
-
     def part_taken(self, entry: Entry, note: Note, tensor: Any, site: Site) -> None:
-        if note.agrees and note.partner is not None and not self._in_batch:
+        if note.agrees and note.partner is not None and not self._coverage.in_batch:
             value, whole = self._run.values[note.partner], whole_of(tensor)
             if (math.prod(value.shape), tuple(value.order)) == (whole.numel(), memory_order(whole)):
                 self._verdict.note_part(
@@ -223,13 +208,13 @@ class Comparer(Flow[Note]):
             self._step_with_gradients = max(self._step_with_gradients, entry.step)
         elif note.from_model and entry.step > self._step_with_gradients:
             # What follows the model in a batch, such as its loss, may mix the inputs.
-            is_result = tensor.is_floating_point() and (entry.module or not self._in_batch)
+            is_result = tensor.is_floating_point() and (entry.module or not self._coverage.in_batch)
             self._final = note if is_result else self._final
 
     def _check_final_result(self) -> None:
         final, self._final = self._final, None
         if final:
-            self._verdict.check_final_result(final, in_batch=self._in_batch)
+            self._verdict.check_final_result(final, in_batch=self._coverage.in_batch)
 
     def _check_step(self) -> None:
         self._verdict.check_results()
@@ -252,7 +237,11 @@ class Comparer(Flow[Note]):
         elif not self._verdict.is_final:
             is_resized = pairing.is_resized(measured, at)
             note.origin = self._origins.of_result(
-                pairing, match, call=call, tensor=measured, in_batch=self._in_batch or is_resized
+                pairing,
+                match,
+                call=call,
+                tensor=measured,
+                in_batch=self._coverage.in_batch or is_resized,
             )
             if note.from_model and _is_another_result(note, match):
                 self._verdict.confirm(note)
@@ -261,7 +250,7 @@ class Comparer(Flow[Note]):
             elif at and note.origin and note.origin.flip:
                 pass  # top-k sampling drops these indices, so they part the runs only once read
             # A cache keeps each position's place in the batch, and a loss mixes all the inputs.
-            elif not self._in_batch or (is_resized and "." not in pairing.entry.module):
+            elif not self._coverage.in_batch or (is_resized and "." not in pairing.entry.module):
                 self._verdict.expect_a_reader(note)
         return note
 
@@ -396,28 +385,9 @@ class Comparer(Flow[Note]):
             place = verdict.flip.place
             where = f"`{place.operation}`" + (f" in {place.module}" if place.module else "")
             return f"rounding flips a choice of {where}, which parts the runs before any update"
-        if self._extra_calls and not self._tally.calls:
+        if self._coverage.extra_calls and not self._tally.calls:
             return "the recorded run trains, and this run computes no gradients"
-        return None if verdict.stopped else self._left_out()
-
-    def _left_out(self) -> str | None:
-        """Beside a batch, one input stands for later ones of its shape, which are padded alike."""
-        run, reached = self._run, self._run.model_calls_reached
-        if self._in_batch:
-            if self._has_batch:
-                is_short = run.has_new_shapes_after(self._step)
-            else:
-                is_short = self._has_later_shapes and run.ending == COMPLETE
-            steps = sorted((self._step, run.last_step))
-            if is_short and steps[0] <= LEAST_SHARE * steps[1]:
-                return f"only {steps[0]:,} of {steps[1]:,} inputs could be compared with the batch"
-        elif reached < LEAST_SHARE * run.model_calls:
-            return (
-                f"this run has an equal of only {reached:,} of {run.model_calls:,} recorded calls"
-            )
-        elif run.ending == COMPLETE and run.last_step < LEAST_SHARE * self._step:
-            return f"the recorded run ends in step {run.last_step:,} of this run's {self._step:,}"
-        return None
+        return None if verdict.stopped else self._coverage.shortfall(self._step)
 
     def report(self) -> Report:
         if self.error or self._unreadable or not self._step:
@@ -427,11 +397,6 @@ class Comparer(Flow[Note]):
             verdict.parting = verdict.stopped = None
             verdict.give_up("threads run modules at the same time, in no fixed order")
         step, phase = self._charted_pass()
-        skipped = (
-            count
-            for key, count in run.evaluations.items()
-            if key[0] <= self._step and key not in self._evaluations
-        )
         outcome = Outcome(
             trace=self.path,
             rank=rank.number if rank else None,
@@ -451,7 +416,7 @@ class Comparer(Flow[Note]):
             recorded_steps=run.last_step,
             ending=run.ending,
             calls_before=self.calls_before,
-            calls_in_one_run=self._extra_calls + sum(skipped),
+            calls_in_one_run=self._coverage.calls_in_one_run(self._step),
             calls_beyond=tally.beyond,
             layers=tally.layers((step, phase)),
             layers_step=step,
@@ -465,14 +430,6 @@ def _is_smaller(tensor: Measured, call: Call | None) -> bool:
     if call is None or call.operation.is_graph or call.operation.on_lists or not call.outputs:
         return False
     return bool(tensor.tensor.numel() < call.outputs[0].numel())
-
-
-def _shapes_in_model(call: Call) -> list[Any]:
-    return [each.shape for each in call.outputs] if call.site.module_call else []
-
-
-def _is_resized(ours: Sequence[int], theirs: Sequence[int]) -> bool:
-    return len(ours) == len(theirs) and math.prod(ours) != math.prod(theirs)
 
 
 def _is_another_result(note: Note, match: Match) -> bool:

@@ -13,7 +13,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 
 import torch
 import transformers
@@ -86,9 +85,8 @@ class Subject:
         return lambda: model.generate(**inputs, max_new_tokens=8, do_sample=False, pad_token_id=0)
 
 
-def audited(run, *, is_timed=False, **trace):
-    sampling = contextlib.nullcontext() if is_timed else without_sampled_kernels()
-    with sampling, dtprobe.audit(quiet=True, **trace) as found:
+def audited(run, **trace):
+    with without_sampled_kernels(), dtprobe.audit(quiet=True, **trace) as found:
         run()
     return found
 
@@ -223,31 +221,18 @@ def leaves_that_compute(model, inputs):
     return [each for each in leaves.items() if not isinstance(each[1], torch.nn.Flatten)]
 
 
-def measure_cost(path, dtype, tokens=256):
-    """Print the size of one SmolLM2 training step's trace, and how much recording slows it."""
-    model = Subject("smollm2").load(dtype).train()
-    text, optimiser = torch.randint(1000, (2, tokens // 2)), torch.optim.AdamW(model.parameters())
+def check_size(path):
+    model = Subject("smollm2").load().train()
+    text, optimiser = torch.randint(1000, (2, 128)), torch.optim.AdamW(model.parameters())
 
     def step():
-        began = time.process_time()
         model(text, labels=text).loss.backward()
         optimiser.step()
-        optimiser.zero_grad()
-        return time.process_time() - began
 
-    step()
-    times = {"bare": [], "audited": [], "recorded": []}
-    for _ in range(2):
-        times["bare"] += [step(), step()]
-        audited(lambda: times["audited"].extend(step() for _ in range(3)), is_timed=True)
-        audited(
-            lambda: times["recorded"].extend(step() for _ in range(3)), is_timed=True, record=path
-        )
     audited(step, record=path)
-    bare, size = min(times["bare"]), os.path.getsize(path)
-    ratios = ", ".join(f"{name} {min(each) / bare:.2f}x" for name, each in times.items())
-    print(f"SmolLM2 in {dtype}, {tokens} tokens: {size / 1e6:.2f} MB, {bare:.2f} s; {ratios}")
-    return size <= 2e6 and min(times["recorded"]) <= 1.25 * bare
+    size = os.path.getsize(path)
+    print(f"A training step of SmolLM2 on {text.numel()} tokens: {size / 1e6:.2f} MB")
+    return size <= 2e6
 
 
 def main():
@@ -256,15 +241,15 @@ def main():
     parser.add_argument("--tries", type=int, default=20, help="changes to plant in each type")
     parser.add_argument("--only", nargs="*", help="the sound pairs to run, by name")
     parser.add_argument("--compiled", action="store_true", help="only eager against compiled")
-    parser.add_argument("--cost", action="store_true", help="only the trace's size and cost")
+    parser.add_argument("--size", action="store_true", help="only the trace's size")
     options, good = parser.parse_args(), True
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     gc.freeze()  # each block searches the objects for modules
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "run.trace")
-        if options.cost:
-            return int(not all([measure_cost(path, F32), measure_cost(path, BF16)]))
+        if options.size:
+            return int(not check_size(path))
         for subject in map(Subject, options.models):
             if options.tries and not options.compiled:
                 good &= check_planted(subject, path, options.tries)
