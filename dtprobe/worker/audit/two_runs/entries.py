@@ -56,22 +56,28 @@ class Phases:
         self._model_call: ModuleCall | None = None
         self._evaluates, self._step_with_gradients = False, 0
 
-    def at(self, site: Site) -> str:
+    def of(self, call: Call) -> str:
+        site = call.site
         if site.node is not None:
             self._step_with_gradients = site.step
         if site.node is not None or site.phase != FORWARD:
             return site.phase
         if site.module_call is None:
             # Gradients are clipped under `no_grad` too.
-            evaluates = site.step != self._step_with_gradients and _is_without_gradients()
+            evaluates = site.step != self._step_with_gradients and _is_without_gradients(call)
             return EVALUATION if evaluates else FORWARD
-        if (call := outermost(site.module_call)) is not self._model_call:
-            self._model_call, self._evaluates = call, _is_without_gradients()
+        if (model_call := outermost(site.module_call)) is not self._model_call:
+            self._evaluates = _is_without_gradients(call)
+            # A graph that only makes a mask does not show what the rest of the model does.
+            if not (self._evaluates and call.operation.is_graph):
+                self._model_call = model_call
         return EVALUATION if self._evaluates else FORWARD
 
 
-def _is_without_gradients() -> bool:
-    """An `autograd.Function`, such as a compiled graph, turns forward-mode gradients off too."""
+def _is_without_gradients(call: Call) -> bool:
+    if call.operation.is_graph:  # the audit looks at a graph under `no_grad`
+        return not any(each.requires_grad for each in call.outputs)
+    # An `autograd.Function` turns forward-mode gradients off too.
     is_off = not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
     return bool(is_off or torch.is_inference_mode_enabled())
 

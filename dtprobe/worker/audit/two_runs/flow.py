@@ -142,7 +142,7 @@ class Flow(Observer, Generic[Note]):
             return
         if self._updating:
             self.end_update()
-        self.phase = self._phases.at(call.site)
+        self.phase = self._phases.of(call)
         if isinstance(call.result, (int, float)):
             for tensor in tensors_in(call.args):
                 self.escaped(tensor, call.site)

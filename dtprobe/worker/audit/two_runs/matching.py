@@ -128,7 +128,10 @@ class Pairing:
                 if other not in distances:
                     distances[other] = self.distance(tensor, other, enough)
         match = self._best(distances, own, expected)
-        if not match.agrees and call and not (self.is_in_graph or self.entry.compiled):
+        # Inside a recorded graph, only a bias's gradient is repeated, since its terms may cancel.
+        may_cancel = results and not self.entry.is_forward and tensor.values.squeeze().ndim < 2
+        is_repeated = not self.entry.compiled and (may_cancel or not self.is_in_graph)
+        if not match.agrees and call and is_repeated:
             match = self._after_replay(call, tensor, distances, own, expected)
         # A recorded batch may not show this very result, and then no other one stands for it.
         if own in results and not distances[own] and self._batches and self.is_resized(tensor, at):

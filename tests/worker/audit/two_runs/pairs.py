@@ -254,6 +254,15 @@ def compiled(made):
     return torch.compile(made, backend="aot_eager_decomp_partition")
 
 
+def cancelling(wrap=lambda made: made):
+    """A batch norm undoes the bias before it, whose gradient is then only rounding."""
+    torch.manual_seed(0)
+    later = (nn.Linear(256, 256) for _ in range(4))
+    made = nn.Sequential(nn.Linear(20, 256), nn.BatchNorm1d(256), *later)
+    forward, data = wrap(made), torch.randn(32, 20)
+    return lambda: forward(data).square().mean().backward()
+
+
 def wrong_gelu():
     return infer(), WrongKernel("gelu", from_call=2)
 
@@ -500,8 +509,22 @@ def pairs():
     yield from both_ways("bf16 images", convolutions, lambda: convolutions(dtype=BF16), rounds)
     for run in (infer, train):
         name = f"compiled, {run.__name__}"
-        yield from both_ways(name, run, lambda run=run: run(compiled(model())), rounds)
+        all_of_it = {**rounds, "calls_in_one_run": 0}
+        yield from both_ways(name, run, lambda run=run: run(compiled(model())), all_of_it)
     relu = setting("blocks.1.act", nn.ReLU())
+    yield from both_ways(
+        "compiled, changed and trained",
+        train,
+        lambda: train(compiled(model(change=relu))),
+        {"verdict": "differs", "phase": "forward", "step": 1},
+    )
+    yield (
+        "compiled, and validated",
+        train(),
+        train(compiled(model()), validates=[1]),
+        {"verdict": "rounding", "is_pass": True},
+    )
+    yield "gradients that cancel", cancelling(compiled), cancelling(), rounds
     yield from both_ways(
         "compiled, and changed",
         infer,
