@@ -73,6 +73,17 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
     if not output.tensor.is_floating_point():
         return judge_integers(output)
     precision = tolerance.precision_of(input_types, output.tensor, lenient=lenient)
+    judgement, reference = _with_excuses(output, precision, compiled=compiled), output.reference
+    has_sums = reference.accuracy.cancels and bool(reference.inputs)
+    # This comes last, since it is slow, and could hide a deviation such as TF32.
+    if judgement.verdict is Verdict.WRONG and lenient and has_sums:
+        drifting = _with_excuses(output, precision._replace(drifts=True), compiled=compiled)
+        if drifting.verdict is not Verdict.WRONG:
+            return drifting
+    return judgement
+
+
+def _with_excuses(output: Output, precision: Precision, *, compiled: bool) -> Judgement:
     judgement = _compare(output, precision)
     if judgement.verdict is not Verdict.WRONG:
         return judgement
@@ -80,7 +91,7 @@ def _judge_output(output: Output, input_types: Any, *, lenient: bool, compiled: 
     is_f16_gradient = (
         output.tensor.dtype == torch.float16 and reference.accuracy is Accuracy.GRADIENT
     )
-    if lenient and is_f16_gradient:
+    if precision.lenient and is_f16_gradient:
         underflowing = precision._replace(underflows=True)
         if (excused := _compare(output, underflowing)).verdict is not Verdict.WRONG:
             if excused.verdict.severity > Verdict.UNDERFLOW.severity:

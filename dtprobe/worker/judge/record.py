@@ -131,6 +131,8 @@ class Record:
     # `Reference`, an output's position and a `Precision`.
     sensitivity: Callable[..., Any] = lambda *_: None
     least_sensitivity: Callable[..., Any] = lambda *_: 0.0
+    # Takes a `Reference`. Returns the terms of a sum that it then divides, such as a norm's mean.
+    averaged_terms: Callable[[Any], float] = lambda _: 0
     # Takes a `Reference`, and returns an absolute error that is always sound, in epsilons.
     least_error: Callable[[Any], float] = lambda _: 0.0
     # Takes a call's named arguments. Returns the most terms that the kernel adds one after the

@@ -17,6 +17,7 @@ from .verdicts import NoReferenceError
 # Sensitivity is first estimated from two random changes of the inputs. If one term dominates a
 # result, both may miss it, so this many are tried before a result is called wrong.
 _THOROUGH_DRAWS = 16
+_POINTS_OF_DRIFT = (0.2, 0.4, 0.6, 0.8)
 # A shorter row may hold only small values by chance, so it is joined with its neighbours.
 _SHORTEST_ROW = 16
 _PARTS = {
@@ -240,6 +241,29 @@ class Reference:
                 largest = [np.maximum(*pair) for pair in zip(largest, moved)]
             self._changes[epsilon, multiples] = largest
         return self._changes[epsilon, multiples]
+
+    def changes_from_drift(self, share: float) -> list[Any]:
+        """Return how far each output moves when a running total is off by `share` of itself.
+
+        Scaling the terms before some point does that. A sum may run along any axis.
+        """
+
+        def drifted(axis: int, point: float) -> list[Any]:
+            def scaled(_: int, values: Any) -> Any:
+                values = values.copy()
+                if axis < values.ndim:
+                    values.swapaxes(0, axis)[: round(point * values.shape[axis])] *= 1 + share
+                return values
+
+            return self.distance(scaled)
+
+        if (share, _POINTS_OF_DRIFT) not in self._changes:
+            largest: list[Any] = [0.0] * len(self.outputs)
+            axes = range(max(each.ndim for each in self.inputs))
+            for moved in itertools.starmap(drifted, itertools.product(axes, _POINTS_OF_DRIFT)):
+                largest = [np.maximum(*pair) for pair in zip(largest, moved)]
+            self._changes[share, _POINTS_OF_DRIFT] = largest
+        return self._changes[share, _POINTS_OF_DRIFT]
 
     def change_from_rounded_scalars(self, output: int) -> Any:
         """Kernels round some scalars to their tensor's type, such as the exponent of a power."""

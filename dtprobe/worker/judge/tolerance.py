@@ -14,7 +14,8 @@ import torch
 
 from ...shared.sums import error_of_sum
 from .record import Accuracy, Products
-from .reference import Reference
+from .reference import Reference, tensors_in
+from .verdicts import NoReferenceError
 
 # The error that is allowed, in epsilons of the stored type and of the accumulator. Relative to the
 # largest value in a row, sound 16-bit kernels were measured at up to 1.4 epsilons, and f32 kernels
@@ -37,6 +38,8 @@ _TRANSFORMS = 256.0
 # Most of a result's larger elements must be within this many epsilons of their own size.
 _TYPICAL = {Accuracy.SUMMED: 1.25, Accuracy.GRADIENT: 2.0}
 _FEW_RESULTS = 64
+# A running total that loses more than this share of itself is a fault, however long it is.
+_MOST_DRIFT = 0.01
 _STORED_TYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -78,6 +81,8 @@ class Precision(NamedTuple):
     flushes: bool = False
     # It rounds the terms of its sums to f16, whose subnormals have few digits.
     underflows: bool = False
+    # It adds the terms of a sum one after the other, and their rounding errors do not average out.
+    drifts: bool = False
     on_cpu: bool = True
 
 
@@ -149,8 +154,36 @@ def _steps(reference: Reference, output: int, precision: Precision) -> float:
     return 1 + error * precision.accumulator / precision.storage
 
 
-def absolute_tolerance(reference: Reference, output: int, precision: Precision) -> float:
+def absolute_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
     """Return the error that is sound however small the result is."""
+    floor = _floor(reference, output, precision)
+    return floor + _drift(reference, output, precision) if precision.drifts else floor
+
+
+def _drift(reference: Reference, output: int, precision: Precision) -> Any:
+    """Return the error of a long sum, which is a share of its running total.
+
+    Padding, backgrounds and poolings give a real program long runs of equal terms. These all round
+    the same way, and if later terms cancel them, the total on the way far exceeds the result.
+    """
+    terms = reference.terms or _most_terms(reference, output)
+    share = min(_MARGIN * error_of_sum(terms, one_sign=True) * precision.accumulator, _MOST_DRIFT)
+    changed = reference.spread(np.asarray(reference.changes_from_drift(share)[output]))
+    return np.maximum(changed, share * reference.scales[output])
+
+
+def _most_terms(reference: Reference, output: int) -> float:
+    """Count the terms by adding up ones, since shapes do not show how often an index repeats."""
+    known = max(terms_of(reference, output), reference.record.averaged_terms(reference))
+    try:
+        counts = reference.run(lambda _, values: np.ones_like(values))[output]
+    except NoReferenceError:  # such as the inverse of a matrix of ones
+        return known
+    most = np.abs(counts).max(where=np.isfinite(counts), initial=known)
+    return float(min(most, max(each.numel() for each in tensors_in(reference.arguments))))
+
+
+def _floor(reference: Reference, output: int, precision: Precision) -> float:
     spacing = limits_of(precision.result_type).smallest
     if precision.underflows:
         return 2 * spacing + _underflow_tolerance(reference, output)

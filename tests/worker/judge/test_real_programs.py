@@ -60,6 +60,84 @@ def test_a_bf16_result_that_is_two_percent_off_throughout_is_wrong(name, factor,
     assert verdict_on(*CALLS[name](), change=lambda result: result.mul_(factor)) is verdict
 
 
+def in_order(terms):
+    """Add up each channel's terms one after the other, in f32, as oneDNN and torch's norms do."""
+    rows = terms.transpose(0, 1).flatten(1).numpy()
+    return torch.from_numpy(rows.cumsum(1, dtype=rows.dtype)[:, -1].copy())
+
+
+def gradient_through_a_pooling(*shape):
+    """It is the same throughout each image, and a norm has made it cancel over the batch."""
+    by_image = normal(*shape[:2], 1, 1, dtype=F32)
+    return (by_image - by_image.mean(0)).expand(shape).contiguous()
+
+
+@pytest.mark.parametrize("fault", ["none", "an image is left out", "weights are 3% off"])
+def test_a_convolutions_gradients_may_be_running_totals(fault):
+    gradient, image = gradient_through_a_pooling(16, 8, 64, 64), torch.rand(16, 2, 64, 64)
+    image += torch.rand(16, 2, 1, 1) / 4
+    options = [8], [1, 1], [0, 0], [1, 1], False, [0, 0], 1, [False, True, True]
+    args = gradient, image, normal(8, 2, 1, 1, dtype=F32), *options
+    weights = torch.stack([in_order(gradient * each) for each in image.split(1, 1)], 1)
+    weights *= 1.03 if fault == "weights are 3% off" else 1
+    bias = in_order(gradient[1:] if fault == "an image is left out" else gradient)
+    record = record_of("convolution_backward")
+    reference = Reference(aten.convolution_backward, args, record=record)
+    judgement = judge(reference, (None, weights[..., None, None], bias), lenient=True)
+    assert judgement.verdict is (Verdict.SOUND if fault == "none" else Verdict.WRONG)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, Verdict.SOUND), (1.02, Verdict.WRONG)])
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_channels_last_batch_norm_keeps_running_totals(backward, factor, verdict):
+    x = (torch.rand(16, 8, 96, 96) + 1).to(memory_format=torch.channels_last)
+    call = aten.native_batch_norm, x, None, None, None, None, True, 0.1, 1e-5
+    if backward:
+        gradient = gradient_through_a_pooling(*x.shape).to(memory_format=torch.channels_last)
+        statistics = None, None, *call[0](*call[1:])[1:], True, 1e-5
+        call = aten.native_batch_norm_backward, gradient, x, torch.ones(8), *statistics, [True] * 3
+    assert verdict_on(*call, change=lambda result: result.mul_(factor)) is verdict
+
+
+def padded_tokens():
+    return F.pad(torch.randint(100, (64, 50)), (0, 974))
+
+
+def bag_backward():
+    tokens, offsets = padded_tokens().flatten(), torch.arange(64) * 1024
+    _, *saved = aten._embedding_bag(torch.ones(100, 4), tokens, offsets, False, 1)
+    gradient = gradient_through_a_pooling(64, 4, 1, 1).flatten(1)
+    options = 100, False, 1, False, None
+    return aten._embedding_bag_backward, gradient, tokens, offsets, *saved, *options
+
+
+def embedding_backward():
+    gradient = gradient_through_a_pooling(64, 4, 1024, 1)[..., 0].mT.contiguous()
+    return aten.embedding_dense_backward, gradient, padded_tokens(), 100, -1, False
+
+
+@pytest.mark.parametrize("make", [bag_backward, embedding_backward])
+def test_a_long_sum_of_padding_may_drift_but_not_miss_a_text(make):
+    operation, gradient, *others = make()
+    assert verdict_on(operation, gradient, *others) is Verdict.SOUND
+    spoiled = operation(torch.cat([gradient[:-1], gradient[-1:] * 0]), *others)
+    verdict = verdict_on(operation, gradient, *others, change=lambda result: result.copy_(spoiled))
+    assert verdict is Verdict.WRONG
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, Verdict.SOUND), (1.02, Verdict.WRONG)])
+def test_a_long_product_of_equal_terms_may_drift(factor, verdict):
+    row = torch.full((1, 50_000), 0.3)
+    total = in_order((row * row)[None]) * factor
+    assert verdict_on(aten.mm, row, row.T, change=lambda result: result.copy_(total)) is verdict
+
+
+def test_a_batch_norm_in_evaluation_has_no_running_total_to_excuse_it():
+    args = torch.rand(16, 2, 96, 96), None, None, torch.zeros(2), torch.ones(2), False, 0.1, 1e-5
+    verdict = verdict_on(aten.native_batch_norm, *args, change=lambda result: result.mul_(1.001))
+    assert verdict is Verdict.WRONG
+
+
 @pytest.mark.parametrize(("rows", "verdict"), [(512, Verdict.SOUND), (16384, Verdict.WRONG)])
 def test_a_norms_gradient_that_is_added_in_bf16_is_wrong_over_many_rows(rows, verdict):
     gradient = normal(rows, 32)

@@ -141,8 +141,10 @@ RECORDS = (
     SUMMED.named("unsafe_index unsafe_masked_index"),
     SUMMED.named("embedding_bag embedding_bag_forward_only", has_scratch_outputs=True),
     SUMMED.backward().named(
-        "embedding_bag_dense_backward embedding_bag_per_sample_weights_backward"
+        "embedding_bag_backward embedding_bag_dense_backward",
+        averaged_terms=lambda reference: reference.arguments[0][1].numel(),
     ),
+    SUMMED.backward().named("embedding_bag_per_sample_weights_backward"),
     _ADDS_GRADIENTS.named("embedding_dense_backward", ways_to_cut=along(Axis({0: -1}, {0: -1}))),
     _ADDS_GRADIENTS.named("embedding_backward gather_backward index_select_backward"),
     # Scatters.

@@ -192,6 +192,16 @@ def _channels_as_groups(args: Sequence[Any], start: int, length: int) -> list[An
     return [gradient, image, *statistics, weight, batch, length, pixels, length, wanted]
 
 
+def _size_of_channel(reference: Any) -> float:
+    return float(reference.inputs[0].size / reference.inputs[0].shape[1])
+
+
+def _averaged_by_batch_norm(reference: Any) -> float:
+    """Its only boolean argument says whether it is training."""
+    is_training = any(each is True for each in reference.arguments[0])
+    return _size_of_channel(reference) if is_training else 0
+
+
 def _rounded_mean(
     reference: Reference, output: int, precision: Precision, *, batched: bool = True
 ) -> Any:
@@ -252,10 +262,15 @@ RECORDS = (
     SUMMED.named(
         "native_group_norm",
         ways_to_cut=_group_norm_ways,
+        averaged_terms=_size_of_channel,
         magnifies=Magnifier.SPREAD,
         other_path=with_tangents(),
     ),
-    _BACKWARD.named("native_group_norm_backward", ways_to_cut=_group_norm_backward_ways),
+    _BACKWARD.named(
+        "native_group_norm_backward",
+        ways_to_cut=_group_norm_backward_ways,
+        averaged_terms=_size_of_channel,
+    ),
     SUMMED.named(
         "instance_norm",
         definition=instance_norm,
@@ -266,6 +281,7 @@ RECORDS = (
         "native_batch_norm",
         ways_to_cut=_cut_channels(1, range(1, 5), 1),
         least_sensitivity=_rounded_mean,
+        averaged_terms=_averaged_by_batch_norm,
         other_path=with_tangents(),
         first_without_mask=0,
     ),
@@ -273,6 +289,7 @@ RECORDS = (
     _RUNNING.named("miopen_batch_norm"),
     _RUNNING.named(
         "native_batch_norm_legit",
+        averaged_terms=_averaged_by_batch_norm,
         other_path=with_tangents("_native_batch_norm_legit _native_batch_norm_legit.no_stats"),
     ),
     _RUNNING.named(
@@ -288,7 +305,11 @@ RECORDS = (
         "batch_norm_with_update_functional native_batch_norm_legit_functional", plain=None
     ),
     _BATCH.named(_STEPS_OF_SYNC_BATCH_NORM, plain=None),
-    _BACKWARD.named("native_batch_norm_backward", ways_to_cut=_cut_channels(2, range(2, 7), 3)),
+    _BACKWARD.named(
+        "native_batch_norm_backward",
+        ways_to_cut=_cut_channels(2, range(2, 7), 3),
+        averaged_terms=_averaged_by_batch_norm,
+    ),
     _BACKWARD.named(
         "cudnn_batch_norm_backward miopen_batch_norm_backward", plain=_batch_norm_backward
     ),
