@@ -31,7 +31,7 @@ _ADVICE = {
         "Call torch.manual_seed, or turn dropout and sampling off. Other devices and types draw "
         "other numbers from the same seed."
     ),
-    "code": "Compare the two runs' code and configuration for this module.",
+    "code": "Compare the two runs' code and configuration at this place.",
     "batch": (
         "Mask the padding out here, and give each input its own positions. If nothing is padded, "
         "give both runs the same input."

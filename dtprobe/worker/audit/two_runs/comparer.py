@@ -7,7 +7,7 @@ takes on the difference that rounding would have given it, and carries its origi
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from ..calls import Call
@@ -15,10 +15,9 @@ from ..observer import Context, device_name, format_name
 from ..ranks import current_rank
 from ..report import Report
 from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
-from . import reasons
-from .allowance import margin
+from . import reasons, updates
 from .coverage import Coverage
-from .distances import Batches, Measured, distance_of, relative
+from .distances import Batches, Measured
 from .entries import whole_of
 from .flow import Flow, Read
 from .locks import is_hard_to_guess
@@ -26,7 +25,7 @@ from .matching import Match, Pairing
 from .notes import Note, Tally, finite
 from .opening import Opening
 from .origins import Origins
-from .outcome import RESULT, UPDATE, Outcome, Parting
+from .outcome import RESULT, UPDATE, Outcome, Parting, Place
 from .recorded_run import RecordedRun, scope_of
 from .sketches import memory_order
 from .threads import Threads
@@ -65,6 +64,8 @@ class Comparer(Flow[Note]):
         self._final: Note | None = None
         self._step_with_gradients = 0
         self._threads = Threads()
+        # The weights that have no equal, until the call that reads them has been paired.
+        self._other_weights: list[Note] = []
         # Why the trace cannot be read. That matters only if this process computes enough for one.
         self._unreadable = ""
 
@@ -138,6 +139,7 @@ class Comparer(Flow[Note]):
         else:
             self._coverage.note_call(call, is_past_the_trace=False)
             super().observe(call)
+            self._confirm_weights()
             self.is_following &= not self._verdict.stopped
 
     def _is_past_the_trace(self) -> bool:
@@ -158,7 +160,7 @@ class Comparer(Flow[Note]):
         note = self._note(pairing, match, 0, [earlier] if earlier else [])
         note.from_model = bool(earlier and earlier.from_model)
         if is_weight:
-            note.sums = measured.sketch(()).sums
+            updates.keep_sums(note, measured, self._run)
         elif entry.module and note.partner is not None:
             self._coverage.note_input(measured.shape, self._run.values[note.partner].shape)
         place = reasons.place_of(entry, site, self.reader)
@@ -167,7 +169,7 @@ class Comparer(Flow[Note]):
                 pairing, match, tensor=tensor, at=place, earlier=earlier
             )
             if is_weight and match.to_partner:
-                self._verdict.confirm(note)
+                self._other_weights.append(note)
         elif formats := self._first_bits(note, tensor):
             reason = reasons.first_bits_of_source(is_weight, formats)
             self._verdict.first_bits = Parting(place, reason, difference=match.size)
@@ -187,12 +189,27 @@ class Comparer(Flow[Note]):
             )
         batches = self._batches if self._coverage.in_batch or not entry.module else None
         pairing = Pairing(self._run, entry, reads, batches)
+        self._origins.blame_arguments(pairing, call)
+        # A weight that the call has written over is judged as the call's result.
+        written = {id(each) for each in outputs}
+        self._confirm_weights(but={each.note for each in reads if id(each.tensor) in written})
         notes = [self._compare(pairing, call, each, at) for at, each in enumerate(outputs)]
+        if all(each.agrees for each in notes):
+            self._other_weights.clear()
         self._count(entry, notes[0])
         self._note_final_result(entry, notes[0], outputs[0])
         if not outputs[0].is_cpu:
             self._device = device_name(outputs[0].device)
         return notes
+
+    def _confirm_weights(self, but: Container[Note] = ()) -> None:
+        for note in self._other_weights:
+            if note not in but:
+                self._verdict.confirm(note)
+        self._other_weights = [each for each in self._other_weights if each in but]
+
+    def part_written(self, note: Note, rest: Note) -> None:
+        note.from_model |= rest.from_model
 
     def part_taken(self, entry: Entry, note: Note, tensor: Any, site: Site) -> None:
         if note.agrees and note.partner is not None and not self._coverage.in_batch:
@@ -241,7 +258,8 @@ class Comparer(Flow[Note]):
                 match,
                 call=call,
                 tensor=measured,
-                in_batch=self._coverage.in_batch or is_resized,
+                in_batch=self._coverage.in_batch,
+                is_resized=is_resized,
             )
             if note.from_model and _is_another_result(note, match):
                 self._verdict.confirm(note)
@@ -323,34 +341,42 @@ class Comparer(Flow[Note]):
         pairing, self._has_trained = Pairing(self._run, entry, (), None), True
         gradients = self._tally.typical(entry.step, BACKWARD)
         self._highest_gradient = max(self._highest_gradient, gradients)
-        notes, sizes = [], []
+        notes, moves = [], []
         for at, (weight, before) in enumerate(zip(weights, earlier)):
             measured = Measured(weight)
-            match, sketch = pairing.as_measured(measured, at), measured.sketch(())
-            notes.append(self._note(pairing, match, at, ()))
-            notes[-1].sums = sketch.sums
+            match = pairing.as_measured(measured, at)
+            notes.append(note := self._note(pairing, match, at, ()))
+            updates.keep_sums(note, measured, self._run)
             if match.distance and before and before.sums is not None:
-                move = distance_of(relative(sketch.sums - before.sums, sketch.scales)).size
+                move = updates.move_of(
+                    measured, pairing, before=before, after=note, gradients=self._highest_gradient
+                )
                 if match.distance.samples < _ENOUGH_SAMPLES and not match.distance.identical:
-                    notes[-1].level = max(match.size, move)
-                # Adam follows the gradients' signs, of which a share as large as their error flips.
-                expected = move * math.sqrt(self._highest_gradient)
-                expected += math.hypot(before.level, pairing.rounding)
-                sizes.append((match.size, expected * margin(match.distance.samples)))
-        if sizes:
+                    note.level = max(note.level, move.size)
+                moves.append(move)
+        if moves:
             self._count(entry, notes[0])
             place = reasons.place_of(entry, site, f"{type(site.optimiser()).__name__}.step")
-            # Adam turns a gradient of mere noise into a full step, so most weights must be off.
-            size, explained = sorted(sizes, key=lambda e: e[0] / e[1])[(len(sizes) - 1) // 2]
-            if size > explained:
-                reason = "The weights move otherwise, although the backward passes agree"
-                self._verdict.differ(
-                    Parting(place, reason, UPDATE, finite(size), finite(explained))
-                )
-            elif not all(each.identical for each in notes) and not self._verdict.first_bits:
-                reason = "The same gradients give other bits in the weights"
-                self._verdict.first_bits = Parting(place, reason, difference=size)
+            if not all(each.identical for each in notes):
+                self._judge_update(pairing, moves, place)
         return notes
+
+    def _judge_update(self, pairing: Pairing, moves: Sequence[updates.Move], place: Place) -> None:
+        verdict, recorded = self._verdict, self._run.settings[pairing.partner]
+        other_settings = updates.other_settings(self.settings, recorded, level=self._highest)
+        move, name = updates.typical(moves), None
+        if not (move.is_off or verdict.first_bits) and (worst := updates.worst_matrix(moves)):
+            move, name = worst, self.context.names.of_known_weight(worst.weight) or None
+        if move.is_off:
+            subject = f"{name} moves" if name else "The weights move"
+            reason = other_settings or f"{subject} otherwise, although the backward passes agree"
+            sizes = finite(move.difference), finite(move.explained)
+            verdict.differ(Parting(place, reason, UPDATE, *sizes, weight=name))
+        elif other_settings:
+            verdict.differ(Parting(place, other_settings, UPDATE))
+        elif not verdict.first_bits:
+            reason = "The same gradients give other bits in the weights"
+            verdict.first_bits = Parting(place, reason, difference=move.difference)
 
     def _end_step(self) -> None:
         self._check_step()
@@ -387,7 +413,10 @@ class Comparer(Flow[Note]):
             return f"rounding flips a choice of {where}, which parts the runs before any update"
         if self._coverage.extra_calls and not self._tally.calls:
             return "the recorded run trains, and this run computes no gradients"
-        return None if verdict.stopped else self._coverage.shortfall(self._step)
+        missing = None if verdict.stopped else self._coverage.shortfall(self._step)
+        if missing and run.trains and not self._has_updated:
+            return "the recorded run updates its weights, and this run never calls its optimiser"
+        return missing
 
     def report(self) -> Report:
         if self.error or self._unreadable or not self._step:

@@ -143,7 +143,10 @@ class Measured:
         """Return None unless the two are alike in kind and in size."""
         if self.is_discrete == bool(value.sketch) or math.prod(value.shape) != self.values.numel():
             return None
-        return self.sketch(value.order if value.shape == self.shape else None).distance_to(value)
+        return self.sketch_like(value).distance_to(value)
+
+    def sketch_like(self, value: Value) -> Sketch:
+        return self.sketch(value.order if value.shape == self.shape else None)
 
     def in_any_order(self, value: Value) -> Distance | None:
         """Return the least distance over every order of its dimensions."""

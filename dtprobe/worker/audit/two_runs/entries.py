@@ -7,6 +7,7 @@ import functools
 import os
 import weakref
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from ..tensors import has_values, is_freed
 from .trace import EVALUATION
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# An optimiser's groups may also hold its running statistics, which rounding changes.
+_SETTINGS = ("lr", "weight_decay", "momentum", "betas", "eps")
 _file_name = functools.lru_cache(maxsize=1 << 10)(os.path.basename)
 
 
@@ -69,7 +72,8 @@ class Phases:
         if (model_call := outermost(site.module_call)) is not self._model_call:
             self._evaluates = _is_without_gradients(call)
             # A graph that only makes a mask does not show what the rest of the model does.
-            if not (self._evaluates and call.operation.is_graph):
+            # Nor does a cast, since autocast turns gradients on while it casts a weight.
+            if not (call.operation.casts or (self._evaluates and call.operation.is_graph)):
                 self._model_call = model_call
         return EVALUATION if self._evaluates else FORWARD
 
@@ -123,7 +127,7 @@ def hash_of_arguments(arguments: Sequence[Any], tensors: Sequence[Any]) -> int:
     flat = [e for each in plain for e in (each if isinstance(each, list) else (each,))]
     numbers = [each for each in flat if isinstance(each, (int, float, str))]
     parts = [(each.storage_offset(), *each.shape, *each.stride()) for each in tensors]
-    return zlib.crc32(repr((numbers, parts)).encode())
+    return zlib.crc32(repr(numbers).encode()) << 16 | zlib.crc32(repr(parts).encode()) >> 16
 
 
 def hash_of_part(tensor: Any) -> int:
@@ -132,6 +136,23 @@ def hash_of_part(tensor: Any) -> int:
         (stride, size) for stride, size in zip(tensor.stride(), tensor.shape) if size > 1
     )
     return zlib.crc32(repr((tensor.storage_offset(), steps)).encode())
+
+
+def settings_of(optimiser: Any) -> dict[str, float]:
+    """Return the largest of each among its groups. Reading a tensor would wait for the GPU."""
+    given: dict[str, list[Any]] = defaultdict(list)
+    for group in (each for each in optimiser.param_groups if each["params"]):
+        for name in (each for each in _SETTINGS if each in group):
+            if isinstance(value := group[name], (tuple, list)):
+                for at, each in enumerate(value):
+                    given[f"{name}[{at}]"].append(each)
+            else:
+                given[name].append(value)
+    return {
+        name: float(max(values))
+        for name, values in given.items()
+        if all(isinstance(each, (int, float)) for each in values)
+    }
 
 
 def generator_state(device: Any) -> int:

@@ -79,7 +79,9 @@ class Flow(Observer, Generic[Note]):
         self.locked_by = 0
         # How many calls came before that.
         self.calls_before = 0
+        # The optimiser's step that is under way, and the settings that it began with.
         self._updating: Site | None = None
+        self.settings: dict[str, float] = {}
         self.is_following = True
         # The operation that is being followed, and its phase.
         self.reader, self.phase = "", FORWARD
@@ -120,6 +122,9 @@ class Flow(Observer, Generic[Note]):
         """No call sees a view. So say which slice of a value the program has cast or read out."""
         raise NotImplementedError
 
+    def part_written(self, note: Note, rest: Note) -> None:
+        """The note on a part that a call has written now stands for the rest of the tensor too."""
+
     def entry_at(self, site: Site, module: str, operation: str, **fields: Any) -> Entry:
         place = entries.place_in_code(site)
         return Entry(site.step, self.phase, module, operation, *place, **fields)
@@ -138,6 +143,8 @@ class Flow(Observer, Generic[Note]):
         if call.site.phase == OPTIMISER:
             if self._updating and self._updating.optimiser() is not call.site.optimiser():
                 self.end_update()
+            if not self._updating and (optimiser := call.site.optimiser()) is not None:
+                self.settings = entries.settings_of(optimiser)
             self._updating = call.site
             return
         if self._updating:
@@ -215,9 +222,12 @@ class Flow(Observer, Generic[Note]):
         kept = outputs[:1] if operation.has_scratch_outputs else outputs
         notes = self.computed(entry, call, reads, kept)
         for at, tensor in enumerate(outputs):
-            contents = self._keep(tensor, notes[at if at < len(kept) else 0], in_model=bool(module))
-            contents.is_pieced = bool(operation.written) and not fills_storage(tensor)
-            contents.scale = scale
+            note = notes[at if at < len(kept) else 0]
+            is_pieced = bool(operation.written) and not fills_storage(tensor)
+            if is_pieced and (rest := self._contents.get(tensor)) and rest.note is not None:
+                self.part_written(note, rest.note)
+            contents = self._keep(tensor, note, in_model=bool(module))
+            contents.is_pieced, contents.scale = is_pieced, scale
 
     def _contents_of(self, tensor: Any, call: Any) -> _Contents[Note]:
         known = self._contents.get(tensor)

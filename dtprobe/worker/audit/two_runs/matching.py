@@ -67,6 +67,10 @@ class Pairing:
         self.has_other_arguments = bool(
             self.recorded and self.recorded.arguments != entry.arguments
         )
+        # Such as another threshold. A sound run may well read another view of a tensor.
+        self.has_other_numbers = bool(
+            self.is_twin and self.recorded and (self.recorded.arguments ^ entry.arguments) >> 16
+        )
         # The recorded run made this call inside a compiled graph, if at all.
         self.is_in_graph = self.scope[:2] in run.compiled and self.partner is None
         theirs = run.roundoffs.get(self.scope, 0.0)
@@ -181,6 +185,11 @@ class Pairing:
         movement = self._replay.movement(position)
         movement = expected * _UNKNOWN_GAIN if movement is None else movement
         expected = max(expected, math.hypot(movement, self.rounding), self._in_a_part(call, tensor))
+        is_same_sum = tensor.values.numel() == 1 and self.is_twin and not self.has_other_arguments
+        if is_same_sum and not all(each.note.identical for each in self.reads):
+            # Its terms may all err one way, as they do after an update of a bias.
+            alike = self._replay.jump(position, 1.0) or 0.0
+            expected = max(expected, alike / margin(math.inf))
         match = self._best(distances, own, expected)
         distance = distances[own]
         if not match.agrees and distance and self.is_twin and call.operation.elementwise:

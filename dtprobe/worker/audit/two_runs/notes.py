@@ -39,7 +39,7 @@ class Note:
     # Whether a module has had a part in it. What comes before that only sets the program up.
     from_model: bool = False
     is_read: bool = False
-    # A weight's signed sums, which show how far the optimiser moves it.
+    # A weight's signed sums in this run and in the recorded one, which show how it is moved.
     sums: Any = None
 
     # The rest is for a value that does not agree.

@@ -14,7 +14,7 @@ from .distances import Measured
 from .entries import whole_of
 from .matching import Match, Pairing
 from .notes import Note, Origin, finite
-from .outcome import DATA, RANDOM, WEIGHTS, Flip, Parting, Place
+from .outcome import CODE, DATA, RANDOM, WEIGHTS, Flip, Parting, Place
 from .trace import WEIGHT
 from .verdict import Verdict
 
@@ -36,7 +36,9 @@ class Origins:
         made, is_weight = earlier.origin if earlier else None, pairing.entry.operation == WEIGHT
         if not match.to_partner:
             return made
-        if earlier and made and made.is_shown and (earlier.from_model or not is_weight):
+        # A weight may have been drawn at random, or changed by other code after an update.
+        is_computed = not is_weight or (made and made.parting.cause == CODE)
+        if earlier and made and made.is_shown and (earlier.from_model or is_computed):
             return made
         # A token that the program chose by other code is not other data.
         if earlier and made and earlier.from_model and not (is_weight or self._verdict.latest_flip):
@@ -58,16 +60,23 @@ class Origins:
         return Origin(next(self._order), pairing.scope, parting, is_shown=True)
 
     def of_result(
-        self, pairing: Pairing, match: Match, *, call: Call, tensor: Measured, in_batch: bool
+        self,
+        pairing: Pairing,
+        match: Match,
+        *,
+        call: Call,
+        tensor: Measured,
+        in_batch: bool,
+        is_resized: bool,
     ) -> Origin | None:
         """Keep the origin of an input, unless this call shows more than that does."""
         origins: list[Origin] = [e.note.origin for e in pairing.reads if e.note.origin]
         shown = min((each for each in origins if each.is_shown), default=None)
         is_shown = pairing.is_twin and match.to_partner is not None
-        # A batch norm that trains changes its own buffers, so its arguments say more than they do.
-        is_own_buffer = shown and shown.parting.weight and shown.scope == pairing.scope
-        if is_own_buffer and pairing.has_other_arguments and not in_batch:
-            origins, shown = [], None
+        # Another `k` gives a result of another size, which no distance shows.
+        has_other_size = pairing.has_other_numbers and not match.to_partner
+        if has_other_size and call.operation.picks_by_size and not (shown or in_batch):
+            return self._of_arguments(pairing, call)
         # A token that is picked after a sort has flipped says more than the sort.
         if shown and not (shown.flip and tensor.is_discrete and call.operation.picks_by_size):
             return shown
@@ -82,13 +91,31 @@ class Origins:
         drawn = [each for each in origins if each.parting.cause == RANDOM]
         if drawn and (tensor.is_discrete or call.operation.gathers):
             return min(drawn)._replace(is_shown=is_shown)
-        if not (is_shown or (tensor.is_discrete and call.operation.random)) and (
+        picks_a_token = call.operation.picks_by_size and not (pairing.entry.module or in_batch)
+        is_choice = call.operation.random or (picks_a_token and not in_module)
+        if not (is_shown or (tensor.is_discrete and is_choice)) and (
             in_module or tensor.is_discrete or tensor.sketch().has_mask
         ):
             return min(in_module, default=None)
-        parting = reasons.parting_at(pairing, call, match, in_batch=in_batch)
+        parting = reasons.parting_at(pairing, call, match, in_batch=in_batch or is_resized)
         is_shown |= parting.cause == RANDOM and pairing.recorded is None
         return Origin(next(self._order), pairing.scope, parting, is_shown)
+
+    def blame_arguments(self, pairing: Pairing, call: Call) -> None:
+        """A weight is first seen after the call that reads it, and that call may have changed it.
+
+        A batch norm does that to its statistics, and a moving average to its weights.
+        """
+        for read in pairing.reads if pairing.has_other_numbers else ():
+            origin = read.note.origin
+            is_new = origin and origin.parting.cause == WEIGHTS and origin.scope == pairing.scope
+            if is_new and (call.operation.written or not read.is_weight):
+                read.note.origin = self._of_arguments(pairing, call)
+
+    def _of_arguments(self, pairing: Pairing, call: Call) -> Origin:
+        parting = Parting(reasons.place_of(pairing.entry, call.site), "", CODE)
+        parting = reasons.other_arguments(call, parting)
+        return Origin(next(self._order), pairing.scope, parting, is_shown=True)
 
     def _flip(self, pairing: Pairing, match: Match, call: Call, tensor: Measured) -> Flip | None:
         """Return the flip if rounding can explain a discrete result that has no equal."""
@@ -97,6 +124,7 @@ class Origins:
         if not scores or not recorded or recorded.generator != pairing.entry.generator:
             return None
         is_rounded = pairing.is_twin and not all(each.identical for each in scores)
+        is_rounded &= not pairing.has_other_numbers
         if not (is_rounded or operation.picks_by_size):
             return None
         theirs = None

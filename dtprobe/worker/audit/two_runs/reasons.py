@@ -88,6 +88,9 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
     unequal = [each for each in pairing.reads if not each.note.agrees]
     if operation.brings_data:
         return replace(parting, cause=DATA, reason="Other data comes into torch here")
+    is_same_draw = operation.random and recorded and recorded.generator == entry.generator
+    if is_same_draw and distance and pairing.has_other_numbers:
+        return other_arguments(call, parting)
     if operation.random or (operation.draws_random_numbers and _arguments(call).get("dropout_p")):
         return replace(parting, cause=RANDOM, reason="The call draws other random numbers")
     if entry.compiled:
@@ -117,7 +120,7 @@ def parting_at(pairing: Pairing, call: Call, match: Match, *, in_batch: bool) ->
     if not pairing.has_other_arguments:
         reason = "Its inputs differ already, in a mask or another part that could not be compared"
         return replace(parting, cause=None, reason=reason)
-    return _other_arguments(call, parting)
+    return other_arguments(call, parting)
 
 
 def _arguments(call: Call) -> dict[str, Any]:
@@ -136,7 +139,7 @@ def _has_changed(pairing: Pairing, read: Read, call: Call) -> bool:
     return is_data and Measured(whole).sketch(value.order).digest != value.digest
 
 
-def _other_arguments(call: Call, parting: Parting) -> Parting:
+def other_arguments(call: Call, parting: Parting) -> Parting:
     numbers = [
         f"{name}={value!r}"
         for name, value in _arguments(call).items()
@@ -158,7 +161,7 @@ def _other_inputs(pairing: Pairing, recorded: Entry, call: Call, parting: Partin
                         return only_recorded(maker)
                     continue
                 if pairing.has_other_arguments:
-                    return _other_arguments(call, parting)
+                    return other_arguments(call, parting)
                 cause = DATA if maker.operation == INPUT else WEIGHTS
                 return replace(parting, cause=cause, reason=f"It is given other {cause}")
     return replace(parting, reason="From this call on, the runs compute the result otherwise")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..sites import FORWARD
 from .distances import Sketch, recorded_sums, relative
-from .trace import COMPLETE, EVALUATION, INPUT, PART, UPDATE, WEIGHT, Entry, Trace
+from .trace import COMPLETE, EVALUATION, INPUT, PART, SETTING, UPDATE, WEIGHT, Entry, Trace
 
 # A step, a phase and a module.
 Scope = Tuple[int, str, str]
@@ -35,8 +35,12 @@ class RecordedRun:
         self.entries: list[Entry] = []
         # By value: the slices of it that the program has cast or read out.
         self.parts: dict[int, set[int]] = defaultdict(set)
+        # By update: its optimiser's settings.
+        self.settings: dict[int | None, dict[str, float]] = defaultdict(dict)
         for at, entry in enumerate(trace.entries):
-            if entry.operation == PART:
+            if entry.operation == SETTING:
+                self.settings[len(self.entries)][entry.name] = entry.scale
+            elif entry.operation == PART:
                 for value in entry.reads:
                     self.parts[value].add(entry.arguments)
             else:

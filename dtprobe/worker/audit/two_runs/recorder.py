@@ -83,6 +83,8 @@ class Recorder(Flow[int]):
     def updated(
         self, entry: Entry, weights: Sequence[Any], site: Site, earlier: Sequence[int | None]
     ) -> Sequence[int]:
+        for name, value in self.settings.items():
+            self._entries.append(entry._replace(operation=trace.SETTING, name=name, scale=value))
         return self._add(entry, weights)
 
     def part_taken(self, entry: Entry, note: int, tensor: Any, site: Site) -> None:

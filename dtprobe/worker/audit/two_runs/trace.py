@@ -24,6 +24,8 @@ MOST_BYTES = 64 << 20
 INPUT, WEIGHT, UPDATE = "<input>", "<weight>", "<update>"
 # The same for a slice that the program takes out of torch, or casts. It has no value of its own.
 PART = "<part>"
+# A setting of the optimiser whose update follows. Its `name` says which, and `scale` is its value.
+SETTING = "<setting>"
 # The phase of a forward pass without gradients.
 EVALUATION = "evaluation"
 # How a trace ends. One that says neither was cut off, as by a crash.
@@ -76,7 +78,7 @@ class Entry(NamedTuple):
     # The file's name without its folder.
     file: str
     line: int
-    # A hash of the arguments that are numbers, and of which part of each tensor was read.
+    # The low 16 bits hash which part of each tensor was read, and the rest the other arguments.
     arguments: int = 0
     # The unit roundoff of the coarsest type that took part.
     roundoff: float = 0.0
@@ -323,7 +325,7 @@ def _entries(described: Any, sums: bytes) -> Iterator[Entry]:
             shape, digest, at = tuple(shape), _checked(digest, int), end
             values.append(Value(_checked(name, str), shape, order, digest, *parts, rows_shape))
         entry = Entry._make([*map(_checked, fields, _FIELD_TYPES), values])
-        if not values and entry.operation != PART:
+        if not values and entry.operation not in (PART, SETTING):
             raise ValueError
         yield entry
     if at != len(sums):

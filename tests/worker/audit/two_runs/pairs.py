@@ -410,6 +410,82 @@ def routed(dtype):
     return accumulating(dtype=dtype, after=lambda _, scores: scores + experts(scores.argmax(-1)))
 
 
+def classifier(within=contextlib.nullcontext, *, momentum=0.1, decay=0.9, later=None):
+    """It keeps a moving average of its weights, and is validated after each step."""
+    torch.manual_seed(0)
+    made = nn.Sequential(nn.Linear(8, 32), nn.BatchNorm1d(32, momentum=momentum), nn.Linear(32, 4))
+    averages = [nn.Parameter(each.detach().clone()) for each in made.parameters()]
+    data, labels = torch.randn(7, 32, 8), torch.arange(32) % 4
+    optimiser = torch.optim.SGD(made.parameters(), 0.01, 0.9)
+
+    def run():
+        for step in range(1, 7):
+            if later and step == 5:
+                later(optimiser)
+            with within():
+                loss = F.cross_entropy(made.train()(data[step]), labels)
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            with torch.no_grad(), within():
+                for average, weight in zip(averages, made.parameters(), strict=True):
+                    average.lerp_(weight, 1 - decay)
+                made.eval()(data[0, :20])
+
+    return run
+
+
+def never_stepping(weights, **options):
+    optimiser = torch.optim.AdamW(weights, **options)
+    optimiser.step = lambda: None
+    return optimiser
+
+
+def slower_head(weights, **options):
+    *body, head, bias = weights
+    return torch.optim.AdamW([{"params": body}, {"params": [head, bias], "lr": 1e-4}], **options)
+
+
+def clamped(limit):
+    made = model()
+    run = train(made, steps=1, make=torch.optim.SGD)
+
+    def twice():
+        run()
+        with torch.no_grad():
+            if made.head.weight.abs().max() > limit:
+                made.head.weight.clamp_(-limit, limit)
+        run()
+
+    return twice
+
+
+def summed(shift):
+    """The terms cancel, and all of them err one way by less than bf16's rounding."""
+    values = torch.linspace(-1, 1.01, 1 << 14) + shift
+    return lambda: (values.bfloat16().float() * 2).sum()
+
+
+def among_the_best(count):
+    def choose(logits):
+        return sample(logits.masked_fill(logits < logits.topk(count).values[:, -1:], -torch.inf))
+
+    return choose
+
+
+def above(threshold):
+    return lambda logits: (logits > threshold).sum(-1)
+
+
+def least_likely(logits):
+    return logits.argmin(-1)
+
+
+def banned(logits):
+    logits[:, :150] = -torch.inf
+    return logits.argmax(-1)
+
+
 def pairs():
     """Yield a name, the recorded run, the other run, and fields of the comparison."""
     same, rounds = {"verdict": "identical"}, {"verdict": "rounding", "flip": None}
@@ -636,7 +712,7 @@ def pairs():
             edited_by_numpy(value),
             differs("data", None),
         )
-    for choose in (penalised, sample):
+    for choose in (penalised, sample, least_likely, banned):
         greedy, other = generate(model(), steps=2), generate(model(), steps=2, choose=choose)
         yield f"{choose.__name__}, not greedy", greedy, other, differs("code", None, step=1)
     one, batch = (generate(model(), each, 2, sample) for each in (TOKENS[1:2, :4], TOKENS[:, :4]))
@@ -646,6 +722,54 @@ def pairs():
         for each in (model(change=sharp), model(BF16, slips_later))
     )
     yield "a fault after a harmless flip", sound, faulty, differs("code", "head", step=3)
+    for dtype in (torch.float32, BF16):
+        for choose, ours, theirs, operation in (
+            (among_the_best, 3, 50, "topk"),
+            (above, 1, 0, "gt"),
+        ):
+            yield (
+                f"other numbers for {operation} in {dtype}",
+                generate(model(), steps=2, choose=choose(theirs)),
+                generate(model(dtype), steps=2, choose=choose(ours)),
+                differs("code", None, operation, step=1),
+            )
+    yield (
+        "more dropout",
+        train(model(change=dropping)),
+        train(model(change=setting("blocks.1.drop.p", 0.2))),
+        differs("code", "blocks.1.drop"),
+    )
+    yield from both_ways(
+        "validated under autocast",
+        classifier,
+        lambda: classifier(autocast()),
+        {**rounds, "is_pass": True, "calls_in_one_run": 0},
+    )
+    yield "another momentum", classifier(), classifier(momentum=0.5), differs("code", "1", step=1)
+    yield "another average", classifier(), classifier(decay=0.5), differs("code", None, "lerp_")
+    yield "weights clamped", clamped(0.1), clamped(0.05), differs("code", None, "clamp_")
+    yield "terms that err alike", summed(0), summed(1e-3), rounds
+    yield (
+        "another rate for one layer",
+        train(),
+        train(make=slower_head),
+        differs("update", None, weight="head.weight", step=1),
+    )
+    halved = "`lr` is 0.005 in this run, and 0.01 in the recorded one"
+    yield (
+        "a later rate under autocast",
+        classifier(),
+        classifier(autocast(), later=lambda each: each.param_groups[0].update(lr=0.005)),
+        differs("update", None, step=5, reason=halved),
+    )
+    yield (
+        "a lost state under autocast",
+        classifier(),
+        classifier(autocast(), later=lambda each: each.state.clear()),
+        differs("update", None, step=5),
+    )
+    never = "the recorded run updates its weights, and this run never calls its optimiser"
+    yield "no update", train(), train(make=never_stepping), {"problems": [never], "exit": 3}
     yield "threads", in_two_threads(0), in_two_threads(2), {"exit": 3}
     yield from both_ways("fewer steps", train, lambda: train(steps=1), {"exit": 3})
     yield "another model", infer(), convolutions(), {"exit": 3, "paired": None}
