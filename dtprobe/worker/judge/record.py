@@ -131,7 +131,7 @@ class Record:
     # `Reference`, an output's position and a `Precision`.
     sensitivity: Callable[..., Any] = lambda *_: None
     least_sensitivity: Callable[..., Any] = lambda *_: 0.0
-    # Takes a `Reference`. Returns the terms of a sum that it then divides, such as a norm's mean.
+    # Takes a call's arguments. Returns the terms of a mean that it takes, as a norm does.
     averaged_terms: Callable[[Any], float] = lambda _: 0
     # Takes a `Reference`, and returns an absolute error that is always sound, in epsilons.
     least_error: Callable[[Any], float] = lambda _: 0.0

@@ -174,7 +174,9 @@ def _drift(reference: Reference, output: int, precision: Precision) -> Any:
 
 def _most_terms(reference: Reference, output: int) -> float:
     """Count the terms by adding up ones, since shapes do not show how often an index repeats."""
-    known = max(terms_of(reference, output), reference.record.averaged_terms(reference))
+    known = max(
+        terms_of(reference, output), reference.record.averaged_terms(reference.arguments[0])
+    )
     try:
         counts = reference.run(lambda _, values: np.ones_like(values))[output]
     except NoReferenceError:  # such as the inverse of a matrix of ones

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import random
 from typing import Any
 
 import torch
@@ -105,6 +106,7 @@ class Perturbed(AsWritten):
         super().__init__(draws, budget)
         self.unwritten, self._seed = 1 + seed, seed
         self._generators: dict[Any, Any] = {}
+        self._signs = random.Random(seed)
 
     def compute(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         function = operation.function
@@ -117,7 +119,7 @@ class Perturbed(AsWritten):
         rounds = operation.accuracy is not Accuracy.EXACT and not operation.moves
         if operation.role is not Role.COMPUTES or not (rounds or operation.casts):
             return function(*args, **kwargs)
-        inputs = operation.inputs(args, kwargs)
+        inputs, averaged = operation.inputs(args, kwargs), operation.averaged_terms(args)
         if rounds and operation.accuracy is not Accuracy.ROUNDED:
             written = {*map(id, operation.changed(args, kwargs))}
             moved = {
@@ -126,13 +128,18 @@ class Perturbed(AsWritten):
                 if id(each) not in written
             }
             args = map_tensors(lambda each: moved.get(id(each), each), args)
+            if averaged:  # this moves the statistics that a batch norm keeps
+                self._drift(args[0], _error_of_sum(operation, averaged, args[0]))
         result = function(*args, **kwargs)
         outputs = floats_in(
             [result if operation.returns_tensors else operation.targets(args, kwargs)]
         )
         for each in outputs[:1] if operation.has_scratch_outputs else outputs:
             if rounds or all(each.element_size() < given.element_size() for given in inputs):
-                self._move(each, _error_of_result(operation, each, inputs))
+                in_sum = _error_of_sum(
+                    operation, max(_terms(operation, each, inputs), averaged), each
+                )
+                self._drift(self._move(each, _rounding(each) + in_sum), in_sum)
         return result
 
     def _generator(self, device: Any) -> Any:
@@ -148,6 +155,11 @@ class Perturbed(AsWritten):
         )
         factors.uniform_(-share, share, generator=self._generator(tensor.device))
         return tensor.copy_(factors.add_(1).mul_(tensor.to(factors.dtype)))
+
+    def _drift(self, tensor: Any, share: float) -> None:
+        """Sums of like terms all err the same way, so a later mean does not average that out."""
+        if share and tensor.element_size() >= 4:  # a narrower type could not show it
+            tensor.mul_(1 + self._signs.choice((-share, share)))
 
     def _with_other_ties(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Unless a sort is stable, equal values may come in any order."""
@@ -185,12 +197,14 @@ def _error_of_input(operation: Operation, tensor: Any) -> float:
     return error
 
 
-def _error_of_result(operation: Operation, result: Any, inputs: list[Any]) -> float:
-    """A compiled sum adds its terms in another order, and often one after the other."""
+def _terms(operation: Operation, result: Any, inputs: list[Any]) -> float:
     if operation.elementwise or not inputs:
-        return _rounding(result)
+        return 0
+    return float(max(inputs[0].numel() / result.numel(), *inputs[0].shape[-1:], 1))
+
+
+def _error_of_sum(operation: Operation, terms: float, tensor: Any) -> float:
+    """A compiled sum adds its terms in another order, and often one after the other."""
     is_product = operation.products in (Products.MATMUL, Products.CONVOLUTION)
-    terms = max(inputs[0].numel() / result.numel(), *inputs[0].shape[-1:], 1)
-    accumulator = min(limits_of(result.dtype).epsilon, F32.epsilon)
-    in_sum = error_of_sum(terms, one_sign=not is_product) / _LAST_PLACES
-    return _rounding(result) + float(in_sum) * accumulator
+    accumulator = min(limits_of(tensor.dtype).epsilon, F32.epsilon)
+    return float(error_of_sum(terms, one_sign=not is_product)) / _LAST_PLACES * accumulator

@@ -142,7 +142,7 @@ RECORDS = (
     SUMMED.named("embedding_bag embedding_bag_forward_only", has_scratch_outputs=True),
     SUMMED.backward().named(
         "embedding_bag_backward embedding_bag_dense_backward",
-        averaged_terms=lambda reference: reference.arguments[0][1].numel(),
+        averaged_terms=lambda args: args[1].numel(),
     ),
     SUMMED.backward().named("embedding_bag_per_sample_weights_backward"),
     _ADDS_GRADIENTS.named("embedding_dense_backward", ways_to_cut=along(Axis({0: -1}, {0: -1}))),

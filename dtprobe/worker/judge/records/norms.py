@@ -192,14 +192,13 @@ def _channels_as_groups(args: Sequence[Any], start: int, length: int) -> list[An
     return [gradient, image, *statistics, weight, batch, length, pixels, length, wanted]
 
 
-def _size_of_channel(reference: Any) -> float:
-    return float(reference.inputs[0].size / reference.inputs[0].shape[1])
+def _size_of_channel(args: Sequence[Any]) -> float:
+    return float(args[0].numel() / max(args[0].shape[1], 1))
 
 
-def _averaged_by_batch_norm(reference: Any) -> float:
+def _averaged_by_batch_norm(args: Sequence[Any]) -> float:
     """Its only boolean argument says whether it is training."""
-    is_training = any(each is True for each in reference.arguments[0])
-    return _size_of_channel(reference) if is_training else 0
+    return _size_of_channel(args) if any(each is True for each in args) else 0
 
 
 def _rounded_mean(

@@ -84,6 +84,13 @@ def convolutions_with_batch_norm(dtype):
 
 
 @program
+def running_mean_of_plain_backgrounds(dtype):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8)).to(dtype)
+    images = functional.pad(torch.rand(8, 3, 40, 168) * 3, (56, 0, 92, 92), value=-0.42)
+    return torch.compile(model)(images.to(dtype)).detach().mean(), model[1].running_mean
+
+
+@program
 def optimiser(dtype):
     weights = [nn.Parameter(torch.randn(size, dtype=dtype)) for size in (300, 17)]
     adam = torch.optim.AdamW(weights, lr=1e-2)

@@ -76,3 +76,9 @@ def test_the_repro_fails_compiled_and_passes_uncompiled(runs):
         assert (compiled.code, "eager code gives" in compiled.out) == (1, True), compiled.err
         eager = run([sys.executable, finding["repro"]], env=env | {"TORCH_COMPILE_DISABLE": "1"})
         assert eager.code == 0, eager.err
+
+
+def test_the_drift_of_a_compiled_sum_is_no_miscompilation(runs):
+    sweep = [sys.executable, "-m", "tests.worker.audit.compiled.sound"]
+    done = run([*sweep, "running_mean_of_plain_backgrounds"], env=runs[2])
+    assert (done.code, done.out.count("quiet")) == (0, 3), done.out
