@@ -257,6 +257,8 @@ TEXT = KindText(
     finding=lambda result: _headline(result) if result.status is Status.FAIL else result.reason,
     examples=lambda result: [_details(result)] if result.reason else [],
     deviation=lambda result: result.advice or "",
+    # Each deviation has its own advice.
+    deviation_advice="",
     conclusions=_coverage,
     caveats=_caveats,
     baseline_compares="verdicts, not values",
