@@ -40,6 +40,12 @@ def test_another_release_of_torch_only_rounds_and_a_change_is_placed():
     assert changed.code == 1
 
 
+def test_rounding_is_not_explained_a_second_time_as_a_deviation():
+    done = audit("--python", tool("torch-2.4/bin/python"), "--against", SAVED, PROGRAM)
+    assert "The runs differ only by rounding. Nothing is broken." in done.out
+    assert "deviation" not in done.out
+
+
 def test_the_answer_comes_first_and_the_chart_marks_the_place():
     lines = audit("--against", SAVED, PROGRAM, "epsilon-0").out.strip().splitlines()
     assert lines[0] == "The runs differ: they run other code."
