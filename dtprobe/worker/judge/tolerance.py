@@ -124,7 +124,8 @@ def terms_of(reference: Reference, output: int) -> float:
 def relative_tolerance(reference: Reference, output: int, precision: Precision) -> float:
     """Return the error that rounding explains, as a share of the reference's `scales`."""
     stored, accumulated = _ROUNDINGS[reference.accuracy]
-    if reference.accuracy.cancels or reference.accuracy is Accuracy.RELATIVE:
+    adds = reference.accuracy.cancels or reference.accuracy is Accuracy.RELATIVE
+    if adds and not precision.drifts:  # `_drift` stands in for this error
         one_sign = reference.record.products not in (Products.MATMUL, Products.CONVOLUTION)
         accumulated += error_of_sum(terms_of(reference, output), one_sign=one_sign)
     if reference.record.products is Products.CONVOLUTION:

@@ -132,6 +132,13 @@ def test_a_long_product_of_equal_terms_may_drift(factor, verdict):
     assert verdict_on(aten.mm, row, row.T, change=lambda result: result.copy_(total)) is verdict
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(0.992, Verdict.SOUND), (0.985, Verdict.WRONG)])
+def test_a_long_sum_is_allowed_its_one_percent_only_once(factor, verdict):
+    row = torch.rand(500_000)
+    total = row.double().norm() * factor
+    assert verdict_on(aten.linalg_vector_norm, row, change=lambda e: e.copy_(total)) is verdict
+
+
 def test_a_batch_norm_in_evaluation_has_no_running_total_to_excuse_it():
     args = torch.rand(16, 2, 96, 96), None, None, torch.zeros(2), torch.ones(2), False, 0.1, 1e-5
     verdict = verdict_on(aten.native_batch_norm, *args, change=lambda result: result.mul_(1.001))
