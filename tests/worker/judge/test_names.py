@@ -13,7 +13,7 @@ NAME = re.compile(r"(^|\.)(name|title|operation)$")
 # These are the names of other things.
 OTHER_NAMES = {"behaviour.name", "arg.name", "schema.name", "mode.name"}
 # The entries of a trace that are no calls of torch.
-NO_OPERATIONS = {"INPUT", "WEIGHT", "UPDATE", "PART"}
+NO_OPERATIONS = {"INPUT", "WEIGHT", "UPDATE", "PART", "SETTING"}
 TESTS_OF_TEXT = {"startswith", "endswith", "replace", "search", "match", "fullmatch"}
 
 
