@@ -45,6 +45,7 @@ def relay() -> None:
     if sys.platform == "win32":
         return
     program = int(sys.stdin.readline() or 0)
+    stops = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
     arrived: Counter[int] = Counter()
     # For each signal: when dtprobe last told of it, and how many more had arrived here by then.
     surplus: dict[int, tuple[float, int]] = {}
@@ -56,6 +57,11 @@ def relay() -> None:
                 arrived[number] += 1
                 change.notify()
 
+    def was_discarded(number: int) -> bool:
+        """SIGCONT discards a stop signal that has not been read yet, as after a quick `fg`."""
+        has_continued = arrived[signal.SIGCONT] > surplus.get(signal.SIGCONT, (0.0, 0))[1]
+        return has_continued and number in stops
+
     threading.Thread(target=count, daemon=True).start()
     for number in map(int, sys.stdin):
         with change:
@@ -65,7 +71,10 @@ def relay() -> None:
                 arrived[number] -= unmatched
             shared = change.wait_for(partial(arrived.get, number), _SAME_SIGNAL_SECONDS)
             arrived[number] -= bool(shared)
-            surplus[number] = time.monotonic(), arrived[number]
+            # SIGCONT may have discarded a stop in dtprobe too, which then never tells of it.
+            for each in (number, *stops) if number == signal.SIGCONT else (number,):
+                surplus[each] = time.monotonic(), arrived[each]
+            shared = shared or was_discarded(number)
         with contextlib.suppress(OSError):
             if not shared or os.getpgid(program) != os.getpgrp():
                 os.kill(program, number)

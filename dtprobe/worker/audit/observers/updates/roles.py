@@ -24,7 +24,8 @@ class Role(enum.Enum):
 
 class Roles:
     def __init__(self) -> None:
-        # The `id`s of the storages of one optimiser's weights in one step.
+        # A weak reference to an optimiser and a step, and the `id`s of its weights' storages then.
+        # The optimiser's own `id` would not do, since the next one may get the same.
         self._weights: tuple[Hashable, set[int | None]] = None, set()
         # By line, the role of the first tensor that it updated through an alias such as `data`.
         self._by_line: dict[Hashable, Role] = {}
@@ -35,11 +36,11 @@ class Roles:
             return Role.GRADIENT
         storages = {id(storage_of(tensor)), id(home)}
         if optimiser := site.optimiser and site.optimiser():
-            if self._weights[0] != (id(optimiser), site.step):
+            if self._weights[0] != (site.optimiser, site.step):
                 weights = [
                     local_part(each) for group in optimiser.param_groups for each in group["params"]
                 ]
-                self._weights = (id(optimiser), site.step), {*map(_memory, weights)}
+                self._weights = (site.optimiser, site.step), {*map(_memory, weights)}
             return Role.OPTIMISER_STATE if storages.isdisjoint(self._weights[1]) else Role.WEIGHT
         if tensor.requires_grad and tensor.is_leaf:
             return _role_of_leaf(tensor)
