@@ -22,7 +22,6 @@ from ..interruptions import reraise_interruption
 from ..tensors import REAL_TYPES, range_of
 from . import sketches
 from .distances import distance_of, lengths_of, lowest_value, relative, scales_of
-from .trace import sketch_length
 
 # Long sums in f32 err by several roundings, and so do the sketches. A 16-bit kernel sums in f32.
 _LEAST_ROUNDING = 2.0**-20
@@ -127,7 +126,7 @@ def _noise_by_part(values: Any, draw: int) -> Any:
 
 def _typical_sizes(values: Any, draw: int) -> Any:
     """Give each element the size by which the difference of its part of the tensor is measured."""
-    parts = sketches.parts_of(values.contiguous(), sketch_length(values.numel()))
+    parts = sketches.cut_of(values).parts(values.contiguous())
     sizes = torch.from_numpy(scales_of(lengths_of(parts)) / math.sqrt(parts.shape[1])).to(values)
     spread = sizes.repeat_interleave(values.numel() // len(sizes))
     return torch.cat([spread, sizes[-1:].expand(values.numel() - len(spread))]).view(values.shape)
@@ -149,6 +148,5 @@ def _difference(base: Any, moved: Any) -> float | None:
     base, moved = (
         _without_masks(sketches.in_order(sketches.real(e), order)) for e in (base, moved)
     )
-    count = sketch_length(base.numel())
-    sizes, changes = (lengths_of(sketches.parts_of(each, count)) for each in (base, moved - base))
+    sizes, changes = (lengths_of(sketches.cut_of(base).parts(e)) for e in (base, moved - base))
     return distance_of(relative(changes, scales_of(sizes))).size

@@ -215,9 +215,7 @@ class Comparer(Flow[Note]):
         if note.agrees and note.partner is not None and not self._coverage.in_batch:
             value, whole = self._run.values[note.partner], whole_of(tensor)
             if (math.prod(value.shape), tuple(value.order)) == (whole.numel(), memory_order(whole)):
-                self._verdict.note_part(
-                    note, entry.arguments, reasons.place_of(entry, site, "slice")
-                )
+                self._verdict.note_part(note, entry.views, reasons.place_of(entry, site, "slice"))
 
     def _note_final_result(self, entry: Entry, note: Note, tensor: Any) -> None:
         if not entry.is_forward:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ...judge.reference import is_inexact
-from ..tensors import MASK, range_of
+from ..tensors import INEXACT_TYPES, MASK, range_of
 from . import sketches
-from .trace import Value, sketch_length
+from .trace import Value
 
 # The most places in a batch at which one input is looked for.
 _MOST_PLACES = 512
@@ -33,6 +33,9 @@ class Distance(NamedTuple):
     identical: bool = False
     # How much of it is one tensor being a multiple of the other, which rounding seldom makes.
     scaling: float = 0.0
+
+
+_IDENTICAL = Distance(0.0, identical=True)
 
 
 def lowest_value(dtype: Any) -> float:
@@ -74,29 +77,46 @@ def recorded_sums(sums: bytes) -> Any:
 
 
 class Sketch:
-    """This run's side of a comparison: a contiguous tensor, or each of its rows."""
+    """This run's side of a comparison: a tensor as it lies in memory, or each of its rows."""
 
-    def __init__(self, tensor: Any, count: int = 0, rows: int = 0, *, scale: float = 1.0) -> None:
-        self._tensor, self._scale = tensor, scale
-        self._parts = sketches.parts_of(tensor, count or sketch_length(tensor.numel()), rows)
+    def __init__(self, tensor: Any, cut: sketches.Cut | None = None, *, scale: float = 1.0) -> None:
+        self._tensor, self._cut, self._scale = tensor, cut or sketches.cut_of(tensor), scale
+        # Nearly every value needs these two, and `cached_property` is slow before Python 3.12.
+        self._sums: Any = None
+        self._digest: int | None = None
+
+    def _sums_in_f32(self) -> Any:
+        if self._sums is None:
+            self._sums = sketches.on_host(self._cut.signed_sums(self._tensor, self._scale))
+        return self._sums
+
+    @property
+    def digest(self) -> int:
+        if self._digest is None:
+            self._digest = zlib.crc32(sketches.on_host(self._cut.hash_sums(self._tensor)))
+        return self._digest
 
     @functools.cached_property
     def sums(self) -> Any:
-        sums = sketches.on_host(sketches.signed_sums(self._parts, self._scale))
-        return sums.astype(np.float64).ravel()
+        return self._sums_in_f32().astype(np.float64).ravel()
+
+    @functools.cached_property
+    def _lengths(self) -> Any:
+        if (squares := self._cut.quick_squares(self._tensor)) is not None:
+            return np.sqrt(squares.ravel(), dtype=np.float64)
+        return lengths_of(self._cut.parts(self._tensor)).ravel()
 
     @functools.cached_property
     def scales(self) -> Any:
-        return scales_of(lengths_of(self._parts).ravel() / self._scale)
-
-    @functools.cached_property
-    def digest(self) -> int:
-        return sketches.digest_of(self._tensor)
+        return scales_of(self._lengths / self._scale)
 
     @functools.cached_property
     def has_mask(self) -> bool:
+        lowest = lowest_value(self._tensor.dtype)
+        if self._lengths.max() < -lowest / 2:
+            return False
         low, high = range_of(self._tensor)
-        return low <= lowest_value(self._tensor.dtype) and high < math.inf
+        return low <= lowest and high < math.inf
 
     def distance(self, sums: Any) -> Distance | None:
         """Return None if the sums say nothing, because of a mask or of NaNs in both runs."""
@@ -111,15 +131,16 @@ class Sketch:
             return distance._replace(scaling=abs(cosine) if math.isfinite(cosine) else 0.0)
 
     def distance_to(self, value: Value) -> Distance | None:
-        same_hash = self.digest == value.digest
         if not value.sketch:
-            return Distance(0.0 if same_hash else math.inf, identical=same_hash)
-        if same_hash and self.sums.astype("<f4").tobytes() == value.sketch:
-            return Distance(0.0, identical=True)
+            return _IDENTICAL if self.digest == value.digest else Distance(math.inf)
+        # The sums come first, since they read memory faster.
+        same_sums = self._sums_in_f32().tobytes() == value.sketch
+        if same_sums and self.digest == value.digest:
+            return _IDENTICAL
         distance = self.distance(recorded_sums(value.sketch))
         # The hash alone misses an even number of changed signs.
-        if same_hash and (distance is None or distance.size < _SAME_SUMS):
-            return Distance(0.0, identical=True)
+        if (distance is None or distance.size < _SAME_SUMS) and self.digest == value.digest:
+            return _IDENTICAL
         return distance
 
 
@@ -127,16 +148,21 @@ class Measured:
     """One of this run's tensors, and the factor that a GradScaler has put into it."""
 
     def __init__(self, tensor: Any, scale: float = 1.0) -> None:
-        self.tensor, self.scale, self.is_discrete = tensor, scale, not is_inexact(tensor)
-        self.values = sketches.real(tensor)
-        self.shape = tuple(self.values.shape)
+        self.tensor, self.scale = tensor, scale
+        self.is_discrete = tensor.dtype not in INEXACT_TYPES
+        self.values = values = sketches.real(tensor)
+        self.shape = tuple(values.shape)
+        self._form = sketches.form_of(values.dtype, self.shape, values.stride())
         self._sketches: dict[tuple[int, ...], Sketch] = {}
 
     def sketch(self, order: Sequence[int] | None = None) -> Sketch:
         """By default the elements are taken as they lie in memory."""
-        order = sketches.memory_order(self.values) if order is None else tuple(order)
+        own, is_dense, cut = self._form
+        order = own if order is None else tuple(order)
         if order not in self._sketches:
-            self._sketches[order] = Sketch(sketches.in_order(self.values, order), scale=self.scale)
+            is_in_order = is_dense and order == own
+            dense = self.values if is_in_order else sketches.in_order(self.values, order)
+            self._sketches[order] = Sketch(dense, cut, scale=self.scale)
         return self._sketches[order]
 
     def distance_to(self, value: Value) -> Distance | None:
@@ -189,7 +215,8 @@ class Batches:
             *leading, count = value.rows_shape
             ours, rest = tensor.shape[: len(leading)], tensor.shape[len(leading) :]
             if rest == value.shape[len(leading) :]:
-                sketch = Sketch(tensor.values.contiguous(), count, math.prod(ours))
+                cut = sketches.cut_of(tensor.values, count, math.prod(ours))
+                sketch = Sketch(tensor.values.contiguous(), cut)
                 sums = recorded_sums(value.rows).reshape(value.rows_shape)
                 for window, starts in self._places(leading, ours):
                     distance = sketch.distance(sums[window].ravel())

@@ -8,7 +8,7 @@ import os
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,10 +17,12 @@ from ...judge.behaviours import epsilon_of, reduced_f32_modes
 from ...judge.record import Products
 from ..calls import Call
 from ..sites import FORWARD, ModuleCall, Names, Site
-from ..tensors import has_values, is_freed
 from .trace import EVALUATION
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_QUANTISED = (torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4)
+# Every call needs this, and looking up a member of an enum is slow.
+_NO_PRODUCTS = Products.NONE
 # An optimiser's groups may also hold its running statistics, which rounding changes.
 _SETTINGS = ("lr", "weight_decay", "momentum", "betas", "eps")
 _file_name = functools.lru_cache(maxsize=1 << 10)(os.path.basename)
@@ -95,39 +97,66 @@ def place_in_code(site: Site) -> tuple[str, int]:
 
 
 def whole_of(tensor: Any) -> Any:
-    return tensor if tensor._base is None else tensor._base
+    base = tensor._base
+    return tensor if base is None else base
 
 
 def can_be_sketched(tensor: Any) -> bool:
-    plain = type(tensor) in _PLAIN_TYPES and not tensor.is_quantized
-    return plain and has_values(tensor) and roundoff_of(tensor.dtype) >= 0 and not is_freed(tensor)
+    """FSDP frees the memory of tensors that still exist."""
+    return (
+        type(tensor) in _PLAIN_TYPES
+        and roundoff_of(tensor.dtype) >= 0
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_meta)
+        and tensor.numel() != 0
+        and tensor.untyped_storage().nbytes() != 0
+    )
+
+
+def sketchable_in(values: Iterable[Any]) -> list[Any]:
+    tensors = []
+    for value in values:
+        if type(value) in _PLAIN_TYPES:
+            if can_be_sketched(value):
+                tensors.append(value)
+        elif isinstance(value, (list, tuple, dict)):
+            tensors += sketchable_in(value.values() if isinstance(value, dict) else value)
+    return tensors
 
 
 @functools.lru_cache(maxsize=None)
 def roundoff_of(dtype: Any) -> float:
-    """It is 0 for integers, and negative for a type such as packed fp4, which torch cannot read."""
+    """It is 0 for integers, and negative for a quantised or packed type, which has no sums."""
     with contextlib.suppress(TypeError, RuntimeError):
         if dtype.is_floating_point or dtype.is_complex:
             return float(torch.finfo(dtype).eps) / 2
-        return 0.0 if dtype is torch.bool or torch.iinfo(dtype).bits >= 8 else -1.0
+        if dtype is torch.bool or (torch.iinfo(dtype).bits >= 8 and dtype not in _QUANTISED):
+            return 0.0
     return -1.0
 
 
 def roundoff_of_call(call: Call, output: Any) -> float:
     """A product of f32 numbers may have been set to round them to TF32."""
     roundoff, products = roundoff_of(output.dtype), call.operation.products
-    if products is not Products.NONE and output.dtype == torch.float32:
-        for mode in reduced_f32_modes(products, output.device.type):
+    if products is not _NO_PRODUCTS and output.dtype == torch.float32:
+        for mode in reduced_f32_modes(products, "cpu" if output.is_cpu else output.device.type):
             roundoff = max(roundoff, epsilon_of(mode) / 2)
     return roundoff
 
 
-def hash_of_arguments(arguments: Sequence[Any], tensors: Sequence[Any]) -> int:
-    plain = [each for each in arguments if not isinstance(each, torch.Tensor)]
-    flat = [e for each in plain for e in (each if isinstance(each, list) else (each,))]
-    numbers = [each for each in flat if isinstance(each, (int, float, str))]
-    parts = [(each.storage_offset(), *each.shape, *each.stride()) for each in tensors]
-    return zlib.crc32(repr(numbers).encode()) << 16 | zlib.crc32(repr(parts).encode()) >> 16
+def hash_of_numbers(arguments: Sequence[Any]) -> int:
+    numbers = []
+    for argument in arguments:
+        if type(argument) not in _PLAIN_TYPES:
+            for each in argument if isinstance(argument, list) else (argument,):
+                if isinstance(each, (int, float, str)):
+                    numbers.append(each)
+    return zlib.crc32(repr(numbers).encode()) if numbers else 0
+
+
+@functools.lru_cache(maxsize=1 << 13)
+def hash_with_view(so_far: int, offset: int, shape: Sequence[int], strides: Sequence[int]) -> int:
+    return zlib.crc32(repr((offset, *shape, *strides)).encode(), so_far)
 
 
 def hash_of_part(tensor: Any) -> int:

@@ -13,11 +13,19 @@ from ..observer import Context, Observer
 from ..sites import FORWARD, OPTIMISER, Site
 from ..tensors import ByStorage, fills_storage, local_part
 from . import entries
-from .entries import ModuleNames, Phases, can_be_sketched, roundoff_of
+from .entries import (
+    ModuleNames,
+    Phases,
+    can_be_sketched,
+    hash_with_view,
+    roundoff_of,
+    sketchable_in,
+)
 from .set_up import SetUp
 from .trace import EVALUATION, INPUT, LOCKED_BY_MODEL, PART, UPDATE, WEIGHT, Entry
 
 Note = TypeVar("Note")
+_COPY = torch.ops.aten.copy_.default
 _LEAVES_OUT_WORKERS = "leaves out workers that compute, since they may share their tasks otherwise"
 
 
@@ -134,7 +142,7 @@ class Flow(Observer, Generic[Note]):
             return
         known = self._contents.get(tensor)
         if known and known.note is not None and not fills_storage(tensor):
-            entry = self.entry_at(site, "", PART, arguments=entries.hash_of_part(tensor))
+            entry = self.entry_at(site, "", PART, views=entries.hash_of_part(tensor))
             self.part_taken(entry, known.note, tensor, site)
 
     def observe(self, call: Any) -> None:
@@ -153,17 +161,20 @@ class Flow(Observer, Generic[Note]):
         if isinstance(call.result, (int, float)):
             for tensor in tensors_in(call.args):
                 self.escaped(tensor, call.site)
-        elif outputs := [*filter(can_be_sketched, tensors_in(call.result))]:
+        elif outputs := sketchable_in((call.result,)):
             operation = call.operation
             given = call.args[1:] if operation.unread_first else call.args
             if call.kwargs:
                 given = (*given, *(e for k, e in call.kwargs.items() if k not in operation.buffers))
-            inputs = [] if operation.brings_data else [*filter(can_be_sketched, tensors_in(given))]
+            inputs = [] if operation.brings_data else sketchable_in(given)
             # The program's own dispatch modes, such as a counter of FLOPs, must not see this work.
             with torch._C._DisableTorchDispatch():
                 if self.locked_by < LOCKED_BY_MODEL:
                     self._look_for_key(call, inputs, outputs)
-                if self.locked_by and not self._follow_scaler(call, inputs, outputs):
+                in_scaler = call.site.in_grad_scaler
+                if self.locked_by and not (
+                    in_scaler and self._follow_scaler(call, inputs, outputs)
+                ):
                     self._follow(call, given, inputs, outputs)
                 if self.locked_by < LOCKED_BY_MODEL:
                     self._set_up.note(call, inputs, outputs)
@@ -180,8 +191,6 @@ class Flow(Observer, Generic[Note]):
 
     def _follow_scaler(self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
         """A GradScaler multiplies the loss, and so its gradient, and later undoes that in place."""
-        if not call.site.in_grad_scaler:
-            return False
         if call.operation.function is torch.ops.aten.mul.Tensor and inputs[-1].numel() == 1:
             changes, scale = [(inputs[0], outputs[0])], inputs[-1].item()
         else:
@@ -197,8 +206,9 @@ class Flow(Observer, Generic[Note]):
         operation, site = call.operation, call.site
         module, self.reader = self._modules.at(site), operation.title
         reads, roundoff = [], entries.roundoff_of_call(call, outputs[0])
-        scale = 1.0
+        scale, views = 1.0, 0
         for tensor in tensors:
+            views = hash_with_view(views, tensor.storage_offset(), tensor.shape, tensor.stride())
             contents = self._contents_of(tensor, call)
             scale = scale if contents.scale == 1 else contents.scale
             reads.append(self._read(tensor, contents, site, module))
@@ -213,7 +223,8 @@ class Flow(Observer, Generic[Note]):
             site,
             module,
             operation.title,
-            arguments=entries.hash_of_arguments(given, tensors),
+            numbers=entries.hash_of_numbers(given),
+            views=views,
             roundoff=roundoff,
             scale=scale,
             compiled=operation.is_graph,
@@ -303,7 +314,7 @@ class Flow(Observer, Generic[Note]):
 
 def _is_cast(call: Call) -> bool:
     """Autograd copies a weight's gradient only if something else, such as a queue, holds it."""
-    if call.operation.function is torch.ops.aten.copy_.default and fills_storage(call.result):
+    if call.operation.function is _COPY and fills_storage(call.result):
         return (call.site.node or "").endswith("AccumulateGrad")
     return call.operation.casts
 

@@ -64,13 +64,12 @@ class Pairing:
         if self.partner is None and calls:
             self.partner = calls[0]
         self.recorded = None if self.partner is None else run.entries[self.partner]
-        self.has_other_arguments = bool(
-            self.recorded and self.recorded.arguments != entry.arguments
+        recorded = self.recorded or entry
+        self.has_other_arguments = (
+            recorded.numbers != entry.numbers or recorded.views != entry.views
         )
         # Such as another threshold. A sound run may well read another view of a tensor.
-        self.has_other_numbers = bool(
-            self.is_twin and self.recorded and (self.recorded.arguments ^ entry.arguments) >> 16
-        )
+        self.has_other_numbers = self.is_twin and recorded.numbers != entry.numbers
         # The recorded run made this call inside a compiled graph, if at all.
         self.is_in_graph = self.scope[:2] in run.compiled and self.partner is None
         theirs = run.roundoffs.get(self.scope, 0.0)

@@ -42,7 +42,7 @@ class RecordedRun:
                 self.settings[len(self.entries)][entry.name] = entry.scale
             elif entry.operation == PART:
                 for value in entry.reads:
-                    self.parts[value].add(entry.arguments)
+                    self.parts[value].add(entry.views)
             else:
                 self.entries.append(self.aligned(entry, has_updated=at >= (first_update or 0)))
         self.values = [value for entry in self.entries for value in entry.values]

@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import functools
+import io
 import math
 import os
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from ...judge.record import Products
-from ...judge.reference import is_inexact
 from ..call_queue import current_stream
 from ..calls import Call
 from ..observer import Context, format_name
 from ..report import Report
 from ..sites import Site
+from ..tensors import INEXACT_TYPES
 from . import locks, sketches, trace
 from .flow import Flow, Read
 from .outcome import Recording
 from .set_up import tokens_of_model
-from .trace import COMPLETE, EVALUATION, FULL, Entry, Header, TraceError, TraceWriter, Value
+from .trace import COMPLETE, EVALUATION, FULL, Entry, Header, Outline, TraceError, TraceWriter
 
 # A block is written at each new step, and at the latest after this many values or seconds.
 _MOST_VALUES, _MOST_SECONDS = 512, 1.0
 # A matrix with no more rows than this may hold one pooled vector for each input of a batch.
 _FEW_ROWS = 16
-_format = functools.lru_cache(maxsize=None)(format_name)
+_LAYERS = Products.MATMUL, Products.CONVOLUTION
+
+
+class _Plan(NamedTuple):
+    """How the tensors of one type, shape and layout are sketched."""
+
+    outline: Outline
+    form: sketches.Form
+    rows: sketches.Cut | None
 
 
 class Recorder(Flow[int]):
@@ -42,10 +51,10 @@ class Recorder(Flow[int]):
     def __init__(self, context: Context, path: str) -> None:
         super().__init__(context, path)
         self._recording: Recording | None = None
-        # The entries of the next block. A GPU's values hold tensors, in place of bytes and digests.
-        self._entries: list[Entry] = []
+        # For each value of the next block: the sums of its hash, its sketch and its rows, or None.
+        self._sums: list[Any] = []
         self._streams: set[Any] = set()
-        self._values = self._written_values = self._calls = self._step = 0
+        self._calls = self._step = 0
         self._due = 0.0
 
     def begin(self, process: str) -> None:
@@ -60,60 +69,70 @@ class Recorder(Flow[int]):
             key = os.urandom(trace.KEY_BYTES)
             header = header._replace(token_locks=locks.token_locks_for(key, first_key, batches))
         self._writer = TraceWriter(self.path, header, key)
-        self._entries, self._due = [], 0.0
-        self._values = self._written_values = self._calls = 0
+        self._sums, self._due, self._calls = [], 0.0, 0
         return True
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: int | None) -> int:
-        return self._add(entry, [tensor])[0]
+        return self._add(entry, (), [tensor])[0]
 
     def computed(
         self, entry: Entry, call: Any, reads: Sequence[Read], outputs: Sequence[Any]
     ) -> Sequence[int]:
         self._calls += 1
-        by_row = entry.is_forward and (
-            call.operation.products in (Products.MATMUL, Products.CONVOLUTION)
-            or call.operation.is_attention
-            or any(each.is_weight for each in reads)
-            or _is_near_the_top(call.site)
-            or (outputs[0].ndim == 2 and outputs[0].shape[0] <= _FEW_ROWS)
-        )
-        return self._add(entry._replace(reads=[each.note for each in reads]), outputs, by_row)
+        by_row = entry.is_forward and _may_show_one_input(call, reads, outputs[0])
+        return self._add(entry, [each.note for each in reads], outputs, by_row=by_row)
 
     def updated(
         self, entry: Entry, weights: Sequence[Any], site: Site, earlier: Sequence[int | None]
     ) -> Sequence[int]:
         for name, value in self.settings.items():
-            self._entries.append(entry._replace(operation=trace.SETTING, name=name, scale=value))
-        return self._add(entry, weights)
+            setting = entry._replace(operation=trace.SETTING, name=name, scale=value)
+            self._writer.add(setting, (), ())
+        return self._add(entry, (), weights)
 
     def part_taken(self, entry: Entry, note: int, tensor: Any, site: Site) -> None:
-        self._entries.append(entry._replace(reads=[note]))
+        self._writer.add(entry, [note], ())
 
-    def _add(self, entry: Entry, tensors: Sequence[Any], by_row: bool = False) -> Sequence[int]:
-        values = [_start(each, entry.scale, by_row and not at) for at, each in enumerate(tensors)]
-        self._streams.update(current_stream(each.device) for each in tensors if not each.is_cpu)
-        self._entries.append(entry._replace(values=values))
-        first, self._values = self._values, self._values + len(values)
-        full = self._values - self._written_values >= _MOST_VALUES
+    def _add(
+        self, entry: Entry, reads: Sequence[int], tensors: Sequence[Any], *, by_row: bool = False
+    ) -> Sequence[int]:
+        outlines: list[Outline] = []
+        sums: list[Any] = []
+        for tensor in tensors:
+            values = sketches.real(tensor)
+            outline, (order, is_dense, cut), rows = _plan(
+                tensor.dtype, values.dtype, values.shape, values.stride(), by_row and not outlines
+            )
+            dense = values if is_dense else sketches.in_order(values, order)
+            # The signed sums come first, since they read memory faster.
+            sketch = cut.signed_sums(dense, entry.scale) if outline.has_sketch else None
+            sums += cut.hash_sums(dense), sketch, rows and rows.signed_sums(values.contiguous())
+            outlines.append(outline)
+            if not tensor.is_cpu:
+                self._streams.add(current_stream(tensor.device))
+        first = self._writer.values
+        self._writer.add(entry, reads, outlines)
+        self._sums += sums
+        full = len(self._sums) >= 3 * _MOST_VALUES
         if full or entry.step > self._step or time.monotonic() > self._due:
             self._step = max(self._step, entry.step)
             self._write()
-        return range(first, self._values)
+        return range(first, self._writer.values)
 
     def _write(self, ending: str | None = None) -> None:
         if not self.is_following:
             return
         for stream in filter(None, self._streams):
             stream.synchronize()
-        _finish(entries := self._entries)
-        self._entries, self._streams, self._written_values = [], set(), self._values
+        sums = [*_in_bytes(self._sums)]
+        sums[::3] = map(trace.DIGEST.pack, map(zlib.crc32, sums[::3]))
+        self._sums, self._streams = [], set()
         self._due = time.monotonic() + _MOST_SECONDS
         try:
-            self._writer.write(entries, ending)
+            self._writer.write(b"".join(sums), ending)
             if ending is None and self._writer.size >= trace.MOST_BYTES:
                 ending = FULL
-                self._writer.write([], FULL)
+                self._writer.write(b"", FULL)
         except OSError as cause:
             self.error = f"cannot be written: {cause.strerror}"
         except TraceError as cause:
@@ -129,7 +148,7 @@ class Recorder(Flow[int]):
 
     def ended(self) -> None:
         self.end_update()
-        if self._values:
+        if self.locked_by and self._writer.values:
             self._write(COMPLETE)
         elif self.calls_before:
             self.error = trace.HAS_NO_KEY
@@ -140,6 +159,15 @@ class Recorder(Flow[int]):
         return Report(recordings=(self._recording,) if self._recording else ())
 
 
+def _may_show_one_input(call: Call, reads: Sequence[Read], result: Any) -> bool:
+    """Whether it is a layer's result or a final one, in whose rows another run may look."""
+    if call.operation.products in _LAYERS or call.operation.is_attention:
+        return True
+    if any(each.is_weight for each in reads) or _is_near_the_top(call.site):
+        return True
+    return bool(result.ndim == 2 and result.shape[0] <= _FEW_ROWS)
+
+
 def _is_near_the_top(site: Site) -> bool:
     """A model's own calls, and its children's, may make its final result."""
     if site.module_call is None:
@@ -148,49 +176,25 @@ def _is_near_the_top(site: Site) -> bool:
     return caller is None or caller.caller.module_call is None
 
 
-def _start(tensor: Any, scale: float, by_row: bool) -> Value:
-    values = sketches.real(tensor)
-    order = sketches.memory_order(values)
-    parts = sketches.parts_of(sketches.in_order(values, order), trace.sketch_length(values.numel()))
-    sketch: Any = b""
-    rows: Any = b""
-    rows_shape: Sequence[int] = ()
-    if is_inexact(tensor):
-        sketch = sketches.signed_sums(parts, scale)
-        if by_row and (rows_shape := sketches.rows_shape(values.shape)):
-            count = math.prod(rows_shape[:-1])
-            rows = sketches.signed_sums(
-                sketches.parts_of(values.contiguous(), rows_shape[-1], count)
-            )
-    hashes = sketches.hash_sums(parts)
-    value = Value(_format(tensor.dtype), values.shape, order, hashes, sketch, rows, rows_shape)
-    return value if type(hashes) is torch.Tensor else _with_bytes(value, bytes)
+@functools.lru_cache(maxsize=1 << 12)
+def _plan(dtype: Any, summed_as: Any, shape: Any, strides: Any, by_row: bool) -> _Plan:
+    form, has_sketch = sketches.form_of(summed_as, shape, strides), dtype in INEXACT_TYPES
+    rows, rows_shape = None, sketches.rows_shape(shape) if by_row and has_sketch else ()
+    if rows_shape:
+        rows = sketches.Cut(summed_as, math.prod(shape), rows_shape[-1], math.prod(rows_shape[:-1]))
+    outline = Outline(format_name(dtype), tuple(shape), form.order, has_sketch, rows_shape)
+    return _Plan(outline, form, rows)
 
 
-def _with_bytes(value: Value, bytes_of: Callable[[Any], bytes]) -> Value:
-    hashes, sketch, rows = map(bytes_of, value[3:6])
-    return Value(*value[:3], zlib.crc32(hashes), sketch, rows, value.rows_shape)
-
-
-def _finish(entries: Sequence[Entry]) -> None:
-    """Bring a GPU's sums to the host, with one copy for each device and type."""
-    waiting: list[Any] = [each.values for each in entries if any(map(_waits, each.values))]
+def _in_bytes(all_sums: Sequence[Any]) -> Iterator[bytes]:
+    """A GPU's sums come to the host with one copy for each device and type."""
     groups: dict[Any, list[Any]] = defaultdict(list)
-    for sums in (sums for values in waiting for value in values for sums in value[3:6]):
+    for sums in all_sums:
         if type(sums) is torch.Tensor:
-            groups[sums.device, sums.dtype].append(sums)
-    copied = {}
-    for group in groups.values():
-        joined, at = bytes(sketches.on_host(torch.cat([each.view(-1) for each in group]))), 0
-        for sums in group:
-            end = at + sums.nbytes
-            copied[id(sums)], at = joined[at:end], end
-    for values in waiting:
-        values[:] = [
-            _with_bytes(each, lambda sums: copied.get(id(sums), b"")) if _waits(each) else each
-            for each in values
-        ]
-
-
-def _waits(value: Value) -> bool:
-    return type(value.digest) is not int
+            groups[sums.device, sums.dtype].append(sums.view(-1))
+    copies = {key: io.BytesIO(sketches.on_host(torch.cat(e))) for key, e in groups.items()}
+    for sums in all_sums:
+        if type(sums) is torch.Tensor:
+            yield copies[sums.device, sums.dtype].read(sums.nbytes)
+        else:
+            yield b"" if sums is None else sums.tobytes()

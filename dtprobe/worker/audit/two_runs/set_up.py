@@ -13,12 +13,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...judge.reference import tensors_in
 from ..calls import Call
 from ..sites import ModuleCall
 from ..tensors import ByStorage, local_part
 from .allowance import own_rounding
-from .entries import can_be_sketched, generator_state, outermost, roundoff_of_call, whole_of
+from .entries import (
+    can_be_sketched,
+    generator_state,
+    outermost,
+    roundoff_of_call,
+    sketchable_in,
+    whole_of,
+)
 from .locks import is_text
 from .trace import LOCKED_BY_DATA, LOCKED_BY_MODEL, LOCKED_BY_RESULT
 
@@ -77,7 +83,7 @@ def tokens_of_model() -> list[Any]:
             given = [*frame.f_locals["args"], *frame.f_locals["kwargs"].values()]
         frame = frame.f_back
     given = [dict(each) if isinstance(each, Mapping) else each for each in given]
-    tensors = [*filter(can_be_sketched, tensors_in(given))]
+    tensors = sketchable_in(given)
     # One row of integers beside a batch of images is its labels.
     least_dimensions = 1 + any(each.is_floating_point() for each in tensors)
     batches = [

@@ -11,13 +11,13 @@ import functools
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ...judge.reference import is_inexact
-from ..tensors import comparable
+from ..tensors import REAL_TYPES, comparable
 from .trace import sketch_length
 
 # Longer parts are summed this many elements at a time, which bounds the table and any copy.
@@ -25,108 +25,192 @@ _RUN = 1 << 14
 _SHIFTS, _SHIFT_OF_A_RUN = 1 << 12, 67
 _TABLE_LENGTH = _RUN + _SHIFTS + 64
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_ARRAY_TYPES = {torch.float32: "f4", **{dtype: f"i{size}" for size, dtype in _INTEGERS.items()}}
+_F32 = np.dtype(np.float32)
+# In a smaller sum, squares that underflow in f32 could matter.
+_LEAST_SQUARES = 1e-25
 # `Tensor.data_ptr` may be watched, as a way for values to leave torch.
-_address_of, _Memory = torch._C.TensorBase.data_ptr, ctypes.c_char * (1 << 46)
+_address_of = torch._C.TensorBase.data_ptr
+# numpy sees a tensor through this. After `Tensor.numpy`, it could never again be resized.
+_memory_at: Any = (ctypes.c_char * (1 << 46)).from_address
 # A tensor's rows share this many sums.
 _SUMS_OF_ROWS, _SUMS_OF_A_ROW = 512, 16
 
 
 @functools.lru_cache(maxsize=None)
-def table(dtype: Any, device: Any) -> Any:
+def _numbers(dtype: Any) -> Any:
     """Return signs for f32, and odd multipliers for integers. The mixing is SplitMix64's."""
     bits = np.arange(1, _TABLE_LENGTH + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    numbers = torch.from_numpy(bits.view(np.int64))
-    numbers = numbers.sign() if dtype.is_floating_point else numbers | 1
-    return numbers.to(dtype).to(device)
+    if dtype.is_floating_point:
+        return np.sign(bits.view(np.int64)).astype(_F32)
+    return (bits.view(np.int64) | 1).astype(f"i{dtype.itemsize}")
+
+
+@functools.lru_cache(maxsize=None)
+def table(dtype: Any, device: Any) -> Any:
+    return torch.from_numpy(_numbers(dtype)).to(device)
+
+
+class _Run(NamedTuple):
+    """The same stretch of every part."""
+
+    start: int
+    length: int
+    # Where in the table its factors begin.
+    shift: int
+    # For numpy: its shape with each part as a matrix of one row, and its factors.
+    shape: tuple[int, ...]
+    signs: Any
+    multipliers: Any
+
+
+class Cut:
+    """Equal parts of a tensor's memory, or of each row of it. They may overlap a little.
+
+    It serves every tensor of one type and size whose memory has no gaps. The sums are a numpy array
+    for a tensor on the CPU, where numpy stores no products and so is several times as fast as
+    torch. Otherwise they are a tensor on its device.
+    """
+
+    def __init__(self, dtype: Any, elements: int, count: int, rows: int) -> None:
+        width, size = elements // (rows or 1), dtype.itemsize
+        stride = width // count
+        self._count, length = count, width - (count - 1) * stride
+        leading, strides = ((rows, count), (width, stride)) if rows else ((count,), (stride,))
+        self._shape, self._strides = (*leading, length), (*strides, 1)
+        self._size, self._steps = size, (*(each * size for each in strides), 0, size)
+        self._is_f32, self._integer = dtype is torch.float32, _INTEGERS[size]
+        self._runs = []
+        for number, start in enumerate(range(0, length, _RUN)):
+            terms, shift = min(length - start, _RUN), number * _SHIFT_OF_A_RUN % _SHIFTS
+            signs = _array_of_factors(torch.float32, count, terms, shift)[..., None]
+            multipliers = _array_of_factors(self._integer, count, terms, shift)
+            self._runs.append(_Run(start, terms, shift, (*leading, 1, terms), signs, multipliers))
+
+    def parts(self, tensor: Any) -> Any:
+        return tensor.as_strided(self._shape, self._strides)
+
+    def hash_sums(self, tensor: Any) -> Any:
+        """Sums of integers wrap around, and so are the same in any order and on any device."""
+        if not (address := tensor.is_cpu and _address_of(tensor)):
+            return self._sums_by_torch(self.parts(tensor).view(self._integer), self._integer)
+        sums = None
+        for start, _, _, shape, _, multipliers in self._runs:
+            memory = _memory_at(address + start * self._size)
+            bits = np.ndarray(shape, multipliers.dtype, memory, 0, self._steps)
+            more = np.einsum("ikj,ij->i", bits, multipliers)
+            sums = more if sums is None else sums + more
+        return sums
+
+    def signed_sums(self, tensor: Any, scale: float = 1.0) -> Any:
+        """`scale` is a factor that the sums are to be without."""
+        with np.errstate(all="ignore"):
+            if address := tensor.is_cpu and _address_of(tensor):
+                sums = self._dot_products(tensor, address, with_signs=True)
+            else:
+                sums = self._sums_by_torch(self.parts(tensor), torch.float32)
+            return sums if scale == 1 else sums / scale
+
+    def quick_squares(self, tensor: Any) -> Any:
+        """Return each part's sum of squares, or None unless f32 on the CPU can hold them all."""
+        if not (address := tensor.is_cpu and _address_of(tensor)):
+            return None
+        with np.errstate(all="ignore"):
+            squares = self._dot_products(tensor, address, with_signs=False)
+        return squares if squares.min() > _LEAST_SQUARES and squares.max() < math.inf else None
+
+    def _dot_products(self, tensor: Any, address: int, *, with_signs: bool) -> Any:
+        sums = []
+        for start, length, _, shape, signs, _ in self._runs:
+            if self._is_f32:
+                values = np.ndarray(shape, _F32, _memory_at(address + start * 4), 0, self._steps)
+            else:
+                part = self.parts(tensor).narrow(-1, start, length)
+                copy = part.to(torch.float32, memory_format=torch.contiguous_format)
+                values = np.ndarray(shape, _F32, _memory_at(_address_of(copy)))
+            sums.append(np.matmul(values, signs if with_signs else values.swapaxes(-1, -2)))
+        # numpy adds the last dimension pairwise, which rounds less.
+        return np.stack(sums, -1).sum(-1) if len(sums) > 1 else sums[0]
+
+    def _sums_by_torch(self, parts: Any, dtype: Any) -> Any:
+        """A matmul would be quicker, but the program may have set it to round to TF32."""
+        sums = []
+        for run in self._runs:
+            part = parts.narrow(-1, run.start, run.length) if len(self._runs) > 1 else parts
+            factors = _factors(dtype, parts.device, self._count, run.length, run.shift)
+            sums.append((part * factors).sum(-1, dtype=dtype))
+        return torch.stack(sums).sum(0, dtype=dtype) if len(sums) > 1 else sums[0]
+
+
+_cut = functools.lru_cache(maxsize=1 << 12)(Cut)
+
+
+def cut_of(tensor: Any, count: int = 0, rows: int = 0) -> Cut:
+    """By default it has as many parts as a sketch."""
+    elements = tensor.numel()
+    return _cut(tensor.dtype, elements, count or sketch_length(elements), rows)
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _factors(dtype: Any, device: Any, shape: tuple[int, int], run: int) -> Any:
+def _factors(dtype: Any, device: Any, count: int, length: int, shift: int) -> Any:
     """Each part starts elsewhere in the table, so that an error in all rows gives many samples."""
-    return table(dtype, device).as_strided(shape, (1, 1), run * _SHIFT_OF_A_RUN % _SHIFTS)
+    return table(dtype, device).as_strided((count, length), (1, 1), shift)
+
+
+def _array_of_factors(dtype: Any, count: int, length: int, shift: int) -> Any:
+    numbers = _numbers(dtype)
+    size = numbers.itemsize
+    return np.ndarray((count, length), numbers.dtype, numbers, shift * size, (size, size))
+
+
+class Form(NamedTuple):
+    """What follows from a tensor's type, shape and strides."""
+
+    # Its dimensions, from the outermost in memory to the innermost. Empty if they are in order.
+    order: tuple[int, ...]
+    # Whether its elements fill a stretch of memory, each with a place of its own.
+    is_dense: bool
+    cut: Cut
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def form_of(dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> Form:
+    elements, order = math.prod(shape), _order_of(shape, strides)
+    is_dense = not order or _is_dense(shape, strides, order)
+    return Form(order, is_dense, _cut(dtype, elements, sketch_length(elements), 0))
+
+
+def _order_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    dims = range(len(shape))
+    if _is_dense(shape, strides, dims):
+        return ()
+    return tuple(sorted(dims, key=lambda dim: -strides[dim]))
+
+
+def _is_dense(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    step = 1
+    for dim in reversed(order):
+        if shape[dim] != 1 and strides[dim] != step:
+            return False
+        step *= shape[dim]
+    return True
 
 
 def memory_order(tensor: Any) -> tuple[int, ...]:
-    if tensor.is_contiguous():
-        return ()
-    strides = tensor.stride()
-    return tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
+    return _order_of(tensor.shape, tensor.stride())
 
 
 def real(tensor: Any) -> Any:
     """Return the tensor in a type that can be summed. A complex one gains a dimension."""
+    if tensor.dtype in REAL_TYPES and not tensor.is_neg():
+        return tensor
     return comparable(tensor).resolve_neg() if is_inexact(tensor) else tensor.int()
 
 
 def in_order(tensor: Any, order: Sequence[int]) -> Any:
     """This copies nothing if that is the order in which the elements lie in memory."""
     return (tensor.permute(order) if order else tensor).contiguous()
-
-
-def parts_of(tensor: Any, count: int, rows: int = 0) -> Any:
-    """View a contiguous tensor, or each of its rows, as equal parts. They may overlap a little."""
-    width = tensor.numel() // (rows or 1)
-    stride = width // count
-    shape = count, width - (count - 1) * stride
-    if rows:
-        return tensor.as_strided((rows, *shape), (width, stride, 1))
-    return tensor.as_strided(shape, (stride, 1))
-
-
-def _weighted_sums(parts: Any, dtype: Any) -> Any:
-    """They are a numpy array for a tensor on the CPU, and else a tensor on its device."""
-    add_up = _sums_by_numpy if parts.is_cpu and _address_of(parts) else _sums_by_torch
-    if parts.shape[-1] <= _RUN:
-        return add_up(parts, dtype, 0)
-    sums = [add_up(each, dtype, run) for run, each in enumerate(parts.split(_RUN, -1))]
-    if add_up is _sums_by_torch:
-        return torch.stack(sums).sum(0, dtype=dtype)
-    # numpy adds the last dimension pairwise, which rounds less.
-    return np.stack(sums, -1).sum(-1, dtype=sums[0].dtype)
-
-
-def _sums_by_torch(parts: Any, dtype: Any, run: int) -> Any:
-    """A matmul would be quicker, but the program may have set it to round to TF32."""
-    parts = parts if dtype.is_floating_point else parts.view(dtype)
-    return (parts * _factors(dtype, parts.device, parts.shape[-2:], run)).sum(-1, dtype=dtype)
-
-
-def _sums_by_numpy(parts: Any, dtype: Any, run: int) -> Any:
-    """These calls store no products, which makes them several times as fast as torch's."""
-    if dtype.is_floating_point and parts.dtype != dtype:
-        parts = parts.to(dtype)
-    values, factors = _array(parts, dtype), _array_of_factors(dtype, parts.shape[-2:], run)
-    if dtype.is_floating_point:
-        return np.matmul(values[..., None, :], factors[..., None])[..., 0, 0]
-    return np.einsum("ij,ij->i", values, factors)
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _array_of_factors(dtype: Any, shape: tuple[int, int], run: int) -> Any:
-    return _array(_factors(dtype, torch.device("cpu"), shape, run), dtype)
-
-
-def _array(tensor: Any, dtype: Any) -> Any:
-    """View its bits while it lives. After `Tensor.numpy`, it could never again be resized."""
-    memory: Any = _Memory.from_address(_address_of(tensor))
-    size = tensor.element_size()
-    strides = [each * size for each in tensor.stride()]
-    return np.ndarray(tensor.shape, _ARRAY_TYPES[dtype], memory, 0, strides)
-
-
-def signed_sums(parts: Any, scale: float = 1.0) -> Any:
-    """`scale` is a factor that the sums are to be without."""
-    with np.errstate(all="ignore"):
-        sums = _weighted_sums(parts, torch.float32)
-        return sums if scale == 1 else sums / scale
-
-
-def hash_sums(parts: Any) -> Any:
-    """Sums of integers wrap around, and so are the same in any order and on any device."""
-    return _weighted_sums(parts, _INTEGERS[parts.element_size()])
 
 
 def on_host(sums: Any) -> Any:
@@ -136,7 +220,7 @@ def on_host(sums: Any) -> Any:
 
 def digest_of(tensor: Any) -> int:
     """Return a contiguous tensor's hash. This waits for its device."""
-    return zlib.crc32(on_host(hash_sums(parts_of(tensor, sketch_length(tensor.numel())))))
+    return zlib.crc32(on_host(cut_of(tensor).hash_sums(tensor)))
 
 
 def rows_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,5 +1,9 @@
 """The trace's file format, which is released: later versions must read what this one writes.
 
+A block has compressed JSON, and then each value's digest, sketch and rows. The JSON has the trace's
+ending, the kinds of entry that are new, and a list of numbers. A kind is an entry without its step,
+its reads and its sums. Each entry's numbers are its kind, its step, and how far back each read is.
+
 dtprobe's own process reads traces too, so this file needs neither torch nor numpy.
 """
 
@@ -46,6 +50,9 @@ _FIRST_LINE, _LONGEST_FIRST_LINE = re.compile(rb"dtprobe trace (\d+)\r?\n"), 32
 # A block begins with its length and that length's CRC, so that damage is not taken for a crash.
 _BLOCK_START = struct.Struct("<II")
 _LARGEST_BLOCK = 64 << 20
+DIGEST = struct.Struct("<I")
+# The writer remembers this many kinds of entry. One that it has forgotten is written again.
+_MOST_KINDS = 1 << 15
 
 
 class TraceError(Exception):
@@ -67,6 +74,16 @@ class Value(NamedTuple):
     rows_shape: Sequence[int]
 
 
+class Outline(NamedTuple):
+    """What a `Value` has in common with the same call's in other steps."""
+
+    format: str
+    shape: Sequence[int]
+    order: Sequence[int]
+    has_sketch: bool
+    rows_shape: Sequence[int]
+
+
 class Entry(NamedTuple):
     """One call. It is known by its key, and by its order among the entries that share that."""
 
@@ -78,8 +95,9 @@ class Entry(NamedTuple):
     # The file's name without its folder.
     file: str
     line: int
-    # The low 16 bits hash which part of each tensor was read, and the rest the other arguments.
-    arguments: int = 0
+    # Hashes of its arguments that are no tensors, and of which part of each tensor it read.
+    numbers: int = 0
+    views: int = 0
     # The unit roundoff of the coarsest type that took part.
     roundoff: float = 0.0
     # The factor that a GradScaler has put into its results. Their sums are kept without it.
@@ -176,10 +194,32 @@ class TraceWriter:
 
     def __init__(self, path: str, header: Header, key: bytes) -> None:
         self.path, self._header, self._key = os.path.realpath(path), header, key
-        self.size = self._blocks = 0
+        self.size = self.values = self._blocks = self._kinds_written = 0
+        self._kinds: dict[tuple[Any, ...], int] = {}
+        # The next block. An object for each entry would set off Python's full garbage collection.
+        self._new_kinds: list[tuple[Any, ...]] = []
+        self._numbers: list[int] = []
 
-    def write(self, entries: Sequence[Entry], ending: str | None = None) -> None:
-        block = _block(_cipher(_packed(entries, ending), self._key, self._blocks))
+    def add(self, entry: Entry, reads: Sequence[int], outlines: Sequence[Outline]) -> None:
+        """Put an entry into the next block. Its own `reads` and `values` are not looked at."""
+        kind = entry[1:-2], len(reads), *outlines
+        if (number := self._kinds.get(kind)) is None:
+            if len(self._kinds) >= _MOST_KINDS:
+                self._kinds.clear()
+            number = self._kinds[kind] = self._kinds_written + len(self._new_kinds)
+            self._new_kinds.append(kind)
+        self._numbers += number, entry.step
+        for value in reads:
+            self._numbers.append(self.values - value)
+        self.values += len(outlines)
+
+    def write(self, sums: bytes, ending: str | None = None) -> None:
+        """`sums` has the digest, the sketch and the rows of each value that was added."""
+        text = json.dumps([ending, self._new_kinds, self._numbers], separators=(",", ":"))
+        self._kinds_written += len(self._new_kinds)
+        self._new_kinds, self._numbers = [], []
+        # The sums look random, and would only slow the compression down.
+        block = _block(_cipher(zlib.compress(text.encode(), 3) + sums, self._key, self._blocks))
         self._blocks += 1
         if self.size:
             with open(self.path, "ab") as file:
@@ -210,17 +250,6 @@ def _cipher(data: bytes, key: bytes, block: int) -> bytes:
     return xor(data, hashlib.shake_256(key + struct.pack("<Q", block)).digest(len(data)))
 
 
-def _packed(entries: Sequence[Entry], ending: str | None) -> bytes:
-    described = [
-        [*entry[:-1], [[*value[:4], len(value.sketch), value.rows_shape] for value in entry.values]]
-        for entry in entries
-    ]
-    text = json.dumps([ending, described], separators=(",", ":"))
-    sums = b"".join(value.sketch + value.rows for entry in entries for value in entry.values)
-    # The sums look random, and would only slow the compression down.
-    return zlib.compress(text.encode(), 3) + sums
-
-
 def _block(contents: bytes) -> bytes:
     body = contents + struct.pack("<I", zlib.crc32(contents))
     return _BLOCK_START.pack(len(body), _crc_of(len(body))) + body
@@ -236,15 +265,15 @@ class LockedTrace(NamedTuple):
 
     def opened(self, key: bytes) -> Trace:
         entries: list[Entry] = []
+        kinds: dict[int, _Kind] = {}
         ending, values = None, 0
         with _damage_named():
             for number, block in enumerate(self.blocks):
                 inflater = zlib.decompressobj()
                 text = inflater.decompress(_cipher(block, key, number), _LARGEST_BLOCK)
-                ending, described = json.loads(text)
-                for entry in _entries(described, inflater.unused_data):
-                    if not all(0 <= _checked(each, int) < values for each in entry.reads):
-                        raise ValueError
+                ending, new_kinds, numbers = json.loads(text)
+                kinds.update(enumerate([_kind(*each) for each in new_kinds], len(kinds)))
+                for entry in _entries(kinds, numbers, inflater.unused_data, values=values):
                     values += len(entry.values)
                     entries.append(entry)
         return Trace(entries, ending if ending in (COMPLETE, FULL) else None)
@@ -279,7 +308,7 @@ def _damage_named() -> Iterator[None]:
         yield
     except OSError as cause:
         raise TraceError(f"cannot be read: {cause.strerror}") from None
-    except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
+    except (ValueError, TypeError, LookupError, RecursionError, struct.error, zlib.error):
         raise TraceError("is damaged") from None
 
 
@@ -306,29 +335,52 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
         yield body[:-4]
 
 
-_FIELD_TYPES = (int, str, str, str, str, int, int, float, float, bool, int, str, list)
+_FIELD_TYPES = (str, str, str, str, int, int, int, float, float, bool, int, str)
 
 
-def _entries(described: Any, sums: bytes) -> Iterator[Entry]:
-    at = 0
-    for *fields, described_values in described:
-        values = []
-        for name, shape, order, digest, length, rows_shape in described_values:
-            if any(_checked(each, int) < 1 for each in (*shape, *rows_shape)):
-                raise ValueError
-            if order and sorted(order) != [*range(len(shape))]:
-                raise ValueError
-            if length not in (0, 4 * sketch_length(math.prod(shape))):
-                raise ValueError
-            end = at + length + (4 * math.prod(rows_shape) if rows_shape else 0)
-            parts = sums[at : at + length], sums[at + length : end]
-            shape, digest, at = tuple(shape), _checked(digest, int), end
-            values.append(Value(_checked(name, str), shape, order, digest, *parts, rows_shape))
-        entry = Entry._make([*map(_checked, fields, _FIELD_TYPES), values])
-        if not values and entry.operation not in (PART, SETTING):
+class _Kind(NamedTuple):
+    fields: Sequence[Any]
+    reads: int
+    # Each with the bytes that its sketch and its rows take.
+    outlines: Sequence[tuple[Outline, int, int]]
+
+
+def _kind(fields: Any, reads: Any, *described: Any) -> _Kind:
+    entry = Entry._make([0, *map(_checked, fields, _FIELD_TYPES), (), ()])
+    if _checked(reads, int) < 0 or not (described or entry.operation in (PART, SETTING)):
+        raise ValueError
+    outlines = []
+    for name, shape, order, has_sketch, rows_shape in described:
+        if any(_checked(each, int) < 1 for each in (*shape, *rows_shape)):
             raise ValueError
-        yield entry
-    if at != len(sums):
+        if order and sorted(order) != [*range(len(shape))]:
+            raise ValueError
+        outline = Outline(_checked(name, str), tuple(shape), order, has_sketch, rows_shape)
+        sketch = 4 * sketch_length(math.prod(shape)) * _checked(has_sketch, bool)
+        outlines.append((outline, sketch, 4 * math.prod(rows_shape) if rows_shape else 0))
+    return _Kind(entry[1:-2], reads, outlines)
+
+
+def _entries(kinds: dict[int, _Kind], numbers: Any, sums: bytes, *, values: int) -> Iterator[Entry]:
+    """`values` counts those of earlier blocks."""
+    if not {*map(type, _checked(numbers, list))} <= {int}:
+        raise TypeError
+    at = start = 0
+    while at < len(numbers):
+        kind, step = kinds[numbers[at]], numbers[at + 1]
+        back, at = numbers[at + 2 : at + 2 + kind.reads], at + 2 + kind.reads
+        if back and not 0 < min(back) <= max(back) <= values:
+            raise ValueError
+        own = []
+        for (name, shape, order, _, rows_shape), sketch_size, rows_size in kind.outlines:
+            (digest,) = DIGEST.unpack_from(sums, start)
+            middle = start + DIGEST.size + sketch_size
+            sketch, rows = sums[start + DIGEST.size : middle], sums[middle : middle + rows_size]
+            own.append(Value(name, shape, order, digest, sketch, rows, rows_shape))
+            start = middle + rows_size
+        yield Entry._make((step, *kind.fields, [values - each for each in back], own))
+        values += len(own)
+    if (at, start) != (len(numbers), len(sums)):
         raise ValueError
 
 

@@ -36,13 +36,13 @@ def readable(data):
 def by_hash(data):
     """A chosen token is a tensor of one number, so each can be tried."""
     digests = (sketches.digest_of(sketches.real(torch.tensor([each]))) for each in VOCABULARY)
-    return [token for token, digest in enumerate(digests) if b",%d," % digest in data]
+    return [token for token, digest in enumerate(digests) if trace.DIGEST.pack(digest) in data]
 
 
 def by_rows(data, made):
     """An embedding's result has sums for each row, which depend only on its token."""
     rows = made.tokens.weight.detach()
-    sums = sketches.signed_sums(sketches.parts_of(rows, 16, len(rows)))
+    sums = sketches.cut_of(rows, 16, len(rows)).signed_sums(rows)
     return [token for token in VOCABULARY if sums[token].tobytes() in data]
 
 

@@ -10,6 +10,7 @@ from dtprobe.worker.audit.two_runs.trace import (
     Entry,
     Header,
     Lock,
+    Outline,
     TokenLock,
     TraceError,
     TraceWriter,
@@ -42,11 +43,39 @@ def read(path):
     return read
 
 
+def write(writer, entries, ending=None):
+    sums = b""
+    for entry in entries:
+        outlines = [
+            Outline(e.format, tuple(e.shape), tuple(e.order), bool(e.sketch), tuple(e.rows_shape))
+            for e in entry.values
+        ]
+        writer.add(entry, entry.reads, outlines)
+        sums += b"".join(trace.DIGEST.pack(e.digest) + e.sketch + e.rows for e in entry.values)
+    writer.write(sums, ending)
+
+
 def written(path):
     writer = TraceWriter(str(path), HEADER, KEY)
-    writer.write(ENTRIES[:1])
-    writer.write(ENTRIES[1:], COMPLETE)
+    write(writer, ENTRIES[:1])
+    write(writer, ENTRIES[1:], COMPLETE)
     return path.read_bytes()
+
+
+@pytest.mark.parametrize("most_kinds", [1, 100])
+def test_a_call_that_comes_again_keeps_its_own_step_reads_and_sums(path, most_kinds):
+    steps = [
+        [
+            ENTRIES[0]._replace(step=step, values=[VALUE._replace(digest=step)]),
+            ENTRIES[1]._replace(step=step, reads=[step - 1]),
+        ]
+        for step in (1, 2, 3)
+    ]
+    writer = TraceWriter(str(path), HEADER, KEY)
+    with mock.patch.object(trace, "_MOST_KINDS", most_kinds):
+        for entries in steps:
+            write(writer, entries)
+    assert read_trace(str(path)).opened(KEY).entries == [e for each in steps for e in each]
 
 
 def test_what_is_written_is_read_back_with_its_key_alone(path, read):
@@ -84,29 +113,34 @@ def test_a_later_format_is_named(read):
     "change",
     [
         {"reads": [5]},
+        {"reads": [-1]},
         {"step": "one"},
+        {"line": "one"},
+        {"values": []},
         {"values": [VALUE._replace(shape=[256])]},
         {"values": [VALUE._replace(order=[0, 5])]},
         {"values": [VALUE._replace(rows=b"")]},
     ],
 )
 def test_a_call_with_a_good_crc_and_bad_fields_is_damaged(path, change):
-    TraceWriter(str(path), HEADER, KEY).write([ENTRIES[0]._replace(**change)])
+    write(TraceWriter(str(path), HEADER, KEY), [ENTRIES[0]._replace(**change)])
     with pytest.raises(TraceError, match="is damaged"):
         read_trace(str(path)).opened(KEY)
 
 
-@pytest.mark.parametrize("entries", [7, [[1]], [[[]]]])
-def test_a_block_that_lists_no_calls_is_damaged(path, entries):
-    packed = zlib.compress(json.dumps([None, entries]).encode())
-    with mock.patch.object(trace, "_packed", return_value=packed):
-        written(path)
+@pytest.mark.parametrize(
+    ("kinds", "numbers"), [(7, []), ([[1]], []), ([[[], 0]], []), ([], 7), ([], [0, 1])]
+)
+def test_a_block_that_lists_no_calls_is_damaged(path, kinds, numbers):
+    packed = zlib.compress(json.dumps([None, kinds, numbers]).encode())
+    with mock.patch.object(zlib, "compress", return_value=packed):
+        write(TraceWriter(str(path), HEADER, KEY), [])
     with pytest.raises(TraceError, match="is damaged"):
         read_trace(str(path)).opened(KEY)
 
 
 @pytest.mark.parametrize("locks", [[], [[64]], [Lock(64, b"", b"", b"short", b"")], 7])
 def test_a_header_with_bad_locks_is_damaged(path, locks):
-    TraceWriter(str(path), HEADER._replace(locks=locks), KEY).write(ENTRIES)
+    write(TraceWriter(str(path), HEADER._replace(locks=locks), KEY), ENTRIES)
     with pytest.raises(TraceError, match="is damaged"):
         read_trace(str(path))
