@@ -33,7 +33,8 @@ def verdict_on(operation, *args, change=None, **kwargs):
     if change:
         change(outputs_of(result)[0])
     call = plain_call(operation, args, kwargs, result)
-    reference = Reference(call.function, call.args, call.kwargs, record=record_of(call.name))
+    record = record_of(call.name)
+    reference = Reference(call.function, call.args, call.kwargs, record=record, terms=call.terms)
     return judge(reference, call.result, lenient=True).verdict
 
 

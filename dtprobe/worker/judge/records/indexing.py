@@ -12,6 +12,7 @@ from ..axes import Axis, Ways, along, beside_dim
 from ..definitions import PlainCall, on_arrays
 from ..other_paths import in_gradient
 from ..record import EXACT, MOVES, SUMMED, Accuracy, Arithmetic, Quirk
+from ..reference import to_array
 from ..verdicts import Behaviour
 
 
@@ -93,6 +94,16 @@ def _puts_twice(call: Any) -> bool:
     return bool(counts.max() > 1)
 
 
+def _longest_bag(args: Any) -> float:
+    _, indices, offsets, *_ = args
+    return float(np.diff(to_array(offsets), append=indices.numel()).max(initial=0))
+
+
+def _most_repeats(args: Any) -> float:
+    """A row of a bag's table gets one term of its gradient for each index that names it."""
+    return float(np.unique(to_array(args[1]), return_counts=True)[1].max(initial=0))
+
+
 _NARROW_SUMS = Behaviour(
     "accumulates-in-16-bits",
     "values that go to the same index are added in the tensor's 16-bit type, one at a time",
@@ -139,10 +150,13 @@ RECORDS = (
     _GATHERS.named("embedding", definition=lambda at, table: table[at], ways_to_cut=_cut_embedding),
     SUMMED.named("take", gathers=True),
     SUMMED.named("unsafe_index unsafe_masked_index"),
-    SUMMED.named("embedding_bag embedding_bag_forward_only", has_scratch_outputs=True),
+    SUMMED.named(
+        "embedding_bag embedding_bag_forward_only",
+        averaged_terms=_longest_bag,
+        has_scratch_outputs=True,
+    ),
     SUMMED.backward().named(
-        "embedding_bag_backward embedding_bag_dense_backward",
-        averaged_terms=lambda args: args[1].numel(),
+        "embedding_bag_backward embedding_bag_dense_backward", averaged_terms=_most_repeats
     ),
     SUMMED.backward().named("embedding_bag_per_sample_weights_backward"),
     _ADDS_GRADIENTS.named("embedding_dense_backward", ways_to_cut=along(Axis({0: -1}, {0: -1}))),
