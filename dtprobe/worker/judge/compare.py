@@ -108,9 +108,11 @@ def _with_excuses(output: Output, precision: Precision, *, compiled: bool) -> Ju
 def _compare(output: Output, precision: Precision) -> Judgement:
     """Try the cheap terms of the tolerance first. Most results need no others."""
     reference, position, dtype = output.reference, output.position, output.tensor.dtype
+    distance = np.abs(output.actual - output.exact)
+    if reference.accuracy is Accuracy.EXACT and distance.max(initial=0) == 0:
+        return Judgement(Verdict.SOUND)
     scale = reference.scales[position]
     floor = tolerance.absolute_tolerance(reference, position, precision)
-    distance = np.abs(output.actual - output.exact)
     unit = scale * precision.storage + floor
     errors = distance / unit
     error = float(errors.max(initial=0))

@@ -105,7 +105,7 @@ def _partial_sums_overflow(output: Output, precision: Precision) -> Any:
     in_cublas = record.products is Products.MATMUL and not precision.on_cpu
     if not (of_parameter or in_cublas or record.products is Products.CONVOLUTION):
         return np.False_
-    magnitudes = np.abs(output.reference.run(lambda _, values: np.abs(values))[output.position])
+    magnitudes = output.reference.magnitudes[output.position]
     # A norm's terms have both signs even for positive inputs, so its largest sum is used for all.
     one_sign = magnitudes.max() if of_parameter else (magnitudes + np.abs(output.exact)) / 2
     return one_sign > limits_of(torch.float16).largest

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,15 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 def to_array(tensor: Any) -> Any:
     """Return a tensor's values as a numpy array, in float64 or complex128 unless integers."""
-    # It goes to the CPU first, because Apple's GPUs have no float64.
-    tensor = tensor.detach().cpu()
-    return tensor.to(wide_type(tensor.dtype)).resolve_conj().resolve_neg().numpy()
+    tensor = _on_cpu(tensor)
+    if (wide := wide_type(tensor.dtype)) != tensor.dtype:
+        return tensor.to(dtype=wide).numpy()
+    return tensor.resolve_conj().resolve_neg().numpy()
+
+
+def _on_cpu(tensor: Any) -> Any:
+    """A tensor goes to the CPU before it is widened, because Apple's GPUs have no float64."""
+    return (tensor.detach() if tensor.requires_grad else tensor).cpu()
 
 
 def wide_type(value: Any) -> Any:
@@ -93,7 +99,7 @@ def widen(value: Any) -> Any:
             raise NoReferenceError("quantised and sparse tensors are not judged")
         dtype = wide_type(value.dtype)
         # The copy is contiguous, so that a fault in handling strides cannot reach the reference.
-        return value.detach().cpu().to(dtype, copy=True, memory_format=torch.contiguous_format)
+        return _on_cpu(value).to(dtype=dtype, copy=True, memory_format=torch.contiguous_format)
     return torch.device("cpu") if isinstance(value, torch.device) else wide_type(value)
 
 
@@ -119,9 +125,10 @@ class Reference:
         self.terms = terms
         self._function = function
         given = (tuple(args), dict(kwargs or {}))
-        self.input_types = frozenset(_PARTS.get(e.dtype, e.dtype) for e in tensors_in(given))
+        types = {each.dtype for each in tensors_in(given)}
+        self.input_types = frozenset(_PARTS.get(each, each) for each in types)
         self.arguments = map_leaves(widen, given)
-        self.is_complex = any(each.is_complex() for each in tensors_in(given))
+        self.is_complex = any(each.is_complex for each in types)
         if self.is_complex and not record.moves and not self.accuracy.cancels:
             # Even a product or a modulus of complex numbers takes several steps.
             self.accuracy = Accuracy.FORMULA
@@ -184,6 +191,20 @@ class Reference:
         sizes = (np.abs(each).max(where=np.isfinite(each), initial=0) for each in self.inputs)
         return float(max(sizes, default=0))
 
+    @cached_property
+    def counts(self) -> list[Any]:
+        """The outputs for inputs of one. Shapes do not show how often a sum repeats an index."""
+        return self._sizes_for(np.ones_like)
+
+    @cached_property
+    def magnitudes(self) -> list[Any]:
+        """The outputs for inputs without their signs, with which a sum's terms do not cancel."""
+        return self._sizes_for(np.abs)
+
+    def _sizes_for(self, change: Callable[[Any], Any]) -> list[Any]:
+        outputs = self.run(lambda _, values: change(values))
+        return [None if each is None else np.abs(each) for each in outputs]
+
     def run(self, change: Callable[[int, Any], Any], *, scalar_type: Any = None) -> list[Any]:
         """Run the call on `change(position, values)`, a new array for each of `inputs`.
 
@@ -229,18 +250,14 @@ class Reference:
         """Return how far each output moves when the last input, a grid, moves in any direction."""
         *others, grid = self.inputs
 
-        def shifted(shift: Any) -> list[Any]:
-            return self.distance(lambda at, x: x + shift if at == len(others) else x.copy())
+        def shifted(direction: Any, multiple: float, at: int, values: Any) -> Any:
+            if at < len(others):
+                return values.copy()
+            return values + epsilon * np.maximum(np.abs(values), 1) * direction * multiple
 
-        if (epsilon, multiples) not in self._changes:
-            reach = epsilon * np.maximum(np.abs(grid), 1)
-            directions = filter(any, itertools.product((-1, 0, 1), repeat=grid.shape[-1]))
-            largest: list[Any] = [0.0] * len(self.outputs)
-            for direction, multiple in itertools.product(directions, multiples):
-                moved = shifted(reach * direction * multiple)
-                largest = [np.maximum(*pair) for pair in zip(largest, moved)]
-            self._changes[epsilon, multiples] = largest
-        return self._changes[epsilon, multiples]
+        directions = filter(any, itertools.product((-1, 0, 1), repeat=grid.shape[-1]))
+        shifts = (partial(shifted, *each) for each in itertools.product(directions, multiples))
+        return self._largest_changes((epsilon, multiples), shifts)
 
     def changes_from_drift(self, share: float) -> list[Any]:
         """Return how far each output moves when a running total is off by `share` of itself.
@@ -248,22 +265,24 @@ class Reference:
         Scaling the terms before some point does that. A sum may run along any axis.
         """
 
-        def drifted(axis: int, point: float) -> list[Any]:
-            def scaled(_: int, values: Any) -> Any:
-                values = values.copy()
-                if axis < values.ndim:
-                    values.swapaxes(0, axis)[: round(point * values.shape[axis])] *= 1 + share
-                return values
+        def scaled(axis: int, point: float, _: int, values: Any) -> Any:
+            values = values.copy()
+            if axis < values.ndim:
+                values.swapaxes(0, axis)[: round(point * values.shape[axis])] *= 1 + share
+            return values
 
-            return self.distance(scaled)
+        axes = range(max(each.ndim for each in self.inputs))
+        drifts = (partial(scaled, *each) for each in itertools.product(axes, _POINTS_OF_DRIFT))
+        return self._largest_changes((share, _POINTS_OF_DRIFT), drifts)
 
-        if (share, _POINTS_OF_DRIFT) not in self._changes:
+    def _largest_changes(self, key: Any, changes: Iterable[Callable[[int, Any], Any]]) -> list[Any]:
+        """Return how far the worst of the changes moves each element. `key` names the changes."""
+        if key not in self._changes:
             largest: list[Any] = [0.0] * len(self.outputs)
-            axes = range(max(each.ndim for each in self.inputs))
-            for moved in itertools.starmap(drifted, itertools.product(axes, _POINTS_OF_DRIFT)):
-                largest = [np.maximum(*pair) for pair in zip(largest, moved)]
-            self._changes[share, _POINTS_OF_DRIFT] = largest
-        return self._changes[share, _POINTS_OF_DRIFT]
+            for change in changes:
+                largest = [np.maximum(*pair) for pair in zip(largest, self.distance(change))]
+            self._changes[key] = largest
+        return self._changes[key]
 
     def change_from_rounded_scalars(self, output: int) -> Any:
         """Kernels round some scalars to their tensor's type, such as the exponent of a power."""

@@ -87,15 +87,21 @@ class Precision(NamedTuple):
 
 
 def precision_of(input_types: Any, result: Any, *, lenient: bool) -> Precision:
+    on_cpu = result.device.type == "cpu"
+    return _precision(frozenset(input_types), result.dtype, lenient=lenient, on_cpu=on_cpu)
+
+
+@lru_cache(maxsize=None)
+def _precision(input_types: Any, result_type: Any, *, lenient: bool, on_cpu: bool) -> Precision:
     # An fp8 input is widened exactly, so it does not make the arithmetic any coarser.
     stored = [each for each in input_types if each in _STORED_TYPES]
-    storage = max(limits_of(each).epsilon for each in (*stored, result.dtype))
+    storage = max(limits_of(each).epsilon for each in (*stored, result_type))
     return Precision(
-        result_type=result.dtype,
+        result_type=result_type,
         storage=storage,
         accumulator=min(storage, F32.epsilon),
         lenient=lenient,
-        on_cpu=result.device.type == "cpu",
+        on_cpu=on_cpu,
     )
 
 
@@ -174,15 +180,14 @@ def _drift(reference: Reference, output: int, precision: Precision) -> Any:
 
 
 def _most_terms(reference: Reference, output: int) -> float:
-    """Count the terms by adding up ones, since shapes do not show how often an index repeats."""
     known = max(
         terms_of(reference, output), reference.record.averaged_terms(reference.arguments[0])
     )
     try:
-        counts = reference.run(lambda _, values: np.ones_like(values))[output]
+        counts = reference.counts[output]
     except NoReferenceError:  # such as the inverse of a matrix of ones
         return known
-    most = np.abs(counts).max(where=np.isfinite(counts), initial=known)
+    most = counts.max(where=np.isfinite(counts), initial=known)
     return float(min(most, max(each.numel() for each in tensors_in(reference.arguments))))
 
 
@@ -239,8 +244,7 @@ def _underflow_tolerance(reference: Reference, output: int) -> float:
 
 def narrow_sum_tolerance(reference: Reference, output: int, precision: Precision) -> Any:
     """Return the most that a sum can lose if each of its steps is rounded to the stored type."""
-    total = np.abs(reference.run(lambda _, values: np.abs(values))[output])
+    total = reference.magnitudes[output]
     if reference.record.is_product:
         return total * terms_of(reference, output) * precision.storage
-    terms = reference.run(lambda _, values: np.ones_like(values))[output]
-    return total * np.minimum(np.abs(terms) * precision.storage / 2, 1)
+    return total * np.minimum(reference.counts[output] * precision.storage / 2, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -14,6 +15,7 @@ RECORDS: dict[str, Record] = {
     for named in import_module(f".{family.name}", __name__).RECORDS
     for name, record in named.items()
 }
+_backward_of = lru_cache(maxsize=None)(Record.backward)
 
 
 def operation_name(function: Any) -> str:
@@ -26,7 +28,7 @@ def record_of(function: Any) -> Record:
     """`function` is an aten operation, a public function of torch, or the name of either."""
     name = operation_name(function)
     if name not in RECORDS and name.endswith("_backward"):
-        return record_of(name[: -len("_backward")]).backward()
+        return _backward_of(record_of(name[: -len("_backward")]))
     return RECORDS.get(name, DEFAULT)
 
 
