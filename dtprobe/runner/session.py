@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -121,6 +122,15 @@ class Session:
         # A framework takes a second to shut down in order, and has nothing to save.
         self._process.kill()
         self._process.wait()
+
+
+def let_idle_threads_sleep() -> None:
+    """Call this in a device's process, whose environment its workers inherit.
+
+    By default OpenMP's threads spin while they wait for each other. On a busy host that makes small
+    calls many times slower. No result depends on it.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _confirm(device: Device, identity: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ happens anywhere but in the library's own cast or matmul, on the device.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -79,12 +80,16 @@ def main() -> None:
     package.__path__ = [os.path.dirname(folder)]
     # Otherwise jax takes three quarters of the GPU's memory from whatever job is running.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # An import makes many lasting objects. Searching them for garbage adds a third to its time.
+    gc.disable()
     try:
         module = importlib.import_module(sys.argv[1])
         library = _function("libraries.open_library")(module, sys.argv[2], int(sys.argv[3]))
     except Exception as cause:
         send(out, _failure(cause))
         return
+    gc.freeze()
+    gc.enable()
     send(out, library.identity)
     while True:
         header, arrays = receive(sys.stdin.buffer)

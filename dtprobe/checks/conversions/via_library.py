@@ -23,7 +23,7 @@ from dtprobe.documents.verify import CheckResult
 from dtprobe.reference import cases
 from dtprobe.reference.rounding import Codes, code_type, stored
 from dtprobe.runner import Check, NotApplicableError, Plan
-from dtprobe.runner.session import CPU_ONLY, Session, skip_or_error
+from dtprobe.runner.session import CPU_ONLY, Session, let_idle_threads_sleep, skip_or_error
 from dtprobe.shared.cast_layouts import LARGE, TORCH_VIEWS, VIEWS, WIDTH
 
 # The short arrays, as slices of one aligned row. They have every length that a loop of 64 elements
@@ -49,6 +49,8 @@ def plan(device: Device, options: Options, cleanup: ExitStack) -> Plan:
     # These are made while the library is imported.
     references = Prefetcher(cases.near_ties, candidates)
     references.start()
+    if not options.exhaustive:  # a sweep's calls follow each other too closely for that
+        let_idle_threads_sleep()
     session = Session(options.via, options.python, device)
     cleanup.callback(session.close)
 

@@ -12,7 +12,7 @@ from dtprobe.core.devices import Device
 from dtprobe.core.formats import Format
 from dtprobe.documents.matmul import MatmulResult
 from dtprobe.runner import NotApplicableError
-from dtprobe.runner.session import Session, skip_or_error
+from dtprobe.runner.session import Session, let_idle_threads_sleep, skip_or_error
 
 # For each new shape, XLA compiles and times dozens of Triton kernels, which took up to 13 s for
 # one fp8 matmul on an H100. With these flags it calls the vendor's BLAS at once.
@@ -25,9 +25,7 @@ def start(via: str, python: str | None, device: Device) -> Session:
     if via == "jax" and device.kind == "gpu" and users_flags[:1] in ("", "-"):
         os.environ["XLA_FLAGS"] = f"{_UNTUNED} {users_flags}".strip()
     if device.kind == "cpu":
-        # By default OpenMP's threads spin while they wait for each other. On a busy host that
-        # doubles the run's CPU time, and makes every format look slow. No result depends on it.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        let_idle_threads_sleep()
     return Session(via, python, device)
 
 

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from dtprobe.checks.ops.worker import CaseWorker, WorkerSettings
 from dtprobe.core.problems import RunError
+from dtprobe.shared import memory
 from dtprobe.worker.ops.cases import Row
 from dtprobe.worker.ops.runs import Outcome, Run
 from dtprobe.worker.ops.table import ROWS
@@ -31,24 +32,34 @@ class WorkerPool:
     def __init__(
         self, settings: WorkerSettings, work: Mapping[tuple[str, str], Sequence[Run]], most: int
     ) -> None:
-        first = CaseWorker(settings)
-        self.device = settings.device
-        self.version, self.release = first.version, first.release
-        self._work, self._workers = work, [first]
+        self.device, self._work = settings.device, work
+        self._workers: list[CaseWorker] = []
+        self._idle: queue.SimpleQueue[CaseWorker] = queue.SimpleQueue()
         batches = {key: list(_batches(ROWS[key[0]], runs)) for key, runs in work.items()}
         count = min(most, sum(map(len, batches.values())) // _BATCHES_EACH)
-        if count > 1:
+        # On a CPU all start at once. Only a worker can tell how much of a GPU's memory is free.
+        on_cpu = self.device.kind == "cpu"
+        if on_cpu:
+            count = self._start_others(settings, count, free=memory.free_on_host(0))
+        first = CaseWorker(settings)
+        if count > 1 and not on_cpu:
             free = first.session().call("ops.large.free_bytes")
-            count = min(count, 2 if free is None else free // _BYTES_EACH)
-        self._idle: queue.SimpleQueue[CaseWorker] = queue.SimpleQueue()
+            count = self._start_others(settings, count, free=free)
+        self.version, self.release = first.version, first.release
+        self._workers.append(first)
         self._idle.put(first)
-        for _ in range(count - 1):
-            threading.Thread(target=self._add_worker, args=[settings], daemon=True).start()
         self._threads = ThreadPoolExecutor(max(count, 1))
         self._futures = {
             key: [self._threads.submit(self._timed, ROWS[key[0]], batch) for batch in own]
             for key, own in batches.items()
         }
+
+    def _start_others(self, settings: WorkerSettings, most: int, *, free: int | None) -> int:
+        """Start as many as fit beside the first, and return their number with the first."""
+        count = min(most, 2 if free is None else free // _BYTES_EACH)
+        for _ in range(count - 1):
+            threading.Thread(target=self._add_worker, args=[settings], daemon=True).start()
+        return count
 
     def _add_worker(self, settings: WorkerSettings) -> None:
         # A GPU in exclusive mode refuses a second process, and the first then does all the work.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections import Counter
@@ -13,7 +12,7 @@ import msgspec
 
 from dtprobe.core.devices import Device
 from dtprobe.runner import ProcessLostError
-from dtprobe.runner.session import Session
+from dtprobe.runner.session import Session, let_idle_threads_sleep
 from dtprobe.worker.ops.cases import Row
 from dtprobe.worker.ops.runs import Outcome, Run
 
@@ -56,9 +55,7 @@ class CaseWorker:
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         self._session: Session | None = None
-        # Threads that spin while they wait make small calls many times slower on a busy machine.
-        # This is the device's own process, whose environment the worker inherits.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        let_idle_threads_sleep()
         self.version, self.release = self.session().version, self.session().release
 
     def session(self) -> Session:

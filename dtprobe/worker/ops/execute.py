@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, List, Tuple
 
 import numpy as np
 import torch
@@ -29,6 +29,8 @@ from .table import ROWS
 # Seconds between renewals of the deadline, each of which starts a thread.
 _RENEWAL = 0.25
 _CPU = torch.device("cpu")
+# The latest reference, if there is one, and what it was made for.
+_Latest = List[Tuple[Any, Reference]]
 
 
 def run_cases(
@@ -50,7 +52,7 @@ def run_cases(
 
 def _outcomes(library: Any, row: Row, runs: Iterable[Run], seed: int) -> Iterator[Outcome]:
     # Runs of one case are consecutive, and share its reference where their inputs are the same.
-    shared: dict[Any, Reference] = {}
+    shared: _Latest = []
     wrong: set[Any] = set()
     for run in runs:
         case = run.case_in(row)
@@ -76,9 +78,7 @@ def _outcomes(library: Any, row: Row, runs: Iterable[Run], seed: int) -> Iterato
 class _Execution:
     """One run."""
 
-    def __init__(
-        self, library: Any, row: Row, run: Run, *, seed: int, shared: dict[Any, Reference]
-    ) -> None:
+    def __init__(self, library: Any, row: Row, run: Run, *, seed: int, shared: _Latest) -> None:
         self.library, self.row, self.run, self.seed = library, row, run, seed
         self.case, self.backend, self.shared = run.case_in(row), run.backend_in(row), shared
         self.several_outputs, self.result_dimensions = False, 0
@@ -109,12 +109,13 @@ class _Execution:
         make = partial(inputs.arguments, seed=self.seed, device=device, repeated=repeated)
         return make(self.case, self.run.format)
 
-    def _reference(self, make: Any) -> Reference:
+    def _reference(self, make: Any, arguments: Any = None) -> Reference:
+        """`arguments` are the case's on the CPU, if they are at hand and no call has had them."""
         key = self.case, self.run.format if self.case.full_precision else None
-        if key not in self.shared:
+        if not self.shared or self.shared[0][0] != key:
             self.shared.clear()
-            self.shared[key] = make(self._arguments(_CPU))
-        return self.shared[key]
+            self.shared.append((key, make(arguments or self._arguments(_CPU))))
+        return self.shared[0][1]
 
     def _selected_backend(self) -> Any:
         if not self.backend:
@@ -136,14 +137,15 @@ class _Execution:
         return result
 
     def _forward(self) -> Judgement:
-        case = self.case
-        reference = self._reference(partial(references.forward, self.row, case))
+        case, device = self.case, self.library.device
+        arguments = self._arguments(_CPU) if device.type == "cpu" and not case.more_than else None
+        reference = self._reference(partial(references.forward, self.row, case), arguments)
         if case.more_than:
             size = torch.finfo(inputs.torch_dtype(self.run.format)).bits // 8
             large.require_memory(
                 self.library, case, result=reference.outputs[0].size, element_size=size
             )
-        arguments = self._arguments(self.library.device, repeated=True)
+        arguments = arguments or self._arguments(device, repeated=True)
         types = {each.dtype for each in tensors_in(arguments)}
         with self._selected_backend():
             result = self._call(arguments)

@@ -46,7 +46,9 @@ def arguments(case: Case, format: str, *, seed: int, device: Any, repeated: bool
 
     def make(position: int, tensor: Input) -> Any:
         values = values_of(tensor, input_seed(seed, position), shared=not case.full_precision)
-        values = values.to(torch_dtype(tensor.dtype or format), copy=True).to(device)
+        values = values.to(torch_dtype(tensor.dtype or format), copy=True)
+        if device.type != "cpu":
+            values = values.to(device)
         if repeated and case.is_repeated(tensor):
             values = values.repeat(case.repeats, *[1] * (values.dim() - 1))
         return laid_out(values, tensor)

@@ -34,7 +34,8 @@ def forward(row: Row, case: Case, arguments: Any) -> Reference:
     record = record_of(case.function if case.function and case.definition else row.name)
     definition = case.definition or record.definition
     assert definition, f"the record of {row.name} has no definition"
-    record = record.but(accuracy=case.accuracy or record.accuracy)
+    if case.accuracy:
+        record = record.but(accuracy=case.accuracy)
     return Reference(on_arrays(definition), *arguments, record=record)
 
 
@@ -72,8 +73,22 @@ def leaves_of(case: Case, arguments: Any) -> list[Any]:
     return [tensor.requires_grad_() for described, tensor in pairs if described.has_gradient]
 
 
+class _Loss(torch.autograd.Function):  # type: ignore[misc]
+    """A number whose gradient is given. `autograd.grad` would import sympy to check its shape."""
+
+    @staticmethod
+    def forward(context: Any, result: Any, gradient: Any) -> Any:
+        context.gradient = gradient
+        return result.new_empty(())
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> Any:
+        return context.gradient, None
+
+
 def gradients_of(result: Any, leaves: list[Any], gradient: Any) -> list[Any]:
-    return [each.contiguous().clone() for each in torch.autograd.grad(result, leaves, gradient)]
+    gradients = torch.autograd.grad(_Loss.apply(result, gradient), leaves)
+    return [each.clone(memory_format=torch.contiguous_format) for each in gradients]
 
 
 def _places(slopes: Any) -> set[int]:

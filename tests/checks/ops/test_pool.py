@@ -19,7 +19,7 @@ WORK = {
 }
 
 
-def run_all(monkeypatch, *, free, most_processes=99):
+def run_all(monkeypatch, *, free, most_processes=99, kind="gpu"):
     """Return the outcomes of each operation, each run in its order, and the workers started."""
     ran, started = [], []
 
@@ -39,8 +39,10 @@ def run_all(monkeypatch, *, free, most_processes=99):
             return [Outcome("pass") for _ in runs]
 
     monkeypatch.setattr(pool, "CaseWorker", Worker)
+    monkeypatch.setattr(pool.memory, "free_on_host", lambda _: free)
+    settings = WorkerSettings(None, SimpleNamespace(kind=kind), seed=0, seconds=1)
     before = set(threading.enumerate())
-    workers = pool.WorkerPool(WorkerSettings(None, None, seed=0, seconds=1), WORK, 4)
+    workers = pool.WorkerPool(settings, WORK, 4)
     outcomes = {key: workers.outcomes(*key)[0] for key in WORK}
     for thread in set(threading.enumerate()) - before:
         if thread.daemon:
@@ -58,8 +60,9 @@ def test_each_run_is_made_once_even_if_the_device_takes_one_process(monkeypatch,
 
 
 @pytest.mark.parametrize(("free", "workers"), [(2**40, 4), (9 * 2**30, 2), (2**30, 1), (None, 2)])
-def test_further_workers_start_only_where_memory_is_free(monkeypatch, free, workers):
-    assert run_all(monkeypatch, free=free)[2] == workers
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_further_workers_start_only_where_memory_is_free(monkeypatch, kind, free, workers):
+    assert run_all(monkeypatch, free=free, kind=kind)[2] == workers
 
 
 def test_large_cases_wait_until_all_others_are_done(monkeypatch):
