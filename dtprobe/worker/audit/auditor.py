@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import sys
 import threading
 import time
@@ -13,8 +14,8 @@ import torch
 
 from ..judge.reference import tensors_in
 from . import escapes
-from .call_queue import CallQueue, current_stream, wait_for
-from .calls import Call, Overwritten, OwnReference, PendingCall, overwritten_inputs
+from .call_queue import CallQueue, wait_for
+from .calls import Overwritten, OwnReference, PendingCall
 from .checksums import Checksums
 from .collectives import Exchange, sending
 from .compiled import own_thread
@@ -26,18 +27,21 @@ from .operations import Operation
 from .ranks import current_rank
 from .report import Report
 from .reporter import Reporter
+from .routing import Router
 from .sampling import Sampler
 from .settings import Settings
-from .sites import Names, Site, SiteFinder
+from .sites import OPTIMISER, Names, Site, SiteFinder
 from .steps import Steps
-from .tensors import Range, has_values, magnitude_of, quick_range_of, range_of
+from .tensors import QuickRanges, has_values, range_of
 from .two_runs.comparer import Comparer
 from .two_runs.recorder import Recorder
+
+is_on_cpu = operator.attrgetter("is_cpu")
 
 
 class Auditor:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._compares = settings, bool(settings.against)
         self._steps = Steps(lambda: self._calls)
         self._sites, self._history = SiteFinder(self._steps), History()
         self._examiner = Examiner(settings.whole_up_to)
@@ -45,38 +49,37 @@ class Auditor:
             judges_repeats=settings.judges_repeats, whole_up_to=settings.whole_up_to
         )
         self._reporter = reporter = Reporter(settings, self._steps)
+        self._router = router = Router(self._sampler, self._examiner, reporter)
         context = Context(
             history=self._history,
+            growth=router.growth,
             examiner=self._examiner,
             names=Names(),
             saved_calls=settings.saved_calls,
             not_seen=reporter.not_seen,
             from_start=settings.from_start,
             notify=reporter.publish_soon,
+            ask_again=router.ask_again,
             watch_escapes=lambda: escapes.listen(self._escaped),
             process_name=settings.process_name,
         )
-        self._observers = [make(context) for make in settings.observers]
+        observers = [make(context) for make in settings.observers]
         self._intercepts = [
-            each.intercept
-            for each in self._observers
-            if type(each).intercept is not Observer.intercept
+            each.intercept for each in observers if type(each).intercept is not Observer.intercept
         ]
-        self._inner_observers = [each for each in self._observers if each.looks_inside_graphs]
         self._recorder = Recorder(context, settings.record) if settings.record else None
         if settings.against:
-            self._observers.append(Comparer(context, settings.against))
+            observers.append(Comparer(context, settings.against))
+        router.observers = observers
         # The recorder gets each call at once, since a result may be overwritten in a queue.
-        reporter.observers = [*self._observers, *filter(None, [self._recorder])]
-        self._measure = range_of if settings.exact_ranges else quick_range_of
+        reporter.observers = [*observers, *filter(None, [self._recorder])]
+        self._measure = range_of if settings.exact_ranges else QuickRanges().of
         self._queue: CallQueue | None = None
         self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
         self._checksums = reporter.checksums = Checksums(context, self._waited, self._wrappers)
         # Backward passes on GPUs run in threads of their own.
         self._lock = threading.RLock()
         self._calls, self._scaled = 0, False
-        # The time that the audit has added to the calls.
-        self.own_seconds = 0.0
 
     @property
     def calls(self) -> int:
@@ -116,7 +119,6 @@ class Auditor:
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make the call. No failure of the audit's own reaches the program."""
-        began = time.perf_counter()
         with self._lock:
             self._calls += 1
             call: PendingCall | None = None
@@ -124,17 +126,15 @@ class Auditor:
                 call = self._before(PendingCall(self._calls, operation, args, kwargs))
             except Exception as failure:
                 self._reporter.failed_on(operation.title, failure)
-        called = time.perf_counter()
         result = operation.function._op(*args, **kwargs)
-        returned = time.perf_counter()
         with self._lock:
             try:
                 if call:
                     self._after(call, result)
-                self._reporter.publish_if_due(returned)
+                if time.perf_counter() > self._reporter.due:
+                    self._reporter.publish_if_due()
             except Exception as failure:
                 self._reporter.failed_on(operation.title, failure)
-            self.own_seconds += called - began + time.perf_counter() - returned
         return result
 
     def run_graph(
@@ -162,7 +162,7 @@ class Auditor:
                 if call:
                     call.number, call.site = self._calls, site
                     self._after(call, made)
-                self._reporter.publish_if_due(time.perf_counter())
+                self._reporter.publish_if_due()
         return result
 
     def run_inside_graph(self, operation: Operation, args: Any, kwargs: Any, site: Site) -> Any:
@@ -189,63 +189,79 @@ class Auditor:
             self._empty_queue()
 
     def _before(self, call: PendingCall) -> PendingCall:
-        operation, args, kwargs = call.operation, call.args, call.kwargs
+        operation = call.operation
         if not call.inside_graph:
             call.site = self._sites.current()
         self._history.describe(call)
         if self._checksums.awaited.used:
             self._checksums.before(call)
         if operation.judges_floats and self._settings.judges_kernels:
-            call.kind = self._sampler.kind_of(call.signature)
-            call.sampled = self._sampler.is_due(call.kind)
-        if operation.asserts_on_nan:
-            self._empty_queue()
-        if operation.changes and self._queue:
-            self._allow_overwriting([args[at] for at in operation.changes if at < len(args)])
-        if operation.written:
-            targets = operation.targets(args, kwargs)
-            self._allow_overwriting(targets)
-            if tensors := overwritten_inputs(operation, args, targets):
-                call.overwritten = self._keep(call, tensors)
+            call.sampled = self._sampler.chooses(call.signature)
+            call.kind = call.signature.kind
+        if self._queue:
+            self._read_queue_if_needed(call)
+        if operation.written and (call.sampled or operation.needs_its_target or self._compares):
+            self._keep_overwritten(call)
         if operation.arithmetic and not call.inside_graph:
             for intercept in self._intercepts:
                 if action := intercept(call):
                     call.afterwards = (*call.afterwards, action)
         return call
 
-    def _keep(self, call: PendingCall, tensors: list[Any]) -> Overwritten:
+    def _read_queue_if_needed(self, call: PendingCall) -> None:
+        operation, args, kwargs = call.operation, call.args, call.kwargs
+        if operation.asserts_on_nan:
+            self._empty_queue()
+        elif operation.changes:
+            changed = [args[at] for at in operation.changes if at < len(args)]
+            self._allow_overwriting(
+                changed + operation.targets(args, kwargs) if kwargs else changed
+            )
+
+    def _keep_overwritten(self, call: PendingCall) -> None:
         """Copy what a call is about to overwrite, if an observer will need it."""
-        if not (call.sampled or call.operation.needs_its_target or self._settings.against):
-            return Overwritten(tensors)
+        is_compared = self._compares and call.site.phase != OPTIMISER
+        tensors = call.overwritten.tensors
+        if not tensors or not (call.sampled or call.operation.needs_its_target or is_compared):
+            return
         if sum(each.numel() for each in tensors) <= self._settings.whole_up_to:
-            return Overwritten(tensors, copies={id(each): each.clone() for each in tensors})
-        is_cut = call.sampled and not call.operation.no_reference
-        return Overwritten(tensors, parts=self._examiner.cut_before(call) if is_cut else None)
+            call.overwritten = Overwritten(tensors, {id(each): each.clone() for each in tensors})
+        elif call.sampled and not call.operation.no_reference:
+            call.overwritten = Overwritten(tensors, parts=self._examiner.cut_before(call))
 
     def _after(self, call: PendingCall, result: Any) -> None:
         operation = call.operation
         if not operation.returns_tensors:
             result = operation.targets(call.args, call.kwargs)
-        elif operation.written and operation.custom:
+        elif operation.custom and operation.written:
             result = result, operation.targets(call.args, call.kwargs)
         call.result = result
         self._history.add(call)
+        outputs = call.outputs
         if operation.has_scratch_outputs:
-            del call.outputs[1:], call.versions_written[1:]
+            del outputs[1:], call.versions_written[1:]
         for action in call.afterwards:
             action(call)
         if operation.makes_new_values:
             for tensor in tensors_in(result):
                 self._history.keep_copy(tensor)
-        call.scaled = self._scaled or call.site.in_grad_scaler
-        self._scaled = call.scaled and not operation.updates_loss_scale
+        if self._scaled or call.site.in_grad_scaler:
+            call.scaled, self._scaled = True, not operation.updates_loss_scale
         if self._recorder and not call.inside_graph:
             self._recorder.observe(call)
-        on_cpu = not call.outputs or is_on_cpu(call.outputs[0])
+        on_cpu = not outputs or is_on_cpu(outputs[0])
+        if on_cpu and not self._queue and operation.copied_argument is None:
+            self._router.deliver(call, [*map(self._measure, outputs)], queued=False)
+        else:
+            self._after_on_gpu(call, on_cpu=on_cpu)
+
+    def _after_on_gpu(self, call: PendingCall, *, on_cpu: bool) -> None:
+        """The call ran on a GPU, or may have read from one, or follows calls that are queued."""
+        operation = call.operation
         source = on_cpu and operation.copied_argument is not None and _device_copied_from(call)
         if source and call.outputs:
             wait_for(source)  # the copy may be `non_blocking`, and not have arrived yet
-        may_wait = not (call.sampled or operation.is_graph or self._settings.against)
+        may_wait = not (call.sampled or operation.is_graph or self._compares)
         if (self._queue or not on_cpu) and may_wait:
             queue = (on_cpu and self._queue) or self._queue_of(call.outputs[0].device)
             # numpy can write over a result on the CPU without the audit seeing it.
@@ -254,15 +270,13 @@ class Auditor:
             if queue.full or source:
                 self._empty_queue()
         else:
-            if self._queue:
-                self._empty_queue()
-            self._observe(call, [*map(self._measure, call.outputs)], queued=False)
+            self._empty_queue()
+            self._router.deliver(call, [*map(self._measure, call.outputs)], queued=False)
 
     def _queue_of(self, device: Any) -> CallQueue:
-        stream = current_stream(device)
-        if not self._queue or (self._queue.device, self._queue.stream) != (device, stream):
+        if not (self._queue and self._queue.is_current(device)):
             self._empty_queue()
-            self._queue = CallQueue(device, stream)
+            self._queue = CallQueue(device)
             if not self._watches_resizing:
                 self._watches_resizing = True
                 self._wrappers.enter_context(wrapped(torch.UntypedStorage, "resize_", self._resize))
@@ -285,51 +299,10 @@ class Auditor:
         if queue:
             with queue.on_its_stream():
                 for call, ranges in queue.read():
-                    with self.guarded(call.operation.title):
-                        self._observe(call, ranges, queued=True)
-
-    def _observe(self, pending: PendingCall, ranges: list[Range], *, queued: bool) -> None:
-        largest = 0.0
-        for version in pending.versions_read:
-            if version.magnitude > largest:
-                largest = version.magnitude
-        largest_input = largest
-        for version, extremes in zip(pending.versions_written, ranges):
-            version.magnitude = magnitude_of(extremes)
-            if version.magnitude > largest:
-                largest = version.magnitude
-        # Only a call whose inputs and result are still intact can be chosen after it has run.
-        intact = not queued and not pending.overwritten.tensors and not pending.reference
-        sampled = pending.kind is not None and self._sampler.settle(
-            pending.kind, largest, chosen=pending.sampled, intact=intact
-        )
-        call = Call(
-            pending.number,
-            pending.operation,
-            pending.site,
-            pending.packed,
-            pending.args,
-            pending.kwargs,
-            pending.overwritten,
-            pending.result,
-            pending.outputs,
-            ranges,
-            pending.versions_read,
-            pending.versions_written,
-            largest_input,
-            largest,
-            pending.sampled if pending.reference else sampled,
-            pending.scaled,
-            pending.reference,
-        )
-        try:
-            for observer in self._inner_observers if pending.inside_graph else self._observers:
-                try:
-                    observer.observe(call)
-                except Exception as failure:  # the other observers must still get the call
-                    self._reporter.failed_on(call.operation.title, failure)
-        finally:
-            self._examiner.forget_call()
+                    try:
+                        self._router.deliver(call, ranges, queued=True)
+                    except Exception as failure:
+                        self._reporter.failed_on(call.operation.title, failure)
 
     def publish_if_changed(self) -> None:
         """Publish a whole report, since the process may now be killed without any fault."""
@@ -349,7 +322,7 @@ class Auditor:
                 site = self._sites.of_caller()
                 for observer in self._reporter.observers:
                     observer.escaped(tensor, site)
-                self._reporter.publish_if_due(time.perf_counter())
+                self._reporter.publish_if_due()
 
     @contextlib.contextmanager
     def guarded(self, title: str) -> Iterator[None]:
@@ -371,10 +344,6 @@ class Auditor:
             escapes.stop_listening(self._escaped)
             self._wrappers.close()
             return self._reporter.report()
-
-
-def is_on_cpu(tensor: Any) -> bool:
-    return bool(tensor.is_cpu)
 
 
 def _device_copied_from(call: PendingCall) -> Any:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import operator
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -20,12 +23,20 @@ from .tensors import REAL_TYPES, Range, floats_in, is_freed, range_of, start_mea
 _MOST_CALLS = 256
 # It is also read when its results hold this share of what the program has allocated on the device.
 _SHARE_OF_MEMORY, _LEAST_BYTES = 1 / 8, 16 << 20
+_memory_of, _COLLECTIVE = operator.attrgetter("storage"), Role.COLLECTIVE
 
 
 def current_stream(device: Any) -> Any:
     """Return None for a device that has only one stream."""
     backend = getattr(torch, device.type) if device.type in ("cuda", "xpu") else None
     return backend and backend.current_stream(device)
+
+
+def _stream_reader(device: Any) -> Callable[[], Any]:
+    """Return what `current_stream` itself calls. It gives plain numbers, and is much quicker."""
+    if device.type not in ("cuda", "xpu"):
+        return lambda: None
+    return functools.partial(getattr(torch._C, f"_{device.type}_getCurrentStream"), device.index)
 
 
 def wait_for(device: Any) -> None:
@@ -42,14 +53,17 @@ class CallQueue:
     The queue must therefore be read before any of those arguments is overwritten.
     """
 
-    def __init__(self, device: Any, stream: Any) -> None:
-        self.device, self.stream = device, stream
+    def __init__(self, device: Any) -> None:
+        self.device, self.stream = device, current_stream(device)
+        self._read_stream = _stream_reader(device)
+        self._stream_numbers = self._read_stream()
         self._calls: list[PendingCall] = []
         self._bytes_left = _LEAST_BYTES
-        if stream:
+        if self.stream:
             allocated = getattr(torch, device.type).memory_allocated(device)
             self._bytes_left = max(self._bytes_left, allocated * _SHARE_OF_MEMORY)
-        # The storages that the calls read, and the call that wrote each unmeasured storage.
+        # Weak references: to the storages that the calls read, and to each unmeasured storage,
+        # with the call that wrote it.
         self._read: set[Any] = set()
         self._unmeasured: dict[Any, PendingCall] = {}
         # The models that are running, which must stay alive for their modules to be named.
@@ -59,25 +73,29 @@ class CallQueue:
     def full(self) -> bool:
         return len(self._calls) >= _MOST_CALLS or self._bytes_left <= 0
 
+    def is_current(self, device: Any) -> bool:
+        """Whether a call on this device would now run on this queue's stream."""
+        return bool(device == self.device and self._read_stream() == self._stream_numbers)
+
     def add(self, call: PendingCall, *, measure_now: bool) -> None:
         """`measure_now` is for a result that unseen code may overwrite."""
-        written = [storage_of(each) for each in call.outputs]
-        read = {storage_of(each) for each in call.operation.inputs(call.args, call.kwargs)}
-        if call.operation.written:
-            self._read.update(read.difference(written))
+        operation, outputs = call.operation, call.outputs
+        read, written = map(_memory_of, call.versions_read), map(_memory_of, call.versions_written)
+        if operation.written:
+            self._read |= {*read}.difference(map(_memory_of, call.versions_written))
         # The values that a collective has sent are seldom needed, and often replaced at once.
-        elif call.operation.role is not Role.COLLECTIVE:
+        elif operation.role is not _COLLECTIVE:
             self._read.update(read)
-            for each in call.outputs:
+            for each in outputs:
                 self._bytes_left -= each.nbytes
         # Assigning to a parameter's `data`, as `model.half()` does, swaps its memory unseen.
-        if call.operation.moves and not call.operation.written and not call.site.module:
+        if operation.moves and not operation.written and not call.site.module:
             call.args = map_tensors(torch.Tensor.detach, call.args)
-        if written and (measure_now or isinstance(call.outputs[0], torch.nn.Parameter)):
+        if outputs and (measure_now or _is_parameter(outputs[0])):
             _measure_before_it_changes(call)
         else:
-            for storage in written:
-                self._unmeasured[storage] = call
+            for memory in written:
+                self._unmeasured[memory] = call
         if running := call.site.module_call:
             self._models[id(running.model)] = running.model()
         self._calls.append(call)
@@ -87,7 +105,7 @@ class CallQueue:
 
         Return False if it would overwrite an argument, so that the queue must be read first.
         """
-        storages = [storage_of(each) for each in floats_in(targets)]
+        storages = [weakref.ref(storage_of(each)) for each in floats_in(targets)]
         if not self._read.isdisjoint(storages):
             return False
         for storage in storages:
@@ -97,7 +115,8 @@ class CallQueue:
         return True
 
     def uses(self, storage: Any) -> bool:
-        return storage in self._read or storage in self._unmeasured
+        memory = weakref.ref(storage)
+        return memory in self._read or memory in self._unmeasured
 
     def on_its_stream(self) -> Any:
         """Return a context in which work runs after the queued calls, on their stream."""
@@ -121,6 +140,10 @@ class CallQueue:
             return (-size, size) if size < math.inf else range_of(tensor)
 
         return [(call, [next_range(call, each) for each in call.outputs]) for call in self._calls]
+
+
+def _is_parameter(tensor: Any) -> bool:
+    return type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter)
 
 
 def _measure_before_it_changes(call: PendingCall) -> None:

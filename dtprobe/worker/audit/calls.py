@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -52,20 +53,60 @@ class Overwritten(NamedTuple):
     parts: list[PlainCall] | None = None
 
 
+_NOTHING = Overwritten()
+
+
 class PendingCall(Description):
     """A call that is running, or whose result is still unmeasured."""
 
-    kind: Kind | None = None
-    sampled = scaled = inside_graph = False
     reference: OwnReference | None = None
-    overwritten = Overwritten()
-    # What observers have asked to be done as soon as it has run.
-    afterwards: Sequence[Callable[[PendingCall], None]] = ()
     # In a queue: the ranges of its results, as tensors that wait on the device to be read.
     measurements: Sequence[Any] = ()
 
     def __init__(self, number: int, operation: Operation, args: Any, kwargs: Any) -> None:
-        self.number, self.operation, self.args, self.kwargs = number, operation, args, kwargs
+        self.number = number
+        self.operation = operation
+        self.args = args
+        self.kwargs = kwargs
+        self.kind: Kind | None = None
+        self.sampled = self.scaled = self.inside_graph = False
+        # What observers have asked to be done as soon as it has run.
+        self.afterwards: Sequence[Callable[[PendingCall], None]] = ()
+
+    @functools.cached_property
+    def overwritten(self) -> Overwritten:
+        """The inputs that it both reads and writes. The auditor adds copies where it needs them."""
+        operation = self.operation
+        if not operation.written:
+            return _NOTHING
+        written = [*tensors_in(operation.targets(self.args, self.kwargs))]
+        if not operation.buffers:
+            return _NOTHING if operation.unread_first else Overwritten(written)
+        given = tensors_in(self.args)
+        return Overwritten([e for e in given if any(torch._C._is_alias_of(e, w) for w in written)])
+
+    def measured(
+        self, ranges: Sequence[Range], largest_input: float, largest_value: float, *, sampled: bool
+    ) -> Call:
+        return Call(
+            self.number,
+            self.operation,
+            self.site,
+            self.packed,
+            self.args,
+            self.kwargs,
+            self.overwritten if self.operation.written else _NOTHING,
+            self.result,
+            self.outputs,
+            ranges,
+            self.versions_read,
+            self.versions_written,
+            largest_input,
+            largest_value,
+            sampled,
+            self.scaled,
+            self.reference,
+        )
 
 
 class Call(NamedTuple):
@@ -124,9 +165,7 @@ class Call(NamedTuple):
 
     def version_read(self, tensor: Any) -> Version:
         """Return what the memory of one of its inputs held before the call."""
-        storage, versions = storage_of(tensor), self.versions_read
-        # Assigning to a parameter's `data` gives it other memory while the call is queued.
-        return next((each for each in versions if each.storage() is storage), versions[0])
+        return version_among(self.versions_read, tensor)
 
     def position_of(self, tensor: Any) -> int:
         """Return the place of one of `outputs` in the flattened result."""
@@ -141,10 +180,7 @@ class Call(NamedTuple):
         return [each[at % len(each)] if isinstance(each, list) and each else each for each in args]
 
 
-def overwritten_inputs(operation: Operation, args: Any, targets: list[Any]) -> list[Any]:
-    """Return the tensors that a call both reads and writes, as `add_` and `out=` do."""
-    if operation.buffers:
-        written = [*tensors_in(targets)]
-        given = tensors_in(args)
-        return [each for each in given if any(torch._C._is_alias_of(each, w) for w in written)]
-    return [] if operation.unread_first else [*tensors_in(targets)]
+def version_among(versions: Sequence[Version], tensor: Any) -> Version:
+    storage = storage_of(tensor)
+    # Assigning to a parameter's `data` gives it other memory while the call is queued.
+    return next((each for each in versions if each.storage() is storage), versions[0])

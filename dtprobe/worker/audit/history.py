@@ -20,6 +20,7 @@ _REMEMBERED_CALLS = 1 << 13
 _REMEMBERED_SIGNATURES = 1 << 15
 # Random numbers and data cannot be computed again, so the latest small ones are copied.
 _COPIES, _LARGEST_COPY = 128, 1 << 14
+_TENSOR_TYPE, _CPU = torch.Tensor, torch.device("cpu")
 _PLAIN_TYPES = frozenset((int, bool, str, type(None)))
 _PLAIN_TYPES |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
 # What a signature has in place of a tensor, a float and a list. A tensor is followed by its type,
@@ -27,7 +28,7 @@ _PLAIN_TYPES |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
 TENSOR, FLOAT, LIST = object(), object(), object()
 # Stands for an argument that is not remembered, such as a sparse tensor or a generator.
 FORGOTTEN = object()
-# A call as one flat tuple: (number, site, signature, count of versions, *versions, *details).
+# A call as one flat tuple: (number, site, signature, *details).
 # Keeping more objects for each call would often set off Python's full garbage collection, so a
 # `PastCall` is unpacked only when it is needed.
 PackedCall = Tuple[Any, ...]
@@ -87,16 +88,20 @@ class Version:
 class Signature:
     """What the calls of one operation with the same shapes, strides, types and options share."""
 
-    __slots__ = ("arguments", "kind", "result", "whole")
+    __slots__ = ("arguments", "gives_f16", "kind", "result", "types", "whole")
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         # The operation, the names of its keywords, and a flat description of the values.
         self.arguments = arguments
-        # The same of the latest result, and both together.
+        # The same of the latest result.
         self.result: list[Any] = []
-        self.whole = arguments
         # What the sampler knows of these calls.
         self.kind: Any = None
+
+    def set_result(self, result: list[Any], outputs: Sequence[Any]) -> None:
+        self.result, self.whole = result, (*self.arguments, *result)
+        self.types = frozenset([each for each in self.whole if type(each) is torch.dtype])
+        self.gives_f16 = bool(outputs) and outputs[0].dtype is torch.float16
 
 
 class Description:
@@ -115,9 +120,7 @@ class Description:
     # The floating-point tensors of the result, and their contents.
     outputs: list[Any]
     versions_written: list[Version]
-    # The contents of all its tensors so far.
-    versions: list[Version]
-    # What varies within a signature: each tensor's offset, and floats such as a learning rate.
+    # What varies within a signature: each tensor's contents and offset, and each float.
     details: list[Any]
     packed: PackedCall
 
@@ -157,59 +160,76 @@ class History:
 
     def describe(self, call: Description) -> None:
         """Take in a call that is about to run."""
-        args, kwargs = call.args, call.kwargs
-        call.versions, call.details = [], []
-        flat = self._flatten((*args, *kwargs.values()) if kwargs else args, call, 0)
-        key = call.operation, (*kwargs,), *flat
+        values, kwargs = call.args, call.kwargs
+        flat: list[Any] = [call.operation, ()]
+        if kwargs:
+            values, flat[1] = (*values, *kwargs.values()), tuple(kwargs)
+        call.details, call.versions_read = [], []
+        self._flatten(values, flat, call.details, call.versions_read)
+        key = tuple(flat)
         signature = self._signatures.get(key)
         if signature is None:
             if len(self._signatures) > _REMEMBERED_SIGNATURES:
                 self._signatures.clear()
             signature = self._signatures[key] = Signature(key)
-        call.signature, call.versions_read = signature, call.versions[:]
+        call.signature = signature
 
     def add(self, call: Description) -> None:
         """Take in a call's result, and remember the call."""
-        number, signature, versions = call.number, call.signature, call.versions
-        call.outputs, call.versions_written = [], []
-        flat = self._flatten((call.result,), call, number)
-        if flat != signature.result:
-            signature.result, signature.whole = flat, (*signature.arguments, *flat)
-        call.packed = number, call.site, signature.whole, len(versions), *versions, *call.details
-        self._calls[number % _REMEMBERED_CALLS] = call.packed
-
-    def _flatten(self, values: Any, call: Description, writer: int) -> list[Any]:
-        """Return the values' part of a signature. For results, `writer` is the call's number."""
+        number, signature, details = call.number, call.signature, call.details
         flat: list[Any] = []
+        call.outputs, call.versions_written = [], []
+        self._flatten((call.result,), flat, details, call.versions_written, call.outputs, number)
+        if flat != signature.result:
+            signature.set_result(flat, call.outputs)
+        call.packed = packed = number, call.site, signature.whole, *details
+        self._calls[number % _REMEMBERED_CALLS] = packed
+
+    def _flatten(
+        self,
+        values: Any,
+        flat: list[Any],
+        details: list[Any],
+        versions: list[Version],
+        outputs: Any = None,
+        writer: int = 0,
+    ) -> None:
+        """Describe values, by adding to the lists. For a result, `writer` is the call's number."""
         for value in values:
             kind = type(value)
-            if kind in _PLAIN_TYPES:
-                flat.append(value)
-            elif issubclass(kind, torch.Tensor):
+            if kind is _TENSOR_TYPE or (
+                kind not in _PLAIN_TYPES and issubclass(kind, _TENSOR_TYPE)
+            ):
                 try:
                     storage, stride = value.untyped_storage(), value.stride()
                 except RuntimeError:  # a sparse or nested tensor
                     flat.append(FORGOTTEN)
                     continue
-                dtype, shape = value.dtype, value.shape
-                version = storage.__dict__.get(self._key)
-                # Several results may be views of one storage.
-                if version is None or (writer and version.writer != writer):
-                    version = self.begin(value, _COMPUTED if writer else _OUTSIDE, writer)
-                if writer and dtype in INEXACT_TYPES and 0 not in shape and not value.is_meta:
-                    call.outputs.append(value)
-                    call.versions_written.append(version)
-                flat += TENSOR, dtype, shape, stride, value.device
-                call.details.append(value.storage_offset())
-                call.versions.append(version)
-            elif kind is list or kind is tuple:
-                flat += (LIST, len(value), *self._flatten(value, call, writer))
+                dtype, version = value.dtype, storage.__dict__.get(self._key)
+                if not writer:
+                    version = version or self.begin(value, _OUTSIDE)
+                    versions.append(version)
+                else:
+                    if version is None:
+                        version = storage.__dict__[self._key] = Version(storage, _COMPUTED, writer)
+                    # Several results may be views of one storage.
+                    elif version.writer != writer:
+                        version = self.begin(value, _COMPUTED, writer)
+                    if dtype in INEXACT_TYPES and value.numel() and not value.is_meta:
+                        outputs.append(value)
+                        versions.append(version)
+                flat += TENSOR, dtype, value.shape, stride, _CPU if value.is_cpu else value.device
+                details += version, value.storage_offset()
+            elif kind in _PLAIN_TYPES:
+                flat.append(value)
             elif kind is float or kind is complex:
                 flat.append(FLOAT)
-                call.details.append(value)
+                details.append(value)
+            elif kind is list or kind is tuple:
+                flat += LIST, len(value)
+                self._flatten(value, flat, details, versions, outputs, writer)
             else:
                 flat.append(FORGOTTEN)
-        return flat
 
     def begin(self, tensor: Any, provenance: Provenance, writer: int = 0) -> Version:
         """Note that a tensor's memory has new contents."""
@@ -257,12 +277,12 @@ class History:
 
 
 def unpack(packed: PackedCall) -> PastCall:
-    number, site, (operation, keywords, *described), count, *rest = packed
-    signature, versions, details = iter(described), iter(rest[:count]), iter(rest[count:])
+    number, site, (operation, keywords, *described), *varying = packed
+    signature, details = iter(described), iter(varying)
 
     def read(first: Any) -> Any:
         if first is TENSOR:
-            return Operand(next(versions), next(details), *(next(signature) for _ in range(4)))
+            return Operand(next(details), next(details), *(next(signature) for _ in range(4)))
         if first is LIST:
             return [read(next(signature)) for _ in range(next(signature))]
         return next(details) if first is FLOAT else first

@@ -11,7 +11,9 @@ import torch
 
 from .calls import Call, PendingCall
 from .examination import Examiner
+from .growth import Growth
 from .history import History, PastCall
+from .operations import Operation
 from .report import Finding, Report
 from .sites import Names, Site
 
@@ -22,6 +24,7 @@ _SHOWN_INPUTS = 5
 @dataclass(frozen=True)
 class Context:
     history: History
+    growth: Growth
     examiner: Examiner
     names: Names
     # The folder in which to save the arguments of wrong kernels.
@@ -32,6 +35,8 @@ class Context:
     from_start: bool
     # Call this when the last report is out of date, so that the new one survives a crash.
     notify: Callable[[], None]
+    # Call this when the observer's `needs` has a new answer.
+    ask_again: Callable[[], None]
     # Call this to get `escaped`, which costs a little from then on.
     watch_escapes: Callable[[], None]
     # Returns a name such as "rank 3", or nothing for the first process.
@@ -60,7 +65,7 @@ class Context:
 
 
 class Observer:
-    """It gets every call, in the program's order, and knows of no other observer."""
+    """It gets the calls that it needs, in the program's order, and knows of no other observer."""
 
     findings: tuple[Finding, ...] = ()
     # Whether it also gets the sampled calls that a compiled graph makes, such as its matmuls.
@@ -71,6 +76,13 @@ class Observer:
 
     def observe(self, call: Call) -> None:
         raise NotImplementedError
+
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        """Whether it needs such a call even if that has a finite result and is not sampled.
+
+        `types` are those of the call's tensors. Each no saves time, and each answer is remembered.
+        """
+        return True
 
     def intercept(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
         """Look at a call of `arithmetic` before it runs, and return what to do once it has run.

@@ -67,16 +67,13 @@ class Operation(Record):
     random: bool = False
     # Unlike `random`, this is true of attention too, which draws them only for its dropout.
     draws_random_numbers: bool = False
+    # Its result does not follow from its arguments.
+    makes_new_values: bool = False
     # It is a whole compiled graph. In the sampler's units: the elements of all its steps, and the
     # work of repeating those steps if they had none.
     is_graph: bool = False
     inner_elements: int = 0
     inner_work: float = 0.0
-
-    @property
-    def makes_new_values(self) -> bool:
-        """Whether its result does not follow from its arguments."""
-        return self.random or self.brings_data
 
     def inputs(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         """Return the floating-point tensors whose values a call reads."""
@@ -129,6 +126,7 @@ def describe(function: Any) -> Operation:
         returns_tensors=bool(schema.returns),
         random=random,
         draws_random_numbers="nondeterministic_seeded" in tags,
+        makes_new_values=random or record.brings_data,
         elementwise=is_elementwise(function, record),
         on_lists=record.on_lists or is_foreach(function),
         judges_floats=record.judges_floats and has_inputs and not only_random,

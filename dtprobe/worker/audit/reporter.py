@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,12 +29,15 @@ class Reporter:
         self._settings, self._steps = settings, steps
         self.not_seen: dict[str, None] = {}
         self._own_errors: dict[str, str] = {}
-        self._stopped, self._next_report = False, 0.0
+        self._stopped = False
+        # When the next report is to be published, by `time.perf_counter`.
+        self.due = 0.0 if settings.publish else math.inf
         # The count of calls in the last report, if that one was whole.
         self.published_whole: int | None = 0
 
     def publish_soon(self) -> None:
-        self._next_report = 0.0
+        if self._settings.publish:
+            self.due = 0.0
 
     def failed_on(self, title: str, failure: Exception) -> None:
         """Note an exception in the audit's own code."""
@@ -42,10 +47,10 @@ class Reporter:
         if "device-side assert" not in message:
             self._own_errors.setdefault(title, message)
 
-    def publish_if_due(self, now: float) -> None:
-        publish = self._settings.publish
-        if publish and now > self._next_report:
-            self._next_report, self.published_whole = now + _SECONDS_BETWEEN_REPORTS, None
+    def publish_if_due(self) -> None:
+        publish, now = self._settings.publish, time.perf_counter()
+        if publish and now > self.due:
+            self.due, self.published_whole = now + _SECONDS_BETWEEN_REPORTS, None
             # If this turns out to be the last report, the program has ended without warning.
             report = self.report(ENDED_ABRUPTLY)
             if self._settings.fail_fast and not self._stopped and report.has_failed():

@@ -45,7 +45,7 @@ class Kind:
     # A kind that is new, or whose values have changed in size, is judged even with no budget left.
     new: bool = True
     rescaled: bool = False
-    # The least and the greatest of the magnitudes at which it has been judged.
+    # Magnitudes between these two are near enough to those at which it has been judged.
     least: float = math.inf
     greatest: float = 0.0
     seen_not_finite: bool = False
@@ -69,28 +69,27 @@ class Sampler:
         self._kinds_of: Counter[Operation] = Counter()
         self._budget = _FIRST_BUDGET
 
-    def kind_of(self, signature: Signature) -> Kind:
-        """Count a call that is about to run."""
+    def chooses(self, signature: Signature) -> bool:
+        """Count a call that is about to run, and return whether to judge it."""
         kind: Kind | None = signature.kind
         if kind is None:
             kind = signature.kind = self._new_kind(signature.arguments)
         kind.calls += 1
         self._budget += kind.credit
-        return kind
+        is_affordable = self._budget >= kind.cost
+        return (is_affordable or kind.new or kind.rescaled) and self.is_due(kind)
 
     def is_due(self, kind: Kind) -> bool:
-        if kind.calls < kind.due:
-            return False
-        return kind.new or kind.rescaled or (self._judges_repeats and self._budget >= kind.cost)
+        return kind.calls >= kind.due and (self._judges_repeats or kind.new or kind.rescaled)
 
     def settle(self, kind: Kind, magnitude: float, *, chosen: bool, intact: bool) -> bool:
         """Return whether to judge a call that has run, given the size of its values.
 
-        `chosen` is what `is_due` said of it. Another call can be judged only if it is `intact`.
+        It was either `chosen` by `chooses`, or its magnitude is outside its kind's known range. The
+        second can be judged only if it is `intact`.
         """
         if not chosen:
-            known = kind.least / _NEW_MAGNITUDE <= magnitude <= kind.greatest * _NEW_MAGNITUDE
-            known = known or (magnitude == math.inf and kind.seen_not_finite)
+            known = magnitude == math.inf and kind.seen_not_finite
             if known or not magnitude or not self._judges_repeats:
                 return False
             if self._budget < -_FIRST_BUDGET:
@@ -103,7 +102,8 @@ class Sampler:
         if magnitude == math.inf:
             kind.seen_not_finite = True
         elif magnitude:
-            kind.least, kind.greatest = min(kind.least, magnitude), max(kind.greatest, magnitude)
+            kind.least = min(kind.least, magnitude / _NEW_MAGNITUDE)
+            kind.greatest = max(kind.greatest, magnitude * _NEW_MAGNITUDE)
         kind.new = kind.rescaled = False
         _postpone(kind)
         return True

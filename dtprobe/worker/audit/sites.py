@@ -26,6 +26,8 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _WORKER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_current_node = torch._C._current_autograd_node
+_next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class ModuleCall:
@@ -93,6 +95,9 @@ _TORCH_FILES = {
     os.path.join("utils", "checkpoint.py"): _CHECKPOINT,
 }
 
+# Every call of a module, and every optimiser's `step`, runs inside a function of this name.
+_ENTRANCES = {_MODULE_CALL: "_wrapped_call_impl", _OPTIMISER: "wrapper"}
+
 
 class _Owners(dict):  # type: ignore[type-arg]
     def __missing__(self, path: str) -> int:
@@ -112,84 +117,86 @@ class _Owners(dict):  # type: ignore[type-arg]
 
 
 _OWNERS = _Owners()
+_NOWHERE = Site(FORWARD, 0)
 
 
 def _read_stack(frame: FrameType | None, steps: Steps) -> Site:
-    """Read the frames up to the innermost call of a module, which remembers those beyond it."""
-    file = line = library_file = library_line = function = optimiser_call = None
+    """Read the frames up to the innermost call of a module or an optimiser.
+
+    That call's frame remembers those beyond it. A frame can hold an extra variable for this, which
+    ends with the frame and keeps nothing alive.
+    """
+    file = line = library_file = library_line = function = None
     in_scaler = in_checkpoint = False
+    outer = _NOWHERE
     while frame is not None:
         code = frame.f_code
         owner = _OWNERS[code.co_filename]
-        if owner == _SKIP:
+        if not owner:
             pass
+        elif owner in _ENTRANCES:
+            if code.co_name == _ENTRANCES[owner]:
+                outer, _ = frame.f_locals.get(steps.key) or _enter(frame, owner, steps)
+                break
         elif owner == _LIBRARY:
             if library_file is None and file is None:
                 library_file, library_line = code.co_filename, frame.f_lineno
-        elif owner == _MODULE_CALL:
-            if code.co_name == "_wrapped_call_impl":
-                break
         elif owner == _USER:
             if file is None:
                 file, line = code.co_filename, frame.f_lineno
         elif owner == _FUNCTION:
             function = function or (code.co_name, frame.f_lineno)
-        elif owner == _OPTIMISER:
-            # Every optimiser's `step` runs inside `wrapper`.
-            if code.co_name == "wrapper":
-                optimiser_call = frame
         elif owner == _GRAD_SCALER:
             # `GradScaler.step` also runs the optimiser, whose faults are not the scaler's.
             in_scaler |= not code.co_name.endswith("step")
         else:
             in_checkpoint = True
         frame = frame.f_back
-    module_call = frame and _module_call(frame, steps)
-    if module_call:
-        caller = module_call.caller
-        if file is None:
-            file, line = caller.file, caller.line
-            if library_file is None:
-                library_file, library_line = caller.library_file, caller.library_line
-        in_scaler |= caller.in_grad_scaler
-        in_checkpoint |= caller.in_checkpoint
-        function = function or caller.function
-    optimiser = optimiser_call and _optimiser(optimiser_call, steps)
-    # A closure's forward pass runs inside the optimiser's `step` too.
-    if optimiser and torch.is_grad_enabled():
-        optimiser = None
+    step = steps.current
+    if step == outer.step and not (file or library_file or function or in_scaler or in_checkpoint):
+        return outer
+    if file is None:
+        file, line = outer.file, outer.line
+        if library_file is None:
+            library_file, library_line = outer.library_file, outer.library_line
     return Site(
-        OPTIMISER if optimiser else FORWARD,
-        steps.current,
-        module_call,
+        outer.phase,
+        step,
+        outer.module_call,
         file,
         line,
         library_file,
         library_line,
-        in_scaler,
-        in_checkpoint,
-        optimiser,
-        function,
+        in_scaler or outer.in_grad_scaler,
+        in_checkpoint or outer.in_checkpoint,
+        outer.optimiser,
+        function or outer.function,
     )
 
 
-def _module_call(frame: FrameType, steps: Steps) -> ModuleCall:
-    """A frame can hold an extra variable, which ends with the frame and keeps nothing alive."""
-    variables = frame.f_locals
-    call: ModuleCall | None = variables.get(steps.key)
-    if call is None:
-        module, caller = variables["self"], _read_stack(frame.f_back, steps)
-        if caller.module_call is None and torch._C._current_autograd_node() is None:
+def _enter(frame: FrameType, owner: int, steps: Steps) -> tuple[Site, Any]:
+    """Note a new call of a module or an optimiser. Return its site, and what must end with it."""
+    variables, site, running = frame.f_locals, _read_stack(frame.f_back, steps), None
+    if owner == _MODULE_CALL:
+        module = variables["self"]
+        if site.module_call is None and _current_node() is None:
             steps.model_called(module)
-        call = variables[steps.key] = ModuleCall(module, caller)
-    return call
+        call = ModuleCall(module, site)
+        site = site._replace(phase=FORWARD, step=steps.current, module_call=call, optimiser=None)
+    elif not site.optimiser:  # one optimiser may call another, or the `step` of its base class
+        optimiser = variables["args"][0]
+        running = steps.optimiser_called(optimiser)
+        site = site._replace(phase=OPTIMISER, step=steps.current, optimiser=weakref.ref(optimiser))
+    entered = variables[steps.key] = site, running
+    return entered
 
 
-def _optimiser(frame: FrameType, steps: Steps) -> Any:
-    variables = frame.f_locals
-    if steps.key not in variables:
-        variables[steps.key] = steps.optimiser_called(variables["args"][0])
-    return weakref.ref(variables["args"][0])
+def _read_site(frame: FrameType, steps: Steps) -> Site:
+    site = _read_stack(frame, steps)
+    # A closure's forward pass runs inside the optimiser's `step` too.
+    if site.optimiser and torch.is_grad_enabled():
+        return site._replace(phase=FORWARD, optimiser=None)
+    return site
 
 
 class SiteFinder:
@@ -209,11 +216,11 @@ class SiteFinder:
         self._last_node, self._last_backward = (-1, -1), Site(BACKWARD, 1)
 
     def current(self) -> Site:
-        node = torch._C._current_autograd_node()
+        node = _current_node()
         if node is not None and not torch.is_grad_enabled():
             return self._of_node(node)
-        site = _read_stack(sys._getframe(2), self._steps)
-        newest = torch._C._autograd._get_sequence_nr() - 1
+        site = _read_site(sys._getframe(3), self._steps)
+        newest = _next_node_number() - 1
         if node is None:
             if newest != self._newest:
                 if len(self._by_node) >= _REMEMBERED:
@@ -230,7 +237,7 @@ class SiteFinder:
         return site._replace(node=node.name())
 
     def of_caller(self) -> Site:
-        return _read_stack(sys._getframe(1), self._steps)
+        return _read_site(sys._getframe(1), self._steps)
 
     def _of_node(self, node: Any) -> Site:
         number, task = node._sequence_nr(), torch._C._current_graph_task_id()

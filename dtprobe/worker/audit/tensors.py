@@ -6,7 +6,7 @@ import enum
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, Tuple, TypeVar
 
 import torch
@@ -24,8 +24,12 @@ Range = Tuple[float, float]
 MASK = -9.9e8
 # A larger tensor is searched in parts, so that no copy of it is needed.
 _BLOCK = 1 << 16
-# The types that `quick_range_of` sums. f16 would overflow, and its gradients need exact ranges.
+# The types that `QuickRanges` sums. f16 would overflow, and its gradients need exact ranges.
 _SUMMED_TYPES = (torch.float32, torch.bfloat16)
+# For a smaller tensor, the two more calls that a sum takes cost more time than it saves.
+_WORTH_A_SUM = 1 << 19
+# `Tensor.tolist` may be watched, as a way for values to leave torch.
+_to_list = torch._C.TensorBase.tolist
 Note = TypeVar("Note")
 
 # Returns the memory that a tensor shares with its views. That is the same object each time.
@@ -48,7 +52,8 @@ class ByStorage(Generic[Note]):
     tensor is freed, and Python discards an exception that a signal handler raises in such code.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_first_use: Callable[[], None] = lambda: None) -> None:
+        self._on_first_use = on_first_use
         self.key = f"_dtprobe_{next(_note_numbers)}"
         # Whether any note was ever made. Until then, there is no need to look for one.
         self.used = False
@@ -59,7 +64,9 @@ class ByStorage(Generic[Note]):
 
     def set(self, tensor: Any, note: Note | None) -> None:
         tensor.untyped_storage().__dict__[self.key] = note
-        self.used = self.used or note is not None
+        if not self.used and note is not None:
+            self.used = True
+            self._on_first_use()
 
     def among(self, tensors: Iterable[Any]) -> list[tuple[Any, Note]]:
         """Return those of the tensors that have a note, each with its note."""
@@ -167,19 +174,35 @@ def range_of(tensor: Any) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-def quick_range_of(tensor: Any) -> tuple[float, float]:
-    """If a large tensor on the CPU is finite, return the range of only its first elements.
+class QuickRanges:
+    """Measures the results of calls, one at a time."""
 
-    A sum is finite only if every value is, and a CPU adds several times faster than it compares.
-    """
-    if (size := tensor.numel()) <= _BLOCK and tensor.dtype in REAL_TYPES:
+    def __init__(self) -> None:
+        # For each type on the CPU: two elements for `aminmax` to write, together and apart.
+        self._buffers: dict[Any, tuple[Any, Any]] = {}
+
+    def of(self, tensor: Any) -> Range:
+        """If a large tensor on the CPU is finite, return the range of only its first elements.
+
+        A sum is finite only if every value is, and a CPU adds faster than it compares.
+        """
+        size, dtype = tensor.numel(), tensor.dtype
+        if dtype not in REAL_TYPES or not tensor.is_cpu:
+            return range_of(tensor)
         if size == 1:
             return (tensor.item(),) * 2
-        low, high = torch.aminmax(tensor)
-        return low.item(), high.item()
-    if tensor.dtype in _SUMMED_TYPES and tensor.is_cpu and math.isfinite(tensor.sum().item()):
-        tensor = _first_elements(tensor, _BLOCK // 8)
-    return range_of(tensor)
+        # `aminmax` copies a tensor that is not contiguous.
+        if size > _BLOCK and (size > _WORTH_A_SUM or not tensor.is_contiguous()):
+            if dtype not in _SUMMED_TYPES or not math.isfinite(tensor.sum().item()):
+                return range_of(tensor)
+            tensor = _first_elements(tensor, _BLOCK // 8)
+        if dtype not in self._buffers:
+            both = tensor.new_empty(2)
+            self._buffers[dtype] = both, both.unbind()
+        both, apart = self._buffers[dtype]
+        torch.aminmax(tensor, out=apart)
+        low, high = _to_list(both)
+        return low, high
 
 
 def _first_elements(tensor: Any, count: int) -> Any:

@@ -20,6 +20,7 @@ from ..audit.observers import BASIC_OBSERVERS
 from ..audit.report import Report
 from ..audit.settings import Settings
 from ..audit.tensors import floats_in
+from ..audit.timed_auditor import TimedAuditor
 from ..audit.watching import watching
 from . import inputs, outputs
 from .loading import ModelLoader
@@ -138,7 +139,7 @@ class ModelRunner:
             judges_repeats=False,
             exact_ranges=True,
         )
-        auditor = Auditor(settings)
+        auditor = TimedAuditor(settings)
         widening, references = self._widening(dtype), iter(self._reference_outputs)
         samples, seconds = [], 0.0
         for batch in self._inputs.batches:

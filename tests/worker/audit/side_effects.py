@@ -10,7 +10,6 @@ import signal
 import tempfile
 import threading
 import time
-import types
 import weakref
 from dataclasses import asdict
 from pathlib import Path
@@ -115,11 +114,14 @@ def exceptions_that_arrive():
         (ValueError, lambda: _by_signal(_removes_itself)),
         (DeadlineError, _from_another_thread),
     ]
-    places = [(auditor.SiteFinder, "current"), (auditor, "magnitude_of"), (reference, "to_array")]
+    places = [(auditor.SiteFinder, "current"), (auditor.Router, "deliver"), (reference, "to_array")]
     values, arrived = torch.ones(4), []
     for owner, name in places:
         for kind, interrupt in ways:
-            with audited() as report, mock.patch.object(owner, name, lambda *_, f=interrupt: f()):
+            with (
+                audited() as report,
+                mock.patch.object(owner, name, lambda *_, f=interrupt, **__: f()),
+            ):
                 try:
                     values * 2
                 except kind:
@@ -129,7 +131,7 @@ def exceptions_that_arrive():
 
 
 def own_failure():
-    with audited() as report, mock.patch.object(auditor, "magnitude_of", side_effect=MemoryError):
+    with audited() as report, mock.patch.object(auditor.Router, "deliver", side_effect=MemoryError):
         result = (torch.ones(1) * 2).tolist()
     return result, report["own_errors"]
 
@@ -164,9 +166,16 @@ def waits_on_a_gpu():
     backend = mock.Mock(current_stream=lambda _: stream, memory_allocated=lambda _: 0)
     backend.synchronize = lambda *_: waits.append("device")
     backend.stream = lambda chosen: waits.append(chosen is stream) or contextlib.nullcontext()
-    device = types.SimpleNamespace(type="cuda")
-    with mock.patch.object(torch, "cuda", backend):
-        queue = call_queue.CallQueue(device, call_queue.current_stream(device))
+    device, numbers = torch.device("cuda", 1), {1: (7, 1, 1)}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(torch, "cuda", backend))
+        stack.enter_context(
+            mock.patch.object(torch._C, "_cuda_getCurrentStream", numbers.get, create=True)
+        )
+        queue = call_queue.CallQueue(device)
+        assert queue.is_current(device) and not queue.is_current(torch.device("cuda", 0))
+        numbers[1] = (8, 1, 1)
+        assert not queue.is_current(device)
         with queue.on_its_stream():
             queue.read()
         call_queue.wait_for(device)

@@ -48,8 +48,9 @@ def watching_auditor() -> Auditor | None:
     """Return the auditor of this thread, unless a graph is running or is being traced."""
     if torch._C._get_dispatch_mode(_FAKE) is None:
         for mode in _get_current_dispatch_mode_stack():
-            if isinstance(mode, AuditMode) and type(mode.auditor) is Auditor:
-                return mode.auditor
+            auditor = mode.auditor if isinstance(mode, AuditMode) else None
+            if auditor and not isinstance(auditor, _InsideGraph):
+                return auditor
     return None
 
 

@@ -34,6 +34,9 @@ class KernelChecks(Observer):
         # Why no call of a compiled graph could be judged, or None once one has been.
         self._graphs: dict[Operation, str | None] = {}
 
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        return False
+
     def observe(self, call: Call) -> None:
         if call.sampled and call.reference:
             self._judge_graph(call, call.reference)

@@ -18,6 +18,7 @@ from ..calls import Call
 from ..evidence.lossy_steps import first_lossy, sample_of
 from ..evidence.replay import Replay, evaluate, exactly, rounded
 from ..observer import Observer, number
+from ..operations import Operation
 from ..report import UNDERFLOW
 from ..sites import OPTIMISER
 from ..tensors import is_finite
@@ -31,6 +32,9 @@ _READ = 1 << 12
 
 
 class LostDivisors(Observer):
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        return False
+
     def observe(self, call: Call) -> None:
         if call.sampled and call.site.phase == OPTIMISER and not self.findings:
             domain = call.operation.domain

@@ -12,6 +12,7 @@ from ...judge.verdicts import NoReferenceError
 from ..calls import Call
 from ..evidence.origins import Origin, Origins, State, Trace
 from ..observer import Context, Observer, number
+from ..operations import Operation
 from ..report import UNDERFLOW, Report
 from ..sites import BACKWARD
 from ..tensors import ByStorage, largest_magnitude
@@ -29,9 +30,12 @@ class LostGradients(Observer):
         super().__init__(context)
         self._origins = Origins(context.notify)
         # The gradients that stem from a lost one.
-        self._traces: ByStorage[Trace] = ByStorage()
+        self._traces: ByStorage[Trace] = ByStorage(context.ask_again)
         # By place in the program: how often it has given a very small gradient.
         self._small_results: Counter[Hashable] = Counter()
+
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        return self._traces.used or (phase == BACKWARD and torch.float16 in types)
 
     def observe(self, call: Call) -> None:
         if self._traces.used and self._pass_on(call):

@@ -17,6 +17,7 @@ from ....judge.reference import tensors_in
 from ...calls import Call
 from ...interruptions import reraise_interruption
 from ...observer import Context, Observer, number
+from ...operations import Operation
 from ...report import ROUNDING, Finding, Situation
 from ...sites import FORWARD, Site
 from ...tensors import ByStorage, Layout, has_values, is_freed, layout_of, storage_of, tensor_in
@@ -65,10 +66,11 @@ class MagnifiedRoundings(Observer):
         self._reported: set[Any] = set()
         self._escapes: ByStorage[tuple[Layout, Site]] = ByStorage()
 
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        return phase == FORWARD and bool(operation.magnifies or operation.casts or self._suspects)
+
     def observe(self, call: Call) -> None:
         operation = call.operation
-        if not (operation.magnifies or operation.casts or self._suspects):
-            return
         if call.site.phase != FORWARD or call.site.node:
             return
         if self._suspects:
@@ -152,7 +154,7 @@ class MagnifiedRoundings(Observer):
         if lines[0] not in self._reported:
             self.context.watch_escapes()
             suspect = _Suspect(explain(), Twins(history, call, right), lines)
-            self._suspects = [*self._suspects[1 - _MOST_SUSPECTS :], suspect]
+            self._suspect_only([*self._suspects[1 - _MOST_SUSPECTS :], suspect])
 
     def _takes_a_replay(self, line: Any, call: Call) -> bool:
         last = self._replayed.get(line, _Replayed())
@@ -178,13 +180,18 @@ class MagnifiedRoundings(Observer):
             if layout.dtype == tensor.dtype:
                 self._report_if_wrong(tensor_in(storage_of(tensor), *layout), site)
         if call.sampled:
-            self._suspects = [each for each in self._suspects if not each.twins.are_gone()]
+            self._suspect_only([each for each in self._suspects if not each.twins.are_gone()])
 
     def _report(self, suspect: _Suspect, outcome: str) -> None:
         if suspect.lines[0] not in self._reported:
             self.add_finding(suspect.finding.adding(f"The error {outcome}"))
         self._reported.update(suspect.lines)
-        self._suspects = [each for each in self._suspects if each is not suspect]
+        self._suspect_only([each for each in self._suspects if each is not suspect])
+
+    def _suspect_only(self, suspects: list[_Suspect]) -> None:
+        if bool(suspects) != bool(self._suspects):
+            self.context.ask_again()
+        self._suspects = suspects
 
     def _finding(self, call: Call, shown: Magnification) -> Finding:
         context, lossy, title = self.context, shown.lossy, call.operation.title

@@ -55,7 +55,7 @@ _SOURCES = {
 class Arrivals:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.marks: ByStorage[Mark] = ByStorage()
+        self.marks: ByStorage[Mark] = ByStorage(context.ask_again)
 
     def inputs_not_finite(self, call: Call) -> list[tuple[Any, Mark]]:
         """Return each input that holds a NaN or an infinity, with its mark."""

@@ -28,7 +28,6 @@ from ...tensors import (
     storage_of,
     worst_elements,
 )
-from .growth import Growth
 
 # Training has diverged if values grow by this factor, and then overflow a type with f32's range.
 _DIVERGED = 1e6
@@ -41,8 +40,8 @@ _CLAMP = "clamp the input. It is at the edge of the domain, and any type can rou
 
 
 class Causes:
-    def __init__(self, context: Context, growth: Growth) -> None:
-        self._context, self._growth = context, growth
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def of_result(self, call: Call, output: int, *, has_masks: bool) -> Finding | None:
         """Explain `call.outputs[output]`. Return None if that is only a mask's infinity."""
@@ -183,7 +182,7 @@ class Causes:
         return self._diverged(finding, call, dtype) or finding
 
     def _diverged(self, finding: Finding, call: Call, dtype: Any) -> Finding | None:
-        growth, is_wide = self._growth, torch.finfo(dtype).max > 1e38
+        growth, is_wide = self._context.growth, torch.finfo(dtype).max > 1e38
         factor = _DIVERGED if is_wide else _GROWN_IN_NARROW_TYPE
         values = growth.in_training(call.operation, at_least=factor)
         weights = growth.of_weights(at_least=_GROWN_WEIGHTS)

@@ -20,7 +20,7 @@ from ...calls import Call
 from ...evidence.origins import Origin, Origins, State, Trace
 from ...history import Provenance
 from ...observer import Context, Observer
-from ...operations import Role
+from ...operations import Operation, Role
 from ...report import BAD_INPUT, INVALID, OVERFLOW, ROUNDING, UNDERFLOW, Finding, Report, Situation
 from ...sites import BACKWARD, FORWARD, OPTIMISER, Site
 from ...tensors import (
@@ -45,7 +45,6 @@ from .absorption import (
 )
 from .arrivals import Arrivals, Mark, Source, is_total, takes_no_mask
 from .causes import Causes, is_outside_domain
-from .growth import Growth
 
 # A new NaN up to this many calls after a spoiled result is put down to the NaN that spoiled it.
 _DEPTH_OF_CONSEQUENCES, _MOST_SPOILED = 6, 256
@@ -54,9 +53,9 @@ _DEPTH_OF_CONSEQUENCES, _MOST_SPOILED = 6, 256
 class Tracer(Observer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._origins, self._growth = Origins(context.notify), Growth()
-        self._causes, self._arrivals = Causes(context, self._growth), Arrivals(context)
-        self._traces: ByStorage[Trace] = ByStorage()
+        self._origins = Origins(context.notify)
+        self._causes, self._arrivals = Causes(context), Arrivals(context)
+        self._traces: ByStorage[Trace] = ByStorage(context.ask_again)
         # The last collective that sent each f16 tensor, without its arguments. A sum may overflow.
         self._sent_in_f16: ByStorage[Call] = ByStorage()
         # The origins in the step that a GradScaler has scaled.
@@ -65,6 +64,12 @@ class Tracer(Observer):
         self._has_escaped = False
         # By their numbers: the latest calls that made a finite result of a NaN that matters.
         self._spoiled: dict[int, Origin] = {}
+
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        if self._traces.used or (operation.written and self._arrivals.marks.used):
+            return True
+        divides_f16 = operation.scales < 0 and torch.float16 in types
+        return divides_f16 or operation.updates_loss_scale or operation.role is Role.COLLECTIVE
 
     def observe(self, call: Call) -> None:
         if call.operation.role is Role.COLLECTIVE:
@@ -78,7 +83,6 @@ class Tracer(Observer):
                 not_finite.append(at)
         traced = self._traces.among(call.inputs()) if self._traces.used else []
         if not not_finite:
-            self._growth.add(call)
             for tensor, trace in traced:
                 self._absorb(call, tensor, trace)
             may_hide = not traced and (call.operation.scales < 0 or type(call.result) is float)

@@ -14,6 +14,7 @@ from ...call_queue import current_stream
 from ...calls import Call, PendingCall
 from ...history import History, unpack
 from ...observer import Context, Observer, format_name
+from ...operations import Operation
 from ...report import ROUNDING, Finding, Report, Situation
 from .recurrences import Recurrences
 from .roles import Role
@@ -64,10 +65,15 @@ class LostUpdates(Observer):
         return self._recurrences.before(call)
 
     def _record(self, entry: Entry) -> None:
+        if not self._entries:
+            self.context.ask_again()
         self._entries.append(entry)
         self._streams.add(current_stream(entry.formula.samples[-1].device))
         is_full = len(self._entries) >= _BATCH
         self._due = 0 if is_full else min(self._due, entry.call[0] + _LONGEST_WAIT)
+
+    def needs(self, operation: Operation, phase: str, types: frozenset[Any]) -> bool:
+        return bool(self._entries)
 
     def observe(self, call: Call) -> None:
         # On a GPU the audit has just waited for the device, so this wait costs little.
@@ -77,6 +83,7 @@ class LostUpdates(Observer):
     def ended(self) -> None:
         entries, streams = self._entries, self._streams
         self._entries, self._streams, self._due = [], set(), math.inf
+        self.context.ask_again()
         for stream in filter(None, streams):
             stream.synchronize()
         arrays = read_samples(entries)

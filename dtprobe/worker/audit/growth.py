@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from typing import Tuple
 
-import torch
-
-from ...calls import Call
-from ...operations import Operation
-from ...sites import BACKWARD
+from .calls import PendingCall, version_among
+from .operations import Operation
+from .sites import BACKWARD
 
 # Values grow in a loop if they have reached a new maximum more often than this.
 _RISES = 8
@@ -30,30 +28,35 @@ class Growth:
         # The largest weight that has been updated: before its first update, and since.
         self._first_weights = self._weights = 0.0
 
-    def add(self, call: Call) -> None:
+    def add(self, call: PendingCall, largest_input: float, largest_value: float) -> None:
         """Take in a call whose result is finite."""
-        if call.site.phase != self._phase and not call.site.recomputed:
-            self._phase = call.site.phase
+        site, operation = call.site, call.operation
+        if site.phase != self._phase and not site.recomputed:
+            self._phase = site.phase
             if self._phase == BACKWARD:
                 self._steps += 1
                 self._first = {**self._current, **self._first}
                 self._previous, self._current = self._current, {}
         # In f16 little growth is enough to overflow, so the size of the result counts too.
-        is_f16 = call.outputs and call.outputs[0].dtype is torch.float16
-        size = call.largest_value if is_f16 else call.largest_input
-        if size > self._current.get(call.operation, 0):
-            self._current[call.operation] = size
-            first, rises = self._rises.get(call.operation, (size, 0))
-            self._rises[call.operation] = first, rises + 1
-        if self._first and call.overwritten.tensors and call.overwritten.tensors[0].requires_grad:
+        size = largest_value if call.signature.gives_f16 else largest_input
+        if size > self._current.get(operation, 0.0):
+            self._current[operation] = size
+            first, rises = self._rises.get(operation, (size, 0))
+            self._rises[operation] = first, rises + 1
+        if (
+            operation.written
+            and self._first
+            and (self._steps == 1 or largest_value > self._weights)
+        ):
             self._add_update(call)
 
-    def _add_update(self, call: Call) -> None:
-        if call.overwritten.tensors[0].is_leaf and call.versions_written:
+    def _add_update(self, call: PendingCall) -> None:
+        tensors = call.overwritten.tensors
+        if tensors and tensors[0].requires_grad and tensors[0].is_leaf and call.versions_written:
             self._weights = max(self._weights, *(each.magnitude for each in call.versions_written))
             if self._steps == 1:
-                before = (call.version_read(each) for each in call.overwritten.tensors)
-                self._first_weights = max(self._first_weights, *(e.magnitude for e in before))
+                before = (version_among(call.versions_read, each).magnitude for each in tensors)
+                self._first_weights = max(self._first_weights, *before)
 
     def in_training(self, operation: Operation, *, at_least: float) -> Sizes | None:
         """Compare an operation's first step with its last whole one.
