@@ -7,7 +7,6 @@ call on the row, and is small enough for the judge.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, Callable, Iterator, List
 
@@ -46,7 +45,7 @@ def summary_of_sum(values: Any) -> Sequence[Any]:
     """Return two terms with the same sum, which cancel as much as the values do."""
     if values.dtype.kind not in "fc":
         return [values.sum(dtype=np.int64)]
-    half, spread = values.sum() / 2, np.linalg.norm(values) / math.sqrt(2)
+    half, spread = values.sum() / 2, np.sqrt(np.square(np.abs(values)).sum() / 2)
     return [half + spread, half - spread] if np.isfinite(spread) else [half, half]
 
 

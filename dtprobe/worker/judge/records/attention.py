@@ -21,7 +21,7 @@ from ..definitions import PlainCall, on_arrays
 from ..other_paths import under_autocast
 from ..record import Magnifier, Quirk, Record
 from ..verdicts import Behaviour, NoReferenceError
-from .matmuls import matmul
+from .matmuls import matmul, quick_matmul
 
 # Queries are taken in blocks, so that no more scores than this are in memory at once.
 _SCORES_AT_ONCE = 1 << 19
@@ -36,7 +36,7 @@ _UNSUPPORTED = (
 
 
 def forward(
-    query: Any, key: Any, value: Any, *masks: Any, scale: float, multiply: Any = np.matmul
+    query: Any, key: Any, value: Any, *masks: Any, scale: float, multiply: Any = quick_matmul
 ) -> Any:
     """`masks` are the bias and `visible`."""
     value = _for_each_head(value, query)
@@ -53,13 +53,15 @@ def backward(query: Any, key: Any, value: Any, *others: Any, scale: float) -> tu
     keys, values = _for_each_head(key, query), _for_each_head(value, query)
     of_key, of_value = np.zeros_like(keys), np.zeros_like(values)
     of_query, of_bias = [], []
-    for rows, weights in _probabilities(query, key, bias, visible, scale=scale, multiply=np.matmul):
+    for rows, weights in _probabilities(
+        query, key, bias, visible, scale=scale, multiply=quick_matmul
+    ):
         incoming = gradient[..., rows, :]
         projected = (incoming * output[..., rows, :]).sum(-1, keepdims=True)
-        of_scores = weights * (incoming @ values.swapaxes(-1, -2) - projected)
-        of_query.append(of_scores @ keys * scale)
-        of_key += of_scores.swapaxes(-1, -2) @ query[..., rows, :] * scale
-        of_value += weights.swapaxes(-1, -2) @ incoming
+        of_scores = weights * (quick_matmul(incoming, values.swapaxes(-1, -2)) - projected)
+        of_query.append(quick_matmul(of_scores, keys) * scale)
+        of_key += quick_matmul(of_scores.swapaxes(-1, -2), query[..., rows, :]) * scale
+        of_value += quick_matmul(weights.swapaxes(-1, -2), incoming)
         if bias is not None:
             of_bias.append(of_scores)
     shared = (each.reshape(*key.shape[:2], -1, *each.shape[2:]) for each in (of_key, of_value))

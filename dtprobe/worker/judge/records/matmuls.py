@@ -17,16 +17,37 @@ from ..reference import Reference
 from ..tolerance import Precision, relative_tolerance
 from ..verdicts import NoReferenceError
 
+# OpenBLAS uses one thread up to this many multiplications (`SMP_THRESHOLD_MIN` in its gemm.c).
+_ON_ONE_THREAD = 1 << 18
+
 
 def matmul(a: Any, b: Any) -> Any:
     """Multiply without BLAS, which might be the very library that is under test.
 
-    A program's products are too large for this, so `audit` passes `multiply=np.matmul`.
+    A program's products are too large for this, so `audit` passes `multiply=quick_matmul`.
     """
     left = "k" if a.ndim == 1 else "...mk"
     right = "k" if b.ndim == 1 else "...kn"
     result = "..." + ("m" if a.ndim > 1 else "") + ("n" if b.ndim > 1 else "")
     return np.einsum(f"{left},{right}->{result}", a, b)
+
+
+def quick_matmul(a: Any, b: Any) -> Any:
+    """Multiply matrices with numpy's BLAS, in blocks that are too small to wake its threads.
+
+    Once woken they spin for a while, which stalls torch's threads in the program's next calls.
+    """
+    (rows, terms), columns = a.shape[-2:], b.shape[-1]
+    if rows * terms * columns <= _ON_ONE_THREAD:
+        return a @ b
+    longest = max(rows, terms, columns)
+    halves = slice(longest // 2), slice(longest // 2, None)
+    if longest == rows:
+        return np.concatenate([quick_matmul(a[..., half, :], b) for half in halves], -2)
+    if longest == columns:
+        return np.concatenate([quick_matmul(a, b[..., half]) for half in halves], -1)
+    first, second = (quick_matmul(a[..., half], b[..., half, :]) for half in halves)
+    return first + second
 
 
 def addmm(
@@ -73,7 +94,7 @@ def _scaled_mm(call: Any, result: Any) -> PlainCall:
     if not for_whole_rows or left.dtype != torch.float32:
         raise NoReferenceError("its scales are for blocks, in a layout of the device's own")
     args = (call.self, call.mat2, left.reshape(-1, 1), right.reshape(1, -1), call.bias)
-    return PlainCall("scaled_mm", on_arrays(scaled_mm, multiply=np.matmul), args, {}, result)
+    return PlainCall("scaled_mm", on_arrays(scaled_mm, multiply=quick_matmul), args, {}, result)
 
 
 def _grouped_mm(call: Any, result: Any) -> PlainCall:
@@ -128,9 +149,9 @@ _BIASED = _MATMUL.but(
 _DISTANCE = Record(
     magnifies=Magnifier.DISTANCE, ways_to_cut=along(Axis({0: -2}, {0: -2}), Axis({1: -2}, {0: -1}))
 )
-_plain_mm = defined(np.matmul, "self mat2")
-_plain_addmm = defined(addmm, "self mat1 mat2 beta alpha", multiply=np.matmul)
-_plain_baddbmm = defined(addmm, "self batch1 batch2 beta alpha", multiply=np.matmul)
+_plain_mm = defined(quick_matmul, "self mat2")
+_plain_addmm = defined(addmm, "self mat1 mat2 beta alpha", multiply=quick_matmul)
+_plain_baddbmm = defined(addmm, "self batch1 batch2 beta alpha", multiply=quick_matmul)
 _dot_in_blocks = reduced(lambda x, y: summary_of_sum(x * y), lambda sums, count: sums.sum())
 RECORDS = (
     _PRODUCT.named(
@@ -161,7 +182,7 @@ RECORDS = (
     EXACT.named(
         "int_mm",
         definition=int_mm,
-        plain=defined(int_mm, "self mat2", multiply=np.matmul),
+        plain=defined(int_mm, "self mat2", multiply=quick_matmul),
         ways_to_cut=_cut(0, 1),
     ),
     DEFAULT.named(
