@@ -19,6 +19,7 @@ from .calls import Overwritten, OwnReference, PendingCall
 from .checksums import Checksums
 from .collectives import Exchange, sending
 from .compiled import own_thread
+from .dispatch_keys import outside_dispatch
 from .examination import Examiner
 from .history import History, Provenance
 from .hooks import wrapped
@@ -214,9 +215,9 @@ class Auditor:
             self._empty_queue()
         elif operation.changes:
             changed = [args[at] for at in operation.changes if at < len(args)]
-            self._allow_overwriting(
-                changed + operation.targets(args, kwargs) if kwargs else changed
-            )
+            if kwargs:
+                changed += operation.targets(args, kwargs)
+            self._allow_overwriting(changed)
 
     def _keep_overwritten(self, call: PendingCall) -> None:
         """Copy what a call is about to overwrite, if an observer will need it."""
@@ -356,13 +357,3 @@ def _has_own_memory(tensor: Any) -> bool:
     """A DTensor, or a tensor inside `vmap`, only wraps others."""
     wraps = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     return not wraps and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-
-
-@contextlib.contextmanager
-def outside_dispatch() -> Iterator[None]:
-    """Hide the audit's own calls from autograd, from every mode and from tensor subclasses."""
-    hidden = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction, torch.no_grad
-    with contextlib.ExitStack() as stack:
-        for make in (*hidden, torch._C._DisableAutocast):
-            stack.enter_context(make())
-        yield

@@ -1,7 +1,8 @@
-"""Restore the dispatch keys that torch excludes while a mode handles a call.
+"""Choose the dispatch keys of the audit's own calls, and of those that it makes for the program.
 
-torch excludes every dispatch key above `Python`, for the call and for all that it calls in turn
-(`pythonFallback` in ATen's PythonFallbackKernel.cpp). Without a mode, those inner calls have them.
+While a mode handles a call, torch excludes every dispatch key above `Python`, for the call and for
+all that it calls in turn (`pythonFallback` in ATen's PythonFallbackKernel.cpp). Without a mode,
+those inner calls have them.
 """
 
 from __future__ import annotations
@@ -83,3 +84,13 @@ def callers_keys(function: Any, *, is_composite: bool) -> Iterator[None]:
         wanted = _keys_inside(function, is_composite) - torch._C._dispatch_tls_local_exclude_set()
         with torch._C._ForceDispatchKeyGuard(included, excluded - wanted):
             yield
+
+
+@contextlib.contextmanager
+def outside_dispatch() -> Iterator[None]:
+    """Hide the audit's own calls from autograd, from every mode and from tensor subclasses."""
+    hidden = torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction, torch.no_grad
+    with contextlib.ExitStack() as stack:
+        for make in (*hidden, torch._C._DisableAutocast):
+            stack.enter_context(make())
+        yield

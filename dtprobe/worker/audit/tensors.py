@@ -11,6 +11,8 @@ from typing import Any, Generic, NamedTuple, Tuple, TypeVar
 
 import torch
 
+from .dispatch_keys import outside_dispatch
+
 REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # The types that can hold a NaN.
 INEXACT_TYPES = frozenset(
@@ -180,6 +182,10 @@ class QuickRanges:
     def __init__(self) -> None:
         # For each type on the CPU: two elements for `aminmax` to write, together and apart.
         self._buffers: dict[Any, tuple[Any, Any]] = {}
+        with torch.inference_mode(False), outside_dispatch():
+            for dtype in REAL_TYPES:
+                both = torch.empty(2, dtype=dtype, device="cpu")
+                self._buffers[dtype] = both, both.unbind()
 
     def of(self, tensor: Any) -> Range:
         """If a large tensor on the CPU is finite, return the range of only its first elements.
@@ -196,9 +202,6 @@ class QuickRanges:
             if dtype not in _SUMMED_TYPES or not math.isfinite(tensor.sum().item()):
                 return range_of(tensor)
             tensor = _first_elements(tensor, _BLOCK // 8)
-        if dtype not in self._buffers:
-            both = tensor.new_empty(2)
-            self._buffers[dtype] = both, both.unbind()
         both, apart = self._buffers[dtype]
         torch.aminmax(tensor, out=apart)
         low, high = _to_list(both)

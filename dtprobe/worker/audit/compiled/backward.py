@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...judge.reference import is_inexact, tensors_in
-from ..auditor import outside_dispatch
+from ..dispatch_keys import outside_dispatch
 from ..mode import is_capturing
 from .captures import CAPTURE
 from .inputs import new_tensors

@@ -15,7 +15,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from ..auditor import Auditor, outside_dispatch
+from ..auditor import Auditor
+from ..dispatch_keys import outside_dispatch
 from ..mode import is_capturing
 from ..operations import Operation, Role
 from ..stepping_aside import below_autograd

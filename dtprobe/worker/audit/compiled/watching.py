@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import (
     _pop_mode_temporarily,
 )
 
-from ..auditor import outside_dispatch
+from ..dispatch_keys import outside_dispatch
 from ..hooks import after_import, wrapped
 from ..interruptions import reraise_interruption
 from ..mode import AuditMode, PassiveMode, is_capturing
