@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -101,7 +102,7 @@ def run(
     files = ReportFiles(context)
     keywords = {name: value for name, value in values.items() if name not in (*FORMATS, "as_json")}
     try:
-        with _progress_bars(seconds) as progress:
+        with _progress_bars(seconds, as_json=values["as_json"]) as progress:
             findings = function(**keywords, progress=progress)
     except Interrupted as interrupted:
         findings = interrupted.findings
@@ -119,11 +120,17 @@ def run(
 
 
 @contextlib.contextmanager
-def _progress_bars(seconds: float | None) -> Iterator[Progress | None]:
+def _progress_bars(seconds: float | None, *, as_json: bool) -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
-        yield None
+        yield None if as_json else _load_what_prints
         return
     from dtprobe.render.progress import Bars
 
     with contextlib.closing(Bars(seconds)) as bars:
         yield bars.update
+
+
+def _load_what_prints(*_progress: object) -> None:
+    """This process is idle while the checks run, so it imports now what it needs after them."""
+    for name in ("dtprobe.render.findings", "rich.console", "rich.table"):
+        import_module(name)

@@ -190,6 +190,8 @@ def serve() -> NoReturn:
 
 def _work(job: Job[Any]) -> NoReturn:
     forking.allowed = True
+    # To search a parent's objects for garbage would make a fork copy every page that holds one.
+    gc.freeze()
     gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     lifetime.end_with_parent()
