@@ -157,6 +157,10 @@ def test_a_check_that_prints_json_does_not_import_rich():
     assert "rich" not in loaded("verify", "-d", "cpu", "--check", "f16-to-f32", "--json")
 
 
+def test_a_check_imports_no_writer_of_reports_unless_asked():
+    assert "dtprobe.render.junit" not in loaded("verify", "-d", "cpu", "--check", "f16-to-f32")
+
+
 def test_completion_imports_nothing_heavy_and_no_probe():
     env = {
         "_DTPROBE_COMPLETE": "bash_complete",

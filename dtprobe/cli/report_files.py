@@ -18,7 +18,6 @@ from dtprobe.core.problems import InputError, error
 from dtprobe.core.text import quoted_path
 from dtprobe.documents.findings import AnyFindings
 from dtprobe.documents.saved_files import is_read_from_folder, walk
-from dtprobe.render import junit, markdown, prometheus
 from dtprobe.render.kind_text import KindText
 from dtprobe.system.output_file import OutputFile, identity
 
@@ -111,6 +110,11 @@ class ReportFiles:
 
     def write(self, findings: AnyFindings, text: KindText) -> AnyFindings:
         """Write each report. Return the findings, with an error for each that was not written."""
+        if not self._files:
+            return findings
+        # Most runs write no report, and so do not wait for these imports.
+        from dtprobe.render import junit, markdown, prometheus
+
         for name, file in self._files.items():
             try:
                 # Another program may have made the file while the checks ran.
@@ -192,6 +196,8 @@ def _may_replace(name: str, author: str, command: str) -> bool:
 
 
 def _withdraw(name: str, file: OutputFile, command: str) -> None:
+    from dtprobe.render import prometheus
+
     if name == "junit":
         file.remove()
     elif name == "prometheus" and not file.is_stream:
@@ -199,6 +205,8 @@ def _withdraw(name: str, file: OutputFile, command: str) -> None:
 
 
 def _written_by(name: str, start: bytes) -> str | None:
+    from dtprobe.render import junit, prometheus
+
     if name == "markdown":
         return None  # it is never replaced, so it does not matter
     return junit.written_by(start) if name == "junit" else prometheus.written_by(start)
@@ -214,6 +222,8 @@ def _takes_markdown(path: str, start: bytes) -> bool:
 
 
 def _is_own_markdown(start: bytes) -> bool:
+    from dtprobe.render import markdown
+
     return start.lstrip().startswith(markdown.HEADING.encode())
 
 

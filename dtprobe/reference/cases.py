@@ -107,7 +107,7 @@ def _at_each_distance(conversion: Conversion, stride: int) -> Iterator[Cases]:
     room[:-1] = np.minimum(room[:-1], exact[1:] - ties[:-1])
     # These are the outputs for the inputs just below and just above each tie.
     below, above = (_expected(conversion, part) for part in (ties - 1, ties + 1))
-    repeated = _vectors_far_from_ties(conversion, ties)
+    vectors, distances = _vectors_beside_ties(conversion, ties)
     count = 0
     for power in range(1, int(room.max()).bit_length()):
         part = slice(power % stride, None, stride)
@@ -117,6 +117,8 @@ def _at_each_distance(conversion: Conversion, stride: int) -> Iterator[Cases]:
             expected = np.append(below[part][usable], above[part][usable])
             count, negated = len(centres) // 2, rounding.with_sign(target, expected, True)
         if count:
+            # `near_ties` already has these.
+            repeated = vectors[(distances == 2**power).any(0)]
             magnitudes = centres.copy()
             magnitudes[:count] -= 2**power
             magnitudes[count:] += 2**power
@@ -125,14 +127,13 @@ def _at_each_distance(conversion: Conversion, stride: int) -> Iterator[Cases]:
                 yield _without(Cases(_negated(source, magnitudes), negated), repeated)
 
 
-def _vectors_far_from_ties(conversion: Conversion, ties: Codes) -> Codes:
-    """Return the known-answer inputs that lie 2^k from a tie, and that `near_ties` already has."""
+def _vectors_beside_ties(conversion: Conversion, ties: Codes) -> tuple[Codes, Codes]:
+    """Return the known-answer inputs, and their distances from the ties above and below."""
     inputs = np.array(list(VECTORS.get(conversion.name, ())), ties.dtype)
     _, magnitudes = rounding.split_sign(conversion.source, inputs)
     above = np.searchsorted(ties, magnitudes)
     distances = ties.take(above, mode="clip") - magnitudes, magnitudes - ties[above - 1]
-    is_far = [(np.bitwise_count(each) == 1) & (each > 1) for each in distances]
-    return inputs[is_far[0] | is_far[1]]
+    return inputs, np.stack(distances)
 
 
 def _without(cases: Cases, inputs: Codes) -> Cases:

@@ -31,6 +31,12 @@ def open(device: Device) -> tuple[Target, Runtime]:
     return host_target(device.features), HostRuntime()
 
 
+def _names_in(file: llvm.ObjectFileRef) -> list[str]:
+    """Return the names in an ELF object's string table. Other formats give none."""
+    table = b"".join(each.data() for each in file.sections() if each.name() == b".strtab")
+    return [name for name in table.decode().split("\0") if name.isidentifier()]
+
+
 class HostRuntime:
     version: str | None = None
 
@@ -49,10 +55,15 @@ class HostRuntime:
         # LLVM's own memory manager may put code and constants over 2 GB apart, and then aborts.
         # llvmlite's keeps them together.
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        file = llvm.ObjectFileRef.from_data(code)
+        names = _names_in(file)
+        engine.add_object_file(file)
         engine.finalize_object()
-        # Addresses are cached, as a look-up waits for llvmlite's lock, which a compile may hold.
-        return partial(self._launch, cache(engine.get_function_address))
+        # Addresses are looked up now, as that needs llvmlite's lock, which a later compile holds.
+        address = cache(engine.get_function_address)
+        for name in names:
+            address(name)
+        return partial(self._launch, address)
 
     def free_bytes(self) -> int:
         return host_memory.free_bytes()
