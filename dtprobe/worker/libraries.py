@@ -117,7 +117,7 @@ class Torch(Numpy):
         # Without autograd's records, each of these thousands of calls is much quicker.
         with self.module.inference_mode():
             rows = values.clone()
-            casts = [row.to(dtype) for part in columns for row in rows[:, part].unbind()]
+            casts = [row.to(dtype=dtype) for part in columns for row in rows[:, part].unbind()]
             if casts[0].element_size() == 1 and not self.on_cpu:
                 # Older releases cannot join fp8 tensors on a GPU.
                 casts = [each.view(self.module.int8) for each in casts]

@@ -46,7 +46,7 @@ def arguments(case: Case, format: str, *, seed: int, device: Any, repeated: bool
 
     def make(position: int, tensor: Input) -> Any:
         values = values_of(tensor, input_seed(seed, position), shared=not case.full_precision)
-        values = values.to(torch_dtype(tensor.dtype or format), copy=True)
+        values = values.to(dtype=torch_dtype(tensor.dtype or format), copy=True)
         if device.type != "cpu":
             values = values.to(device)
         if repeated and case.is_repeated(tensor):
