@@ -28,6 +28,8 @@ from dtprobe.worker.audit.report import Report, Situation
 # How long a program has to end by itself when its time has run out, before it is killed.
 _SECONDS_AFTER_TIMEOUT = 10.0
 _SECONDS_BETWEEN_POLLS, _SECONDS_BETWEEN_REPORTS = 0.02, 0.5
+# When two ranks are seen to differ, the others' reports may still be on their way.
+_SECONDS_FOR_A_MAJORITY = 5
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,10 @@ def _follow(
         if report.stopped or has_ended:
             return report.stopped
         # No rank can know this by itself.
-        if fail_fast and any(e.situation is Situation.RANKS_DIFFER for e in report.findings):
+        differing = [each for each in report.findings if each.situation is Situation.RANKS_DIFFER]
+        if fail_fast and differing:
+            if any(each.rank is None for each in differing):
+                program.wait(_SECONDS_FOR_A_MAJORITY)
             return True
         on_report(report)
     return False
