@@ -38,8 +38,8 @@ def show_block(audit: Audit) -> None:
 def show_early(result: AuditResult) -> None:
     """Print a finding to stderr while the program still runs."""
     place = f", at {_place(result)}" if result.file else ""
-    screen, when = Screen(stderr=True), f"in step {result.step:,}{_on_process(result)}"
-    screen.line(f"dtprobe, {when}: {_headline(result)}.", "bold red", hang=2)
+    screen = Screen(stderr=True)
+    screen.line(f"dtprobe{_step_and_process(result)}: {_headline(result)}.", "bold red", hang=2)
     screen.line(f"{result.name}{place}. {result.reason}.", indent=2)
 
 
@@ -189,9 +189,11 @@ def _ranks(result: AuditResult) -> str:
     return f"{result.rank}{host}" + (others and f", and also {others}")
 
 
-def _on_process(result: AuditResult) -> str:
-    name = result.process or (result.rank is not None and f"rank {result.rank}")
-    return f" of {name}" if name else ""
+def _step_and_process(result: AuditResult) -> str:
+    step = f"step {result.step:,}" if result.step else None
+    name = result.process or (None if result.rank is None else f"rank {result.rank}")
+    words = " of ".join(filter(None, (step, name)))
+    return words and f", in {words}"
 
 
 def _place(value: AuditResult | HarmlessValue) -> str:

@@ -71,6 +71,7 @@ def _not_seen(report: Report) -> tuple[str, ...]:
 
 def result_of(finding: Finding, script: str | None, torch_version: str) -> AuditResult:
     given = _fields_for(AuditResult, finding)
+    given["step"] = finding.step or None
     given["status"] = Status(finding.status)
     given["situation"] = finding.situation and finding.situation.value
     return AuditResult(**given, via="torch", advice=advice(finding, torch_version), repro=script)

@@ -57,6 +57,7 @@ class Finding:
 
     # Which call of the program this was. Findings are reported in this order.
     call: int
+    # It is 0 if the program has no steps that can be counted.
     step: int
     operation: str
     device: str

@@ -41,7 +41,12 @@ class Steps:
         return running
 
     def corrected(self, step: int, call: int) -> int:
-        """A model may be called several times before it turns out that there is an optimiser."""
+        """A model may be called several times before it turns out that there is an optimiser.
+
+        Return 0 if the program has called neither, so that its steps cannot be told apart.
+        """
+        if not self._counts:
+            return 0
         return 1 if call < self._first_update else step
 
     def _count(self, owner: Any) -> int:

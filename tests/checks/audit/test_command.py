@@ -92,6 +92,7 @@ def test_the_answer_follows_the_programs_output_and_survives_an_exception(torch_
     assert done.code == 1
     assert done.out.startswith("step 1\n\nOverflow: the fault is the dtype's")
     assert "train.py:2" in done.out
+    assert "Step" not in done.out  # it has neither a module nor an optimiser
     assert "The result should be 90,000" in done.out
     assert done.out.splitlines()[-1].startswith("FAILED: 1 fail")
     assert max(map(len, done.out.splitlines())) <= 80

@@ -39,13 +39,13 @@ def only_finding(document):
         ("fsdp_with_an_empty_batch", "invalid", "div", 2, 2),
         ("fsdp_queued_as_on_a_gpu", "invalid", "div", 2, 2),
         ("fsdp_with_a_bad_checkpoint", "bad-input", "add_", 1, 1),
-        ("broadcast_of_bad_data", "bad-input", "broadcast", 2, 1),
-        ("gathered_nan_is_used", "invalid", "mean", 0, 1),
-        ("pipeline", "overflow", "mul", 0, 1),
+        ("broadcast_of_bad_data", "bad-input", "broadcast", 2, None),
+        ("gathered_nan_is_used", "invalid", "mean", 0, None),
+        ("pipeline", "overflow", "mul", 0, None),
         ("tensor_parallel_overflow", "overflow", "mm", 1, 1),
         ("faulty_link_in_ddp", "wrong-kernel", "all_reduce", 1, 3),
-        ("faulty_link_in_a_functional_collective", "wrong-kernel", "all_reduce", 0, 1),
-        ("swapped_parts_in_all_gather", "wrong-kernel", "all_gather", 1, 1),
+        ("faulty_link_in_a_functional_collective", "wrong-kernel", "all_reduce", 0, None),
+        ("swapped_parts_in_all_gather", "wrong-kernel", "all_gather", 1, None),
     ],
 )
 def test_one_ranks_fault_is_one_finding(document, name, cause, operation, rank, step):
@@ -119,6 +119,8 @@ from tests.checks.audit.ranks_program import *
 
 @program
 def endless():
+    if dist.get_rank() == 2:  # it decides which of the others is wrong, and reports last
+        sys.modules["dtprobe_worker.worker.audit.reporter"]._SECONDS_BETWEEN_REPORTS = 3
     _fault = flip_a_bit(rank=1, call=2)
     while True:
         dist.all_reduce(torch.ones(4))
