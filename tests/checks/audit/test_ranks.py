@@ -120,7 +120,9 @@ from tests.checks.audit.ranks_program import *
 @program
 def endless():
     if dist.get_rank() == 2:  # it decides which of the others is wrong, and reports last
-        sys.modules["dtprobe_worker.worker.audit.reporter"]._SECONDS_BETWEEN_REPORTS = 3
+        reporter = sys.modules["dtprobe_worker.worker.audit.reporter"].Reporter
+        publish, due = reporter.publish_if_due, time.monotonic() + 3
+        reporter.publish_if_due = lambda self: time.monotonic() > due and publish(self)
     _fault = flip_a_bit(rank=1, call=2)
     while True:
         dist.all_reduce(torch.ones(4))
