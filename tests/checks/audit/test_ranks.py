@@ -115,6 +115,7 @@ def test_a_long_runs_checksums_take_bounded_room(document):
 def test_fail_fast_stops_ranks_that_differ(tmp_path):
     package("torch")
     program = f"""
+import signal
 from tests.checks.audit.ranks_program import *
 
 @program
@@ -123,6 +124,7 @@ def endless():
         reporter = sys.modules["dtprobe_worker.worker.audit.reporter"].Reporter
         publish, due = reporter.publish_if_due, time.monotonic() + 3
         reporter.publish_if_due = lambda self: time.monotonic() > due and publish(self)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # it is killed without a last report
     _fault = flip_a_bit(rank=1, call=2)
     while True:
         dist.all_reduce(torch.ones(4))
