@@ -7,25 +7,24 @@ takes on the difference that rounding would have given it, and carries its origi
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..calls import Call
 from ..observer import Context, device_name, format_name
-from ..ranks import current_rank
 from ..report import Report
 from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
-from . import reasons, updates
+from . import reasons, summary, updates
 from .coverage import Coverage
-from .distances import Batches, Measured
+from .distances import ENOUGH_SAMPLES, Batches, Measured
 from .entries import whole_of
 from .flow import Flow, Read
 from .locks import is_hard_to_guess
 from .matching import Match, Pairing
-from .notes import Note, Tally, finite
+from .notes import Note, Tally
 from .opening import Opening
 from .origins import Origins
-from .outcome import RESULT, UPDATE, Outcome, Parting, Place
+from .outcome import RESULT, Parting
 from .recorded_run import RecordedRun, scope_of
 from .sketches import memory_order
 from .threads import Threads
@@ -45,8 +44,6 @@ from .verdict import Verdict
 
 # Once training has moved the runs this far apart, a change could no longer be told from rounding.
 _DRIFTED = 0.1
-# Fewer independent sums may be near each other by chance, so then the expected difference stands.
-_ENOUGH_SAMPLES = 12
 # After this many values in a row without an equal, the rest of the run is left out.
 _MOST_UNEQUAL, _MOST_UNEQUAL_AT_A_CUT = 1 << 16, 1 << 9
 
@@ -54,18 +51,10 @@ _MOST_UNEQUAL, _MOST_UNEQUAL_AT_A_CUT = 1 << 16, 1 << 9
 class Comparer(Flow[Note]):
     def __init__(self, context: Context, path: str) -> None:
         super().__init__(context, path)
-        self._tally, self._batches, self._device = Tally(), Batches(), "cpu"
-        self._step = 0
-        # Whether an optimiser has begun a step, and whether one has been compared.
-        self._has_updated = self._has_trained = False
-        # The largest difference that rounding has explained in a forward pass, and in gradients.
-        self._highest = self._highest_gradient = 0.0
-        # The latest result of this step's forward pass, and the last step that has had gradients.
-        self._final: Note | None = None
-        self._step_with_gradients = 0
+        self._tally, self._batches, self._progress = Tally(), Batches(), summary.Progress()
+        # The largest difference that rounding has explained in a forward pass.
+        self._highest = 0.0
         self._threads = Threads()
-        # The weights that have no equal, until the call that reads them has been paired.
-        self._other_weights: list[Note] = []
         # Why the trace cannot be read. That matters only if this process computes enough for one.
         self._unreadable = ""
 
@@ -88,7 +77,7 @@ class Comparer(Flow[Note]):
             self.error, self.is_following, trace = str(cause), False, None
         if trace:
             self._compare_with(trace)
-            self._step = self._run.step_of(call.site.step, has_updated=False)
+            self._progress.step = self._run.step_of(call.site.step, has_updated=False)
             # Without a model, the calls so far may have been all that the program is about.
             self._tally.calls = 0 if kind == LOCKED_BY_MODEL else self.calls_before
         elif kind == LOCKED_BY_MODEL and self._opening.mismatch:
@@ -104,13 +93,14 @@ class Comparer(Flow[Note]):
 
     def entry_at(self, site: Site, module: str, operation: str, **fields: Any) -> Entry:
         entry = super().entry_at(site, module, operation, **fields)
-        return self._run.aligned(entry, has_updated=self._has_updated)
+        return self._run.aligned(entry, has_updated=self._progress.has_updated)
 
     def _compare_with(self, trace: Trace) -> None:
         self._run = RecordedRun(trace)
         self._coverage = Coverage(self._run)
         self._verdict = Verdict(self._run, self._on_parting)
         self._origins = Origins(self._verdict, self.context.names)
+        self._updates = updates.Updates(self._verdict, self.context.names)
 
     def _on_parting(self, parting: Parting) -> None:
         place = parting.place
@@ -122,14 +112,14 @@ class Comparer(Flow[Note]):
         self._threads.note(call.site)
         if not (self.has_begun() and self.is_following):
             return
-        self._has_updated |= call.site.phase == OPTIMISER
-        step = self._run.step_of(call.site.step, has_updated=self._has_updated)
-        if step > self._step:
+        self._progress.has_updated |= call.site.phase == OPTIMISER
+        step = self._run.step_of(call.site.step, has_updated=self._progress.has_updated)
+        if step > self._progress.step:
             self.end_update()
             self._end_step()
-            self._step = step if self.is_following else self._step
+            self._progress.step = step if self.is_following else self._progress.step
         parting = self._verdict.parting
-        if not self.locked_by and self._has_updated:
+        if not self.locked_by and self._progress.has_updated:
             self._stay_locked()
         elif parting and (parting.place.phase == BACKWARD) == (call.site.node is None):
             self.is_following = False  # the chart's pass is over
@@ -139,15 +129,15 @@ class Comparer(Flow[Note]):
         else:
             self._coverage.note_call(call, is_past_the_trace=False)
             super().observe(call)
-            self._confirm_weights()
+            self._verdict.confirm_weights()
             self.is_following &= not self._verdict.stopped
 
     def _is_past_the_trace(self) -> bool:
         """A trace may also end within a step. From there on, no value finds an equal."""
         run = self._run
-        is_cut = run.ending != COMPLETE and self._step == run.last_step
+        is_cut = run.ending != COMPLETE and self._progress.step == run.last_step
         most = _MOST_UNEQUAL_AT_A_CUT if is_cut else _MOST_UNEQUAL
-        return self._step > run.last_step or self._tally.unequal_in_a_row > most
+        return self._progress.step > run.last_step or self._tally.unequal_in_a_row > most
 
     def source(self, entry: Entry, tensor: Any, site: Site, earlier: Note | None) -> Note:
         if not entry.name and self._coverage.is_extra(entry):
@@ -169,7 +159,7 @@ class Comparer(Flow[Note]):
                 pairing, match, tensor=tensor, at=place, earlier=earlier
             )
             if is_weight and match.to_partner:
-                self._other_weights.append(note)
+                self._verdict.other_weights.append(note)
         elif formats := self._first_bits(note, tensor):
             reason = reasons.first_bits_of_source(is_weight, formats)
             self._verdict.first_bits = Parting(place, reason, difference=match.size)
@@ -191,22 +181,17 @@ class Comparer(Flow[Note]):
         pairing = Pairing(self._run, entry, reads, batches)
         self._origins.blame_arguments(pairing, call)
         # A weight that the call has written over is judged as the call's result.
-        written = {id(each) for each in outputs}
-        self._confirm_weights(but={each.note for each in reads if id(each.tensor) in written})
+        if self._verdict.other_weights:
+            written = {id(each) for each in outputs}
+            self._verdict.confirm_weights(but={e.note for e in reads if id(e.tensor) in written})
         notes = [self._compare(pairing, call, each, at) for at, each in enumerate(outputs)]
-        if all(each.agrees for each in notes):
-            self._other_weights.clear()
+        if self._verdict.other_weights and all(each.agrees for each in notes):
+            self._verdict.other_weights.clear()
         self._count(entry, notes[0])
-        self._note_final_result(entry, notes[0], outputs[0])
+        self._verdict.note_result(entry, notes[0], outputs[0], in_batch=self._coverage.in_batch)
         if not outputs[0].is_cpu:
-            self._device = device_name(outputs[0].device)
+            self._progress.device = device_name(outputs[0].device)
         return notes
-
-    def _confirm_weights(self, but: Container[Note] = ()) -> None:
-        for note in self._other_weights:
-            if note not in but:
-                self._verdict.confirm(note)
-        self._other_weights = [each for each in self._other_weights if each in but]
 
     def part_written(self, note: Note, rest: Note) -> None:
         note.from_model |= rest.from_model
@@ -217,29 +202,18 @@ class Comparer(Flow[Note]):
             if (math.prod(value.shape), tuple(value.order)) == (whole.numel(), memory_order(whole)):
                 self._verdict.note_part(note, entry.views, reasons.place_of(entry, site, "slice"))
 
-    def _note_final_result(self, entry: Entry, note: Note, tensor: Any) -> None:
-        if not entry.is_forward:
-            self._check_final_result()
-            self._step_with_gradients = max(self._step_with_gradients, entry.step)
-        elif note.from_model and entry.step > self._step_with_gradients:
-            # What follows the model in a batch, such as its loss, may mix the inputs.
-            is_result = tensor.is_floating_point() and (entry.module or not self._coverage.in_batch)
-            self._final = note if is_result else self._final
-
-    def _check_final_result(self) -> None:
-        final, self._final = self._final, None
-        if final:
-            self._verdict.check_final_result(final, in_batch=self._coverage.in_batch)
-
     def _check_step(self) -> None:
         self._verdict.check_results()
-        self._check_final_result()
+        self._verdict.check_final_result(in_batch=self._coverage.in_batch)
 
     def _compare(self, pairing: Pairing, call: Call, tensor: Any, at: int) -> Note:
         measured, reads = Measured(tensor, pairing.entry.scale), pairing.reads
-        levels = (max(each.note.level, self._highest * each.is_pieced) for each in reads)
-        match = self._match(pairing, measured, at, max(levels, default=0.0), call)
-        note = self._note(pairing, match, at, [each.note for each in reads])
+        level, inputs = 0.0, []
+        for each in reads:
+            level = max(level, each.note.level, self._highest * each.is_pieced)
+            inputs.append(each.note)
+        match = self._match(pairing, measured, at, level, call)
+        note = self._note(pairing, match, at, inputs)
         if match.agrees:
             if not at and not measured.is_discrete:
                 self._tally.chart(pairing.scope, match.size)
@@ -274,8 +248,7 @@ class Comparer(Flow[Note]):
         self, pairing: Pairing, tensor: Measured, at: int, level: float, call: Call | None = None
     ) -> Match:
         # A gradient follows its forward pass's choices, such as a pooling's, however they fell.
-        origins = (each.note.origin for each in pairing.reads)
-        follows_flip = pairing.entry.phase == BACKWARD and any(e and e.flip for e in origins)
+        follows_flip = pairing.entry.phase == BACKWARD and pairing.reads_a_flip()
         # A norm also returns each row's mean, in which the terms cancel.
         is_statistic = at > 0 and pairing.entry.is_forward and _is_smaller(tensor, call)
         if tensor.is_discrete or is_statistic or (follows_flip and pairing.is_twin):
@@ -303,7 +276,7 @@ class Comparer(Flow[Note]):
         self._run.claim(match.value, entry)
         self._tally.vouch_for(inputs)
         note.partner, note.identical = match.value, distance.identical
-        if distance.identical or distance.samples >= _ENOUGH_SAMPLES:
+        if distance.identical or distance.samples >= ENOUGH_SAMPLES:
             note.level = distance.size
             if entry.is_forward and entry.module and pairing.reads:
                 self._highest = max(self._highest, min(distance.size, _DRIFTED))
@@ -336,118 +309,57 @@ class Comparer(Flow[Note]):
     def updated(
         self, entry: Entry, weights: Sequence[Any], site: Site, earlier: Sequence[Note | None]
     ) -> Sequence[Note]:
-        pairing, self._has_trained = Pairing(self._run, entry, (), None), True
-        gradients = self._tally.typical(entry.step, BACKWARD)
-        self._highest_gradient = max(self._highest_gradient, gradients)
-        notes, moves = [], []
-        for at, (weight, before) in enumerate(zip(weights, earlier)):
-            measured = Measured(weight)
-            match = pairing.as_measured(measured, at)
+        pairing, self._progress.has_trained = Pairing(self._run, entry, (), None), True
+        self._updates.note_gradients(self._tally.typical(entry.step, BACKWARD))
+        notes, compared = [], []
+        for at, (weight, before) in enumerate(zip(map(Measured, weights), earlier)):
+            match = pairing.as_measured(weight, at)
             notes.append(note := self._note(pairing, match, at, ()))
-            updates.keep_sums(note, measured, self._run)
+            updates.keep_sums(note, weight, self._run)
             if match.distance and before and before.sums is not None:
-                move = updates.move_of(
-                    measured, pairing, before=before, after=note, gradients=self._highest_gradient
-                )
-                if match.distance.samples < _ENOUGH_SAMPLES and not match.distance.identical:
-                    note.level = max(note.level, move.size)
-                moves.append(move)
-        if moves:
+                compared.append(updates.Updated(weight, match, before, note))
+        if compared:
             self._count(entry, notes[0])
-            place = reasons.place_of(entry, site, f"{type(site.optimiser()).__name__}.step")
-            if not all(each.identical for each in notes):
-                self._judge_update(pairing, moves, place)
+        if compared and not all(each.identical for each in notes):
+            recorded = self._run.settings[pairing.partner]
+            self._updates.judge(
+                self._updates.moves(compared, pairing),
+                reasons.place_of(entry, site, f"{type(site.optimiser()).__name__}.step"),
+                updates.other_settings(self.settings, recorded, level=self._highest),
+            )
         return notes
-
-    def _judge_update(self, pairing: Pairing, moves: Sequence[updates.Move], place: Place) -> None:
-        verdict, recorded = self._verdict, self._run.settings[pairing.partner]
-        other_settings = updates.other_settings(self.settings, recorded, level=self._highest)
-        move, name = updates.typical(moves), None
-        if not (move.is_off or verdict.first_bits) and (worst := updates.worst_matrix(moves)):
-            move, name = worst, self.context.names.of_known_weight(worst.weight) or None
-        if move.is_off:
-            subject = f"{name} moves" if name else "The weights move"
-            reason = other_settings or f"{subject} otherwise, although the backward passes agree"
-            sizes = finite(move.difference), finite(move.explained)
-            verdict.differ(Parting(place, reason, UPDATE, *sizes, weight=name))
-        elif other_settings:
-            verdict.differ(Parting(place, other_settings, UPDATE))
-        elif not verdict.first_bits:
-            reason = "The same gradients give other bits in the weights"
-            verdict.first_bits = Parting(place, reason, difference=move.difference)
 
     def _end_step(self) -> None:
         self._check_step()
-        if self._has_trained and self._tally.typical(self._step, FORWARD) > _DRIFTED:
+        if (
+            self._progress.has_trained
+            and self._tally.typical(self._progress.step, FORWARD) > _DRIFTED
+        ):
             self._verdict.stop(
                 "training has magnified the rounding, so that the runs are far apart"
             )
         self.is_following = not self._verdict.is_final
-        self._tally.end_step(keep=self._charted_pass())
-
-    def _charted_pass(self) -> tuple[int, str]:
-        parting = self._verdict.parting
-        if parting and parting.place.phase in (FORWARD, BACKWARD):
-            return parting.place.step, parting.place.phase
-        return self._tally.worst_pass(FORWARD)
+        self._tally.end_step(keep=summary.charted_pass(self._verdict, self._tally))
 
     def ended(self) -> None:
-        if self._step and self.is_following:
+        if self._progress.step and self.is_following:
             self.end_update()
             self._check_step()
             if not self.locked_by:
                 self._stay_locked()
 
-    def _shortfall(self) -> str | None:
-        """Say why too little of either run was compared for a pass."""
-        run, verdict = self._run, self._verdict
-        if not self.locked_by:
-            return self._opening.why_locked
-        if verdict.shortfall or verdict.parting:
-            return verdict.shortfall
-        if verdict.stopped and verdict.flip and run.trains and not self._has_trained:
-            place = verdict.flip.place
-            where = f"`{place.operation}`" + (f" in {place.module}" if place.module else "")
-            return f"rounding flips a choice of {where}, which parts the runs before any update"
-        if self._coverage.extra_calls and not self._tally.calls:
-            return "the recorded run trains, and this run computes no gradients"
-        missing = None if verdict.stopped else self._coverage.shortfall(self._step)
-        if missing and run.trains and not self._has_updated:
-            return "the recorded run updates its weights, and this run never calls its optimiser"
-        return missing
-
     def report(self) -> Report:
-        if self.error or self._unreadable or not self._step:
+        if self.error or self._unreadable or not self._progress.step:
             return Report(trace_errors={self.path: self.error} if self.error else {})
-        run, tally, verdict, rank = self._run, self._tally, self._verdict, current_rank()
-        if self._threads.have_overlapped and verdict.is_final:
-            verdict.parting = verdict.stopped = None
-            verdict.give_up("threads run modules at the same time, in no fixed order")
-        step, phase = self._charted_pass()
-        outcome = Outcome(
+        if self._threads.have_overlapped and self._verdict.is_final:
+            self._verdict.parting = self._verdict.stopped = None
+            self._verdict.give_up("threads run modules at the same time, in no fixed order")
+        parts = self._run, self._progress, self._verdict, self._coverage, self._tally
+        outcome = summary.Summary(*parts).outcome(
             trace=self.path,
-            rank=rank.number if rank else None,
-            device=self._device,
             recorded_torch=self._opening.header.torch,
-            verdict=verdict.name,
-            parting=verdict.where(),
-            flip=verdict.flip,
-            stopped=verdict.stopped,
-            shortfall=self._shortfall(),
-            calls=tally.calls,
-            paired=tally.paired,
-            bridged=tally.bridged,
-            recorded_calls=run.model_calls,
-            recorded_calls_reached=run.model_calls_reached,
-            steps=min(self._step, run.last_step),
-            recorded_steps=run.last_step,
-            ending=run.ending,
+            why_locked=None if self.locked_by else self._opening.why_locked,
             calls_before=self.calls_before,
-            calls_in_one_run=self._coverage.calls_in_one_run(self._step),
-            calls_beyond=tally.beyond,
-            layers=tally.layers((step, phase)),
-            layers_step=step,
-            layers_phase=phase,
         )
         return Report(comparisons=(outcome,))
 
@@ -468,4 +380,4 @@ def _is_another_result(note: Note, match: Match) -> bool:
     if not note.origin or note.origin.parting.cause != RESULT or not distance:
         return False
     is_clear = distance.size > reasons.BEYOND_DOUBT * match.explained
-    return math.isfinite(distance.size) and (is_clear or distance.samples >= _ENOUGH_SAMPLES)
+    return math.isfinite(distance.size) and (is_clear or distance.samples >= ENOUGH_SAMPLES)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import statistics
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from ..tensors import INEXACT_TYPES, MASK, range_of
 from . import sketches
 from .trace import Value
 
+# Fewer independent sums may be near each other by chance, so then the expected difference stands.
+ENOUGH_SAMPLES = 12
 # The most places in a batch at which one input is looked for.
 _MOST_PLACES = 512
 _MOST_ORDERS = 24
@@ -52,8 +55,9 @@ def lengths_of(parts: Any) -> Any:
 
 def scales_of(lengths: Any) -> Any:
     """Each part counts alike, or one token's huge activations would hide all the others'."""
-    used = lengths[lengths > 0]
-    return np.maximum(lengths, np.median(used)) if used.size else lengths
+    if not (used := lengths[lengths > 0].tolist()):
+        return lengths
+    return np.maximum(lengths, statistics.median(used))
 
 
 def relative(differences: Any, scales: Any) -> Any:
@@ -64,12 +68,16 @@ def relative(differences: Any, scales: Any) -> Any:
 
 
 def distance_of(shares: Any) -> Distance:
-    squares = np.square(np.minimum(np.abs(shares), 1e30))
-    if not np.isfinite(shares).all() or not squares.any():
-        return Distance(math.inf if squares.any() else 0.0, shares.size)
+    sizes = np.abs(shares)
+    if not sizes.max() < math.inf:
+        return Distance(math.inf, shares.size)
+    squares = np.square(np.minimum(sizes, 1e30))
+    if not (total := float(squares.sum())):
+        return Distance(0.0, shares.size)
     # A normal distribution's fourth moment is three times the square of its second.
-    samples = 3 / np.square(squares / squares.sum()).sum() - 2
-    return Distance(math.sqrt(squares.mean()), min(float(samples), shares.size))
+    weights = squares / total
+    samples = 3 / float(weights.dot(weights)) - 2
+    return Distance(math.sqrt(total / shares.size), min(samples, shares.size))
 
 
 def recorded_sums(sums: bytes) -> Any:
@@ -122,13 +130,12 @@ class Sketch:
         """Return None if the sums say nothing, because of a mask or of NaNs in both runs."""
         if self.has_mask or not (np.isfinite(self.sums).all() or np.isfinite(sums).all()):
             return None
-        with np.errstate(invalid="ignore"):
-            shares, own = (relative(each, self.scales) for each in (self.sums - sums, self.sums))
-            distance = distance_of(shares)
-            if not 0 < distance.size < math.inf or not own.any():
-                return distance
-            cosine = float(shares @ own) / (math.hypot(*shares) * math.hypot(*own))
-            return distance._replace(scaling=abs(cosine) if math.isfinite(cosine) else 0.0)
+        with np.errstate(all="ignore"):
+            shares, own = relative(np.array([self.sums - sums, self.sums]), self.scales)
+            size, samples, *_ = distance_of(shares)
+            lengths = size * math.sqrt(shares.size * own.dot(own))
+            cosine = float(shares.dot(own)) / lengths if 0 < lengths < math.inf else 0.0
+        return Distance(size, samples, scaling=abs(cosine))
 
     def distance_to(self, value: Value) -> Distance | None:
         if not value.sketch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..calls import Call
 from ..sites import OPTIMISER
@@ -58,8 +58,7 @@ class Pairing:
         self.run, self.entry, self.reads, self._batches = run, entry, reads, batches
         self.scope = scope_of(entry)
         ours, calls = [each.note.partner for each in reads], run.next_calls(entry)
-        fitting = (call for call in calls if _fit(ours, run.entries[call].reads))
-        self.partner = next(fitting, None)
+        self.partner = _first_to_fit(ours, calls, run.entries)
         self.is_twin = self.partner is not None and None not in ours
         if self.partner is None and calls:
             self.partner = calls[0]
@@ -84,6 +83,9 @@ class Pairing:
     def value_at(self, position: int) -> int | None:
         values = () if self.partner is None else self.run.values_of(self.partner)
         return values[position] if position < len(values) else None
+
+    def reads_a_flip(self) -> bool:
+        return any(each.note.origin and each.note.origin.flip for each in self.reads)
 
     def is_resized(self, tensor: Measured, position: int) -> bool:
         """Whether the partner's result has another size, as one input's has beside a batch's."""
@@ -124,12 +126,12 @@ class Pairing:
             expected = math.hypot(level * _UNKNOWN_GAIN, self.rounding * math.sqrt(calls))
         enough = min(self._explained(expected, math.inf), MOST_FOR_CONTENTS)
         distances = {own: self.distance(tensor, own, enough)}
-        results = []
-        if not self._best(distances, own, expected).agrees:
-            results = self._results(tensor, own)
-            for other in (*results, *self._lookalikes(tensor, at)):
-                if other not in distances:
-                    distances[other] = self.distance(tensor, other, enough)
+        if (match := self._best(distances, own, expected)).agrees:
+            return match
+        results = self._results(tensor, own)
+        for other in (*results, *self._lookalikes(tensor, at)):
+            if other not in distances:
+                distances[other] = self.distance(tensor, other, enough)
         match = self._best(distances, own, expected)
         # Inside a recorded graph, only a bias's gradient is repeated, since its terms may cancel.
         may_cancel = results and not self.entry.is_forward and tensor.values.squeeze().ndim < 2
@@ -257,5 +259,12 @@ def _limit(samples: float) -> float:
     return MOST_FOR_CONTENTS * min(samples / 16, 1.0)
 
 
-def _fit(ours: Sequence[int | None], theirs: Sequence[int]) -> bool:
-    return len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs))
+def _first_to_fit(ours: list[Any], calls: Sequence[int], entries: Sequence[Entry]) -> int | None:
+    """Return the first call that reads these values. None among them stands for any."""
+    for call in calls:
+        theirs = entries[call].reads
+        if ours == theirs:
+            return call
+        if len(ours) == len(theirs) and all(a in (None, b) for a, b in zip(ours, theirs)):
+            return call
+    return None

@@ -7,8 +7,9 @@ differ once it leaves its module, or is left unread, while the recorded module's
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..sites import BACKWARD
 from . import reasons
@@ -42,6 +43,11 @@ class Verdict:
         self._nearest: dict[int, Note] = {}
         # By value that no call has read: the slices that the program has cast or read out.
         self._parts: dict[Note, dict[int, Place]] = {}
+        # The weights that have no equal, until the call that reads them has been paired.
+        self.other_weights: list[Note] = []
+        # The latest result of this step's forward pass, and the last step that has had gradients.
+        self._final: Note | None = None
+        self._step_with_gradients = 0
 
     @property
     def is_final(self) -> bool:
@@ -84,6 +90,13 @@ class Verdict:
             self.differ(replace(parting, difference=size, explained=note.explained))
         else:
             self.differ(parting)
+
+    def confirm_weights(self, but: Container[Note] = ()) -> None:
+        if self.other_weights:
+            for note in self.other_weights:
+                if note not in but:
+                    self.confirm(note)
+            self.other_weights = [each for each in self.other_weights if each in but]
 
     def expect_a_reader(self, note: Note) -> None:
         """If nothing reads this value, then it is a result of the step, as the logits are."""
@@ -159,8 +172,21 @@ class Verdict:
         if misses and note.from_model and min(misses) > note.explained:
             self.confirm(note, min(misses))
 
-    def check_final_result(self, note: Note, *, in_batch: bool) -> None:
+    def note_result(self, entry: Entry, note: Note, tensor: Any, *, in_batch: bool) -> None:
+        """Any result of a forward pass may turn out to be the final one."""
+        if not entry.is_forward:
+            self.check_final_result(in_batch=in_batch)
+            self._step_with_gradients = max(self._step_with_gradients, entry.step)
+        elif note.from_model and entry.step > self._step_with_gradients:
+            # What follows the model in a batch, such as its loss, may mix the inputs.
+            is_result = tensor.is_floating_point() and (entry.module or not in_batch)
+            self._final = note if is_result else self._final
+
+    def check_final_result(self, *, in_batch: bool) -> None:
         """The last value that a step computes from its model must have an equal."""
+        note, self._final = self._final, None
+        if note is None:
+            return
         run, theirs = self._run, self._run.final_result(note.scope[0])
         if theirs is None or self.is_final:
             return
