@@ -11,9 +11,11 @@ from ..sites import OPTIMISER
 from ..tensors import storage_of
 from .allowance import Replay, margin, own_rounding
 from .distances import Batches, Distance, Measured
+from .entries import whole_of
 from .flow import Read
 from .recorded_run import RecordedRun, scope_of
-from .trace import Entry
+from .sketches import cut_of, real
+from .trace import SKETCH_LENGTH, Entry
 
 # Unrelated tensors differ by 1.4. Beyond this, only the flow of data can pair two values.
 MOST_FOR_CONTENTS = 0.5
@@ -25,6 +27,8 @@ _FOR_SCALING = 1.75
 _UNKNOWN_GAIN = 4.0
 # A slice, such as the last position, counts as at least this share of its tensor.
 _LEAST_SHARE_OF_A_VIEW = 1 / 16
+# The signs of a few elements may cancel altogether. A larger tensor's sums show about this much.
+_LEAST_SHARE_OF_A_SHIFT = 0.1
 # A compiled graph is taken to round at least this many times.
 _CALLS_IN_A_GRAPH = 256
 
@@ -188,9 +192,8 @@ class Pairing:
         expected = max(expected, math.hypot(movement, self.rounding), self._in_a_part(call, tensor))
         is_same_sum = tensor.values.numel() == 1 and self.is_twin and not self.has_other_arguments
         if is_same_sum and not all(each.note.identical for each in self.reads):
-            # Its terms may all err one way, as they do after an update of a bias.
-            alike = self._replay.jump(position, 1.0) or 0.0
-            expected = max(expected, alike / margin(math.inf))
+            most = self._if_terms_err_alike(self._replay, position)
+            expected = max(expected, most / self._explained(1.0, samples=1))
         match = self._best(distances, own, expected)
         distance = distances[own]
         if not match.agrees and distance and self.is_twin and call.operation.elementwise:
@@ -198,6 +201,16 @@ class Pairing:
             if distance.size <= jump * margin(distance.samples) < math.inf:
                 return Match(own, distance, distance.size, jump, True, distance, {})
         return match
+
+    def _if_terms_err_alike(self, replay: Replay, position: int) -> float:
+        """Return the most that a sum differs if all terms err one way, as after a bias's update.
+
+        That is the worst case, so it needs a margin only for how well the terms were measured.
+        """
+        terms = max((whole_of(each.tensor) for each in self.reads), key=lambda each: each.numel())
+        seen = max(cut_of(real(terms)).share_of_a_shift(), _LEAST_SHARE_OF_A_SHIFT)
+        doubt = margin(SKETCH_LENGTH) / margin(math.inf) / min(seen, 1.0)
+        return (replay.jump(position, 1.0) or 0.0) * doubt
 
     def _in_a_part(self, call: Call, result: Measured) -> float:
         """A call may read just that part of an input in which the runs differ.

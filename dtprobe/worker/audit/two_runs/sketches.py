@@ -120,6 +120,14 @@ class Cut:
             squares = self._dot_products(tensor, address, with_signs=False)
         return squares if squares.min() > _LEAST_SQUARES and squares.max() < math.inf else None
 
+    def share_of_a_shift(self) -> float:
+        """Return at what share of its size the sums measure a change that all elements have.
+
+        The parts have nearly the same signs, so such a change is in effect measured only once.
+        """
+        sums = sum(run.signs.sum(1, dtype=np.float64) for run in self._runs)
+        return math.sqrt(np.square(sums).mean() / self._shape[-1])
+
     def _dot_products(self, tensor: Any, address: int, *, with_signs: bool) -> Any:
         sums = []
         for start, length, _, shape, signs, _ in self._runs:
