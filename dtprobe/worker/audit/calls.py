@@ -29,6 +29,10 @@ class OwnReference(Protocol):
     @property
     def in_part(self) -> bool: ...
 
+    @property
+    def begins_with_gradients(self) -> bool:
+        """Whether gradients are on for its first operation."""
+
     def keep(self, args: Any, history: History, *, sampled: bool) -> bool:
         """Copy the inputs before the call runs. Return whether it can be judged."""
 

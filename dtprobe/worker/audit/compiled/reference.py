@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from ...judge.verdicts import Judgement, NoReferenceError
 from ..calls import Call
 from ..evidence.wrong_kernels import MOST_BYTES, saved
@@ -32,6 +34,15 @@ class GraphReference:
     @property
     def in_part(self) -> bool:
         return is_compared_in_part(self._run.actual)
+
+    @property
+    def begins_with_gradients(self) -> bool:
+        forward = self._run.forward
+        nodes = forward.graph.module.graph.nodes
+        first = next((each for each in nodes if each.op.startswith("call_")), None)
+        if first is not None and first.target is torch._C._set_grad_enabled:
+            return bool(first.args[0])
+        return bool(forward.has_gradients)
 
     def keep(self, args: Any, history: History, *, sampled: bool) -> bool:
         return self._run.keep(args, history, sampled=sampled)

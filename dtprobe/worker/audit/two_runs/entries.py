@@ -73,16 +73,15 @@ class Phases:
             return EVALUATION if evaluates else FORWARD
         if (model_call := outermost(site.module_call)) is not self._model_call:
             self._evaluates = _is_without_gradients(call)
-            # A graph that only makes a mask does not show what the rest of the model does.
-            # Nor does a cast, since autocast turns gradients on while it casts a weight.
-            if not (call.operation.casts or (self._evaluates and call.operation.is_graph)):
+            # A cast does not show it, since autocast turns gradients on while it casts a weight.
+            if not call.operation.casts:
                 self._model_call = model_call
         return EVALUATION if self._evaluates else FORWARD
 
 
 def _is_without_gradients(call: Call) -> bool:
-    if call.operation.is_graph:  # the audit looks at a graph under `no_grad`
-        return not any(each.requires_grad for each in call.outputs)
+    if call.reference:  # the audit looks at a graph under `no_grad`
+        return not call.reference.begins_with_gradients
     # An `autograd.Function` turns forward-mode gradients off too.
     is_off = not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
     return bool(is_off or torch.is_inference_mode_enabled())

@@ -435,6 +435,21 @@ def classifier(within=contextlib.nullcontext, *, momentum=0.1, decay=0.9, later=
     return run
 
 
+def on_frozen(body, *, wrap=None, hides_gradients=False):
+    """Only the head is trained, so that no result of the body needs a gradient."""
+    body.requires_grad_(False)
+    if hides_gradients:
+        body.forward = torch.no_grad()(body.forward)
+    body, head = wrap(body) if wrap else body, nn.Linear(200, 4)
+    optimiser = torch.optim.SGD(head.parameters(), 0.01)
+
+    def run():
+        head(body(TOKENS)).square().mean().backward()
+        optimiser.step()
+
+    return run
+
+
 def never_stepping(weights, **options):
     optimiser = torch.optim.AdamW(weights, **options)
     optimiser.step = lambda: None
@@ -600,6 +615,13 @@ def pairs():
         train(compiled(model()), validates=[1]),
         {"verdict": "rounding", "is_pass": True},
     )
+    for hides in (False, True):
+        yield (
+            f"compiled and frozen, {'under' if hides else 'without'} no_grad",
+            on_frozen(model(), hides_gradients=hides),
+            on_frozen(model(), wrap=compiled, hides_gradients=hides),
+            all_of_it,
+        )
     yield "gradients that cancel", cancelling(compiled), cancelling(), rounds
     yield from both_ways(
         "compiled, and changed",
