@@ -24,6 +24,8 @@ class Origin(NamedTuple):
     # Whether a difference was measured there. If not, the call only has no partner.
     is_shown: bool
     flip: Flip | None = None
+    # Whether the call there has other numbers for the same bits, and an infinity hides the effect.
+    is_hidden: bool = False
 
 
 @dataclass(eq=False)

@@ -74,12 +74,18 @@ class Origins:
         shown = min((each for each in origins if each.is_shown), default=None)
         is_shown = pairing.is_twin and match.to_partner is not None
         # Another `k` gives a result of another size, which no distance shows.
-        has_other_size = pairing.has_other_numbers and not match.to_partner
-        if has_other_size and call.operation.picks_by_size and not (shown or in_batch):
+        is_unmeasured = pairing.has_other_numbers and not match.to_partner
+        if is_unmeasured and call.operation.picks_by_size and not (shown or in_batch):
             return self._of_arguments(pairing, call)
         # A token that is picked after a sort has flipped says more than the sort.
         if shown and not (shown.flip and tensor.is_discrete and call.operation.picks_by_size):
             return shown
+        # Integers show what the infinity hid, as when a logarithm of distances is put in buckets.
+        hidden = [each for each in origins if each.is_hidden]
+        if hidden and is_shown and tensor.is_discrete and not call.operation.picks_by_size:
+            return min(hidden)._replace(is_shown=True)
+        if is_unmeasured and not is_resized and _has_same_inputs(pairing):
+            return self._of_arguments(pairing, call)._replace(is_shown=False, is_hidden=True)
         if tensor.is_discrete and (flip := self._flip(pairing, match, call, tensor)):
             return Origin(next(self._order), pairing.scope, Parting(flip.place, ""), True, flip)
         if shown:
@@ -143,3 +149,9 @@ class Origins:
             if theirs and tensor.values.numel() < call.args[0].numel():
                 self._verdict.flip = self._verdict.flip or flip
         return flip
+
+
+def _has_same_inputs(pairing: Pairing) -> bool:
+    """A mask's number depends on its type, so the runs must also compute in the same one."""
+    is_same_type = pairing.recorded and pairing.recorded.roundoff == pairing.entry.roundoff
+    return bool(is_same_type and pairing.reads) and all(e.note.identical for e in pairing.reads)

@@ -450,6 +450,20 @@ def on_frozen(body, *, wrap=None, hides_gradients=False):
     return run
 
 
+class Buckets(nn.Embedding):
+    """As in T5, the distance 0 has a logarithm of minus infinity, which is never used."""
+
+    def forward(self, distances, reach):
+        far = (distances.float().log() / reach * 8).long().clamp(max=15)
+        return super().forward(far.where(distances > 0, 0))
+
+
+def in_buckets(reach):
+    torch.manual_seed(0)
+    made = Buckets(16, 32)
+    return lambda: [made(torch.arange(32), each) for each in (4.0, reach)]
+
+
 def never_stepping(weights, **options):
     optimiser = torch.optim.AdamW(weights, **options)
     optimiser.step = lambda: None
@@ -770,6 +784,7 @@ def pairs():
     yield "another momentum", classifier(), classifier(momentum=0.5), differs("code", "1", step=1)
     yield "another average", classifier(), classifier(decay=0.5), differs("code", None, "lerp_")
     yield "weights clamped", clamped(0.1), clamped(0.05), differs("code", None, "clamp_")
+    yield "other buckets", in_buckets(4.0), in_buckets(3.0), differs("code", "Buckets", "div")
     yield "terms that err alike", summed(0), summed(1e-3), rounds
     yield (
         "another rate for one layer",
