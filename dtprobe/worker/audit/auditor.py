@@ -33,7 +33,7 @@ from .sampling import Sampler
 from .settings import Settings
 from .sites import OPTIMISER, Names, Site, SiteFinder
 from .steps import Steps
-from .tensors import QuickRanges, has_values, range_of
+from .tensors import has_values, quick_range_of, range_of
 from .two_runs.comparer import Comparer
 from .two_runs.recorder import Recorder
 
@@ -74,7 +74,7 @@ class Auditor:
         router.observers = observers
         # The recorder gets each call at once, since a result may be overwritten in a queue.
         reporter.observers = [*observers, *filter(None, [self._recorder])]
-        self._measure = range_of if settings.exact_ranges else QuickRanges().of
+        self._measure = range_of if settings.exact_ranges else quick_range_of
         self._queue: CallQueue | None = None
         self._wrappers, self._watches_resizing = contextlib.ExitStack(), False
         self._checksums = reporter.checksums = Checksums(context, self._waited, self._wrappers)

@@ -108,6 +108,8 @@ class Examiner:
         operation, cut = call.operation, None if focus else call.overwritten.parts
         args = _with_stand_in(call) if call.target_lost and cut is None else call.arguments_before()
         whole = plain_call(operation.function, args, call.kwargs, call.result)
+        if focus and operation.on_lists:
+            whole = _with_one_result(whole, outputs_of(call.result)[focus.output])
         # The program's own dispatch modes, such as a counter of FLOPs, must not see the judge.
         with torch._C._DisableTorchDispatch():
             if cut is None:
@@ -128,11 +130,20 @@ class Examiner:
         items, limit, rng = [whole], self._limit, random.Random(number)
         if operation.on_lists:
             items, limit = [*parts.items_of(whole, rng, focus)], limit // 4
-            focus = focus and focus._replace(output=0)
+            if focus:
+                results = enumerate(outputs_of(items[0].result))
+                focus = focus._replace(output=next(at for at, each in results if each is not None))
         options = {"elementwise": operation.elementwise, "limit": limit, "rng": rng, "focus": focus}
         cut = (part for item in items for part in parts.parts_of(item, **options))  # type: ignore[arg-type]
         # A part without arguments has only its shape compared.
         return [e for e in cut if not e.args or _fits_in_memory(parts.size_of(e) - self._limit)]
+
+
+def _with_one_result(whole: PlainCall, tensor: Any) -> PlainCall:
+    """Once an optimiser's state has overflowed, no kernel could get the weight right."""
+    if not any(each is tensor for each in tensors_in(whole.result)):
+        return whole
+    return whole._replace(result=map_tensors(lambda e: e if e is tensor else None, whole.result))
 
 
 def _fits_in_memory(elements: int) -> bool:

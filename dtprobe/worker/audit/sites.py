@@ -20,6 +20,8 @@ from .tensors import floats_in, local_part, storage_of
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
 _REMEMBERED = 1 << 15
+# The end of autograd's name for the node that adds to a weight's `.grad`.
+_ACCUMULATES = "AccumulateGrad"
 # `torch.compile` wraps a module in one of its own, which holds it under this name.
 _COMPILED = "_orig_mod"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -218,7 +220,11 @@ class SiteFinder:
     def current(self) -> Site:
         node = _current_node()
         if node is not None and not torch.is_grad_enabled():
-            return self._of_node(node)
+            site = self._of_node(node)
+            # A hook may step an optimiser as soon as a weight has its gradient.
+            if (site.node or "").endswith(_ACCUMULATES) and (inner := self.of_caller()).optimiser:
+                return inner
+            return site
         site = _read_site(sys._getframe(3), self._steps)
         newest = _next_node_number() - 1
         if node is None:
@@ -253,7 +259,7 @@ class SiteFinder:
         name = node.name()
         # The node that adds to `.grad` has no forward call, and follows the node that feeds it.
         if site is None:
-            follows = name.endswith("AccumulateGrad")
+            follows = name.endswith(_ACCUMULATES)
             site = self._last_backward if follows else Site(BACKWARD, self._steps.current)
         self._last_node, self._last_backward = (number, task), Site(BACKWARD, *site[1:-1], name)
         return self._last_backward

@@ -71,6 +71,7 @@ def _as_finished(function: Any, why_not_judged: str | None, suffix: str = "") ->
         operation,
         function=Substitute(function, lambda *_, **__: _FINISHED.result, why_not_judged),
         role=Role.COMPUTES,
+        no_reference=why_not_judged or operation.no_reference,
         # It is too late to see what the call was given.
         arithmetic=None,
         title=operation.title + suffix,

@@ -11,8 +11,6 @@ from typing import Any, Generic, NamedTuple, Tuple, TypeVar
 
 import torch
 
-from .dispatch_keys import outside_dispatch
-
 REAL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # The types that can hold a NaN.
 INEXACT_TYPES = frozenset(
@@ -26,12 +24,10 @@ Range = Tuple[float, float]
 MASK = -9.9e8
 # A larger tensor is searched in parts, so that no copy of it is needed.
 _BLOCK = 1 << 16
-# The types that `QuickRanges` sums. f16 would overflow, and its gradients need exact ranges.
+# The types that `quick_range_of` sums. f16 would overflow, and its gradients need exact ranges.
 _SUMMED_TYPES = (torch.float32, torch.bfloat16)
 # For a smaller tensor, the two more calls that a sum takes cost more time than it saves.
 _WORTH_A_SUM = 1 << 19
-# `Tensor.tolist` may be watched, as a way for values to leave torch.
-_to_list = torch._C.TensorBase.tolist
 Note = TypeVar("Note")
 
 # Returns the memory that a tensor shares with its views. That is the same object each time.
@@ -176,36 +172,22 @@ def range_of(tensor: Any) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-class QuickRanges:
-    """Measures the results of calls, one at a time."""
+def quick_range_of(tensor: Any) -> tuple[float, float]:
+    """If a large tensor on the CPU is finite, return the range of only its first elements.
 
-    def __init__(self) -> None:
-        # For each type on the CPU: two elements for `aminmax` to write, together and apart.
-        self._buffers: dict[Any, tuple[Any, Any]] = {}
-        with torch.inference_mode(False), outside_dispatch():
-            for dtype in REAL_TYPES:
-                both = torch.empty(2, dtype=dtype, device="cpu")
-                self._buffers[dtype] = both, both.unbind()
-
-    def of(self, tensor: Any) -> Range:
-        """If a large tensor on the CPU is finite, return the range of only its first elements.
-
-        A sum is finite only if every value is, and a CPU adds faster than it compares.
-        """
-        size, dtype = tensor.numel(), tensor.dtype
-        if dtype not in REAL_TYPES or not tensor.is_cpu:
-            return range_of(tensor)
+    A sum is finite only if every value is, and a CPU adds faster than it compares.
+    """
+    size = tensor.numel()
+    # `aminmax` copies a tensor that is not contiguous.
+    is_small = size <= _BLOCK or (size <= _WORTH_A_SUM and tensor.is_contiguous())
+    if is_small and tensor.dtype in REAL_TYPES:
         if size == 1:
             return (tensor.item(),) * 2
-        # `aminmax` copies a tensor that is not contiguous.
-        if size > _BLOCK and (size > _WORTH_A_SUM or not tensor.is_contiguous()):
-            if dtype not in _SUMMED_TYPES or not math.isfinite(tensor.sum().item()):
-                return range_of(tensor)
-            tensor = _first_elements(tensor, _BLOCK // 8)
-        both, apart = self._buffers[dtype]
-        torch.aminmax(tensor, out=apart)
-        low, high = _to_list(both)
-        return low, high
+        low, high = torch.aminmax(tensor)
+        return low.item(), high.item()
+    if tensor.dtype in _SUMMED_TYPES and tensor.is_cpu and math.isfinite(tensor.sum().item()):
+        tensor = _first_elements(tensor, _BLOCK // 8)
+    return range_of(tensor)
 
 
 def _first_elements(tensor: Any, count: int) -> Any:

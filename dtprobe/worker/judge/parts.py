@@ -41,7 +41,8 @@ def items_of(call: PlainCall, rng: random.Random, focus: Focus | None) -> Iterat
     results = call.result if record_of(call.name).on_lists else outputs_of(call.result)
     count = len(results)
     others = rng.sample(range(count), min(count, _LIST_ITEMS - 2))
-    for at in [focus.output] if focus else sorted({0, count - 1, *others}):
+    # An optimiser's step writes several lists, which a focus counts through one after the other.
+    for at in [focus.output % count] if focus else sorted({0, count - 1, *others}):
         args = [
             each[at : at + 1] if isinstance(each, (list, tuple)) else each for each in call.args
         ]

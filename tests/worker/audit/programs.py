@@ -428,3 +428,39 @@ def noisy(x: torch.Tensor) -> torch.Tensor:
 @program
 def custom_kernels_with_no_reference():
     noisy(only_narrow(randn(64)))
+
+
+@program
+def gradients_that_run_unwatched():
+    x = randn(6, 6, grad=True)
+    for result in (
+        x.prod(1),
+        x.prod(),
+        x.max(),
+        x.median(),
+        x.det(),
+        x.masked_fill(x > 0, x[0, 0]),
+    ):
+        result.square().sum().backward()
+
+
+@program
+def overflow_in_the_state_of_a_fused_optimiser():
+    weights = [nn.Parameter(randn(size)) for size in (50_000, 4)]
+    optimiser = torch.optim.AdamW(weights, fused=True)
+    for size in (*[1.0] * 5, 1e30):
+        for each in weights:
+            each.grad = torch.full_like(each, size)
+        optimiser.step()  # overflow_in_the_state_of_a_fused_optimiser
+
+
+@program
+def overflow_in_an_optimiser_that_a_hook_steps():
+    norm = nn.LayerNorm(8, device=DEVICE)
+    optimiser = torch.optim.Adam([norm.weight])
+
+    def step(_weight):
+        optimiser.step()  # overflow_in_an_optimiser_that_a_hook_steps
+
+    norm.weight.register_post_accumulate_grad_hook(step)
+    (norm(randn(4, 8)).square().mean() * 1e25).backward()

@@ -23,6 +23,7 @@ SOUND = [
     "convolutions_and_recurrence",
     "formulas_that_jump_or_cancel",
     "custom_kernels_with_no_reference",
+    "gradients_that_run_unwatched",
 ]
 # The program, and the cause, the phase and the module of its first finding.
 OUT_OF_RANGE = [
@@ -38,6 +39,8 @@ OUT_OF_RANGE = [
     ("overflow_in_the_backward_pass", "overflow", "backward", "down"),
     ("overflow_that_no_scaler_cures", "overflow", "forward", "down"),
     ("overflow_in_a_thread", "overflow", "forward", None),
+    ("overflow_in_the_state_of_a_fused_optimiser", "overflow", "optimiser", None),
+    ("overflow_in_an_optimiser_that_a_hook_steps", "overflow", "optimiser", None),
     ("lost_gradient", "underflow", "backward", None),
     ("logarithm_of_a_flushed_probability", "underflow", "forward", None),
     ("logarithm_of_a_negative_number", "invalid", "forward", None),

@@ -7,11 +7,14 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
+
 from dtprobe.worker.audit.auditor import Auditor  # noqa: E402
 from dtprobe.worker.audit.observer import Observer  # noqa: E402
 from dtprobe.worker.audit.observers import OBSERVERS  # noqa: E402
 from dtprobe.worker.audit.settings import Settings  # noqa: E402
-from dtprobe.worker.audit.tensors import REAL_TYPES, QuickRanges, is_finite  # noqa: E402
+from dtprobe.worker.audit.tensors import REAL_TYPES, is_finite, quick_range_of  # noqa: E402
 from dtprobe.worker.audit.watching import watching  # noqa: E402
 
 
@@ -68,16 +71,21 @@ def test_every_observer_gets_a_result_that_is_not_finite(value):
 @pytest.mark.parametrize("rows", [1, 100, 500, 1100])
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_the_last_element_of_a_result_of_any_size_is_read(dtype, rows, is_transposed):
-    ranges, values = QuickRanges(), torch.ones(rows, 512, dtype=dtype)
+    values = torch.ones(rows, 512, dtype=dtype)
     values = values.t() if is_transposed else values
     values[0, 0] = -3
-    assert ranges.of(values) == (-3, 1)
+    assert quick_range_of(values) == (-3, 1)
     for value in math.nan, math.inf, -math.inf:
         values[-1, -1] = value
-        assert not is_finite(ranges.of(values))
+        assert not is_finite(quick_range_of(values))
 
 
-def test_an_audit_that_begins_in_inference_mode_can_measure_outside_it():
-    with torch.inference_mode():
-        ranges = QuickRanges()
-    assert ranges.of(torch.arange(4.0)) == (0, 3)
+class Copying(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        args, kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
+def test_a_result_is_measured_through_a_mode_that_copies_every_argument():
+    with Copying():
+        assert quick_range_of(torch.arange(4.0)) == (0, 3)

@@ -12,7 +12,7 @@ from ...calls import Call
 from ...evidence.origins import Origin, Trace
 from ...history import History, PastCall
 from ...report import INVALID, OVERFLOW, UNDERFLOW, WRONG_KERNEL, Finding, Situation
-from ...sites import BACKWARD
+from ...sites import BACKWARD, FORWARD
 from ...tensors import (
     Severity,
     count_not_finite,
@@ -114,7 +114,8 @@ def hidden_inside_function(
     finding: Finding, overflow: PastCall | None, call: Call
 ) -> Finding | None:
     """Blame a function of torch's that overflows in one of its own steps, and hides that itself."""
-    function = call.site.function
+    # In the backward pass, the calls may as well be those of a hook.
+    function = call.site.function if call.site.phase == FORWARD else None
     if not function or not overflow or finding.cause != OVERFLOW:
         return None
     if overflow.site != call.site or overflow.operation is call.operation:
