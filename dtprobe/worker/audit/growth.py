@@ -8,6 +8,7 @@ from typing import Tuple
 from .calls import PendingCall, version_among
 from .operations import Operation
 from .sites import BACKWARD
+from .tensors import is_trainable
 
 # Values grow in a loop if they have reached a new maximum more often than this.
 _RISES = 8
@@ -52,7 +53,7 @@ class Growth:
 
     def _add_update(self, call: PendingCall) -> None:
         tensors = call.overwritten.tensors
-        if tensors and tensors[0].requires_grad and tensors[0].is_leaf and call.versions_written:
+        if tensors and is_trainable(tensors[0]) and call.versions_written:
             self._weights = max(self._weights, *(each.magnitude for each in call.versions_written))
             if self._steps == 1:
                 before = (version_among(call.versions_read, each).magnitude for each in tensors)

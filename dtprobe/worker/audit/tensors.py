@@ -88,6 +88,20 @@ def local_part(value: Any) -> Any:
     return getattr(value, "_local_tensor", value)
 
 
+def whole_of(tensor: Any) -> Any:
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def is_trainable(tensor: Any) -> bool:
+    """Whether it is, or is a view of, a leaf that needs a gradient.
+
+    A view's own `is_leaf` raises an error if it was made and then written under `no_grad`.
+    """
+    whole = whole_of(tensor)
+    return bool(whole.requires_grad and whole.is_leaf)
+
+
 def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 

@@ -464,3 +464,25 @@ def overflow_in_an_optimiser_that_a_hook_steps():
 
     norm.weight.register_post_accumulate_grad_hook(step)
     (norm(randn(4, 8)).square().mean() * 1e25).backward()
+
+
+@program
+def calls_of_unusual_forms():
+    torch.zeros(0, device=DEVICE) / randn(1)
+    torch.as_strided_copy(randn(3, 6)[:, ::2], (2, 2), (1, 2))
+    statistics, results = (randn(4), randn(4).abs()), (randn(8, 4), randn(4), randn(4))
+    torch.native_batch_norm(
+        randn(8, 4), randn(4), randn(4), *statistics, True, 0.1, 1e-5, out=results
+    )
+
+
+@program
+def weights_that_are_updated_through_views():
+    weight = nn.Parameter(randn(4, 4))
+    for _ in range(6):
+        weight.square().sum().backward()
+        with torch.no_grad():
+            rows = weight[:2]
+            for _ in range(3):
+                rows.sub_(weight.grad[:2], alpha=0.01)
+        weight.grad = None

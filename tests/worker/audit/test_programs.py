@@ -24,6 +24,8 @@ SOUND = [
     "formulas_that_jump_or_cancel",
     "custom_kernels_with_no_reference",
     "gradients_that_run_unwatched",
+    "calls_of_unusual_forms",
+    "weights_that_are_updated_through_views",
 ]
 # The program, and the cause, the phase and the module of its first finding.
 OUT_OF_RANGE = [

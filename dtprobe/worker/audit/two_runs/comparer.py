@@ -14,10 +14,10 @@ from ..calls import Call
 from ..observer import Context, device_name, format_name
 from ..report import Report
 from ..sites import BACKWARD, FORWARD, OPTIMISER, Site
+from ..tensors import whole_of
 from . import reasons, summary, updates
 from .coverage import Coverage
 from .distances import ENOUGH_SAMPLES, Batches, Measured
-from .entries import whole_of
 from .flow import Flow, Read
 from .locks import is_hard_to_guess
 from .matching import Match, Pairing

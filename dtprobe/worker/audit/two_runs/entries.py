@@ -95,11 +95,6 @@ def place_in_code(site: Site) -> tuple[str, int]:
     return _file_name(site.library_file or site.file or ""), site.library_line or site.line or 0
 
 
-def whole_of(tensor: Any) -> Any:
-    base = tensor._base
-    return tensor if base is None else base
-
-
 def can_be_sketched(tensor: Any) -> bool:
     """FSDP frees the memory of tensors that still exist."""
     return (

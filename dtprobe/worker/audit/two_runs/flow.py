@@ -11,7 +11,7 @@ from ...judge.reference import is_inexact, tensors_in
 from ..calls import Call
 from ..observer import Context, Observer
 from ..sites import FORWARD, OPTIMISER, Site
-from ..tensors import ByStorage, fills_storage, local_part
+from ..tensors import ByStorage, fills_storage, local_part, whole_of
 from . import entries
 from .entries import (
     ModuleNames,
@@ -259,7 +259,7 @@ class Flow(Observer, Generic[Note]):
         return contents
 
     def _read(self, tensor: Any, contents: _Contents[Note], site: Site, module: str) -> Read:
-        whole = entries.whole_of(tensor)
+        whole = whole_of(tensor)
         is_weight = type(whole) is torch.nn.Parameter
         if contents.note is not None and (contents.in_model or not (module or contents.sources)):
             return Read(tensor, contents.note, is_weight, contents.is_pieced, contents.scale)

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from ..calls import Call
 from ..sites import OPTIMISER
-from ..tensors import storage_of
+from ..tensors import storage_of, whole_of
 from .allowance import Replay, margin, own_rounding
 from .distances import Batches, Distance, Measured
-from .entries import whole_of
 from .flow import Read
 from .recorded_run import RecordedRun, scope_of
 from .sketches import cut_of, real

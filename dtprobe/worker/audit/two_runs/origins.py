@@ -7,11 +7,11 @@ from typing import Any
 
 from ..calls import Call
 from ..sites import Names
+from ..tensors import whole_of
 from . import reasons
 from .allowance import margin
 from .choices import describe_flip
 from .distances import Measured
-from .entries import whole_of
 from .matching import Match, Pairing
 from .notes import Note, Origin, finite
 from .outcome import CODE, DATA, RANDOM, WEIGHTS, Flip, Parting, Place

@@ -10,8 +10,8 @@ from ...judge.verdicts import NoReferenceError, Verdict
 from ..calls import Call
 from ..examination import Examiner
 from ..sites import Site
+from ..tensors import whole_of
 from .distances import Measured
-from .entries import whole_of
 from .flow import Read
 from .matching import Match, Pairing
 from .notes import finite, shown_phase

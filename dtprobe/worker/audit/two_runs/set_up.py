@@ -15,7 +15,7 @@ import torch
 
 from ..calls import Call
 from ..sites import ModuleCall
-from ..tensors import ByStorage, local_part
+from ..tensors import ByStorage, local_part, whole_of
 from .allowance import own_rounding
 from .entries import (
     can_be_sketched,
@@ -23,7 +23,6 @@ from .entries import (
     outermost,
     roundoff_of_call,
     sketchable_in,
-    whole_of,
 )
 from .locks import is_text
 from .trace import LOCKED_BY_DATA, LOCKED_BY_MODEL, LOCKED_BY_RESULT

@@ -47,7 +47,7 @@ _UNIFORM = _UNREPEATABLE.but(arithmetic=Arithmetic.DRAWS_NOISE)
 _OTHERS_UNREPEATABLE = """
     randn randint randperm poisson rrelu dropout dropout2d dropout3d alpha_dropout
     feature_alpha_dropout multi_head_attention_forward fractional_max_pool2d fractional_max_pool3d
-    as_strided as_strided_scatter nextafter argsort convert_weight_to_int4pack
+    as_strided as_strided_copy as_strided_scatter nextafter argsort convert_weight_to_int4pack
 """
 _ALLOCATIONS = """
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided empty_quantized

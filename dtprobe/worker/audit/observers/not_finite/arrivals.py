@@ -88,12 +88,13 @@ class Arrivals:
 
         The program reads it with `item`, or divides by a sum that has overflowed f16.
         """
-        if isinstance(call.result, float) and math.isfinite(call.result):
+        is_number = isinstance(call.result, float)
+        if is_number and math.isfinite(call.result):
             return None
         for tensor in call.inputs()[-1:]:
             is_received = call.version_read(tensor).provenance is Provenance.RECEIVED
             is_narrow = tensor.dtype == torch.float16
-            is_suspect = is_narrow or (not call.outputs and math.isnan(call.result))
+            is_suspect = is_narrow or (is_number and math.isnan(call.result))
             if is_received and is_suspect and call.was_not_finite(tensor, if_lost=False):
                 return tensor
         return None

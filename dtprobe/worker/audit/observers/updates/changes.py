@@ -38,7 +38,7 @@ def changes_of(call: PendingCall) -> Iterator[Change]:
     operation, args = call.operation, call.args
     if operation.arithmetic is Arithmetic.AVERAGES_BATCHES:
         # A form without the argument `training` always trains.
-        if operation.changes and args[5] is not False:
+        if operation.changes and not operation.buffers and args[5] is not False:
             yield from (Change((args[at],), args[at], at) for at in operation.changes)
     elif operation.buffers:
         yield Change(args, operation.targets(args, call.kwargs)[0], 0)

@@ -17,7 +17,7 @@ import torch
 from ....judge.record import Arithmetic
 from ...calls import PendingCall
 from ...sites import BACKWARD
-from ...tensors import ByStorage, has_values, storage_of
+from ...tensors import ByStorage, has_values, storage_of, whole_of
 from .changes import (
     Change,
     Formula,
@@ -103,8 +103,8 @@ class Recurrences:
         if site.phase == BACKWARD:
             if not (site.node or "").endswith("AccumulateGrad"):
                 return None
-        elif site.module_call and call.args and not getattr(call.args[0], "is_leaf", True):
-            return None  # an activation
+        elif site.module_call and call.args and _is_activation(call.args[0]):
+            return None
         key = call.operation, site.line, site.library_line, site.file
         place = self._places.get(key)
         if place is None:
@@ -269,6 +269,10 @@ class Recurrences:
         if len(notes) >= _MOST_VIEWS:
             notes.clear()
         notes[tensor.storage_offset()] = note
+
+
+def _is_activation(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not whole_of(value).is_leaf
 
 
 def _multiplies_tensors(call: PendingCall, inputs: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...sites import BACKWARD, Site
-from ...tensors import has_values, local_part, storage_of
+from ...tensors import has_values, is_trainable, local_part, storage_of, whole_of
 
 
 class Role(enum.Enum):
@@ -42,7 +42,7 @@ class Roles:
                 ]
                 self._weights = (site.optimiser, site.step), {*map(_memory, weights)}
             return Role.OPTIMISER_STATE if storages.isdisjoint(self._weights[1]) else Role.WEIGHT
-        if tensor.requires_grad and tensor.is_leaf:
+        if is_trainable(tensor):
             return _role_of_leaf(tensor)
         # The search is slow, so it is kept for where weights are often lost.
         has_gradients = torch._C._autograd._get_sequence_nr() > 0
@@ -58,7 +58,7 @@ def _is_narrow(tensor: Any, home: Any) -> bool:
 
 
 def _role_of_leaf(tensor: Any) -> Role:
-    return Role.PARAMETER if tensor.grad is None else Role.WEIGHT
+    return Role.PARAMETER if whole_of(tensor).grad is None else Role.WEIGHT
 
 
 def _memory(tensor: Any) -> int | None:
@@ -70,6 +70,6 @@ def _memory(tensor: Any) -> int | None:
 def _search(storages: set[int]) -> Role:
     for each in gc.get_objects():
         is_plain = type(each) is torch.Tensor or type(each) is torch.nn.Parameter
-        if is_plain and each.requires_grad and each.is_leaf and _memory(each) in storages:
+        if is_plain and is_trainable(each) and _memory(each) in storages:
             return _role_of_leaf(each)
     return Role.OTHER
