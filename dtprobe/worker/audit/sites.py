@@ -20,8 +20,6 @@ from .tensors import floats_in, local_part, storage_of
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 # The sites of at least this many forward calls are remembered for the backward pass.
 _REMEMBERED = 1 << 15
-# The end of autograd's name for the node that adds to a weight's `.grad`.
-_ACCUMULATES = "AccumulateGrad"
 # `torch.compile` wraps a module in one of its own, which holds it under this name.
 _COMPILED = "_orig_mod"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -73,6 +71,11 @@ class Site(NamedTuple):
     def recomputed(self) -> bool:
         """Whether a checkpoint is repeating this forward call during the backward pass."""
         return self.phase == FORWARD and self.node is not None
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether autograd is adding to a weight's `.grad`, or running the hooks that follow."""
+        return (self.node or "").endswith("AccumulateGrad")
 
     def in_words(self) -> str:
         """Return " at train.py:12" for the innermost line outside torch, if there is one."""
@@ -222,7 +225,7 @@ class SiteFinder:
         if node is not None and not torch.is_grad_enabled():
             site = self._of_node(node)
             # A hook may step an optimiser as soon as a weight has its gradient.
-            if (site.node or "").endswith(_ACCUMULATES) and (inner := self.of_caller()).optimiser:
+            if site.accumulates and (inner := self.of_caller()).optimiser:
                 return inner
             return site
         site = _read_site(sys._getframe(3), self._steps)
@@ -259,8 +262,8 @@ class SiteFinder:
         name = node.name()
         # The node that adds to `.grad` has no forward call, and follows the node that feeds it.
         if site is None:
-            follows = name.endswith(_ACCUMULATES)
-            site = self._last_backward if follows else Site(BACKWARD, self._steps.current)
+            unplaced = Site(BACKWARD, self._steps.current, node=name)
+            site = self._last_backward if unplaced.accumulates else unplaced
         self._last_node, self._last_backward = (number, task), Site(BACKWARD, *site[1:-1], name)
         return self._last_backward
 

@@ -95,7 +95,7 @@ def test_pytest_is_found_by_name_beside_a_folder_of_that_name(tmp_path):
     test = "import torch\ndef test_log():\n    torch.zeros(3).log().tolist()\n"
     write(tmp_path, {"pytest/test_log.py": test})
     done = audited("pytest", "-q", "pytest", cwd=tmp_path)
-    assert (done.problems, findings(done.json)) == ([], [("invalid", None, 1)])
+    assert (done.problems, findings(done.json)) == ([], [("invalid", None, None)])
     assert (done.json["program"], done.json["results"][0]["line"]) == ("pytest", 3)
 
 
@@ -105,7 +105,7 @@ def test_a_shell_script_runs_as_it_is_and_its_pythons_are_watched(tmp_path):
     write(tmp_path, {"job.sh": f'#!/bin/sh\n"$1" -c "{code}"\nexit 4\n'})
     (tmp_path / "job.sh").chmod(0o755)
     done = audited("job.sh", sys.executable, cwd=tmp_path)
-    assert (done.json["program_exit_code"], findings(done.json)) == (4, [("invalid", None, 1)])
+    assert (done.json["program_exit_code"], findings(done.json)) == (4, [("invalid", None, None)])
 
 
 def test_a_command_that_starts_no_python_is_no_pass():

@@ -23,8 +23,6 @@ SOUND = [
     "convolutions_and_recurrence",
     "formulas_that_jump_or_cancel",
     "custom_kernels_with_no_reference",
-    "gradients_that_run_unwatched",
-    "calls_of_unusual_forms",
     "weights_that_are_updated_through_views",
 ]
 # The program, and the cause, the phase and the module of its first finding.
@@ -142,6 +140,19 @@ def test_values_that_did_no_harm_are_listed(reports, name):
 def test_custom_kernels_that_cannot_be_judged_are_named(reports):
     not_judged = reports["at once"]["custom_kernels_with_no_reference"]["not_judged"]
     assert set(not_judged) == {"programs::only_narrow", "programs::noisy"}
+
+
+@pytest.mark.parametrize(
+    ("name", "not_judged"),
+    [
+        ("gradients_that_run_unwatched", "prod_backward"),
+        ("calls_of_unusual_forms", "as_strided_copy"),
+    ],
+)
+def test_a_call_with_no_reference_is_named_and_not_blamed(reports, name, not_judged):
+    report = reports["at once"][name]
+    assert failures(report) == []
+    assert not_judged in report["not_judged"]
 
 
 def test_every_other_operation_is_judged(reports):

@@ -315,7 +315,7 @@ class Flow(Observer, Generic[Note]):
 def _is_cast(call: Call) -> bool:
     """Autograd copies a weight's gradient only if something else, such as a queue, holds it."""
     if call.operation.function is _COPY and fills_storage(call.result):
-        return (call.site.node or "").endswith("AccumulateGrad")
+        return call.site.accumulates
     return call.operation.casts
 
 

@@ -101,7 +101,7 @@ class Recurrences:
     def before(self, call: PendingCall) -> Callable[[PendingCall], None] | None:
         site = call.site
         if site.phase == BACKWARD:
-            if not (site.node or "").endswith("AccumulateGrad"):
+            if not site.accumulates:
                 return None
         elif site.module_call and call.args and _is_activation(call.args[0]):
             return None
